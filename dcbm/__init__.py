@@ -1,0 +1,35 @@
+"""Image classifiers that explain themselves in concepts and take corrections from experts."""
+
+from importlib import import_module
+from typing import Any
+
+# Imported on first use, so that `dcbm --help` and the client never load torch or Ray.
+_HOMES = {
+    "Client": "dcbm.client",
+    "DCBM": "dcbm.method.network",
+    "DCBMError": "dcbm.errors",
+    "compare": "dcbm.api.comparing",
+    "concept_importance": "dcbm.api.importance",
+    "evaluate": "dcbm.api.evaluating",
+    "import_dataset": "dcbm.api.importing",
+    "load": "dcbm.api.predicting",
+    "promote": "dcbm.api.registry",
+    "rollback": "dcbm.api.registry",
+    "run": "dcbm.api.running",
+    "start_service": "dcbm.api.serving",
+    "sweep": "dcbm.api.sweeping",
+    "train": "dcbm.api.training",
+    "write_report": "dcbm.api.reporting",
+}
+
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'dcbm' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,3 @@
+from dcbm.cli.main import main
+
+main()

@@ -1,0 +1,69 @@
+"""Options and printing that all commands share."""
+
+import json
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from typing import Annotated, Any
+
+import typer
+
+Workspace = Annotated[
+    str | None,
+    typer.Option(help="A folder or an s3:// URI.", envvar="DCBM_WORKSPACE", show_default="./dcbm-workspace"),
+]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON value on stdout.")]
+DatasetName = Annotated[str, typer.Argument(help="NAME for the newest version, or NAME@N.", show_default=False)]
+ModelName = Annotated[str, typer.Argument(help="NAME for production, or NAME@N.", show_default=False)]
+Name = Annotated[str | None, typer.Option(help="The model's name.", show_default="the dataset's name")]
+Backbone = Annotated[
+    str | None,
+    typer.Option(
+        help="A timm, torchvision or Hugging Face name, or a local folder.", show_default="facebook/dinov2-small"
+    ),
+]
+KeepConcepts = Annotated[
+    str | None,
+    typer.Option(help="Use only some concepts: names with commas between, a share such as 20%, or cub-10, -20, -50."),
+]
+Address = Annotated[str | None, typer.Option(help="Join this running Ray cluster instead of starting a local one.")]
+
+
+def emit(result: Any, as_json: bool, show: Callable[[Any], None]) -> None:
+    """Print a result (pydantic models, dataclasses, lists, dicts) as JSON, or through `show` for people."""
+    if as_json:
+        from pydantic_core import to_jsonable_python
+
+        json.dump(to_jsonable_python(result, inf_nan_mode="null"), sys.stdout, indent=2)
+        print()
+    else:
+        show(result)
+
+
+def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]], title: str | None = None) -> None:
+    """Cells are plain text, never markup. Floats get four significant digits, and None a dash."""
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    table = Table(box=box.SIMPLE_HEAD, title=Text(title, "bold") if title else None, title_justify="left")
+    for header in headers:
+        table.add_column(Text(header), overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(_cell(value)) for value in row))
+    Console(width=None if sys.stdout.isatty() else 200).print(table)
+
+
+def percent(share: float | None) -> str:
+    return "-" if share is None else f"{share:.1%}"
+
+
+def split_commas(values: Iterable[str] | None) -> list[str] | None:
+    """A list option may be repeated, or hold several names with commas between."""
+    return None if values is None else [name.strip() for value in values for name in value.split(",") if name.strip()]
+
+
+def _cell(value: object) -> str:
+    if value is None:
+        return "-"
+    return f"{value:.4g}" if isinstance(value, float) else str(value)

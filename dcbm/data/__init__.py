@@ -1,0 +1,1 @@
+"""Datasets, images, backbones and features."""

@@ -1,0 +1,93 @@
+"""Concepts, and how a user's words map to them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dcbm.errors import DCBMError, unknown_name
+
+TRUE, FALSE, UNKNOWN = 1, 0, -1
+
+_YES_NO = {
+    **dict.fromkeys(("1", "1.0", "yes", "y", "true", "present"), True),
+    **dict.fromkeys(("0", "0.0", "no", "n", "false", "absent"), False),
+}
+
+
+@dataclass(frozen=True)
+class Concept:
+    """A yes/no column, or one `value` of the categorical column `group`. Names are never parsed."""
+
+    name: str
+    group: str | None = None
+    value: str | None = None
+    model_labelled: bool = False
+
+    @property
+    def attribute(self) -> str:
+        """The column that the concept came from."""
+        return self.name if self.group is None else self.group
+
+
+def attributes(concepts: Sequence[Concept]) -> dict[str, list[int]]:
+    """The positions of each column's concepts, in order."""
+    positions: dict[str, list[int]] = {}
+    for position, concept in enumerate(concepts):
+        positions.setdefault(concept.attribute, []).append(position)
+    return positions
+
+
+def read_yes_no(word: str) -> bool | None:
+    """True or False for the usual spellings of yes and no, else None."""
+    return _YES_NO.get(word.strip().casefold())
+
+
+class CorrectionReader:
+    """Turns `{concept: true or false, group: value}` into one of TRUE, FALSE or UNKNOWN per concept."""
+
+    def __init__(self, concepts: Sequence[Concept]) -> None:
+        self._concepts = concepts
+        self._positions = {concept.name: position for position, concept in enumerate(concepts)}
+        self._groups = {
+            name: members for name, members in attributes(concepts).items() if concepts[members[0]].group is not None
+        }
+
+    def read(self, corrections: Mapping[str, bool | str]) -> NDArray[np.int8]:
+        values = np.full(len(self._concepts), UNKNOWN, dtype=np.int8)
+        for name, given in corrections.items():
+            position, value = self._locate(name, given)
+            if values[position] == 1 - value:
+                raise DCBMError(f"{self._concepts[position].name!r} is given as both true and false. Keep one.")
+            values[position] = value
+        for group, members in self._groups.items():
+            values[members] = self._complete(group, members, values[members])
+        return values
+
+    def _locate(self, name: str, given: bool | str) -> tuple[int, int]:
+        if name in self._positions:
+            truth = read_yes_no(str(given))
+            if truth is None:
+                raise DCBMError(f"The concept {name!r} takes true or false, not {str(given)[:200]!r}.")
+            return self._positions[name], int(truth)
+        if name not in self._groups:
+            raise DCBMError(unknown_name("concept", name, [*self._groups, *self._positions]))
+        values = {str(self._concepts[position].value): position for position in self._groups[name]}
+        for value, position in values.items():
+            if value.casefold() == str(given).strip().casefold():
+                return position, TRUE
+        raise DCBMError(unknown_name(f"{name} value", str(given), values))
+
+    def _complete(self, group: str, members: list[int], values: NDArray[np.int8]) -> NDArray[np.int8]:
+        """Exactly one value of a group is true, so some answers settle the rest."""
+        chosen = values == TRUE
+        if chosen.sum() > 1:
+            names = " and ".join(repr(self._concepts[member].value) for member in np.array(members)[chosen])
+            raise DCBMError(f"{group!r} cannot be both {names}. Keep one.")
+        if chosen.any():
+            return chosen.astype(np.int8)
+        still_possible = values == UNKNOWN
+        if not still_possible.any():
+            raise DCBMError(f"Every value of {group!r} is given as false, but one must be true. Name that one.")
+        return still_possible.astype(np.int8) if still_possible.sum() == 1 else values

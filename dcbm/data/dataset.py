@@ -1,0 +1,127 @@
+"""A dataset version: one row per image, stored as Parquet with a manifest."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from numpy.typing import NDArray
+
+from dcbm.data.concepts import UNKNOWN, Concept
+from dcbm.errors import DCBMError, unknown_name
+from dcbm.store.base import Store
+from dcbm.store.blobs import put_blob, read_blob
+from dcbm.store.records import Record, append_record, now, read_record
+from dcbm.store.versions import Shelf, parse_reference
+
+SPLITS = ("train", "val", "test")
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    name: str
+    classes: list[str]
+    concepts: list[Concept]
+    images: list[str]  # the SHA-256 of each row's image file
+    paths: list[str]  # where each image was, relative to the images folder; for people only
+    labels: NDArray[np.int64]  # [rows], positions in `classes`
+    concept_values: NDArray[np.int8]  # [rows, concepts]: TRUE, FALSE or UNKNOWN
+    splits: NDArray[np.str_]  # [rows], each one of SPLITS
+    subjects: list[str] | None = None
+    metadata: dict[str, list[str | None]] = field(default_factory=dict)
+    version: int = 0  # 0 until it is stored
+
+    @property
+    def reference(self) -> str:
+        return f"{self.name}@{self.version}"
+
+    def rows_of(self, split: str) -> NDArray[np.intp]:
+        if split not in SPLITS:
+            raise DCBMError(unknown_name("split", split, SPLITS))
+        return np.flatnonzero(self.splits == split)
+
+    def split_counts(self) -> dict[str, int]:
+        return {split: len(self.rows_of(split)) for split in SPLITS}
+
+    def with_concepts(self, concepts: list[Concept]) -> "Dataset":
+        """The same rows with exactly these concepts, matched by name. One that the dataset lacks is unknown."""
+        positions = {concept.name: position for position, concept in enumerate(self.concepts)}
+        values = np.full((len(self.labels), len(concepts)), UNKNOWN, dtype=np.int8)
+        for column, concept in enumerate(concepts):
+            if concept.name in positions:
+                values[:, column] = self.concept_values[:, positions[concept.name]]
+        return replace(self, concepts=concepts, concept_values=values)
+
+
+class DatasetManifest(Record):
+    FORMAT = "dcbm.dataset"
+
+    classes: list[str]
+    concepts: list[Concept]
+    metadata: list[str]
+    splits: dict[str, int]
+    rows: str
+    created: str
+
+
+def save_dataset(store: Store, dataset: Dataset) -> Dataset:
+    """Store the dataset, whose images are stored already. If it equals the newest version, that one is returned."""
+    shelf = Shelf(store, "dataset")
+    table = _to_table(dataset)
+    if shelf.versions(dataset.name):
+        newest = load_dataset(store, dataset.name)
+        if (newest.classes, newest.concepts) == (dataset.classes, dataset.concepts) and _to_table(newest).equals(table):
+            return newest
+    sink = pa.BufferOutputStream()
+    pq.write_table(table, sink, compression="zstd")
+    manifest = DatasetManifest(
+        classes=dataset.classes,
+        concepts=dataset.concepts,
+        metadata=list(dataset.metadata),
+        splits=dataset.split_counts(),
+        rows=put_blob(store, shelf.folder(dataset.name), sink.getvalue().to_pybytes(), ".parquet"),
+        created=now(),
+    )
+    return replace(dataset, version=append_record(store, shelf.folder(dataset.name), manifest))
+
+
+def load_dataset(store: Store, reference: str) -> Dataset:
+    """Load NAME@N, or the newest version of NAME."""
+    shelf = Shelf(store, "dataset")
+    name, wanted = parse_reference(reference)
+    version = shelf.find(name, wanted)
+    manifest = read_record(store, shelf.key(name, version), DatasetManifest)
+    table = pq.read_table(pa.BufferReader(read_blob(store, manifest.rows)))
+    values = np.empty((len(table), len(manifest.concepts)), dtype=np.int8)
+    for position, concept in enumerate(manifest.concepts):
+        values[:, position] = table[f"concept:{concept.name}"].cast(pa.int8()).fill_null(UNKNOWN).to_numpy()
+    class_positions = {label: position for position, label in enumerate(manifest.classes)}
+    return Dataset(
+        name=name,
+        version=version,
+        classes=manifest.classes,
+        concepts=manifest.concepts,
+        images=table["image"].to_pylist(),
+        paths=table["path"].to_pylist(),
+        labels=np.array([class_positions[label] for label in table["label"].to_pylist()], dtype=np.int64),
+        concept_values=values,
+        splits=np.array(table["split"].to_pylist()),
+        subjects=table["subject"].to_pylist() if "subject" in table.column_names else None,
+        metadata={column: table[f"metadata:{column}"].to_pylist() for column in manifest.metadata},
+    )
+
+
+def _to_table(dataset: Dataset) -> pa.Table:
+    text: dict[str, Any] = {
+        "image": dataset.images,
+        "path": dataset.paths,
+        "label": [dataset.classes[label] for label in dataset.labels],
+        "split": dataset.splits.tolist(),
+        **({} if dataset.subjects is None else {"subject": dataset.subjects}),
+        **{f"metadata:{column}": values for column, values in dataset.metadata.items()},
+    }
+    columns = {name: pa.array(values, pa.string()) for name, values in text.items()}
+    for concept, values in zip(dataset.concepts, dataset.concept_values.T, strict=True):
+        columns[f"concept:{concept.name}"] = pa.array(values > 0, mask=values == UNKNOWN)
+    return pa.table(columns)

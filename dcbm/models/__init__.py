@@ -1,0 +1,1 @@
+"""Fitting, evaluating, storing and promoting models."""

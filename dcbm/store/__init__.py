@@ -1,0 +1,1 @@
+"""The workspace: bytes, versions and checksums."""

@@ -1,0 +1,74 @@
+"""JSON records that carry a format version and a checksum, alone or in a numbered series."""
+
+import json
+from datetime import UTC, datetime
+from typing import Any, ClassVar, TypeVar
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from dcbm.errors import DamagedError, DCBMError
+from dcbm.store.base import Store
+from dcbm.store.blobs import sha256
+
+
+class Record(BaseModel):
+    """Subclasses name their `FORMAT`, and raise `FORMAT_VERSION` when older code could misread them."""
+
+    model_config = ConfigDict(frozen=True)
+
+    FORMAT: ClassVar[str]
+    FORMAT_VERSION: ClassVar[int] = 1
+
+
+R = TypeVar("R", bound=Record)
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")
+
+
+def digest(value: Any) -> str:
+    """The SHA-256 of a JSON value, whatever the order of its keys."""
+    return sha256(json.dumps(value, sort_keys=True, separators=(",", ":")).encode())
+
+
+def write_record(store: Store, key: str, record: Record) -> bool:
+    """Create the record unless `key` exists; say whether it was created."""
+    body = json.loads(record.model_dump_json())
+    envelope = {"format": record.FORMAT, "format_version": record.FORMAT_VERSION, "sha256": digest(body), "body": body}
+    return store.create(key, json.dumps(envelope, indent=1, ensure_ascii=False).encode())
+
+
+def read_record(store: Store, key: str, kind: type[R]) -> R:
+    data = store.read(key)
+    place = f"{key} in the workspace {store.uri}"
+    try:
+        envelope = json.loads(data)
+        if envelope["format"] == kind.FORMAT and envelope["format_version"] > kind.FORMAT_VERSION:
+            raise DCBMError(
+                f"{place} has format version {envelope['format_version']}, and this dcbm reads up to "
+                f"{kind.FORMAT_VERSION}. Upgrade dcbm."
+            )
+        if envelope["format"] != kind.FORMAT or envelope["sha256"] != digest(envelope["body"]):
+            raise DamagedError(f"{place} is damaged: it does not match its checksum. Restore it from a backup.")
+        return kind.model_validate(envelope["body"])
+    except (ValueError, KeyError, TypeError, ValidationError) as error:
+        raise DamagedError(f"{place} is damaged: it is no {kind.FORMAT} record. Restore it from a backup.") from error
+
+
+def numbered_key(folder: str, number: int) -> str:
+    return f"{folder}/{number}.json"
+
+
+def record_numbers(store: Store, folder: str) -> list[int]:
+    """The numbers of the series in `folder`, ascending."""
+    stems = (name.removesuffix(".json") for name in store.children(folder) if name.endswith(".json"))
+    return sorted(int(stem) for stem in stems if stem.isdecimal())
+
+
+def append_record(store: Store, folder: str, record: Record) -> int:
+    """Add the record to the series in `folder`, counted from 1, and return its number."""
+    number = max(record_numbers(store, folder), default=0) + 1
+    while not write_record(store, numbered_key(folder, number), record):
+        number += 1
+    return number

@@ -1,0 +1,65 @@
+"""Names and versions of datasets and models: NAME@N, with N from 1."""
+
+import re
+from dataclasses import dataclass
+
+from dcbm.errors import DCBMError, NotFoundError, unknown_name
+from dcbm.store.base import Store
+from dcbm.store.records import numbered_key, record_numbers
+
+_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}")
+
+
+def check_name(name: str) -> str:
+    """Names go into paths, URLs and metric labels, so they are kept plain."""
+    if not _NAME.fullmatch(name):
+        raise DCBMError(
+            f"{name[:200]!r} cannot be a name. Use up to 100 letters (a-z), digits, dots, hyphens and underscores, "
+            "starting with a letter or a digit."
+        )
+    return name
+
+
+def parse_reference(reference: str) -> tuple[str, int | None]:
+    """Split NAME or NAME@N."""
+    name, at, version = reference.partition("@")
+    if at and not re.fullmatch(r"[0-9]{1,9}", version):
+        raise DCBMError(f"{reference[:200]!r} has no number after the @. Write NAME@N, such as {name[:100]}@1.")
+    return check_name(name), int(version) if at else None
+
+
+@dataclass(frozen=True)
+class Shelf:
+    """All versions of one kind of thing, each a manifest at `KINDs/NAME/N.json`."""
+
+    store: Store
+    kind: str
+
+    def folder(self, name: str) -> str:
+        return f"{self.kind}s/{check_name(name)}"
+
+    def key(self, name: str, version: int) -> str:
+        return numbered_key(self.folder(name), version)
+
+    def names(self) -> list[str]:
+        return [name for name in self.store.children(f"{self.kind}s") if _NAME.fullmatch(name) and self.versions(name)]
+
+    def versions(self, name: str) -> list[int]:
+        return record_numbers(self.store, self.folder(name))
+
+    def find(self, name: str, version: int | None) -> int:
+        """Check that the version exists. Without one, give the newest."""
+        versions = self.versions(name)
+        if not versions:
+            if names := self.names():
+                raise NotFoundError(unknown_name(self.kind, name, names))
+            raise NotFoundError(
+                f"Unknown {self.kind} {name!r}: the workspace {self.store.uri} has no {self.kind}s yet. "
+                "Make one, or name another --workspace."
+            )
+        if version is not None and version not in versions:
+            raise NotFoundError(f"There is no {self.kind} {name}@{version}. Choose from: {self.listing(name)}.")
+        return version or versions[-1]
+
+    def listing(self, name: str) -> str:
+        return ", ".join(f"{name}@{version}" for version in self.versions(name))

@@ -1,0 +1,25 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from dcbm.store.workspace import open_workspace
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
+settings.load_profile("seeded")
+
+os.environ.pop("DCBM_WORKSPACE", None)
+
+
+@pytest.fixture
+def store(tmp_path):
+    return open_workspace(tmp_path / "workspace")
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    folder = Path(__file__).resolve().parents[2] / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("the real datasets in ../shared/data are absent")
+    return folder
