@@ -25,9 +25,8 @@ def _root() -> None:
 
 
 for _module in pkgutil.iter_modules(dcbm.cli.__path__):
-    if _module.name not in ("main", "common"):
-        if _commands := getattr(import_module(f"dcbm.cli.{_module.name}"), "commands", None):
-            app.add_typer(_commands)
+    if _module.name != "main" and (_commands := getattr(import_module(f"dcbm.cli.{_module.name}"), "commands", None)):
+        app.add_typer(_commands)
 
 
 class _Notice(logging.Formatter):
