@@ -1,0 +1,99 @@
+"""What the cluster has, or can grow to. Ray waits for ever on a request that no node can meet, so we ask first."""
+
+import logging
+import math
+import time
+from dataclasses import dataclass
+from typing import Any
+
+from dcbm.errors import DCBMError
+
+logger = logging.getLogger(__name__)
+
+_MINUTES_FOR_A_NODE = 30
+
+
+@dataclass(frozen=True)
+class Resources:
+    cpus: float = 1
+    gpus: float = 0
+
+    def __str__(self) -> str:
+        return f"{self.cpus:g} CPU and {self.gpus:g} GPU"
+
+    def as_bundle(self) -> dict[str, float]:
+        return {name: amount for name, amount in (("CPU", self.cpus), ("GPU", self.gpus)) if amount}
+
+    def fitting(self, need: "Resources") -> int:
+        """How many of `need` fit into this node. A share of a GPU cannot span two."""
+        counts = [self.cpus / need.cpus] if need.cpus else []
+        if need.gpus:
+            counts.append(self.gpus * math.floor(1 / need.gpus + 1e-6) if need.gpus < 1 else self.gpus / need.gpus)
+        return math.floor(min(counts) + 1e-6)
+
+
+def running_nodes() -> dict[str, Resources]:
+    """The nodes that are up, by id."""
+    import ray
+
+    return {
+        node["NodeID"]: Resources(node["Resources"].get("CPU", 0), node["Resources"].get("GPU", 0))
+        for node in ray.nodes()
+        if node["Alive"]
+    }
+
+
+def slots(need: Resources) -> int:
+    """How many of `need` the nodes that are up could run at once."""
+    return sum(node.fitting(need) for node in running_nodes().values())
+
+
+def cluster_has_gpu() -> bool:
+    """Whether a node has a GPU. An autoscaler is asked to start one first."""
+    return any(node.gpus for node in running_nodes().values()) or _grow(Resources(cpus=1, gpus=1))
+
+
+def require(need: Resources, purpose: str) -> None:
+    """Return once some node is large enough for `need`, or raise if none ever will be."""
+    if not slots(need) and not _grow(need):
+        sizes = "; ".join(sorted({str(node) for node in running_nodes().values()}))
+        raise DCBMError(
+            f"{purpose} needs {need}, and the cluster neither has nor can start a node that large. "
+            f"Its nodes have {sizes}. Ask for less, or add a larger node."
+        )
+
+
+def has_autoscaler() -> bool:
+    return any(node.ray_node_type_name for node in _status().cluster_resource_state.node_states)
+
+
+def _grow(need: Resources) -> bool:
+    """An autoscaler does not publish its node types, but it does rule on each waiting task."""
+    import ray
+
+    if not has_autoscaler():
+        return False
+    logger.info("Waiting for the autoscaler to start a node with %s.", need)
+    demand = ray.remote(num_cpus=need.cpus, num_gpus=need.gpus)(lambda: None).remote()
+    deadline = time.monotonic() + 60 * _MINUTES_FOR_A_NODE
+    try:
+        while not slots(need):
+            refused = _status().autoscaling_state.infeasible_resource_requests
+            if any(dict(request.resources_bundle) == need.as_bundle() for request in refused):
+                return False
+            if time.monotonic() > deadline:
+                raise DCBMError(
+                    f"The autoscaler started no node with {need} in {_MINUTES_FOR_A_NODE} minutes. "
+                    "`ray status` on the head says why."
+                )
+            time.sleep(0.5)
+        return True
+    finally:
+        ray.cancel(demand)
+
+
+def _status() -> Any:
+    from ray._private.worker import global_worker
+    from ray.core.generated.autoscaler_pb2 import GetClusterStatusReply
+
+    return GetClusterStatusReply.FromString(global_worker.gcs_client.get_cluster_status())

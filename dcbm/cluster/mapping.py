@@ -1,0 +1,98 @@
+"""The builtin `map`, spread over the cluster. Lower layers take it as an argument and never see Ray."""
+
+import math
+import secrets
+import sys
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache, lru_cache
+from itertools import islice
+from typing import Any, TypeVar
+
+from dcbm.cluster.capacity import Resources, require, slots
+from dcbm.errors import DCBMError
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_RETRIES = 3
+_TASKS_PER_SLOT = 4
+_SECONDS_BETWEEN_COUNTS = 5
+
+
+def parallel_map(
+    function: Callable[[Item], Result], items: Iterable[Item], *, cpus: float = 1, gpus: float = 0
+) -> Iterator[Result]:
+    """Yield `function(item)` in the order of `items`, inside a `ray_session`.
+
+    `function` travels to each node once and is unpickled once per worker, so bind large arguments to it with
+    `functools.partial`. Items are read only a little ahead. One whose worker or node dies is tried again; an
+    exception is raised here as it was there.
+    """
+    import ray
+
+    need = Resources(cpus, gpus)
+    require(need, "Each task")
+    options: dict[str, Any] = {"num_cpus": cpus, "num_gpus": gpus}
+    if gpus:
+        # A process stays bound to the first GPU that it used, so these workers must serve no other call.
+        options["runtime_env"] = {"env_vars": {"DCBM_MAP": secrets.token_hex(8)}}
+    task = _remote_call().options(**options)
+    shared = [ray.put(function)]  # inside a list, Ray passes the reference and not the value
+    submitted = (task.remote(shared, item) for item in items)
+    running: deque[Any] = deque()
+    counted = -math.inf
+    try:
+        while True:
+            if time.monotonic() > counted + _SECONDS_BETWEEN_COUNTS:
+                # Waiting tasks keep every slot busy, and tell an autoscaler to add nodes.
+                ahead, counted = _TASKS_PER_SLOT * max(1, slots(need)), time.monotonic()
+            running.extend(islice(submitted, max(0, ahead - len(running))))
+            if not running:
+                return
+            yield _result(running[0])
+            running.popleft()
+    finally:
+        if ray.is_initialized():
+            for reference in running:
+                ray.cancel(reference)
+
+
+def _result(reference: Any) -> Any:
+    import ray
+    from ray.exceptions import NodeDiedError, OutOfMemoryError, RayTaskError, WorkerCrashedError
+
+    try:
+        return ray.get(reference)
+    except RayTaskError as error:
+        if isinstance(error.cause, DCBMError):
+            raise error.cause from None
+        raise error.cause from error
+    except (NodeDiedError, OutOfMemoryError, WorkerCrashedError) as error:
+        raise DCBMError(
+            "A Ray worker died again and again on the same piece of work, most likely for lack of memory. "
+            f"Use a smaller backbone or larger nodes. Ray said: {str(error).splitlines()[0]}"
+        ) from error
+
+
+@cache
+def _remote_call() -> Any:
+    import ray
+
+    return ray.remote(max_retries=_RETRIES, max_calls=0)(_call)
+
+
+def _call(shared: list[Any], item: Any) -> Any:
+    try:
+        return _unpickled(shared[0])(item)
+    finally:
+        if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
+            torch.cuda.empty_cache()  # the worker outlives its lease on the GPU
+
+
+@lru_cache(maxsize=1)
+def _unpickled(reference: Any) -> Any:
+    import ray
+
+    return ray.get(reference)
