@@ -1,0 +1,156 @@
+"""A workspace in an S3 bucket, on AWS or any server that honours conditional writes."""
+
+import re
+import secrets
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from typing import Any
+from urllib.parse import urlsplit
+
+import boto3
+import botocore.session
+from botocore.config import Config
+from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError
+
+from dcbm.errors import DCBMError, NotFoundError
+from dcbm.store.base import Store
+
+_CONFIG = Config(
+    connect_timeout=5,
+    retries={"mode": "standard", "total_max_attempts": 4},
+    max_pool_connections=32,
+    # Many S3-compatible servers reject AWS's newer checksums, and everything stored carries its own.
+    request_checksum_calculation="when_required",
+    response_checksum_validation="when_required",
+)
+_AWS_DOMAINS = (".amazonaws.com", ".amazonaws.com.cn", ".api.aws")
+_PROBE = ".conditional-writes"
+_TRIES_IN_A_RACE = 8
+
+
+class S3Store(Store):
+    """Configured like the AWS command line. A pickled copy keeps the endpoint and the region, but never the keys."""
+
+    def __init__(self, uri: str) -> None:
+        self.bucket, _, folder = uri.partition("://")[2].partition("/")
+        if not re.fullmatch(r"[A-Za-z0-9._-]+", self.bucket):
+            raise DCBMError(
+                "The workspace URI names no valid bucket. Write s3://BUCKET/FOLDER, and put keys in "
+                "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY and another server's address in AWS_ENDPOINT_URL."
+            )
+        self.prefix = "".join(f"{part}/" for part in folder.split("/") if part)
+        self.uri = f"s3://{self.bucket}/{self.prefix}".removesuffix("/")
+        self._checked = False
+        with self._explained("open", "the bucket"):
+            self._endpoint, self._region = _configured_server()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_client"}
+
+    def create(self, key: str, data: bytes) -> bool:
+        with self._explained("write", key):
+            if not self._checked:
+                self._check_conditional_writes()
+            return self._put_if_absent(key, data)
+
+    def read(self, key: str) -> bytes:
+        with self._explained("read", key):
+            return self._client.get_object(**self._object(key))["Body"].read()
+
+    def exists(self, key: str) -> bool:
+        with suppress(NotFoundError):
+            return self.size(key) >= 0
+        return False
+
+    def children(self, folder: str) -> list[str]:
+        prefix = self._object(f"{folder.rstrip('/')}/" if folder else "")["Key"]
+        keys = []
+        with self._explained("list", folder):
+            paginator = self._client.get_paginator("list_objects_v2")
+            for page in paginator.paginate(Bucket=self.bucket, Prefix=prefix, Delimiter="/"):
+                keys += [entry["Key"] for entry in page.get("Contents", [])]
+                keys += [entry["Prefix"] for entry in page.get("CommonPrefixes", [])]
+        names = {key.removeprefix(prefix).removesuffix("/") for key in keys}
+        return sorted(name for name in names if name and not name.startswith("."))
+
+    def size(self, key: str) -> int:
+        with self._explained("read", key):
+            return self._client.head_object(**self._object(key))["ContentLength"]
+
+    def delete(self, key: str) -> None:
+        with suppress(NotFoundError), self._explained("delete", key):
+            self._client.delete_object(**self._object(key))
+
+    @cached_property
+    def _client(self) -> Any:
+        session = botocore.session.get_session()
+        if self._endpoint and not (urlsplit(self._endpoint).hostname or "").endswith(_AWS_DOMAINS):
+            # Without keys, boto3 would ask EC2's metadata address for a role, which is of no use to another server.
+            session.get_component("credential_provider").remove("iam-role")
+        return boto3.Session(botocore_session=session).client(
+            "s3", endpoint_url=self._endpoint, region_name=self._region, config=_CONFIG
+        )
+
+    def _object(self, key: str) -> dict[str, str]:
+        if key.startswith("/") or ".." in key.split("/"):
+            raise DCBMError(f"{key!r} points outside the workspace.")
+        return {"Bucket": self.bucket, "Key": self.prefix + key}
+
+    def _put_if_absent(self, key: str, data: bytes) -> bool:
+        mark = {"writer": secrets.token_hex(8)}
+        for attempt in range(_TRIES_IN_A_RACE):
+            try:
+                self._client.put_object(**self._object(key), Body=data, IfNoneMatch="*", Metadata=mark)
+                return True
+            except ClientError as error:
+                reply = error.response["ResponseMetadata"]
+                if reply["HTTPStatusCode"] == 412:
+                    # When a reply is lost, boto3 sends the request again, and is refused because of our own write.
+                    return bool(attempt or reply["RetryAttempts"]) and self._writer(key) == mark["writer"]
+                if reply["HTTPStatusCode"] != 409:  # 409: a rival's write is still on its way
+                    raise
+                time.sleep(0.05 * 2**attempt)
+        raise DCBMError(f"Cannot write {key} in the workspace {self.uri}: it stays locked by another writer.")
+
+    def _writer(self, key: str) -> str | None:
+        metadata = self._client.head_object(**self._object(key))["Metadata"]
+        return {name.lower(): value for name, value in metadata.items()}.get("writer")
+
+    def _check_conditional_writes(self) -> None:
+        if self._put_if_absent(_PROBE, b"") and self._put_if_absent(_PROBE, b""):
+            raise DCBMError(
+                f"The server behind {self.uri} ignores conditional writes (If-None-Match), so two writers could "
+                "overwrite each other. Upgrade it, or use a shared folder as the workspace."
+            )
+        self._checked = True
+
+    @contextmanager
+    def _explained(self, verb: str, key: str) -> Iterator[None]:
+        problem = f"Cannot {verb} {key} in the workspace {self.uri}"
+        try:
+            yield
+        except NoCredentialsError:
+            raise DCBMError(
+                f"{problem}: there are no keys. Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE."
+            ) from None
+        except ClientError as error:
+            code, message = (error.response["Error"].get(field) for field in ("Code", "Message"))
+            if code in ("NoSuchKey", "404"):
+                raise NotFoundError(f"{key} is missing from the workspace {self.uri}.") from None
+            if code == "NoSuchBucket":
+                raise DCBMError(f"{problem}: there is no bucket {self.bucket!r}. Create it first.") from None
+            raise DCBMError(
+                f"{problem}: the server answered {code} ({message}). Check the keys, their rights on the bucket, "
+                "and its free space."
+            ) from error
+        except (BotoCoreError, ValueError) as error:
+            raise DCBMError(f"{problem}: {error}. Check AWS_ENDPOINT_URL, AWS_PROFILE and the network.") from error
+
+
+def _configured_server() -> tuple[str | None, str | None]:
+    """The endpoint, unless it is AWS's own, and the region. An unsigned client finds them without looking for keys."""
+    meta = boto3.Session().client("s3", config=Config(signature_version=botocore.UNSIGNED)).meta
+    standard = re.fullmatch(r"https://s3(\.[a-z0-9-]+)?\.amazonaws\.com", meta.endpoint_url)
+    return None if standard else meta.endpoint_url, meta.region_name
