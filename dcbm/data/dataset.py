@@ -65,6 +65,27 @@ class DatasetManifest(Record):
     created: str
 
 
+@dataclass(frozen=True)
+class EarlierSplits:
+    """The split that each image checksum, path and subject was last in."""
+
+    images: dict[str, str] = field(default_factory=dict)
+    paths: dict[str, str] = field(default_factory=dict)
+    subjects: dict[str, str] = field(default_factory=dict)
+
+
+def earlier_splits(store: Store, name: str) -> EarlierSplits:
+    """From every version, so that a row which was left out for a while comes back to the same split."""
+    shelf, earlier = Shelf(store, "dataset"), EarlierSplits()
+    for version in shelf.versions(name):
+        manifest = read_record(store, shelf.key(name, version), DatasetManifest)
+        file = pq.ParquetFile(pa.BufferReader(read_blob(store, manifest.rows)))
+        columns = file.read(["image", "path", "subject", "split"]).to_pydict()
+        for column, splits in (("image", earlier.images), ("path", earlier.paths), ("subject", earlier.subjects)):
+            splits.update(zip(columns.get(column, ()), columns["split"], strict=False))
+    return earlier
+
+
 def save_dataset(store: Store, dataset: Dataset) -> Dataset:
     """Store the dataset, whose images are stored already. If it equals the newest version, that one is returned."""
     shelf = Shelf(store, "dataset")

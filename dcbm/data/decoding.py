@@ -1,14 +1,37 @@
 """The one decoder behind import, the commands and the service."""
 
 import io
+import re
+import warnings
 
-from PIL import Image, ImageOps
+import numpy as np
+from PIL import Image, ImageOps, UnidentifiedImageError
 
 from dcbm.errors import DCBMError
 
+MAX_BYTES = 200_000_000
+MAX_PIXELS = 120_000_000
+MAX_ASPECT = 100  # backbones enlarge the shorter side, which would blow a thin strip up
+SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".tif", ".tiff", ".webp", ".bmp")
+
+_FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "BMP")
+_SIGNATURE = re.compile(rb"\xff\xd8\xff|\x89PNG|II[*+]\x00|MM\x00[*+]|RIFF....WEBP|BM....\x00{4}", re.DOTALL)
+_ENOUGH_SIDE = 1024  # no backbone looks closer
+
+# MAX_PIXELS is checked instead, and Pillow's warning starts below it.
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+
 
 class UnreadableImageError(DCBMError):
-    """The bytes are no image, or a broken one."""
+    """The bytes cannot be used as an image. Subclasses say why."""
+
+
+class NotAnImageError(UnreadableImageError):
+    """The bytes are in none of the formats that are read."""
+
+
+class BrokenImageError(UnreadableImageError):
+    """The bytes start as an image, but are cut short or damaged."""
 
 
 class ImageTooLargeError(UnreadableImageError):
@@ -16,8 +39,67 @@ class ImageTooLargeError(UnreadableImageError):
 
 
 def decode_image(data: bytes, name: str = "The image") -> Image.Image:
-    """Decode to upright 8-bit RGB. `name` is what errors call the image."""
+    """Decode to upright 8-bit RGB on white. `name` is what errors call the image.
+
+    A very large image comes back smaller, with at least 1024 pixels on its shorter side.
+    """
+    check_byte_count(len(data), name)
     try:
-        return ImageOps.exif_transpose(Image.open(io.BytesIO(data))).convert("RGB")
-    except OSError as error:
-        raise UnreadableImageError(f"{name} cannot be read as an image.") from error
+        image = Image.open(io.BytesIO(data), formats=_FORMATS)
+        _check_size(image, name)
+        image.draft(None, (_ENOUGH_SIDE, _ENOUGH_SIDE))
+        image.load()
+        ImageOps.exif_transpose(image, in_place=True)
+        rgb = _to_rgb(image, name)
+    except UnreadableImageError:
+        raise
+    except Image.DecompressionBombError:
+        raise _too_many_pixels(name) from None
+    except Exception as error:  # Pillow's parsers raise many types on damaged input
+        if isinstance(error, UnidentifiedImageError) and not _SIGNATURE.match(data):
+            what = "is not a JPEG, PNG, TIFF, WebP or BMP image" if data else "is empty"
+            raise NotAnImageError(f"{name} {what}. Save the picture as JPEG or PNG.") from None
+        raise BrokenImageError(f"{name} is truncated or damaged. Copy or export it again.") from error
+    factor = min(rgb.size) // _ENOUGH_SIDE
+    return rgb.reduce(factor) if factor > 1 else rgb
+
+
+def check_byte_count(count: int, name: str) -> None:
+    if count > MAX_BYTES:
+        raise ImageTooLargeError(f"{name} has {count:,} bytes, and the limit is {MAX_BYTES:,}. Save it smaller.")
+
+
+def _check_size(image: Image.Image, name: str) -> None:
+    if image.width * image.height > MAX_PIXELS:
+        raise _too_many_pixels(name)
+    if max(image.size) > MAX_ASPECT * min(image.size):
+        raise ImageTooLargeError(
+            f"{name} is {image.width} by {image.height} pixels, and one side may be at most {MAX_ASPECT} times "
+            "the other. Crop it."
+        )
+
+
+def _too_many_pixels(name: str) -> ImageTooLargeError:
+    return ImageTooLargeError(f"{name} has more than the limit of {MAX_PIXELS:,} pixels. Scale it down or crop it.")
+
+
+def _to_rgb(image: Image.Image, name: str) -> Image.Image:
+    if image.mode.startswith(("I", "F")):
+        image = _to_eight_bits(image, name)
+    if image.has_transparency_data:
+        rgba = image.convert("RGBA")
+        image = Image.new("RGB", image.size, "white")
+        image.paste(rgba, mask=rgba)
+    return image.convert("RGB")
+
+
+def _to_eight_bits(image: Image.Image, name: str) -> Image.Image:
+    """One fixed scale for all images: stretching each by its own range would erase differences in brightness."""
+    white = 1 if image.mode == "F" else 65535
+    values = np.array(image, dtype=np.float32)
+    if not (values.min() >= 0 and values.max() <= white):
+        raise NotAnImageError(
+            f"{name} has values outside 0 to {white}, so black and white are unknown. Save it with 8 or 16 bits."
+        )
+    values *= 255 / white
+    return Image.fromarray(values.round(out=values).astype(np.uint8))

@@ -1,5 +1,11 @@
-"""Image files in the workspace, by the SHA-256 of their bytes."""
+"""Image files: on the user's disk, and in the workspace by the SHA-256 of their bytes."""
 
+import os
+import stat
+from collections.abc import Iterator
+from pathlib import Path
+
+from dcbm.data.decoding import SUFFIXES, UnreadableImageError, check_byte_count
 from dcbm.store.base import Store
 from dcbm.store.blobs import put_blob, read_blob, sha256
 
@@ -7,12 +13,46 @@ from dcbm.store.blobs import put_blob, read_blob, sha256
 def put_image(store: Store, data: bytes) -> str:
     """Copy an image file in, once, and return its checksum."""
     checksum = sha256(data)
-    put_blob(store, _folder(checksum), data)
+    if not holds_image(store, checksum, data):
+        put_blob(store, _folder(checksum), data)
     return checksum
+
+
+def holds_image(store: Store, checksum: str, data: bytes) -> bool:
+    """Whether an intact copy is stored. Asking is far cheaper than writing."""
+    key = f"{_folder(checksum)}/{checksum}"
+    return store.exists(key) and store.read(key) == data
 
 
 def read_image(store: Store, checksum: str) -> bytes:
     return read_blob(store, f"{_folder(checksum)}/{checksum}")
+
+
+def read_image_file(path: Path, name: str) -> bytes:
+    """The bytes of a user's file, unless it is past the limit. `name` is what errors call it."""
+    try:
+        status = path.stat()
+        if not stat.S_ISREG(status.st_mode):
+            raise UnreadableImageError(f"{name} is not a file.")
+        check_byte_count(status.st_size, name)
+        return path.read_bytes()
+    except OSError as error:
+        raise UnreadableImageError(f"{name} cannot be read: {error.strerror}.") from error
+
+
+def image_files(folder: Path) -> Iterator[Path]:
+    """The images in and below a folder, in order. Hidden files and folders, and other files, are passed over."""
+    visited = set()
+    for parent, folders, files in os.walk(folder, followlinks=True):
+        real = os.path.realpath(parent)
+        if real in visited:  # a link back to a folder already seen
+            folders.clear()
+            continue
+        visited.add(real)
+        folders[:] = sorted(name for name in folders if not name.startswith(".") and name != "__MACOSX")
+        for name in sorted(files):
+            if not name.startswith(".") and name.lower().endswith(SUFFIXES):
+                yield Path(parent, name)
 
 
 def _folder(checksum: str) -> str:

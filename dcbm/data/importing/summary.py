@@ -1,0 +1,162 @@
+"""What the user should know about a dataset before training on it. Figures use no test rows."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dcbm.data.concepts import FALSE, TRUE, UNKNOWN, attributes
+from dcbm.data.dataset import SPLITS, Dataset
+from dcbm.data.importing.spelling import UNKNOWN_WORDS, counted, fold, listing
+
+_RARE_ROWS, _RARE_SHARE = 5, 0.005
+_LEAK = 0.98
+_MOST_COMPARED = 5000, 1000  # training and validation rows
+
+
+@dataclass(frozen=True)
+class AttributeSummary:
+    name: str
+    values: list[str] | None  # None for a yes/no column
+    known: float  # the share of rows where it is given
+    association: float | None  # Cramér's V with the label: 0 for none, 1 if one fixes the other
+    label_accuracy: float | None  # of the best guess from this column alone
+
+
+@dataclass(frozen=True)
+class Sufficiency:
+    """How far the true concepts alone determine the label."""
+
+    ceiling: float  # no rule on them does better on the training rows
+    validation_accuracy: float | None  # what a simple rule on them reaches on the validation rows
+    commonest: float  # always guessing the commonest class, on the training rows
+
+
+def summarise_attributes(dataset: Dataset) -> list[AttributeSummary]:
+    train = dataset.rows_of("train")
+    by_concept, labels = np.ascontiguousarray(dataset.concept_values.T), dataset.labels[train]
+    summaries = []
+    for name, members in attributes(dataset.concepts).items():
+        is_group = dataset.concepts[members[0]].group is not None
+        codes = (by_concept[members].argmax(axis=0) if is_group else by_concept[members[0]])[train].astype(np.int64)
+        known = by_concept[members[0]] != UNKNOWN
+        cells = (codes * len(dataset.classes) + labels)[known[train]]
+        counts = np.bincount(cells, minlength=max(2, len(members)) * len(dataset.classes))
+        counts = counts.reshape(-1, len(dataset.classes))
+        summaries.append(
+            AttributeSummary(
+                name=name,
+                values=[str(dataset.concepts[member].value) for member in members] if is_group else None,
+                known=float(known.mean()),
+                association=_cramers_v(counts),
+                label_accuracy=float(counts.max(axis=1).sum() / len(cells)) if len(cells) else None,
+            )
+        )
+    return summaries
+
+
+def _cramers_v(counts: NDArray[np.intp]) -> float | None:
+    counts = counts[counts.any(axis=1)][:, counts.any(axis=0)]
+    if min(counts.shape) < 2:
+        return None
+    phi_squared = (counts**2 / np.outer(counts.sum(axis=1), counts.sum(axis=0))).sum() - 1
+    return float(np.sqrt(np.clip(phi_squared / (min(counts.shape) - 1), 0, 1)))
+
+
+def sufficiency(dataset: Dataset) -> Sufficiency | None:
+    if not dataset.concepts:
+        return None
+    train = dataset.rows_of("train")
+    labels, classes = dataset.labels[train], len(dataset.classes)
+    numbers: dict[bytes, int] = {}
+    patterns = np.array([numbers.setdefault(row.tobytes(), len(numbers)) for row in dataset.concept_values[train]])
+    pairs, counts = np.unique(patterns * classes + labels, return_counts=True)
+    best = np.zeros(len(numbers), dtype=np.int64)
+    np.maximum.at(best, pairs // classes, counts)
+    return Sufficiency(
+        float(best.sum() / len(train)), _held_out(dataset), float(np.bincount(labels).max() / len(train))
+    )
+
+
+def _held_out(dataset: Dataset) -> float | None:
+    """The better of two rules: the vote of the nearest training rows, and the nearest class mean."""
+    random = np.random.default_rng(0)
+    train, val = (
+        random.permutation(dataset.rows_of(s))[:most] for s, most in zip(SPLITS, _MOST_COMPARED, strict=False)
+    )
+    if not len(val):
+        return None
+    signs = np.array([-1, 1, 0], dtype=np.float32)  # by FALSE, TRUE and UNKNOWN
+    seen, asked = signs[dataset.concept_values[train]], signs[dataset.concept_values[val]]
+    present, labels = np.unique(dataset.labels[train], return_inverse=True)
+    votes = [np.bincount(labels[row == row.max()]).argmax() for row in asked @ seen.T]
+    means = np.stack([seen[labels == label].mean(axis=0) for label in range(len(present))])
+    nearest = (asked @ means.T - np.abs(asked) @ (means**2).T / 2).argmax(axis=1)
+    return max(float((present[guess] == dataset.labels[val]).mean()) for guess in (np.array(votes), nearest))
+
+
+def dataset_warnings(dataset: Dataset, summaries: Sequence[AttributeSummary]) -> list[str]:
+    return [*_about_concepts(dataset, summaries), *_about_classes(dataset), *_about_overlap(dataset)]
+
+
+def _about_concepts(dataset: Dataset, summaries: Sequence[AttributeSummary]) -> Iterator[str]:
+    if not dataset.concepts:
+        yield "There are no concepts, so no model can explain itself. Name columns in --concepts, or give --phrases."
+    values = dataset.concept_values[dataset.rows_of("train")]
+    names = np.array([concept.name for concept in dataset.concepts])
+    fewer = np.minimum((values == TRUE).sum(axis=0), (values == FALSE).sum(axis=0))
+    if len(constant := names[fewer == 0]):
+        yield f"Constant in the training rows, so nothing can be learned about them: {listing(constant)}."
+    enough = max(_RARE_ROWS, min(_RARE_SHARE * len(values), 50))
+    if len(rare := names[(fewer > 0) & (fewer < enough)]):
+        yield f"Very rare, being true (or false) in under {enough:.0f} training rows: {listing(rare)}."
+    if leaks := [
+        summary.name for summary in summaries if (summary.label_accuracy or 0) >= _LEAK and summary.association
+    ]:
+        yield (
+            f"The label can be read from {listing(leaks)} alone. A column that follows from the label, such as the "
+            "treatment given, leaks it: add such a column to --ignore or --metadata."
+        )
+
+
+def _about_classes(dataset: Dataset) -> Iterator[str]:
+    names = np.array(dataset.classes)
+    missing = np.zeros(len(names), dtype=bool)
+    for split in ("val", "test"):
+        if len(rows := dataset.rows_of(split)):
+            missing |= np.bincount(dataset.labels[rows], minlength=len(names)) == 0
+        else:
+            yield f"There are no {split} rows, so no model can be {'chosen' if split == 'val' else 'tested'}."
+    if missing.any():
+        yield (
+            f"Too small to split, or else missing from the validation or test rows: {listing(names[missing])}. "
+            "Add images, or merge or drop these classes with --label-map."
+        )
+    if doubtful := [label for label in dataset.classes if fold(label) in UNKNOWN_WORDS]:
+        yield f"{listing(doubtful)} was kept as a class. If it means no label, add --label-map {doubtful[0] + '='!r}."
+
+
+def _about_overlap(dataset: Dataset) -> Iterator[str]:
+    splits = dataset.splits.tolist()
+    if rows := _disagreeing(dataset.images, splits):
+        yield (
+            f"The same image is in two splits, which flatters the scores ({counted(len(rows), 'image')}): "
+            f"{listing((dataset.paths[row] for row in rows), 4)}. Keep one copy of each."
+        )
+    elif repeats := len(dataset.images) - len(set(dataset.images)):
+        yield f"The same image is listed more than once ({counted(repeats, 'extra row')}), so it counts more than once."
+    if rows := _disagreeing(dataset.images, dataset.labels.tolist()):
+        yield f"The same image has two labels: {listing((dataset.paths[row] for row in rows), 4)}."
+    if dataset.subjects and (rows := _disagreeing(dataset.subjects, splits)):
+        yield (
+            f"A subject crosses splits, which flatters the scores ({counted(len(rows), 'subject')}): "
+            f"{listing(dataset.subjects[row] for row in rows)}. Move each to one split, or let dcbm make the splits."
+        )
+
+
+def _disagreeing(keys: Sequence[str], values: Sequence[object]) -> list[int]:
+    """One row for each key that comes with more than one value."""
+    first: dict[str, object] = {}
+    pairs = enumerate(zip(keys, values, strict=True))
+    return list({key: row for row, (key, value) in pairs if first.setdefault(key, value) != value}.values())
