@@ -9,6 +9,7 @@ _HOMES = {
     "DCBM": "dcbm.method.network",
     "DCBMError": "dcbm.errors",
     "compare": "dcbm.api.comparing",
+    "compare_importance": "dcbm.api.importance",
     "concept_importance": "dcbm.api.importance",
     "evaluate": "dcbm.api.evaluating",
     "import_dataset": "dcbm.api.importing",

@@ -7,6 +7,8 @@ from typing import Annotated, Any
 
 import typer
 
+from dcbm.errors import DCBMError
+
 Workspace = Annotated[
     str | None,
     typer.Option(help="A folder or an s3:// URI.", envvar="DCBM_WORKSPACE", show_default="./dcbm-workspace"),
@@ -61,6 +63,25 @@ def percent(share: float | None) -> str:
 def split_commas(values: Iterable[str] | None) -> list[str] | None:
     """A list option may be repeated, or hold several names with commas between."""
     return None if values is None else [name.strip() for value in values for name in value.split(",") if name.strip()]
+
+
+def read_pairs(values: Iterable[str] | None, flag: str, shape: str) -> dict[str, str]:
+    """Split each KEY=VALUE at its last equals sign."""
+    pairs = {}
+    for text in values or []:
+        key, _, value = text.rpartition("=")
+        if not key.strip():
+            raise DCBMError(f"{flag} takes {shape}, not {text!r}.")
+        pairs[key.strip()] = value.strip()
+    return pairs
+
+
+def read_recalls(values: Iterable[str] | None) -> dict[str, float] | None:
+    pairs = read_pairs(values, "--min-recall", "CLASS=RECALL")
+    try:
+        return {label: float(recall) for label, recall in pairs.items()} or None
+    except ValueError:
+        raise DCBMError(f"--min-recall takes a fraction such as 0.9, not {', '.join(pairs.values())}.") from None
 
 
 def _cell(value: object) -> str:

@@ -1,0 +1,124 @@
+"""Everything that decides how one model is trained."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+from dcbm.errors import DCBMError, unknown_name
+
+BASELINES = ("independent", "sequential", "joint", "standard", "standard-bottleneck", "multitask", "cme", "cbm-auc")
+METHODS = ("dcbm", *BASELINES)
+
+# The settings that turn off everything that we added to the paper's method.
+PLAIN: Mapping[str, Any] = {
+    "hidden_dim": 0,
+    "dropout": 0.0,
+    "head_rate_factor": 1.0,
+    "correction_weight": 0.0,
+    "decoupler": "min-max",
+    "intervention_values": "percentiles",
+    "rectifier": "adam",
+    "calibrate": False,
+}
+
+_CHOICES = {
+    "method": METHODS,
+    "optimizer": ("adamw", "sgd"),
+    "schedule": ("one-cycle", "step"),
+    "decoupler": ("auto", "none", "least-squares", "min-max"),
+    "intervention_values": ("auto", "percentiles", "medians", "doubled"),
+    "rectifier": ("auto", "newton", "bayes", "adam"),
+}
+_RANGES = {
+    "alpha": (0, 1e6),
+    "beta": (0, 1e6),
+    "learning_rate": (1e-12, math.inf),
+    "weight_decay": (0, 1e6),
+    "implicit_dim": (0, 8192),
+    "hidden_dim": (0, 8192),
+    "dropout": (0, 0.95),
+    "epochs": (1, 100_000),
+    "batch_size": (1, 65_536),
+    "step_epochs": (1, 100_000),
+    "head_rate_factor": (1e-6, 1e6),
+    "backbone_rate_factor": (1e-6, 1e6),
+    "smallest_crop": (0.01, 1),
+    "correction_weight": (0, 1e6),
+    "correction_noise": (0, 100),
+    "seed": (0, 2**32 - 1),
+}
+
+
+@dataclass(frozen=True)
+class TrainConfig:
+    method: str = "dcbm"
+    seed: int = 0
+
+    alpha: float = 1.0  # the weight of each concept's loss against the label's
+    beta: float = 0.1  # the weight of the JS divergence
+    correction_weight: float = 1.0  # the weight of the loss on a noisy, partly corrected view
+    correction_noise: float = 1.0  # that view's noise, in standard deviations of a feature
+    balance_classes: bool = False
+    balance_concepts: bool = False
+
+    implicit_dim: int = 256
+    hidden_dim: int = 512  # 0 for no hidden layer
+    dropout: float = 0.3
+    threshold_concepts: bool = False  # the label head reads yes or no, so nothing leaks through a concept's logit
+    signs: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # concept -> class -> "+" or "-"
+
+    epochs: int = 30
+    batch_size: int = 64
+    optimizer: str = "adamw"
+    learning_rate: float = 2e-3
+    weight_decay: float = 1e-2
+    schedule: str = "one-cycle"
+    step_epochs: int = 20  # the step schedule cuts the rate tenfold this often
+    head_rate_factor: float = 10.0
+    finetune: int | str = 0  # how many of the backbone's last blocks learn, or "all"
+    backbone_rate_factor: float = 0.1
+    smallest_crop: float = 0.5  # the least share of an image that a random crop keeps while fine-tuning
+    refit: bool = False  # train on the validation rows too
+
+    decoupler: str = "auto"
+    intervention_values: str = "auto"
+    rectifier: str = "auto"
+    calibrate: bool = True
+    min_recall: Mapping[str, float] = field(default_factory=dict)  # class -> recall required on validation rows
+
+    def __post_init__(self) -> None:
+        for setting in fields(self):
+            _check(setting.name, getattr(self, setting.name), setting.type)
+        self._check_compound_settings()
+
+    def _check_compound_settings(self) -> None:
+        if self.finetune != "all" and not (isinstance(self.finetune, int) and self.finetune >= 0):
+            raise DCBMError(f"finetune must be a number of blocks or 'all', not {self.finetune!r}.")
+        if not isinstance(self.min_recall, Mapping) or not all(
+            isinstance(recall, int | float) and 0 < recall <= 1 for recall in self.min_recall.values()
+        ):
+            raise DCBMError(f"min_recall maps classes to recalls above 0 and up to 1, not {self.min_recall!r}.")
+        if not isinstance(self.signs, Mapping) or not all(
+            isinstance(pushes, Mapping) and all(sign in ("+", "-") for sign in pushes.values())
+            for pushes in self.signs.values()
+        ):
+            raise DCBMError(f"signs maps each concept to classes, and each class to '+' or '-', not {self.signs!r}.")
+        if self.signs and (self.method not in ("dcbm", "joint") or self.decoupler not in ("auto", "none")):
+            raise DCBMError(
+                "signs need the method dcbm or joint, and the decoupler auto or none: another could undo them."
+            )
+        if self.min_recall and self.refit:
+            raise DCBMError("min_recall needs validation rows that the model did not train on. Leave out refit.")
+
+
+def _check(name: str, value: Any, kind: Any) -> None:
+    if name in _CHOICES and value not in _CHOICES[name]:
+        raise DCBMError(unknown_name(name, str(value), _CHOICES[name]))
+    if kind is bool and not isinstance(value, bool):
+        raise DCBMError(f"{name} must be true or false, not {value!r}.")
+    if name in _RANGES:
+        low, high = _RANGES[name]
+        if isinstance(value, bool) or not isinstance(value, int | kind) or not low <= value <= high:
+            number = "a whole number" if kind is int else "a number"
+            raise DCBMError(f"{name} must be {number} from {low:g} to {high:g}, not {value!r}.")

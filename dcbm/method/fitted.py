@@ -1,0 +1,121 @@
+"""A trained network together with all that was chosen for it afterwards."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from dcbm.method.calibration import decide
+from dcbm.method.decoupling import Decoupler
+from dcbm.method.familiarity import strangeness
+from dcbm.method.intervention import correct, fallback_values
+from dcbm.method.losses import js_divergence
+from dcbm.method.network import DCBM
+
+EXPLAINED_JS = 0.1
+
+
+@dataclass(frozen=True)
+class Choices:
+    """What was chosen on validation rows, or fixed by the configuration."""
+
+    decoupler: str = "none"
+    intervention_values: str = "percentiles"
+    rectifier: str = "adam"
+    rectifier_strength: float = 0.01  # lambda for the solvers, the size of the update for Bayes
+    policy: str = "expected-change"
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """What the model saw in some images. Corrections start from here, and never change it."""
+
+    concept_logits: Tensor  # [rows, concepts]
+    implicit_concepts: Tensor  # [rows, implicit_dim]
+
+    def __len__(self) -> int:
+        return len(self.concept_logits)
+
+    def __getitem__(self, index: Tensor | slice) -> "Encoding":
+        return Encoding(self.concept_logits[index], self.implicit_concepts[index])
+
+
+class FittedModel(nn.Module):
+    values: Tensor  # [2, concepts], the logits that stand for false and true
+    mean_reading: Tensor  # [concepts], what the explicit head reads on average
+    label_temperature: Tensor
+    concept_temperatures: Tensor  # [concepts]
+    thresholds: Tensor  # [classes]
+    class_rates: Tensor  # [classes, concepts], how often each concept is true in each class
+    remembered: Tensor  # [rows, features], standardised
+    familiar_limit: Tensor
+
+    def __init__(self, network: DCBM, choices: Choices, remembered_rows: int = 0) -> None:
+        super().__init__()
+        self.network = network
+        self.attributes = network.attributes
+        self.choices = choices
+        classes, concepts = network.explicit_head.weight.shape
+        self.decoupler = None
+        if choices.decoupler != "none":
+            implicit_dim = network.implicit_layer.out_features
+            self.decoupler = Decoupler(concepts, implicit_dim, nonlinear=choices.decoupler == "min-max")
+        self.register_buffer("values", fallback_values(concepts))
+        self.register_buffer("mean_reading", torch.zeros(concepts))
+        self.register_buffer("label_temperature", torch.ones(()))
+        self.register_buffer("concept_temperatures", torch.ones(concepts))
+        self.register_buffer("thresholds", torch.full((classes,), torch.inf))
+        self.register_buffer("class_rates", torch.full((classes, concepts), 0.5))
+        self.register_buffer("remembered", torch.zeros(remembered_rows, len(network.feature_mean)))
+        self.register_buffer("familiar_limit", torch.tensor(torch.inf))
+        self.eval().requires_grad_(False)
+
+    def encode(self, features: Tensor) -> Encoding:
+        return Encoding(*self.network.encode(self.network.standardise(features)))
+
+    def strangeness(self, features: Tensor) -> Tensor:
+        """Above `familiar_limit`, an image is unfamiliar."""
+        return strangeness(self.network.standardise(features), self.remembered)
+
+    def correct(self, encoding: Encoding, told: Tensor) -> Tensor:
+        """The concept logits after an expert's corrections, [rows, concepts] of 1, 0 or UNKNOWN."""
+        return correct(encoding.concept_logits, told, self.values, self.attributes)
+
+    def classify(self, encoding: Encoding, concept_logits: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """Calibrated class logits, whole and explicit, with the concept logits changed to those given."""
+        implicit_concepts = encoding.implicit_concepts
+        if concept_logits is None:
+            concept_logits = encoding.concept_logits
+        elif self.decoupler is not None:
+            implicit_concepts = implicit_concepts + (
+                self.decoupler(concept_logits) - self.decoupler(encoding.concept_logits)
+            )
+        logits, explicit_logits = self.network.classify(concept_logits, implicit_concepts)
+        return logits / self.label_temperature, explicit_logits / self.label_temperature
+
+    def decide(self, logits: Tensor) -> Tensor:
+        return decide(logits.softmax(1), self.thresholds)
+
+    def concept_probabilities(self, concept_logits: Tensor) -> Tensor:
+        return self.attributes.probabilities(concept_logits / self.concept_temperatures)
+
+    def slopes(self, encoding: Encoding) -> Tensor:
+        """How calibrated class logits move with what the head reads, through D's affine part too: [rows, classes, concepts]."""
+        weights = self.network.concept_weights(encoding.implicit_concepts)
+        if self.decoupler is not None:
+            weights = weights + self.network.implicit_head.weight @ self.decoupler.slope.T
+        return weights / self.label_temperature
+
+    def contributions(self, encoding: Encoding, concept_logits: Tensor, labels: Tensor) -> Tensor:
+        """[rows, concepts]: each concept's push for the row's label, against other classes and an average image."""
+        if not self.network.decides_by_concepts:
+            return torch.zeros_like(concept_logits)
+        weights = self.network.concept_weights(encoding.implicit_concepts)
+        centred = weights[torch.arange(len(labels)), labels] - weights.mean(1)
+        return centred * (self.network.read(concept_logits) - self.mean_reading) / self.label_temperature
+
+
+def explained(logits: Tensor, explicit_logits: Tensor) -> tuple[Tensor, Tensor]:
+    """Each row's JS, and whether the concepts explain it: alone they give the same class, and nearly the same odds."""
+    js = js_divergence(explicit_logits, logits)
+    return js, (js <= EXPLAINED_JS) & (logits.argmax(1) == explicit_logits.argmax(1))

@@ -1,0 +1,51 @@
+"""Forward intervention: an expert's word on some concepts replaces the model's."""
+
+import torch
+from torch import Tensor
+
+from dcbm.method.attributes import Attributes
+from dcbm.method.problem import UNKNOWN
+
+_FALLBACK_LOGIT = 3.0
+
+
+def fallback_values(concepts: int) -> Tensor:
+    return torch.tensor([[-_FALLBACK_LOGIT], [_FALLBACK_LOGIT]]).repeat(1, concepts)
+
+
+def intervention_values(concept_logits: Tensor, concepts: Tensor, rule: str = "percentiles") -> Tensor:
+    """From the training rows, the logits that stand for false and for true: [2, concepts].
+
+    `percentiles` is the paper's 5th and 95th, `doubled` twice those, and `medians` the median logit of the rows that
+    have the value. One that lands on the wrong side of zero gives way to the median, and then to 3.
+    """
+    values = fallback_values(concepts.shape[1]).to(concept_logits)
+    side = values.sign()
+    candidates = [
+        torch.stack([concept_logits.masked_fill(concepts != value, torch.nan).nanmedian(0).values for value in (0, 1)])
+    ]
+    if rule != "medians":
+        ranks = [1 + round(share * (len(concept_logits) - 1)) for share in (0.05, 0.95)]
+        candidates.append(torch.stack([concept_logits.kthvalue(rank, 0).values for rank in ranks]))
+    for candidate in candidates:
+        values = torch.where(candidate * side > 0, candidate, values)
+    return 2 * values if rule == "doubled" else values
+
+
+def correct(concept_logits: Tensor, told: Tensor, values: Tensor, attributes: Attributes) -> Tensor:
+    """Replace the logits that `told` ([rows, concepts] of 1, 0 or UNKNOWN) contradicts.
+
+    An attribute whose verdict the expert confirms stays as it is. When a group's chosen value is only denied, the
+    likeliest of the others takes its place.
+    """
+    predicted = concept_logits.detach()
+    wanted = attributes.verdicts(torch.where(told == UNKNOWN, predicted, (told - 0.5) * torch.inf))
+    replaced = (predicted > 0) != wanted
+    if attributes.has_groups:
+        replaced &= attributes.spread(attributes.total(wanted != attributes.verdicts(predicted)) > 0)
+    return torch.where(replaced, torch.where(wanted, values[1], values[0]), concept_logits)
+
+
+def reveal(concepts: Tensor, asked: Tensor, attributes: Attributes) -> Tensor:
+    """What an expert who knows `concepts` says when asked about the attributes in `asked`, [rows, attributes]."""
+    return concepts.masked_fill(~attributes.spread(asked), UNKNOWN)

@@ -1,0 +1,113 @@
+"""The Decoupling Concept Bottleneck Model (Zhang et al.)."""
+
+import warnings
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from dcbm.method.attributes import Attributes
+from dcbm.method.losses import dcbm_loss
+
+Reading = Literal["logits", "probabilities", "verdicts"]
+
+
+class Outputs(NamedTuple):
+    logits: Tensor  # [rows, classes], the prediction
+    explicit_logits: Tensor  # [rows, classes], from the concepts alone
+    concept_logits: Tensor  # [rows, concepts]
+    implicit_concepts: Tensor  # [rows, implicit_dim]
+
+
+def linear(inputs: int, outputs: int, bias: bool = True) -> nn.Linear:
+    """A layer that may be empty: a model without concepts, or without an implicit channel, needs no special case."""
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        return nn.Linear(inputs, outputs, bias)
+
+
+class DCBM(nn.Module):
+    """Named concepts, an implicit channel for what they miss, and an affine head on each.
+
+    >>> model = DCBM(features=16, concepts=4, classes=3)
+    >>> outputs = model(torch.randn(8, 16))
+    >>> outputs.logits.shape, outputs.concept_logits.shape
+    (torch.Size([8, 3]), torch.Size([8, 4]))
+
+    `groups` lists the positions of concepts of which exactly one is true. `reads` is what the explicit head is given.
+    """
+
+    feature_mean: Tensor
+    feature_scale: Tensor
+
+    def __init__(
+        self,
+        features: int,
+        concepts: int,
+        classes: int,
+        implicit_dim: int = 256,
+        *,
+        hidden_dim: int = 0,
+        dropout: float = 0.0,
+        groups: Sequence[Sequence[int]] = (),
+        reads: Reading = "logits",
+    ) -> None:
+        super().__init__()
+        self.reads = reads
+        self.attributes = Attributes(concepts, groups)
+        self.register_buffer("feature_mean", torch.zeros(features))
+        self.register_buffer("feature_scale", torch.ones(features))
+        hidden = [nn.Linear(features, hidden_dim), nn.GELU()] if hidden_dim else []
+        self.trunk = nn.Sequential(*hidden, nn.Dropout(dropout))
+        self.concept_layer = linear(hidden_dim or features, concepts)
+        self.implicit_layer = linear(hidden_dim or features, implicit_dim)
+        self.explicit_head = linear(concepts, classes)
+        self.implicit_head = linear(implicit_dim, classes, bias=False)
+
+    @property
+    def decides_by_concepts(self) -> bool:
+        return self.explicit_head.in_features > 0
+
+    def forward(self, features: Tensor) -> Outputs:
+        """`features` is [rows, features]."""
+        concept_logits, implicit_concepts = self.encode(self.standardise(features))
+        return Outputs(*self.classify(concept_logits, implicit_concepts), concept_logits, implicit_concepts)
+
+    def loss(self, outputs: Outputs, labels: Tensor, concepts: Tensor, *, alpha: float, beta: float) -> Tensor:
+        """The paper's loss. `labels` is [rows]; `concepts` is [rows, concepts] of 1, 0, or -1 for unknown."""
+        return dcbm_loss(*outputs[:3], labels, concepts, alpha=alpha, beta=beta)
+
+    def standardise(self, features: Tensor) -> Tensor:
+        return (features - self.feature_mean) / self.feature_scale
+
+    def encode(self, standardised: Tensor) -> tuple[Tensor, Tensor]:
+        """The concept logits and the implicit concepts."""
+        hidden = self.trunk(standardised)
+        return self.concept_layer(hidden), self.implicit_layer(hidden)
+
+    def classify(self, concept_logits: Tensor, implicit_concepts: Tensor) -> tuple[Tensor, Tensor]:
+        """The class logits of the whole model, and of its explicit head."""
+        explicit_logits = self.explicit_head(self.read(concept_logits))
+        return explicit_logits + self.implicit_head(implicit_concepts), explicit_logits
+
+    def read(self, concept_logits: Tensor) -> Tensor:
+        if self.reads == "logits":
+            return concept_logits
+        soft = concept_logits.sigmoid()
+        if self.reads == "probabilities":
+            return soft
+        # The verdicts go forward, and the sigmoid's gradient comes back.
+        return 2 * (self.attributes.verdicts(concept_logits) + (soft - soft.detach())) - 1
+
+    def concept_weights(self, implicit_concepts: Tensor) -> Tensor:
+        """The explicit head's weights for each row: [rows, classes, concepts]."""
+        return self.explicit_head.weight.expand(len(implicit_concepts), -1, -1)
+
+    @torch.no_grad()
+    def adapt(self, features: Tensor, concepts: Tensor) -> None:
+        """Take the features' scale and the concepts' base rates from the training rows."""
+        deviation = features.std(0, correction=0)
+        self.feature_mean.copy_(features.mean(0))
+        # The floor keeps a nearly constant feature from being blown up into noise.
+        self.feature_scale.copy_(deviation.clamp(min=0.1 * deviation.mean().item() + 1e-6))
+        self.concept_layer.bias.copy_((((concepts == 1).sum(0) + 1) / ((concepts == 0).sum(0) + 1)).log())

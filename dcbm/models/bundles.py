@@ -1,0 +1,95 @@
+"""A stored model version: a manifest and its weights, both checksummed."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import safetensors.torch
+
+from dcbm.data.backbones import BackboneRecord
+from dcbm.data.concepts import Concept
+from dcbm.method.baselines import build_network
+from dcbm.method.config import TrainConfig
+from dcbm.method.fitted import Choices, FittedModel
+from dcbm.models.runs import Finished
+from dcbm.models.summary import Summary, summarise
+from dcbm.models.tasks import Task, groups_of
+from dcbm.store.base import Store
+from dcbm.store.blobs import put_blob, read_blob
+from dcbm.store.records import Record, append_record, digest, now, read_record
+from dcbm.store.versions import Shelf
+
+
+class ModelManifest(Record):
+    FORMAT = "dcbm.model"
+
+    dataset: str  # NAME@N
+    classes: list[str]
+    concepts: list[Concept]
+    backbone: BackboneRecord
+    base_backbone: BackboneRecord  # before any fine-tuning
+    config: dict[str, Any]
+    choices: Choices
+    weights: str
+    summary: Summary
+    sweep: str | None  # the sweep that found it
+    created: str
+
+    @property
+    def train_config(self) -> TrainConfig:
+        return TrainConfig(**self.config)
+
+    @property
+    def checksum(self) -> str:
+        """Of what decides the model's answers."""
+        return digest([self.weights, self.backbone.weights, self.classes, [concept.name for concept in self.concepts]])
+
+
+@dataclass(frozen=True)
+class Bundle:
+    name: str
+    version: int
+    manifest: ModelManifest
+    model: FittedModel
+
+    @property
+    def reference(self) -> str:
+        return f"{self.name}@{self.version}"
+
+
+def default_model_name(dataset: str, method: str) -> str:
+    return dataset if method == "dcbm" else f"{dataset}-{method}"
+
+
+def save_bundle(name: str, task: Task, config: TrainConfig, finished: Finished, *, sweep: str | None = None) -> Bundle:
+    """Store a finished run as the next version of `name`."""
+    folder = Shelf(task.store, "model").folder(name)
+    summary = summarise(finished.model, finished.problem, config)
+    weights = safetensors.torch.save({key: value.contiguous() for key, value in finished.model.state_dict().items()})
+    manifest = ModelManifest(
+        dataset=task.dataset.reference,
+        classes=task.dataset.classes,
+        concepts=task.dataset.concepts if finished.problem.concepts else [],
+        backbone=finished.backbone,
+        base_backbone=task.backbone,
+        config=asdict(config),
+        choices=finished.model.choices,
+        weights=put_blob(task.store, folder, weights, ".safetensors"),
+        summary=summary,
+        sweep=sweep,
+        created=now(),
+    )
+    return Bundle(name, append_record(task.store, folder, manifest), manifest, finished.model)
+
+
+def read_manifest(store: Store, name: str, version: int) -> ModelManifest:
+    return read_record(store, Shelf(store, "model").key(name, version), ModelManifest)
+
+
+def read_bundle(store: Store, name: str, version: int) -> Bundle:
+    manifest = read_manifest(store, name, version)
+    state = safetensors.torch.load(read_blob(store, manifest.weights))
+    sizes = manifest.backbone.width, len(manifest.concepts), len(manifest.classes)
+    network = build_network(manifest.train_config, *sizes, groups_of(manifest.concepts))
+    model = FittedModel(network, manifest.choices, len(state["remembered"]))
+    model.load_state_dict(state)
+    return Bundle(name, version, manifest, model)

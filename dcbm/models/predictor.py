@@ -1,0 +1,178 @@
+"""A stored model's three answers, by concept name. The API, the commands and the service all come through here."""
+
+import os
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+
+import torch
+from PIL import Image, ImageOps
+from torch import Tensor
+
+from dcbm.answers import Prediction, Rectification, Suspect
+from dcbm.data.backbones import Backbone, load_backbone
+from dcbm.data.concepts import CorrectionReader, attributes
+from dcbm.data.decoding import decode_image
+from dcbm.errors import DCBMError, unknown_name
+from dcbm.method.devices import best_device
+from dcbm.method.fitted import Encoding, explained
+from dcbm.method.problem import UNKNOWN
+from dcbm.method.questions import priorities
+from dcbm.method.rectification import rectify
+from dcbm.models.bundles import Bundle
+from dcbm.models.states import StateCodec
+from dcbm.store.base import Store
+
+ImageLike = str | os.PathLike[str] | bytes | Image.Image
+Corrections = Mapping[str, bool | str]
+
+_BATCH = 16
+
+
+class Predictor:
+    """Safe to call from several threads once `backbone` is loaded. Only the backbone runs on a GPU."""
+
+    def __init__(self, store: Store, bundle: Bundle) -> None:
+        self.name, self.version = bundle.name, bundle.version
+        self.classes, self.concepts = bundle.manifest.classes, bundle.manifest.concepts
+        self.bundle = bundle
+        self._store = store
+        self._model = bundle.model
+        self._states = StateCodec(bundle)
+        self._corrections = CorrectionReader(self.concepts)
+        self._attributes = list(attributes(self.concepts))
+        self._nothing_told = torch.full((1, len(self.concepts)), UNKNOWN, dtype=torch.int8)
+
+    @cached_property
+    def backbone(self) -> Backbone:
+        return load_backbone(self._store, self.bundle.manifest.backbone, best_device())
+
+    def predict(self, image: ImageLike) -> Prediction:
+        """`image` is a path, the bytes of an image file, or a PIL image."""
+        return self.predict_many([image])[0]
+
+    def predict_many(self, images: Iterable[ImageLike]) -> list[Prediction]:
+        pending, predictions = iter(images), []
+        while batch := [self.prepare(image) for image in islice(pending, _BATCH)]:
+            predictions += self.predict_features(self.extract(batch))
+        return predictions
+
+    def intervene(self, image: ImageLike | Prediction, concepts: Corrections) -> Prediction:
+        """The answer once `concepts` are set: a concept to true or false, or a group to a value.
+
+        Given an earlier prediction in place of the image, it skips the backbone. Always pass all corrections so far.
+        """
+        self._corrections.read(concepts)  # a slip of the pen is reported before the backbone loads
+        return self.intervene_state(self._state_of(image), concepts)
+
+    def rectify(self, image: ImageLike | Prediction, label: str, concepts: Corrections | None = None) -> Rectification:
+        """The concepts that the model suspects once it is told the right label."""
+        self._class_position(label)
+        return self.rectify_state(self._state_of(image), label, concepts)
+
+    def prepare(self, image: ImageLike) -> Tensor:
+        return self.backbone.prepare(_decode(image))
+
+    @torch.no_grad()
+    def extract(self, pixels: list[Tensor]) -> Tensor:
+        return self.backbone(torch.stack(pixels)).cpu()
+
+    def predict_features(self, features: Tensor) -> list[Prediction]:
+        encoding = self._model.encode(features)
+        predictions = []
+        for row, unfamiliar in enumerate((self._model.strangeness(features) > self._model.familiar_limit).tolist()):
+            one = encoding[row : row + 1]
+            predictions.append(self._answer(one, self._nothing_told, unfamiliar, self._states.write(one, unfamiliar)))
+        return predictions
+
+    def intervene_state(self, state: str, concepts: Corrections) -> Prediction:
+        encoding, unfamiliar = self._states.read(state)
+        return self._answer(encoding, self._told(concepts), unfamiliar, state)
+
+    def rectify_state(self, state: str, label: str, concepts: Corrections | None = None) -> Rectification:
+        model = self._model
+        encoding, _ = self._states.read(state)
+        position, told = self._class_position(label), self._told(concepts or {})
+        start = model.correct(encoding, told)
+        rectified = rectify(model, encoding, torch.tensor([position]), told) if self.concepts else start
+        both = torch.cat([start, rectified])
+        before, after = model.concept_probabilities(both).tolist()
+        flipped = torch.ne(*model.attributes.verdicts(both)).tolist()
+        suspects = [
+            Suspect(name=concept.name, before=before[index], after=after[index], flipped=flipped[index])
+            for index, (concept, value) in enumerate(zip(self.concepts, told[0].tolist(), strict=True))
+            if value == UNKNOWN
+        ]
+        suspects.sort(key=lambda suspect: -abs(suspect.after - suspect.before))
+        reached = int(model.decide(model.classify(encoding, rectified)[0])) == position
+        return Rectification(model=self.name, version=self.version, label=label, suspects=suspects, reached=reached)
+
+    @torch.inference_mode()
+    def _answer(self, encoding: Encoding, told: Tensor, unfamiliar: bool, state: str) -> Prediction:
+        model = self._model
+        concept_logits = model.correct(encoding, told)
+        logits, explicit_logits = model.classify(encoding, concept_logits)
+        label = model.decide(logits)
+        js, is_explained = explained(logits, explicit_logits)
+        by_concepts = model.network.decides_by_concepts
+        probabilities, order = logits[0].softmax(0).sort(descending=True, stable=True)
+        columns = (
+            model.concept_probabilities(concept_logits),
+            model.attributes.verdicts(concept_logits),
+            model.contributions(encoding, concept_logits, label),
+            told != UNKNOWN,
+        )
+        concepts = [
+            vars(concept)
+            | {"probability": probability, "present": present, "contribution": push, "corrected": corrected}
+            for concept, probability, present, push, corrected in zip(
+                self.concepts, *(column[0].tolist() for column in columns), strict=True
+            )
+        ]
+        # One validation of plain values is several times quicker than a call for each concept.
+        return Prediction.model_validate(
+            {
+                "model": self.name,
+                "version": self.version,
+                "label": self.classes[int(label)],
+                "probabilities": dict(
+                    zip(map(self.classes.__getitem__, order.tolist()), probabilities.tolist(), strict=True)
+                ),
+                "concepts": concepts,
+                "explicit_label": self.classes[int(model.decide(explicit_logits))] if by_concepts else None,
+                "js": js.item() if by_concepts else None,
+                "explained": by_concepts and bool(is_explained),
+                "unfamiliar": unfamiliar,
+                "suggestion": self._suggest(encoding, concept_logits, logits, told) if by_concepts else None,
+                "state": state,
+            }
+        )
+
+    def _suggest(self, encoding: Encoding, concept_logits: Tensor, logits: Tensor, told: Tensor) -> str | None:
+        model = self._model
+        settled = model.attributes.total(told == UNKNOWN) == 0
+        ranking = priorities(model, encoding, concept_logits, logits, model.choices.policy)
+        return None if settled.all() else self._attributes[int(ranking.masked_fill(settled, -1).argmax())]
+
+    def _state_of(self, image: ImageLike | Prediction) -> str:
+        return (image if isinstance(image, Prediction) else self.predict(image)).state
+
+    def _told(self, concepts: Corrections) -> Tensor:
+        return torch.from_numpy(self._corrections.read(concepts))[None]
+
+    def _class_position(self, label: str) -> int:
+        if label not in self.classes:
+            raise DCBMError(unknown_name("label", label, self.classes))
+        return self.classes.index(label)
+
+
+def _decode(image: ImageLike) -> Image.Image:
+    if isinstance(image, Image.Image):
+        return ImageOps.exif_transpose(image).convert("RGB")
+    if isinstance(image, bytes):
+        return decode_image(image)
+    try:
+        return decode_image(Path(image).read_bytes(), str(image))
+    except OSError as error:
+        raise DCBMError(f"Cannot read the image {image}: {error.strerror}. Check the path.") from error

@@ -1,0 +1,94 @@
+"""Which version of each model is in production: a numbered series of releases, of which the last counts."""
+
+from collections.abc import Callable
+from typing import Literal
+
+from dcbm.errors import DCBMError, NotFoundError
+from dcbm.models.bundles import Bundle, read_bundle
+from dcbm.store.base import Store
+from dcbm.store.records import Record, now, numbered_key, read_record, record_numbers, write_record
+from dcbm.store.versions import Shelf, check_name, parse_reference
+
+
+class Release(Record):
+    FORMAT = "dcbm.release"
+
+    action: Literal["promote", "rollback"]
+    version: int
+    previous: int | None  # the version that it replaced
+    overruled: list[str] = []  # the failed checks that --force set aside
+    time: str
+
+
+def history(store: Store, name: str) -> list[Release]:
+    return [_read(store, name, number) for number in record_numbers(store, _folder(name))]
+
+
+def production_version(store: Store, name: str) -> int | None:
+    numbers = record_numbers(store, _folder(name))
+    return _read(store, name, numbers[-1]).version if numbers else None
+
+
+def resolve(store: Store, reference: str) -> tuple[str, int]:
+    """NAME@N is that version, and a bare NAME is production."""
+    name, version = parse_reference(reference)
+    shelf = Shelf(store, "model")
+    shelf.find(name, version)
+    version = version or production_version(store, name)
+    if version is None:
+        raise NotFoundError(
+            f"No version of {name!r} is in production. Name one of {shelf.listing(name)}, "
+            f"or run: dcbm promote {name}@{shelf.versions(name)[-1]}"
+        )
+    return name, version
+
+
+def load_bundle(store: Store, reference: str) -> Bundle:
+    return read_bundle(store, *resolve(store, reference))
+
+
+def promote_version(store: Store, name: str, version: int, check: Callable[[int | None], list[str]]) -> Release:
+    """Make the version production. `check` is given the one that it replaces; it raises, or says what it overruled."""
+
+    def next_release(releases: list[Release]) -> Release:
+        current = releases[-1].version if releases else None
+        if current == version:
+            return releases[-1]
+        return Release(action="promote", version=version, previous=current, overruled=check(current), time=now())
+
+    return _append(store, name, next_release)
+
+
+def roll_back(store: Store, name: str, check: Callable[[int], object]) -> Release:
+    """Undo the last promotion that still stands. `check` is given the version to return to, and may raise."""
+    Shelf(store, "model").find(name, None)
+
+    def next_release(releases: list[Release]) -> Release:
+        standing: list[int] = []
+        for release in releases:
+            standing = [*standing, release.version] if release.action == "promote" else standing[:-1]
+        if len(standing) < 2:
+            raise DCBMError(f"{name!r} has no earlier production version to roll back to. See: dcbm models {name}")
+        check(standing[-2])
+        return Release(action="rollback", version=standing[-2], previous=standing[-1], time=now())
+
+    return _append(store, name, next_release)
+
+
+def _append(store: Store, name: str, next_release: Callable[[list[Release]], Release]) -> Release:
+    """A release is decided against the history that it follows, and decided again if another came between."""
+    while True:
+        numbers = record_numbers(store, _folder(name))
+        releases = [_read(store, name, number) for number in numbers]
+        release = next_release(releases)
+        unchanged = bool(releases) and release is releases[-1]
+        if unchanged or write_record(store, numbered_key(_folder(name), max(numbers, default=0) + 1), release):
+            return release
+
+
+def _read(store: Store, name: str, number: int) -> Release:
+    return read_record(store, numbered_key(_folder(name), number), Release)
+
+
+def _folder(name: str) -> str:
+    return f"releases/{check_name(name)}"

@@ -1,0 +1,42 @@
+"""A dataset's rows as a stored model sees them. Classes and concepts are matched by name."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from dcbm.data.dataset import Dataset
+from dcbm.data.features import features_of
+from dcbm.method.problem import Rows
+from dcbm.models.bundles import ModelManifest
+from dcbm.store.base import Store
+
+UNKNOWN_CLASS = -1
+
+
+def rows_for(store: Store, manifest: ModelManifest, dataset: Dataset, positions: NDArray[np.intp]) -> Rows:
+    """Those rows with features from the model's backbone. A class that the model lacks becomes UNKNOWN_CLASS."""
+    features = features_of(store, manifest.backbone, [dataset.images[position] for position in positions])
+    labels = class_positions(dataset.classes, manifest.classes)[dataset.labels[positions]]
+    concepts = dataset.with_concepts(manifest.concepts).concept_values[positions]
+    return Rows(torch.from_numpy(features), torch.from_numpy(labels), torch.from_numpy(concepts))
+
+
+def class_positions(names: Sequence[str], classes: Sequence[str]) -> NDArray[np.int64]:
+    known = {name: position for position, name in enumerate(classes)}
+    return np.array([known.get(name, UNKNOWN_CLASS) for name in names], dtype=np.int64)
+
+
+def unseen(
+    dataset: Dataset, positions: NDArray[np.intp], manifest: ModelManifest, trained_on: Dataset
+) -> NDArray[np.intp]:
+    """Those of `positions` whose image and subject were not among the model's training rows."""
+    seen = np.flatnonzero(np.isin(trained_on.splits, ["train", "val"] if manifest.train_config.refit else ["train"]))
+    images = {trained_on.images[row] for row in seen}
+    subjects = {trained_on.subjects[row] for row in seen} if trained_on.subjects else set()
+    fresh = [
+        dataset.images[row] not in images and not (dataset.subjects and dataset.subjects[row] in subjects)
+        for row in positions
+    ]
+    return positions[np.array(fresh, dtype=bool)]

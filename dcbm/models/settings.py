@@ -1,0 +1,49 @@
+"""Training settings as users write them, in a YAML file or on the command line."""
+
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import fields
+from pathlib import Path
+from typing import Any, Literal
+
+import yaml
+from pydantic import TypeAdapter, ValidationError
+
+from dcbm.errors import DCBMError, unknown_name
+from dcbm.method.config import PLAIN, TrainConfig
+
+_TYPES: dict[str, Any] = {setting.name: setting.type for setting in fields(TrainConfig)}
+_TYPES["finetune"] = int | Literal["all"]
+
+
+def read_yaml(path: str | os.PathLike[str]) -> dict[str, Any]:
+    """A file's mapping, with every value left as text: YAML would read the class 007 as 7, and `no` as false."""
+    try:
+        content = yaml.load(Path(path).read_bytes(), yaml.BaseLoader)
+    except OSError as error:
+        raise DCBMError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+    except yaml.YAMLError as error:
+        raise DCBMError(f"{path} is not valid YAML in UTF-8: {error}") from error
+    if not isinstance(content, dict | None):
+        raise DCBMError(f"{path} must hold `key: value` lines.")
+    return content or {}
+
+
+def train_config(settings: Mapping[str, Any], *, plain: bool = False) -> TrainConfig:
+    """A checked configuration from values that may still be text. With `plain`, the rest follow the paper."""
+    check_setting_names(settings)
+    return TrainConfig(**{**(PLAIN if plain else {}), **{name: typed(name, value) for name, value in settings.items()}})
+
+
+def check_setting_names(names: Iterable[str]) -> None:
+    for name in names:
+        if name not in _TYPES:
+            raise DCBMError(unknown_name("training setting", str(name), _TYPES))
+
+
+def typed(name: str, value: Any) -> Any:
+    """The value as the setting's type. One that will not convert is left for `TrainConfig` to explain."""
+    try:
+        return TypeAdapter(_TYPES[name]).validate_python(value)
+    except ValidationError:
+        return value

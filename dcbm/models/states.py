@@ -1,0 +1,49 @@
+"""The `state` of a prediction: what a follow-up needs in order to skip the backbone."""
+
+import base64
+import binascii
+import zlib
+
+import numpy as np
+import torch
+
+from dcbm.errors import DCBMError, StaleStateError
+from dcbm.method.fitted import Encoding
+from dcbm.models.bundles import Bundle
+
+_IDENTITY_BYTES = 16
+_CRC_BYTES = 4
+_LARGEST_VALUE = 1e6  # no image gets near it, and the heads stay finite below it
+
+
+class StateCodec:
+    """Base64 of the model's identity, the unfamiliar flag, the concept logits, the implicit concepts and a CRC."""
+
+    def __init__(self, bundle: Bundle) -> None:
+        self._reference = bundle.reference
+        self._identity = bytes.fromhex(bundle.manifest.checksum)[: _IDENTITY_BYTES - 4] + bundle.version.to_bytes(4)
+        blank = bundle.model.encode(bundle.model.network.feature_mean[None])
+        self._widths = [blank.concept_logits.shape[1], blank.implicit_concepts.shape[1]]
+
+    def write(self, encoding: Encoding, unfamiliar: bool) -> str:
+        values = torch.cat([encoding.concept_logits[0], encoding.implicit_concepts[0]]).numpy()
+        body = self._identity + bytes([unfamiliar]) + values.astype("<f4").tobytes()
+        return base64.urlsafe_b64encode(body + zlib.crc32(body).to_bytes(_CRC_BYTES)).decode()
+
+    def read(self, state: str) -> tuple[Encoding, bool]:
+        malformed = DCBMError("The state is malformed. Send it exactly as predict returned it.")
+        try:
+            data = base64.b64decode(state, altchars=b"-_", validate=True)
+        except (binascii.Error, ValueError):
+            raise malformed from None
+        body = data[:-_CRC_BYTES]
+        if len(body) <= _IDENTITY_BYTES or zlib.crc32(body).to_bytes(_CRC_BYTES) != data[-_CRC_BYTES:]:
+            raise malformed
+        if not body.startswith(self._identity):
+            raise StaleStateError(f"The state comes from another model version than {self._reference}. Predict again.")
+        if len(body) != _IDENTITY_BYTES + 1 + 4 * sum(self._widths):
+            raise malformed
+        values = np.frombuffer(body, "<f4", offset=_IDENTITY_BYTES + 1).astype(np.float32)
+        if not (np.abs(values) < _LARGEST_VALUE).all():
+            raise malformed
+        return Encoding(*torch.from_numpy(values)[None].split(self._widths, 1)), bool(body[_IDENTITY_BYTES])
