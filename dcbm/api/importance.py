@@ -1,0 +1,180 @@
+"""`dcbm importance`: which concepts a predictor depends on, with a controlled error rate."""
+
+import logging
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import ArrayLike
+
+from dcbm.errors import DCBMError
+from dcbm.importance.agreement import Agreement, agreements
+from dcbm.importance.evidence import Finding
+from dcbm.importance.inputs import Function, Inputs, Question, examine
+from dcbm.importance.samplers import DensitySampler, Sampler, choose_sampler
+from dcbm.importance.settings import Settings
+from dcbm.importance.study import Map
+from dcbm.models.importance_results import ImportanceRun, save_run, to_parquet
+from dcbm.store.workspace import Workspace, open_workspace
+
+logger = logging.getLogger(__name__)
+
+PathLike = str | os.PathLike[str]
+Names = str | Sequence[str | int]
+
+
+def concept_importance(
+    model: str | Function | ArrayLike,
+    *,
+    test: str = "global",
+    classes: int | Names | None = None,
+    concepts: int | Names | None = None,
+    image: PathLike | int | ArrayLike | None = None,
+    given: int | Names | None = None,
+    bank: str | Function | ArrayLike | None = None,
+    head: str = "full",
+    dataset: str | None = None,
+    phrases: PathLike | Sequence[str] | None = None,
+    phrase_model: str | None = None,
+    embeddings: ArrayLike | None = None,
+    scores: ArrayLike | None = None,
+    class_names: Sequence[str] | None = None,
+    concept_names: Sequence[str] | None = None,
+    level: float = 0.05,
+    shuffles: int = 100,
+    rounds: int | None = None,
+    sampler: str | Sampler = "gaussian",
+    neighbours: int = 200,
+    seed: int = 0,
+    ray: bool = False,
+    address: str | None = None,
+    output: PathLike | None = None,
+    workspace: Workspace = None,
+) -> list[Finding]:
+    """Test by betting which concepts each class score depends on. Findings come by class, and then by rank.
+
+    `test` is "global", "conditional" (given the other concepts) or "local" (for one `image`, beside the `given`
+    concepts). The false discovery rate among one class's concepts is at most `level`.
+
+    For a stored model, `model` is its name. `head` is "full", "explicit" or "implicit"; `bank` is "model" or "probes",
+    or give `phrases`. It is tested on the test rows of `dataset`, by default its own, and the result is stored.
+
+    For any other predictor, `model` is a callable from `embeddings` [rows, features] to class scores, or those scores.
+    Concept scores come from `bank`, a [features, concepts] matrix or a callable, or are given as `scores`. Rows must be
+    independent, and unseen by the predictor and the bank. `image` is a row number or an embedding.
+    """
+    question = Question(
+        test, _listed(classes), _listed(concepts), image, given if isinstance(given, int) else _listed(given)
+    )
+    settings = Settings(level, shuffles, rounds, choose_sampler(sampler, neighbours), seed)
+    if output is not None and not (Path(output).parent.is_dir() and Path(output).suffix == ".parquet"):
+        raise DCBMError(f"Cannot write {output}. Name a .parquet file in a folder that exists.")
+    with _spread(ray, address) as map:
+        if isinstance(model, str):
+            arrays = {"embeddings": embeddings, "scores": scores, "bank": None if isinstance(bank, str) else bank}
+            _refuse("a stored model", **arrays, class_names=class_names, concept_names=concept_names)
+            choices = {"head": head, "bank": bank, "phrases": phrases, "phrase_model": phrase_model}
+            findings = _examine_stored(model, dataset, choices, question, settings, map, workspace)
+        else:
+            named = {"head": None if head == "full" else head, "bank": bank if isinstance(bank, str) else None}
+            _refuse("arrays or a callable", **named, dataset=dataset, phrases=phrases, phrase_model=phrase_model)
+            findings = examine(
+                Inputs(model, embeddings, bank, scores, class_names, concept_names), question, settings, map
+            )
+    if output is not None:
+        try:
+            Path(output).write_bytes(to_parquet(findings))
+        except OSError as error:
+            raise DCBMError(f"Cannot write {output}: {error.strerror}.") from error
+    return findings
+
+
+def compare_importance(
+    first: str | Sequence[Finding], second: str | Sequence[Finding], **options: Any
+) -> list[Agreement]:
+    """How far two predictors agree, class by class, on the ranking of concepts and on the verdicts.
+
+    Each is a result of `concept_importance`, or a stored model that is tested with its `options`.
+    """
+    if options.get("output") is not None:
+        raise DCBMError("output takes the findings of one model. A comparison stores both tables in the workspace.")
+    if isinstance(second, str):
+        from dcbm.models.registry import resolve
+
+        resolve(open_workspace(options.get("workspace")), second)  # before the first model's long run
+    ours = concept_importance(first, **options) if isinstance(first, str) else first
+    if options.get("test") == "local":  # the two may predict different classes
+        options["classes"] = [finding.label for finding in ours]
+    return agreements(ours, concept_importance(second, **options) if isinstance(second, str) else second)
+
+
+def _examine_stored(
+    model: str,
+    dataset: str | None,
+    choices: dict[str, Any],
+    question: Question,
+    settings: Settings,
+    map: Map,
+    workspace: Workspace,
+) -> list[Finding]:
+    # Imported here, so that testing plain arrays does not load torch.
+    from dcbm.data.dataset import load_dataset
+    from dcbm.data.phrases import read_phrases
+    from dcbm.models.importance import Target, examine_model
+    from dcbm.models.registry import load_bundle
+
+    store = open_workspace(workspace)
+    bundle = load_bundle(store, model)
+    chosen = {option: value for option, value in choices.items() if value is not None}
+    if "phrases" in chosen:
+        chosen = {"bank": "phrases", **chosen, "phrases": read_phrases(chosen["phrases"])}
+    elif "phrase_model" in chosen:
+        raise DCBMError("--phrase-model scores the phrases of --phrases FILE. Give those too.")
+    target = Target(bundle, load_dataset(store, dataset or bundle.manifest.dataset), **chosen)
+    findings = examine_model(store, target, question, settings, map)
+    sampler = None if question.test == "global" else settings.sampler
+    run = ImportanceRun(
+        dataset=target.dataset.reference,
+        test=question.test,
+        head=target.head,
+        bank=target.bank,
+        phrase_model=target.phrase_model if target.phrases else None,
+        image=None if question.image is None else Path(str(question.image)).name,
+        given=question.given
+        if question.given is None or isinstance(question.given, int)
+        else [str(name) for name in question.given],
+        sampler=None if sampler is None else getattr(sampler, "NAME", "custom"),
+        neighbours=sampler.neighbours if isinstance(sampler, DensitySampler) else None,
+        level=settings.level,
+        shuffles=settings.shuffles,
+        seed=settings.seed,
+    )
+    logger.info("Stored as %s/%s", store.uri, save_run(store, bundle.name, bundle.version, run, findings))
+    return findings
+
+
+@contextmanager
+def _spread(ray: bool, address: str | None) -> Iterator[Map]:
+    """The map that runs the work. Ray starts at the first use, once the input has been checked."""
+    with ExitStack() as stack:
+
+        def over_ray(function: Callable[[Any], Any], items: Any) -> Iterator[Any]:
+            from dcbm.cluster import parallel_map, ray_session
+
+            stack.enter_context(ray_session(address))
+            return parallel_map(function, items)
+
+        yield over_ray if ray or address else map
+
+
+def _listed(names: int | Names | None) -> list[str | int] | None:
+    return (
+        None if names is None else list(names) if hasattr(names, "__len__") and not isinstance(names, str) else [names]
+    )
+
+
+def _refuse(kind: str, **options: Any) -> None:
+    if unused := [name for name, value in options.items() if value is not None]:
+        raise DCBMError(f"With {kind}, {unused[0]}= as given has no meaning. Leave it out.")
