@@ -10,7 +10,9 @@ from dcbm.errors import DCBMError
 
 logger = logging.getLogger(__name__)
 
+SECONDS_BETWEEN_COUNTS = 5
 _MINUTES_FOR_A_NODE = 30
+_MINUTES_WITHOUT_NODES = 10
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,30 @@ def require(need: Resources, purpose: str) -> None:
             f"{purpose} needs {need}, and the cluster neither has nor can start a node that large. "
             f"Its nodes have {sizes}. Ask for less, or add a larger node."
         )
+
+
+class Watch:
+    """Counts slots during long work. Raises if the nodes that could do it are gone, and nothing brings them back."""
+
+    def __init__(self, need: Resources) -> None:
+        self._need = need
+        self._slots = 0
+        self._counted = -math.inf
+        self._last_seen = time.monotonic()
+
+    def slots(self) -> int:
+        """At least 1."""
+        now = time.monotonic()
+        if now > self._counted + SECONDS_BETWEEN_COUNTS:
+            self._slots, self._counted = slots(self._need), now
+            if self._slots or has_autoscaler():
+                self._last_seen = now
+            elif now > self._last_seen + 60 * _MINUTES_WITHOUT_NODES:
+                raise DCBMError(
+                    f"For {_MINUTES_WITHOUT_NODES} minutes the cluster has had no node with {self._need}. "
+                    "Bring one back and run the same command again: finished work is kept."
+                )
+        return max(1, self._slots)
 
 
 def has_autoscaler() -> bool:

@@ -1,16 +1,14 @@
 """The builtin `map`, spread over the cluster. Lower layers take it as an argument and never see Ray."""
 
-import math
 import secrets
 import sys
-import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache, lru_cache
 from itertools import islice
 from typing import Any, TypeVar
 
-from dcbm.cluster.capacity import Resources, require, slots
+from dcbm.cluster.capacity import SECONDS_BETWEEN_COUNTS, Resources, Watch, require
 from dcbm.errors import DCBMError
 
 Item = TypeVar("Item")
@@ -18,7 +16,6 @@ Result = TypeVar("Result")
 
 _RETRIES = 3
 _TASKS_PER_SLOT = 4
-_SECONDS_BETWEEN_COUNTS = 5
 
 
 def parallel_map(
@@ -42,17 +39,15 @@ def parallel_map(
     shared = [ray.put(function)]  # inside a list, Ray passes the reference and not the value
     submitted = (task.remote(shared, item) for item in items)
     running: deque[Any] = deque()
-    counted = -math.inf
+    watch = Watch(need)
     try:
         while True:
-            if time.monotonic() > counted + _SECONDS_BETWEEN_COUNTS:
-                # Waiting tasks keep every slot busy, and tell an autoscaler to add nodes.
-                ahead, counted = _TASKS_PER_SLOT * max(1, slots(need)), time.monotonic()
-            running.extend(islice(submitted, max(0, ahead - len(running))))
+            # Waiting tasks keep every slot busy, and tell an autoscaler to add nodes.
+            running.extend(islice(submitted, max(0, _TASKS_PER_SLOT * watch.slots() - len(running))))
             if not running:
                 return
-            yield _result(running[0])
-            running.popleft()
+            if ray.wait([running[0]], timeout=SECONDS_BETWEEN_COUNTS)[0]:
+                yield _result(running.popleft())
     finally:
         if ray.is_initialized():
             for reference in running:

@@ -1,0 +1,102 @@
+"""One sweep's records in the workspace. Each is created once, so two drivers of one sweep come to agree."""
+
+import logging
+from typing import Any, TypeVar
+
+from dcbm.models.sweep_records import Params, SweepRecord, TrialPlan, TrialRecord, read_sweeps, sweep_folder
+from dcbm.models.tasks import Task
+from dcbm.store.records import Record, digest, now, numbered_key, read_record, record_numbers, write_record
+from dcbm.tune.checkpoints import Checkpoints, checkpoints_root, run_name
+from dcbm.tune.definition import SweepDefinition
+
+logger = logging.getLogger(__name__)
+
+R = TypeVar("R", bound=Record)
+
+
+class Concluded(Record):
+    FORMAT = "dcbm.conclusion"
+
+    value: Any
+
+
+class Ledger:
+    def __init__(self, task: Task, definition: SweepDefinition) -> None:
+        self.store = task.store
+        identity = {
+            "dataset version": task.dataset.reference,
+            "split": digest(task.dataset.splits.tolist()),
+            "concepts": [concept.name for concept in task.dataset.concepts],
+            "backbone": task.backbone.id,
+            **definition.identity(),
+        }
+        self.id = digest(identity)[:12]
+        self.folder = sweep_folder(self.id)
+        self.record = SweepRecord(
+            id=self.id, dataset=task.dataset.reference, backbone=task.backbone.name, identity=identity, created=now()
+        )
+        self.is_new = write_record(self.store, f"{self.folder}/sweep.json", self.record)
+        self.plans: dict[int, Params] = {}
+        self.trials: dict[int, TrialRecord] = {}
+        self.refresh()
+
+    def refresh(self) -> None:
+        """Read what is new in the workspace."""
+        for number in set(record_numbers(self.store, f"{self.folder}/trials")) - self.trials.keys():
+            self.trials[number] = read_record(self.store, self._key("trials", number), TrialRecord)
+            self.plans[number] = self.trials[number].params
+        for number in set(record_numbers(self.store, f"{self.folder}/plans")) - self.plans.keys():
+            self.plans[number] = read_record(self.store, self._key("plans", number), TrialPlan).params
+
+    def claim(self, number: int, params: Params) -> bool:
+        """Plan a trial, unless another driver just has."""
+        if write_record(self.store, self._key("plans", number), TrialPlan(params=params)):
+            self.plans[number] = params
+            return True
+        self.refresh()
+        return False
+
+    def end(self, trial: TrialRecord) -> None:
+        self.trials[trial.id] = self.keep(self._key("trials", trial.id), trial)
+
+    def forget_failures(self) -> None:
+        for trial in [trial for trial in self.trials.values() if trial.state == "failed"]:
+            self.store.delete(self._key("trials", trial.id))
+            del self.trials[trial.id]
+        for name in self.store.children(f"{self.folder}/reruns"):
+            if read_record(self.store, f"{self.folder}/reruns/{name}", TrialRecord).state == "failed":
+                self.store.delete(f"{self.folder}/reruns/{name}")
+
+    def rerun_key(self, trial: int, seed: int) -> str:
+        return f"{self.folder}/reruns/{run_name(trial, seed)}.json"
+
+    def checkpoints(self, run: str) -> Checkpoints:
+        return Checkpoints(self.store, f"{checkpoints_root(self.id)}/{run}")
+
+    def find(self, key: str, kind: type[R]) -> R | None:
+        return read_record(self.store, key, kind) if self.store.exists(key) else None
+
+    def keep(self, key: str, record: R) -> R:
+        """Store the record, and return the one that counts: the first."""
+        return record if write_record(self.store, key, record) else read_record(self.store, key, type(record))
+
+    def announce(self) -> None:
+        """Say whether this goes on from earlier work, and if not, why not."""
+        if not self.is_new:
+            logger.info("Resuming sweep %s, with %d finished trials.", self.id, len(self.trials))
+            return
+        name = self.record.dataset.partition("@")[0]
+        earlier = [s for s in read_sweeps(self.store) if s.id != self.id and s.dataset.partition("@")[0] == name]
+        if not earlier:
+            logger.info("Starting sweep %s of %s.", self.id, self.record.dataset)
+            return
+        nearest = min(reversed(earlier), key=lambda sweep: len(self._differences(sweep)))
+        changed = ", ".join(self._differences(nearest))
+        logger.info("Starting a new sweep, %s. Changed since sweep %s: %s.", self.id, nearest.id, changed)
+
+    def _differences(self, other: SweepRecord) -> list[str]:
+        changed = [part for part, value in self.record.identity.items() if other.identity.get(part) != value]
+        return [part for part in changed if part != "split" or "dataset version" not in changed]
+
+    def _key(self, series: str, number: int) -> str:
+        return numbered_key(f"{self.folder}/{series}", number)

@@ -1,0 +1,83 @@
+"""What a finished sweep leaves: a model, a leaderboard, a table and a study."""
+
+from functools import partial
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from dcbm.models.sweep_records import Standing, SweepResult, read_result
+from dcbm.store.blobs import put_blob
+from dcbm.store.records import append_record
+from dcbm.tune.running import run_sweeps
+from dcbm.tune.study import importances, journal
+from dcbm.tune.sweep import Conclusion, Sweep
+from dcbm.tune.worker import store_model
+
+_MOST_DISAGREEMENT = 0.1
+
+
+def sweep_to_model(sweep: Sweep, name: str) -> SweepResult:
+    """Run the sweep, and store its winner as a version of `name`, unless that has been done."""
+    run_sweeps([sweep], Conclusion(f"model-{name}", partial(store_model, name, sweep.id)))
+    store, folder, (model,) = sweep.task.store, sweep.ledger.folder, sweep.conclusions
+    warnings = _warnings(sweep)
+    last = read_result(store, sweep.id)
+    unchanged = last and (last.model, last.trials, last.warnings) == (model, sweep.standings, warnings)
+    if last and unchanged and store.exists(last.table) and store.exists(last.study):
+        return last
+    trials = sorted(sweep.ledger.trials.values(), key=lambda trial: trial.id)
+    result = SweepResult(
+        sweep=sweep.id,
+        model=model,
+        dataset=sweep.task.dataset.reference,
+        backbone=sweep.task.backbone.name,
+        metric=sweep.definition.selection.metric,
+        winner=sweep.standings[0].id,
+        trials=sweep.standings,
+        importances=importances(sweep.definition, sweep.standings),
+        warnings=warnings,
+        table=put_blob(store, f"{folder}/results", _parquet(sweep.standings), ".parquet"),
+        study=put_blob(store, f"{folder}/results", journal(sweep.definition, f"{name}-{sweep.id}", trials), ".log"),
+    )
+    append_record(store, f"{folder}/results", result)
+    return result
+
+
+def _warnings(sweep: Sweep) -> list[str]:
+    warnings, winner = [], sweep.standings[0]
+    if (share := winner.scores.get("disagreement") or 0) > _MOST_DISAGREEMENT:
+        warnings.append(
+            f"The explicit head disagrees with {share:.0%} of the winner's predictions, so the concepts do not explain "
+            "those. Search higher values of beta, or add concepts."
+        )
+    if winner.reason:
+        warnings.append(f"The winner is not stable. {winner.reason}")
+    if sweep.ran_out_of_time:
+        warnings.append(
+            f"The time budget ran out after {len(sweep.standings)} of {sweep.definition.wanted_trials} trials. "
+            "The same command goes on from here."
+        )
+    return warnings
+
+
+def _parquet(standings: list[Standing]) -> bytes:
+    columns = {
+        **{name: [getattr(row, name) for row in standings] for name in ("rank", "id", "state")},
+        **{name: _one_type([row.params[name] for row in standings]) for name in standings[0].params},
+        **{name: pa.array([row.scores.get(name) for row in standings], pa.float64()) for name in standings[0].scores},
+        **{
+            f"interval_{end}": pa.array([row.interval and row.interval[side] for row in standings], pa.float64())
+            for side, end in enumerate(("low", "high"))
+        },
+        **{name: [getattr(row, name) for row in standings] for name in ("tied", "pareto", "seeds", "seconds")},
+        "last_epoch": [row.epochs for row in standings],
+        "reason": pa.array([row.reason for row in standings], pa.string()),
+    }
+    sink = pa.BufferOutputStream()
+    pq.write_table(pa.table(columns, metadata={"format": "dcbm.leaderboard", "format_version": "1"}), sink)
+    return sink.getvalue().to_pybytes()
+
+
+def _one_type(values: list[object]) -> list[object]:
+    """`finetune` mixes numbers with "all"."""
+    return values if len(set(map(type, values))) == 1 else list(map(str, values))

@@ -1,0 +1,119 @@
+"""Judging trials: which to stop early, which wins, and which cannot be told from the winner."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from statistics import fmean, stdev
+
+from scipy.special import stdtrit
+
+from dcbm.models.sweep_records import Scores, Standing, TrialRecord, mean_scores
+from dcbm.tune.definition import Selection
+
+_ROUNDING = 6  # scores are float32: decimals past this are not differences
+_JS_WEIGHT = 1e-3  # below one row's worth of accuracy in practice, so it only breaks ties
+
+
+def explanation(scores: Scores) -> float:
+    """The mean of concept and explicit accuracy, or whichever of them the method has."""
+    parts = [score for name in ("concept_accuracy", "explicit_accuracy") if (score := scores.get(name)) is not None]
+    return fmean(parts) if parts else 0.0
+
+
+def objective(scores: Scores, metric: str) -> float:
+    """The selection rule as one number, for Optuna and early stopping."""
+    return fmean([_of(scores, metric), explanation(scores)]) - _JS_WEIGHT * _of(scores, "js")
+
+
+def falls_behind(value: float, rivals: Sequence[float], keep_one_in: int) -> bool:
+    """Successive halving: go on only among the best of the trials that came this far, once there are enough."""
+    places = math.ceil((len(rivals) + 1) / keep_one_in)
+    return len(rivals) >= keep_one_in and sum(rival > value for rival in rivals) >= places
+
+
+def best(scores: Mapping[int, Scores], selection: Selection) -> int:
+    """Within the tolerance of the best label score, the best explanation; then the lowest JS."""
+    label = {trial: _of(scores[trial], selection.metric) for trial in scores}
+    top = max(label.values())
+    close = [trial for trial in scores if round(top - label[trial], _ROUNDING) <= selection.tolerance]
+    return min(close, key=lambda t: (-round(explanation(scores[t]), _ROUNDING), _of(scores[t], "js"), -label[t], t))
+
+
+def ranking(scores: Mapping[int, Scores], selection: Selection) -> list[int]:
+    """The best, then the best of the rest, and so on."""
+    rest, order = dict(scores), []
+    while rest:
+        order.append(best(rest, selection))
+        del rest[order[-1]]
+    return order
+
+
+def complete(trials: Iterable[TrialRecord]) -> dict[int, Scores]:
+    return {trial.id: trial.scores for trial in trials if trial.state == "complete"}
+
+
+def leaderboard(
+    trials: Sequence[TrialRecord], reruns: Mapping[int, Sequence[TrialRecord]], selection: Selection
+) -> list[Standing]:
+    """Best first. `reruns` holds each finalist's runs with further seeds, in the same order of seeds."""
+    runs = {trial.id: [trial, *reruns.get(trial.id, [])] for trial in trials}
+    seeds = {id: [run.scores for run in runs[id] if run.state != "failed"] or [{}] for id in runs}
+    means = {id: mean_scores(seeds[id]) for id in runs}
+    finished = {id: means[id] for id in complete(trials)}
+
+    # Finalists come first, and one that failed with another seed comes after those that did not.
+    tiers: dict[tuple[bool, int], dict[int, Scores]] = {}
+    for id in finished:
+        tiers.setdefault((id not in reruns, sum(run.state == "failed" for run in runs[id])), {})[id] = means[id]
+    order = [id for tier in sorted(tiers) for id in ranking(tiers[tier], selection)]
+    ranks = {id: rank for rank, id in enumerate(order, 1)}
+
+    def standing(trial: TrialRecord) -> Standing:
+        id, metric = trial.id, selection.metric
+        interval = confidence_interval([_of(scores, metric) for scores in seeds[id]])
+        return Standing(
+            id=id,
+            state=trial.state,
+            params=trial.params,
+            rank=ranks.get(id),
+            scores=means[id],
+            epochs=trial.history[-1].epoch if trial.history else 0,
+            seeds=len(seeds[id]),
+            interval=(max(0, interval[0]), min(1, interval[1])) if interval else None,
+            tied=id in order[1:] and _tied(seeds[id], seeds[order[0]], metric),
+            pareto=id in finished and _on_front(means[id], finished.values(), metric),
+            seconds=sum(run.seconds for run in runs[id]),
+            reason=next((f"With seed {run.seed}: {run.reason}" for run in runs[id][1:] if run.reason), trial.reason),
+        )
+
+    return sorted(
+        map(standing, trials),
+        key=lambda row: (row.rank or math.inf, not row.scores, -row.epochs, -objective(row.scores, selection.metric)),
+    )
+
+
+def confidence_interval(values: Sequence[float]) -> tuple[float, float] | None:
+    """Student's 95% interval for the mean."""
+    if len(values) < 2:
+        return None
+    margin = float(stdtrit(len(values) - 1, 0.975)) * stdev(values) / math.sqrt(len(values))
+    return fmean(values) - margin, fmean(values) + margin
+
+
+def _tied(seeds: Sequence[Scores], winner: Sequence[Scores], metric: str) -> bool:
+    """Paired by seed, neither its label score nor its explanation is clearly below the winner's."""
+    if len(seeds) != len(winner):
+        return False
+    pairs = list(zip(seeds, winner, strict=True))
+    label_gap = confidence_interval([_of(own, metric) - _of(other, metric) for own, other in pairs])
+    explanation_gap = confidence_interval([explanation(own) - explanation(other) for own, other in pairs])
+    return all(gap is not None and round(gap[1], _ROUNDING) >= 0 for gap in (label_gap, explanation_gap))
+
+
+def _on_front(scores: Scores, rivals: Iterable[Scores], metric: str) -> bool:
+    own = _of(scores, metric), -_of(scores, "js")
+    others = ((_of(rival, metric), -_of(rival, "js")) for rival in rivals)
+    return not any(other != own and other[0] >= own[0] and other[1] >= own[1] for other in others)
+
+
+def _of(scores: Scores, name: str) -> float:
+    return scores.get(name) or 0.0

@@ -1,0 +1,157 @@
+"""What happens on a worker: one job after another, each from its newest checkpoint."""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from dcbm.errors import DamagedError, DCBMError, NotFoundError
+from dcbm.method.config import TrainConfig
+from dcbm.method.problem import Problem
+from dcbm.method.training import DivergedError
+from dcbm.models.bundles import save_bundle
+from dcbm.models.runs import Run
+from dcbm.models.sweep_records import Rung, Scores, mean_scores
+from dcbm.models.tasks import Task
+from dcbm.tune.checkpoints import Checkpoints
+
+_TRAINING_PER_SAVE = 20  # large checkpoints are taken less often, to cost at most a twentieth of the time
+
+
+@dataclass(frozen=True, eq=False)
+class Material:
+    """What a sweep trains on. It reaches each node once, through Ray's object store."""
+
+    task: Task
+    folds: list[NDArray[np.str_]]  # each row's split, for each fold; none without cross-validation
+
+
+@dataclass(frozen=True, repr=False)
+class Job:
+    config: TrainConfig
+    checkpoints: str  # the folder
+    checkpoint_seconds: float
+    rungs: tuple[int, ...] = ()
+    conclude: Callable[[Run], Any] | None = None  # applied to the finished run, which then uses no folds
+
+
+@dataclass(frozen=True)
+class Report:
+    epoch: int = 0
+    history: list[Rung] = field(default_factory=list)
+    seconds: float = 0
+    resumed_from: list[int] = field(default_factory=list)
+    complete: bool = False
+    failure: str | None = None
+    conclusion: Any = None
+
+
+class Bench:
+    """Material made ready on this worker's device, where it stays from one job to the next."""
+
+    def __init__(self, material: Material, device: torch.device) -> None:
+        self.material = material
+        self._device = device
+        self._problems: dict[int | None, Problem] = {}
+
+    def runs(self, job: Job) -> list[Run]:
+        if job.conclude or not self.material.folds:
+            return [self._run(job.config, None)]
+        return [self._run(job.config, fold) for fold in range(len(self.material.folds))]
+
+    def _run(self, config: TrainConfig, fold: int | None) -> Run:
+        task = self.material.task if fold is None else self.material.task.with_splits(self.material.folds[fold])
+        if fold not in self._problems:
+            self._problems[fold] = task.problem().to(self._device)
+        return Run(task, config, self._problems[fold])
+
+
+class Training:
+    """One job. `step` reports the job's own failure, and raises `DCBMError` for one that would hit every job."""
+
+    def __init__(self, bench: Bench, job: Job) -> None:
+        self._bench = bench
+        self._job = job
+        self._checkpoints = Checkpoints(bench.material.task.store, job.checkpoints)
+        self._runs: list[Run] = []
+        self._history: list[Rung] = []
+        self._resumed_from: list[int] = []
+        self._started = time.monotonic()
+        self._next_save = self._started + job.checkpoint_seconds
+
+    def step(self) -> Report:
+        """Train up to the next rung, checkpoint or the end."""
+        saved = None if self._runs else self._checkpoints.newest()
+        try:
+            if not self._runs:
+                self._start(saved)
+            trained = self._train()
+            over = self._epoch == self._job.config.epochs
+        except (DamagedError, NotFoundError):
+            raise
+        except Exception as error:  # whatever a trial's settings can cause, from NaN to a lack of memory
+            return self._report(failure=_describe(error))
+        if trained and (over or time.monotonic() >= self._next_save):
+            self._save(resumable=not over)
+        conclusion = self._job.conclude(self._runs[0]) if over and self._job.conclude else None
+        return self._report(complete=over, conclusion=conclusion)
+
+    @property
+    def _epoch(self) -> int:
+        return self._runs[0].epoch if self._runs else 0
+
+    def _start(self, saved: Any) -> None:
+        self._runs = self._bench.runs(self._job)
+        if saved:
+            checkpoint, states = saved
+            for run, state in zip(self._runs, states, strict=True):
+                run.restore(state)
+            self._history = list(checkpoint.history)
+            self._resumed_from = [*checkpoint.resumed_from, self._epoch]
+            self._started -= checkpoint.seconds
+
+    def _train(self) -> bool:
+        first, last = self._epoch, self._job.config.epochs
+        for epoch in range(first + 1, last + 1):
+            for run in self._runs:
+                run.advance(epoch)
+            if epoch == last or epoch in self._job.rungs:
+                self._history.append(Rung(epoch=epoch, scores=self._scores()))
+                break
+            if time.monotonic() >= self._next_save:
+                break
+        return first < last
+
+    def _scores(self) -> Scores:
+        scores = mean_scores([asdict(run.scores()) for run in self._runs])
+        if not all(score is None or math.isfinite(score) for score in scores.values()):
+            raise DivergedError(f"Training diverged: after epoch {self._epoch} its scores are not numbers.")
+        return scores
+
+    def _save(self, resumable: bool) -> None:
+        began = time.monotonic()
+        states = [run.checkpoint(resumable=resumable) for run in self._runs]
+        progress = {"history": self._history, "seconds": began - self._started, "resumed_from": self._resumed_from}
+        self._checkpoints.save(self._epoch, states, **progress)
+        if interval := self._job.checkpoint_seconds:
+            self._next_save = time.monotonic() + max(interval, _TRAINING_PER_SAVE * (time.monotonic() - began))
+
+    def _report(self, **outcome: Any) -> Report:
+        return Report(self._epoch, self._history, time.monotonic() - self._started, self._resumed_from, **outcome)
+
+
+def store_model(name: str, sweep: str, run: Run) -> str:
+    """Decouple and calibrate the run, and store it as the next version of `name`."""
+    return save_bundle(name, run.task, run.config, run.finish(), sweep=sweep).reference
+
+
+def _describe(error: Exception) -> str:
+    message = str(error).strip().partition("\n")[0][:500]
+    if isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in message:
+        return f"Out of memory: lower batch_size, or raise `resources` so that fewer trials share a node. {message}"
+    return message if isinstance(error, DCBMError) else f"{type(error).__name__}: {message}"
