@@ -17,6 +17,9 @@ from dcbm.data.importing.summary import (
     sufficiency,
     summarise_attributes,
 )
+from dcbm.data.phrases import DEFAULT_PHRASE_MODEL, label_with_phrases, read_phrases
+from dcbm.errors import DCBMError
+from dcbm.store.base import Store
 from dcbm.store.versions import Shelf, check_name
 from dcbm.store.workspace import Workspace, open_workspace
 
@@ -63,6 +66,8 @@ def import_dataset(
     encoding: str | None = None,
     sheet: str | None = None,
     skip_bad_rows: bool = False,
+    phrases: PathLike | Sequence[str] | None = None,
+    phrase_model: str | None = None,
     dry_run: bool = False,
     workspace: Workspace = None,
 ) -> ImportResult:
@@ -84,18 +89,35 @@ def import_dataset(
         blank: "no" or "unknown": what a blank means in a column that otherwise holds only marks such as x.
         unknown: More words that mean unknown in a concept column.
         skip_bad_rows: Leave out rows with problems, rather than raising an error that lists them.
+        phrases: A file with one phrase a line, or a list. `phrase_model` labels each as one more concept.
         dry_run: Check and describe, but store nothing.
     """
     arguments = locals()
     options = ImportOptions(**{field.name: arguments[field.name] for field in fields(ImportOptions)})
+    if phrase_model and phrases is None:
+        raise DCBMError("--phrase-model has nothing to label. Give --phrases FILE too.")
+    wanted = [] if phrases is None else read_phrases(phrases)
     store = open_workspace(workspace)
     draft = draft_dataset(store, check_name(name), [Path(table).expanduser() for table in as_list(tables)], options)
+    if not draft.dataset.concepts and not wanted:
+        draft.findings.warnings.append("There are no concepts. Name columns in --concepts, or give --phrases.")
     if dry_run:
+        if wanted:
+            draft.findings.notes.append(f"The import would add {len(wanted):,} model-labelled concepts from phrases.")
         return _describe(draft, draft.dataset, created=False)
     existing = Shelf(store, "dataset").versions(name)
-    store_pictures(store, draft.pictures)
-    dataset = save_dataset(store, draft.dataset)
+    dataset = save_dataset(store, _with_images(store, draft, wanted, phrase_model or DEFAULT_PHRASE_MODEL))
     return _describe(draft, dataset, created=dataset.version not in existing)
+
+
+def _with_images(store: Store, draft: Draft, phrases: list[str], phrase_model: str) -> Dataset:
+    """Store the images, then add the concepts that need them."""
+    if phrases and not all(picture.stored for picture in draft.pictures):
+        from dcbm.data.vision_language import load_scorer  # loads torch
+
+        load_scorer(store, phrases, phrase_model)  # a model that does not load must fail before the first write
+    store_pictures(store, draft.pictures)
+    return label_with_phrases(store, draft.dataset, phrases, phrase_model) if phrases else draft.dataset
 
 
 def _describe(draft: Draft, dataset: Dataset, created: bool) -> ImportResult:

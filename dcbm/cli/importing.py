@@ -49,6 +49,8 @@ _OPTIONS = {
     "unknown": _option(list[str], "WORDS", "More words that mean unknown in a concept column."),
     "encoding": _option(str, "NAME", "For text that is not UTF-8, such as cp1252 or utf-16."),
     "sheet": _option(str, "NAME", "The sheet of a workbook."),
+    "phrases": _option(Path, "FILE", "Phrases, one a line, that a vision-language model labels as more concepts."),
+    "phrase_model": _option(str, "NAME", "A SigLIP or CLIP model. By default google/siglip-base-patch16-224."),
     "skip_bad_rows": Annotated[bool | None, typer.Option("--skip-bad-rows", help="Leave out rows with problems.")],
 }
 
@@ -127,7 +129,7 @@ def _show_attributes(result: "ImportResult") -> None:
     rows = [
         (
             attribute.name,
-            _some(attribute.values or ["yes/no"]),
+            _some(attribute.values or ["yes/no"]) + " (model-labelled)" * attribute.model_labelled,
             percent(attribute.known),
             None if attribute.association is None else f"{attribute.association:.2f}",
             percent(attribute.label_accuracy),

@@ -1,6 +1,6 @@
 """Concepts, and how a user's words map to them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -91,3 +91,19 @@ class CorrectionReader:
         if not still_possible.any():
             raise DCBMError(f"Every value of {group!r} is given as false, but one must be true. Name that one.")
         return still_possible.astype(np.int8) if still_possible.sum() == 1 else values
+
+
+def read_assignments(texts: Iterable[str], concepts: Sequence[Concept]) -> dict[str, bool | str]:
+    """Corrections typed as NAME=VALUE. Names hold = themselves, so the cut is after the longest known name."""
+    names = {concept.name for concept in concepts} | {concept.attribute for concept in concepts}
+    corrections: dict[str, bool | str] = {}
+    for text in texts:
+        cuts = [(text[:at].strip(), text[at + 1 :].strip()) for at, sign in enumerate(text) if sign == "="]
+        if not cuts:
+            problem = f"{text!r} has no value." if text in names else unknown_name("concept", text, sorted(names))
+            raise DCBMError(f"{problem} Write NAME=VALUE: a concept with yes or no, or a group with one of its values.")
+        name, value = next((cut for cut in reversed(cuts) if cut[0] in names), cuts[0])
+        earlier = str(corrections.setdefault(name, value))
+        if len({word.casefold() if read_yes_no(word) is None else read_yes_no(word) for word in (earlier, value)}) > 1:
+            raise DCBMError(f"{name!r} is set to both {earlier!r} and {value!r}. Keep one.")
+    return corrections

@@ -80,7 +80,10 @@ def earlier_splits(store: Store, name: str) -> EarlierSplits:
     for version in shelf.versions(name):
         manifest = read_record(store, shelf.key(name, version), DatasetManifest)
         file = pq.ParquetFile(pa.BufferReader(read_blob(store, manifest.rows)))
-        columns = file.read(["image", "path", "subject", "split"]).to_pydict()
+        table = file.read(["image", "path", "subject", "split"])
+        # Training rows come last, and so win for an image that was in two splits.
+        ranks = [SPLITS.index(split) for split in table["split"].to_pylist()]
+        columns = table.take(np.argsort(ranks, kind="stable")[::-1].copy()).to_pydict()
         for column, splits in (("image", earlier.images), ("path", earlier.paths), ("subject", earlier.subjects)):
             splits.update(zip(columns.get(column, ()), columns["split"], strict=False))
     return earlier

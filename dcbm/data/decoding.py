@@ -2,10 +2,11 @@
 
 import io
 import re
+import struct
 import warnings
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 from dcbm.errors import DCBMError
 
@@ -17,6 +18,16 @@ SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".tif", ".tiff", ".webp", 
 _FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "BMP")
 _SIGNATURE = re.compile(rb"\xff\xd8\xff|\x89PNG|II[*+]\x00|MM\x00[*+]|RIFF....WEBP|BM....\x00{4}", re.DOTALL)
 _ENOUGH_SIDE = 1024  # no backbone looks closer
+# ImageOps.exif_transpose also writes the EXIF block back, and fails on tags that it cannot write.
+_TURNS: dict[object, Image.Transpose] = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 # MAX_PIXELS is checked instead, and Pillow's warning starts below it.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
@@ -48,9 +59,7 @@ def decode_image(data: bytes, name: str = "The image") -> Image.Image:
         image = Image.open(io.BytesIO(data), formats=_FORMATS)
         _check_size(image, name)
         image.draft(None, (_ENOUGH_SIDE, _ENOUGH_SIDE))
-        image.load()
-        ImageOps.exif_transpose(image, in_place=True)
-        rgb = _to_rgb(image, name)
+        return normalise_image(image, name)
     except UnreadableImageError:
         raise
     except Image.DecompressionBombError:
@@ -60,8 +69,24 @@ def decode_image(data: bytes, name: str = "The image") -> Image.Image:
             what = "is not a JPEG, PNG, TIFF, WebP or BMP image" if data else "is empty"
             raise NotAnImageError(f"{name} {what}. Save the picture as JPEG or PNG.") from None
         raise BrokenImageError(f"{name} is truncated or damaged. Copy or export it again.") from error
+
+
+def normalise_image(image: Image.Image, name: str = "The image") -> Image.Image:
+    """What `decode_image` does once the pixels are in memory. The caller's image is left as it is."""
+    image.load()  # first, because loading a TIFF turns it and drops its tag
+    if image.mode.startswith(("I", "F")):
+        rgb = _to_eight_bits(image, name).convert("RGB")
+    elif image.has_transparency_data:
+        rgba, rgb = image.convert("RGBA"), Image.new("RGB", image.size, "white")
+        rgb.paste(rgba, mask=rgba)
+    else:
+        rgb = image if image.mode == "RGB" else image.convert("RGB")
     factor = min(rgb.size) // _ENOUGH_SIDE
-    return rgb.reduce(factor) if factor > 1 else rgb
+    rgb = rgb.reduce(factor) if factor > 1 else rgb
+    turn = _TURNS.get(_orientation(image))
+    rgb = rgb.copy() if turn is None else rgb.transpose(turn)
+    rgb.info = {}  # without the EXIF tag, so that nobody turns it again
+    return rgb
 
 
 def check_byte_count(count: int, name: str) -> None:
@@ -83,14 +108,12 @@ def _too_many_pixels(name: str) -> ImageTooLargeError:
     return ImageTooLargeError(f"{name} has more than the limit of {MAX_PIXELS:,} pixels. Scale it down or crop it.")
 
 
-def _to_rgb(image: Image.Image, name: str) -> Image.Image:
-    if image.mode.startswith(("I", "F")):
-        image = _to_eight_bits(image, name)
-    if image.has_transparency_data:
-        rgba = image.convert("RGBA")
-        image = Image.new("RGB", image.size, "white")
-        image.paste(rgba, mask=rgba)
-    return image.convert("RGB")
+def _orientation(image: Image.Image) -> object:
+    """Cameras and editors leave damaged EXIF blocks in sound pictures, which viewers then show unturned."""
+    try:
+        return image.getexif().get(ExifTags.Base.Orientation)
+    except (SyntaxError, ValueError, struct.error):
+        return None
 
 
 def _to_eight_bits(image: Image.Image, name: str) -> Image.Image:

@@ -52,7 +52,7 @@ class ConceptReader:
     def read(self, columns: Sequence[Column], label: Column | None) -> list[Attribute]:
         """`label` is None where each row is a class."""
         attributes, unclear = [], []
-        for column in columns:
+        for column in map(self._unknown_where_lacking, columns):
             counts = column.take(self._sound).counts(fold)
             known = Counter({word: count for word, count in counts.items() if word not in self._unknown})
             if reason := self._why_not(column, known, label):
@@ -70,6 +70,12 @@ class ConceptReader:
                 "blank means there: --blank no if the concept is absent, or --blank unknown if nobody looked."
             )
         return attributes
+
+    def _unknown_where_lacking(self, column: Column) -> Column:
+        """A file without the column says nothing about it, whatever a blank means in the others."""
+        if column.name not in self._table.absent:
+            return column
+        return column.overwrite(self._table.lacks(column), "?")
 
     def _why_not(self, column: Column, known: Counter[str], label: Column | None) -> str | None:
         if column.name in self._named or column.name in self._categorical:

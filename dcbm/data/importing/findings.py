@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from dcbm.data.importing.spelling import counted, fold, listing
+from dcbm.data.importing.spelling import counted, fold, listing, roughly
 from dcbm.data.importing.table import Column, Table
 from dcbm.errors import DCBMError
 
@@ -70,5 +70,13 @@ class Findings:
             said = "; ".join(f"{listing(values[1:])} as {values[0]!r}" for values in merged[:8])
             more = f"; and {len(merged) - 8:,} more" if len(merged) > 8 else ""
             self.notes.append(f"Column {column.name!r} spells one value in several ways. Read {said}{more}.")
+        alike: dict[str, list[str]] = {}
+        for kept, *_ in spellings.values():
+            alike.setdefault(roughly(kept), []).append(kept)
+        if doubtful := [listing(values) for values in alike.values() if len(values) > 1]:
+            self.warnings.append(
+                f"Column {column.name!r} has values that look alike and were kept apart: {'; '.join(doubtful[:8])}. "
+                "If they are one, spell them the same."
+            )
         values = [spellings.get(fold(value), [value])[0] for value in column.values]
         return Column(column.name, values, column.codes)

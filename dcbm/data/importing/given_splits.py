@@ -32,17 +32,17 @@ def given_splits(
         if roles.split:
             raise DCBMError("Give the splits with --split-column or with --split-file, not with both.")
         return _from_lists(table, whole, roles, pictures, options, findings), "the lists"
-    by_name = np.array([_split_of_file(source.path) for source in table.sources], dtype=np.int8)
+    by_name = np.array([_split_named(name) for name in _telling_names(table)], dtype=np.int8)
     if roles.split:
         column = table.find(roles.split)
         splits = column.each(lambda cell: _position(read_split(cell)), np.int8)
-        lacking = np.array([source.path in table.absent.get(column.name, ()) for source in table.sources])
+        lacking = table.lacks(column)
         advice = "Write train, val or test, or add the column to --ignore."
-        bad = (splits == OPEN) & ~lacking[table.source_of]
+        bad = (splits == OPEN) & ~lacking
         findings.reject_cells(
             table, column, bad, lambda cell: f"{repr(cell) if cell else 'Blank'} is no split. {advice}"
         )
-        return np.where(lacking[table.source_of], by_name[table.source_of], splits), f"column {column.name!r}"
+        return np.where(lacking, by_name[table.source_of], splits), f"column {column.name!r}"
     if len(table.sources) > 1 and (by_name != OPEN).any():
         return by_name[table.source_of], "the file names"
     return np.full(len(table), OPEN, dtype=np.int8), None
@@ -57,7 +57,9 @@ def split_lists(options: ImportOptions) -> list[tuple[int, Path]]:
     lists = []
     for item in items:
         word, equals, file = item.partition("=")
-        split, path = (_position(read_split(word)), Path(file)) if equals else (_split_of_file(Path(item)), Path(item))
+        split, path = (
+            (_position(read_split(word)), Path(file)) if equals else (_split_named(Path(item).stem), Path(item))
+        )
         if split == OPEN:
             raise DCBMError(
                 f"--split-file {item!r} does not say which split it lists. Write train=, val= or test=FILE."
@@ -70,10 +72,14 @@ def _position(split: str | None) -> int:
     return OPEN if split is None else SPLITS.index(split)
 
 
-def _split_of_file(path: Path) -> int:
-    named = splits_named_in(path.stem)
-    if not named:
-        named = {split for split in [read_split(path.parent.name)] if split}
+def _telling_names(table: Table) -> list[str]:
+    """The files' names, or their folders' if those are what tells them apart, as in train/labels.csv."""
+    paths = [source.path for source in table.sources]
+    return [path.stem if len({path.name for path in paths}) > 1 else path.absolute().parent.name for path in paths]
+
+
+def _split_named(name: str) -> int:
+    named = splits_named_in(name)
     return _position("train" if named == {"train", "val"} else named.pop() if len(named) == 1 else None)
 
 

@@ -9,8 +9,8 @@ _LABEL = re.compile(r"(class|true)?labels?|(class|label|species)name|class|diagn
 _SUBJECTS = ("patient", "subject", "participant", "individual", "animal", "case", "lesion", "specimen")
 _NUMBERED = ("id", "no", "nr", "num", "number", "code")
 _RECORD_KEEPING = re.compile(
-    r"(.* )?(id|uid|uuid|idx|date|timestamp|url|notes?|comments?|remarks?|description|fold|annotator|photographer)"
-    r"|index|row|year|age|(is )?(train|training|val|valid|test)( image)?"
+    r"(.* )?(id|uid|uuid|idx|date|timestamp|url|notes?|comments?|remarks?|description|annotator|photographer)"
+    r"|index|row|year|((cv|k) ?)?fold|(is )?(train|training|val|valid|test)( image)?"
 )
 
 
@@ -35,11 +35,11 @@ def is_split(header: str) -> bool:
     return "".join(words(header)) in ("split", "splits", "partition", "datasplit")
 
 
-def subject_rank(header: str) -> int | None:
-    """Lower for the wider grouping: a patient may have several lesions."""
+def subject_rank(header: str, looks_like_ids: bool) -> int | None:
+    """Lower for the wider grouping: a patient may have several lesions. A bare word, such as case, may hold a kind."""
     joined = "".join(words(header))
     for rank, subject in enumerate(_SUBJECTS):
-        bare_word_will_do = subject not in ("animal", "lesion", "specimen")  # alone, these often hold a kind
+        bare_word_will_do = looks_like_ids and subject not in ("animal", "lesion", "specimen")
         if joined.startswith(subject) and joined.removeprefix(subject) in _NUMBERED + ("",) * bare_word_will_do:
             return rank
     return None

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from difflib import get_close_matches
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,8 @@ from dcbm.data.importing.reading import read_list
 from dcbm.data.importing.spelling import clean, fold, listing
 from dcbm.data.importing.table import Column, Table
 from dcbm.errors import DCBMError, unknown_name
+
+_SHAPE = "It needs one row per class, with the class's name in one column and a concept in each of the others."
 
 
 def map_labels(typed: Column, options: ImportOptions) -> tuple[Column, NDArray[np.bool_]]:
@@ -47,19 +50,26 @@ def _pairs(item: str, options: ImportOptions, classes: Mapping[str, str]) -> lis
         return [_pair(part, classes) for part in parts]
     if not Path(item).is_file():
         raise DCBMError(f"--label-map takes OLD=NEW, OLD= to drop a class, or a file, and there is no file {item!r}.")
-    table = read_list(Path(item), options)
-    if len(table.columns) != 2:
-        raise DCBMError(f"{item} must have two columns: the old label, and the new one (blank drops the class).")
-    pairs = list(zip(*(column.cells() for column in table.columns), strict=True))
-    has_header = not table.columns[0].name and fold(pairs[0][0]) not in classes
-    if has_header and not _is_header(pairs):
-        raise DCBMError(f"{table.place(0)}: {unknown_name('label', pairs[0][0], classes.values())}")
-    return pairs[has_header:]
+    return _read_pairs(read_list(Path(item), options), classes)
 
 
-def _is_header(pairs: list[tuple[str, str]]) -> bool:
-    """A first row that maps to nothing, or to what other rows map to, is a mistyped entry."""
-    return bool(pairs[0][1]) and pairs[0][1] not in {new for _, new in pairs[1:]}
+def _read_pairs(table: Table, classes: Mapping[str, str]) -> list[tuple[str, str]]:
+    """Rows above the first known label are a title and a header, unless they look like a mistyped entry."""
+    old = table.columns[0].cells()
+    start = next((row for row, label in enumerate(old) if fold(label) in classes), len(old))
+    others = [column.cells() for column in table.columns[1:] if column.each(bool)[start:].any()]
+    if start == len(old) or len(others) > 1:
+        raise DCBMError(
+            f"{table.title} must have two columns: first the old label, such as {next(iter(classes.values()), '')!r}, "
+            "then the new one. A blank new one drops the class."
+        )
+    new = others[0] if others else [""] * len(old)
+    for row in range(start):
+        if get_close_matches(fold(old[row]), classes, cutoff=0.75) or (new[row] and new[row] in new[start:]):
+            raise DCBMError(f"{table.place(row)}: {unknown_name('label', old[row], classes.values())}")
+    if not others and len(table.columns) == 1:
+        raise DCBMError(f"{table.title} has one column. Add a second with the new label, where blank drops the class.")
+    return list(zip(old[start:], new[start:], strict=True))
 
 
 def _pair(text: str, classes: Mapping[str, str]) -> tuple[str, str]:
@@ -78,21 +88,22 @@ def class_attributes(
     """
     wanted = (set(typed.counts(fold)) | set(labels.counts(fold))) - {""}
     key = max(table.columns, key=lambda column: (len(wanted & set(column.counts(fold))), column.name == typed.name))
+    if not wanted & set(key.counts(fold)):
+        raise DCBMError(f"{table.title} has no column of class names, such as {listing(labels.counts(), 2)}. {_SHAPE}")
+    is_used = key.each(lambda name: fold(name) in wanted)
+    table, key_name = table.take(is_used), key.name
     rows: dict[str, int] = {}
-    for row, name in enumerate(key.cells()):
-        if name and rows.setdefault(fold(name), row) != row:
-            raise DCBMError(f"{table.place(row)}: the class {name!r} is listed twice. Give one row per class.")
+    for row, name in enumerate(key.take(is_used).cells()):
+        if rows.setdefault(fold(name), row) != row:
+            raise DCBMError(f"{table.place(row)}: the class {name!r} is listed twice. {_SHAPE}")
     as_typed, as_mapped = (column.each(lambda name: rows.get(fold(name), -1), np.intp) for column in (typed, labels))
     row_of = np.where(as_typed >= 0, as_typed, as_mapped)
     if missing := sorted(set(labels.take(row_of < 0).counts()) - {""}):
-        raise DCBMError(
-            f"{table.title} has no row for {listing(missing)}. It needs one row per class, with the class's name in "
-            "one column and a concept in each of the others."
-        )
+        raise DCBMError(f"{table.title} has no row for {listing(missing)}. {_SHAPE}")
     own = Findings(warnings=findings.warnings, notes=findings.notes)
     reader = ConceptReader(table, options, own, elsewhere)
     ignored = {column.name: "named in --ignore" for column in table.find_all(options.ignore, elsewhere)}
-    attributes = reader.read([c for c in table.columns if c is not key and c.name not in ignored], None)
+    attributes = reader.read([c for c in table.columns if c.name not in (key_name, *ignored)], None)
     if own.problems:  # skipping such a row would skip a whole class
         raise DCBMError("\n".join(map(str, own.problems)))
     return [attribute.take(row_of) for attribute in attributes], ignored | reader.left_out

@@ -19,7 +19,7 @@ from dcbm.data.importing.options import ImportOptions
 from dcbm.data.importing.pictures import Picture, check_pictures, find_pictures
 from dcbm.data.importing.reading import read_table
 from dcbm.data.importing.roles import Roles, assign_roles
-from dcbm.data.importing.spelling import UNKNOWN_WORDS, counted, fold, listing
+from dcbm.data.importing.spelling import FORMULA_ERRORS, UNKNOWN_WORDS, counted, fold, listing
 from dcbm.data.importing.splitting import complete_splits
 from dcbm.data.importing.table import Column, Table, stack
 from dcbm.errors import DCBMError
@@ -47,7 +47,7 @@ def draft_dataset(store: Store, name: str, paths: Sequence[Path], options: Impor
     table, labels = (whole.take(~dropped), labels.take(~dropped)) if dropped.any() else (whole, labels)
     if dropped.any():
         findings.notes.append(f"--label-map dropped {counted(int(dropped.sum()), 'row')}.")
-    findings.reject_cells(table, labels, labels.each(lambda cell: not cell.strip("?")), lambda _: "It has no label.")
+    findings.reject_cells(table, labels, labels.each(_is_no_label), lambda _: "It has no label.")
     _check_subjects(table, roles, findings)
     pictures = find_pictures(table, [table.find(column) for column in roles.image], folders, findings)
     attributes = _read_concepts(table, per_class, labels, roles, options, findings)
@@ -113,13 +113,16 @@ def _read_concepts(
     if per_class is None:
         return attributes
     typed = table.find(roles.label)
-    sound = findings.sound_rows(table)
-    labels = Column(labels.name, [*labels.values, ""], np.where(sound, labels.codes, np.int64(len(labels.values))))
+    labels = labels.overwrite(~findings.sound_rows(table), "")
     by_class, left_out = class_attributes(per_class, typed, labels, options, findings, _keys(table))
     if both := {fold(a.name) for a in attributes} & {fold(a.name) for a in by_class}:
         raise DCBMError(f"{listing(sorted(both))} is given both per image and per class. Remove it from one table.")
     roles.left_out |= left_out
     return attributes + by_class
+
+
+def _is_no_label(cell: str) -> bool:
+    return not cell.strip("?") or fold(cell) in FORMULA_ERRORS
 
 
 def _has_no_subject(cell: str) -> bool:
@@ -128,7 +131,7 @@ def _has_no_subject(cell: str) -> bool:
 
 def _check_subjects(table: Table, roles: Roles, findings: Findings) -> None:
     blank = int(table.find(roles.subject).each(_has_no_subject).sum()) if roles.subject else 0
-    if 2 * blank > len(table):
+    if blank and 2 * blank >= len(table):
         raise DCBMError(
             f"The subject column {roles.subject!r} is blank in {blank:,} of {len(table):,} rows, so it cannot keep a "
             "subject's images in one split. Fill it in on every row, or add it to --ignore."

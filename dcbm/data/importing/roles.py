@@ -157,10 +157,13 @@ def _guess_split(free: list[Column]) -> Column | None:
 
 
 def _guess_subject(free: list[Column]) -> Column | None:
+    def looks_like_ids(column: Column) -> bool:
+        values = [value for value in column.values if read_yes_no(fold(value)) is None]
+        return len(values) > 5 or any(character.isdigit() for value in values for character in value)
+
     ranked = [
         (rank, position)
         for position, column in enumerate(free)
-        if (rank := headers.subject_rank(column.name)) is not None
-        and sum(read_yes_no(value) is None for value in column.counts(fold) if value) > 0
+        if any(column.values) and (rank := headers.subject_rank(column.name, looks_like_ids(column))) is not None
     ]
     return free[min(ranked)[1]] if ranked else None

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\u2060\x1a"))
 _WHOLE_NUMBER = re.compile(r"(-?(?:0|[1-9][0-9]*))[.,](?:0{1,2}|0{4,})")  # 1,000 may be a thousand
+_EXPONENT = re.compile(r"-?[0-9](\.[0-9]*)?[eE][-+]0?[0-9]")  # as numpy.savetxt writes 1
 _PROTECTED_TEXT = re.compile(r'="([^"]*)"')  # how exports keep a spreadsheet from reading 007 as 7
 _SPLITS = {
     **dict.fromkeys(("train", "training"), "train"),
@@ -13,9 +14,8 @@ _SPLITS = {
     **dict.fromkeys(("test", "testing"), "test"),
 }
 
-UNKNOWN_WORDS = frozenset(
-    {"", "?", "??", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "unknown", "unsure", "not sure"}
-)
+FORMULA_ERRORS = frozenset({"#n/a", "#ref!", "#value!", "#div/0!", "#name?", "#num!", "#null!"})
+UNKNOWN_WORDS = FORMULA_ERRORS | {"", "?", "??", "na", "n/a", "<na>", "nan", "null", "unknown", "unsure", "not sure"}
 
 
 def clean(text: str) -> str:
@@ -28,12 +28,20 @@ def clean(text: str) -> str:
 
 def plain_number(text: str) -> str:
     """1.0 as 1; anything else, 007 included, as it is."""
+    if _EXPONENT.fullmatch(text) and float(text).is_integer():
+        return str(int(float(text)))
     return match[1] if (match := _WHOLE_NUMBER.fullmatch(text)) else text
 
 
 def fold(text: str) -> str:
-    """Equal for values that differ only in letter case, spacing or a trailing .0."""
-    return plain_number(" ".join(text.split())).casefold()
+    """Equal for values that differ only in letter case or width, spacing or a trailing .0."""
+    return plain_number(" ".join(unicodedata.normalize("NFKC", text).split())).casefold()
+
+
+def roughly(text: str) -> str:
+    """Equal also without accents, a full stop or the gaps between words: too rough to merge on, but worth a warning."""
+    bare = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFD", fold(text)))
+    return re.sub(r"(?<=[^\W\d])[ _-](?=\w)", "", bare).rstrip(".")
 
 
 def words(name: str) -> tuple[str, ...]:

@@ -20,28 +20,25 @@ def complete_splits(
     dataset: Dataset, given: Splits, earlier: EarlierSplits, options: ImportOptions, findings: Findings
 ) -> NDArray[np.str_]:
     """Choose for the OPEN rows. If no validation rows are given, take them from the training rows."""
-    splits = given.copy()
-    units = _units(dataset)
-    before = _earlier(dataset, earlier)
-    shares = np.array([1 - options.val_share - options.test_share, options.val_share, options.test_share])
-    if (given == TRAIN).all():
-        splits[:] = OPEN
-        findings.notes.append("All rows were marked for training, so validation and test rows were taken from them.")
-    elif (given != OPEN).any() and not (given == VAL).any():
-        splits[given == TRAIN] = OPEN
-        findings.notes.append("No validation rows were given, so they were taken from the training rows.")
-    if (given == TEST).any() and not (given == VAL).any():
-        shares = np.array([1 - options.val_share, options.val_share, 0.0])
-    _follow(splits, units, np.where(shares[splits] > 0, splits, OPEN))
-    _follow(splits, units, np.where(given == OPEN, OPEN, splits), only=given == OPEN)
-    _follow(splits, units, np.where(shares[before] > 0, before, OPEN))
+    has_val, has_test = (given == VAL).any(), (given == TEST).any()
+    val, test = options.val_share * (not has_val), options.test_share * (not has_test)
+    shares = np.array([1 - val - test, val, test])
+    splits = np.where((given == TRAIN) & ~has_val, OPEN, given).astype(np.int8)
+    if (splits != given).any():
+        made = "validation and test" if test else "validation"
+        findings.notes.append(f"No {made} rows were given, so they were taken from the training rows.")
+    units, before = _units(dataset), _earlier(dataset, earlier)
+    _follow(splits, units, splits, only=given == OPEN)
+    _follow(splits, units, np.where((given == OPEN) | (shares[before] > 0), before, OPEN))
     _deal(splits, units, dataset, shares, options.split_seed)
-    if moved := int(((before != OPEN) & (before != splits)).sum()):
+    names = np.array(SPLITS)[splits]
+    now = set(zip(dataset.images, names.tolist(), strict=True))
+    if moved := sum((image, earlier.images[image]) not in now for image in earlier.images.keys() & dataset.images):
         findings.warnings.append(
-            f"{counted(moved, 'row')} changed split since an earlier version, to follow the given splits or to stay "
-            "with their subject. Models of earlier versions may have trained on rows that are now held out."
+            f"{counted(moved, 'image')} changed split since an earlier version, to follow the given splits or to stay "
+            "with a subject. Models of earlier versions may have trained on rows that are now held out."
         )
-    return np.array(SPLITS)[splits]
+    return names
 
 
 def _units(dataset: Dataset) -> NDArray[np.intp]:

@@ -19,6 +19,7 @@ _MOST_COMPARED = 5000, 1000  # training and validation rows
 class AttributeSummary:
     name: str
     values: list[str] | None  # None for a yes/no column
+    model_labelled: bool
     known: float  # the share of rows where it is given
     association: float | None  # Cramér's V with the label: 0 for none, 1 if one fixes the other
     label_accuracy: float | None  # of the best guess from this column alone
@@ -48,6 +49,7 @@ def summarise_attributes(dataset: Dataset) -> list[AttributeSummary]:
             AttributeSummary(
                 name=name,
                 values=[str(dataset.concepts[member].value) for member in members] if is_group else None,
+                model_labelled=dataset.concepts[members[0]].model_labelled,
                 known=float(known.mean()),
                 association=_cramers_v(counts),
                 label_accuracy=float(counts.max(axis=1).sum() / len(cells)) if len(cells) else None,
@@ -101,8 +103,6 @@ def dataset_warnings(dataset: Dataset, summaries: Sequence[AttributeSummary]) ->
 
 
 def _about_concepts(dataset: Dataset, summaries: Sequence[AttributeSummary]) -> Iterator[str]:
-    if not dataset.concepts:
-        yield "There are no concepts, so no model can explain itself. Name columns in --concepts, or give --phrases."
     values = dataset.concept_values[dataset.rows_of("train")]
     names = np.array([concept.name for concept in dataset.concepts])
     fewer = np.minimum((values == TRUE).sum(axis=0), (values == FALSE).sum(axis=0))

@@ -45,6 +45,9 @@ class Column:
                 counts[key(value)] += count
         return counts
 
+    def overwrite(self, rows: NDArray[np.bool_], value: str) -> "Column":
+        return replace(self, values=[*self.values, value], codes=np.where(rows, np.int32(len(self.values)), self.codes))
+
     def take(self, rows: Rows) -> "Column":
         return replace(self, codes=self.codes[rows])
 
@@ -88,6 +91,10 @@ class Table:
             parts += [item] if self._named(item) or fold(item) in elsewhere else filter(str.strip, item.split(","))
         columns = [self.find(part) for part in parts if self._named(part) or fold(part) not in elsewhere]
         return list({column.name: column for column in columns}.values())
+
+    def lacks(self, column: Column) -> NDArray[np.bool_]:
+        """The rows whose file has no such column."""
+        return np.array([source.path in self.absent.get(column.name, ()) for source in self.sources])[self.source_of]
 
     def take(self, rows: Rows) -> "Table":
         columns = [column.take(rows) for column in self.columns]

@@ -1,0 +1,152 @@
+import openpyxl
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from support.sheets import labels_of, values_of
+
+from dcbm.data.importing import limits
+from dcbm.data.importing.findings import BadRowsError
+from dcbm.errors import DCBMError
+
+
+@pytest.fixture(autouse=True)
+def _images(desk):
+    desk.images("a.png", "b.png", "c.png")
+
+
+def workbook(desk, **sheets):
+    book = openpyxl.Workbook()
+    book.remove(book.active)
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        for row in rows:
+            sheet.append(row)
+    return book, desk.folder / "book.xlsx"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "image,label,wet\na.png,007,1\nb.png,NA,0\n",
+        "\ufeffsep=;\r\nimage;label;wet\r\na.png;007;1,0\r\nb.png;NA;0,0\r\n",
+        "Pets, spring, 2024\nBy:,Lab\n\nimage,label,wet\na.png,007,1\n,,\nb.png,NA,0",
+        "image\tlabel\twet\ra.png\t007\t1.000000000000000000e+00\rb.png\tNA\t0.000000000000000000e+00\r",
+        ',image,,label,wet,\n0, "a.png" ,,="007",\u00a0yes,\n1,b.png,,NA ,No\u200b,\n',
+        "image,label,wet\na.png,007,1\nimage,label,wet\nb.png,NA,0\n",
+    ],
+)
+def test_text_as_programs_save_it(desk, text):
+    dataset = desk.draft(desk.write("t.csv", text))
+    assert labels_of(dataset) == ["007", "NA"]
+    assert values_of(dataset) == {"wet": [1, 0]}
+
+
+def test_a_title_is_skipped_where_no_header_is_familiar(desk):
+    table = desk.write("t.csv", "Étude;2024;\nFichier;Espèce;Mouillé\na.png;chat;1\nb.png;chien;0\n")
+    assert values_of(desk.draft(table, label_column="espèce")) == {"Mouillé": [1, 0]}
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16-le"])
+def test_other_encodings_need_the_flag(desk, encoding):
+    table = desk.write("t.csv", "image,label\na.png,bénin\nb.png,malin\n".encode(encoding))
+    with pytest.raises(DCBMError, match=r"not UTF-8.*--encoding"):
+        desk.draft(table)
+    assert desk.draft(table, encoding=encoding).classes == ["bénin", "malin"]
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("t.csv", "", "is empty"),
+        ("t.csv", "image,label\n", "no rows below"),
+        ("t.csv", "a.png,cat\nb.png,dog\n", "starts with data"),
+        ("t.csv", "image,label,Wet,wet\na.png,cat,1,0\n", "several columns called 'wet'"),
+        ("t.csv", 'image,label,notes\na.png,cat,"5 cm\nb.png,dog,\nc.png,cat,\n', "line 2: a quotation mark"),
+        ("t.xlsx", "image,label\n", "cannot be read as a workbook"),
+        ("t.parquet", "image,label\n", "cannot be read as Parquet"),
+    ],
+)
+def test_files_that_cannot_be_read(desk, name, text, message):
+    with pytest.raises(DCBMError, match=message):
+        desk.draft(desk.write(name, text))
+
+
+def test_all_problems_come_at_once_with_the_editors_lines(desk):
+    desk.write("cut.png", (desk.folder / "a.png").read_bytes()[:45])
+    desk.images("d.png", "e.png", "f.png")
+    table = desk.write(
+        "t.csv",
+        'Title\n\nimage,label,wet,notes\na.png,cat,yes,"two\nlines"\ngone.png,cat,no,\nb.png,,no,\n\n'
+        "c.png,dog,yse,\ncut.png,dog,no,\nd.png,dog,no,big, brown\ne.png,dog,no,\nf.png,dog,no,\n",
+    )
+    with pytest.raises(BadRowsError, match="--skip-bad-rows") as caught:
+        desk.save(table)
+    found = [(problem.line, problem.column) for problem in caught.value.problems]
+    assert found == [(6, "image"), (7, "label"), (9, "wet"), (10, "image"), (11, "")]
+    assert f"{table}, line 10, column 'image': 'cut.png' is truncated" in str(caught.value)
+    assert not desk.workspace.exists()
+
+    result, dataset = desk.save(table, skip_bad_rows=True)
+    assert dataset.paths == ["a.png", "e.png", "f.png"]
+    assert result.skipped == caught.value.problems
+
+
+def test_short_lines_are_padded_with_a_warning(desk):
+    result = desk.describe(desk.write("t.csv", "image,label,wet\na.png,cat,0\nb.png,dog\nc.png,dog,1\n"))
+    assert any("fewer cells than the header, the first at line 3" in warning for warning in result.warnings)
+
+
+def test_workbook_with_a_title_merged_cells_and_a_sheet_of_notes(desk):
+    rows = [[], [None, "Pets"], [None, "image", "label", "wet"]]
+    rows += [[None, "a.png", "007", True], [None, "b.png", None, 0], [None, "c.png", 7, 1.0]]
+    book, path = workbook(desk, Notes=[["Ask the lab"]], Data=rows)
+    book["Data"].merge_cells("C4:C5")
+    book.save(path)
+    dataset = desk.draft(path)
+    assert labels_of(dataset) == ["007", "007", "7"]
+    assert values_of(dataset) == {"wet": [1, 0, 1]}
+
+    book["Data"]["B6"] = "gone.png"
+    book.save(path)
+    with pytest.raises(DCBMError, match="row 6, column 'image'"):
+        desk.draft(path)
+
+
+def test_two_sheets_of_data_need_a_choice(desk):
+    sheets = {name: [["image", "label"], ["a.png", name], ["b.png", "x"]] for name in ("May", "June")}
+    book, path = workbook(desk, **sheets)
+    book.save(path)
+    with pytest.raises(DCBMError, match="--sheet"):
+        desk.draft(path)
+    assert desk.draft(path, sheet="June").classes == ["June", "x"]
+
+
+def test_a_far_off_cell_is_refused_before_the_sheet_is_unpacked(desk):
+    book, path = workbook(desk, Data=[["image", "label"]])
+    book["Data"]["XFD1000000"] = "oops"
+    book.save(path)
+    with pytest.raises(DCBMError, match="XFD1000000"):
+        desk.draft(path)
+
+
+def test_parquet_types(desk):
+    columns = {
+        "image": ["a.png", "b.png", "c.png"],
+        "label": pa.array(["007", "NA", "NA"]).dictionary_encode(),
+        "wet": [True, None, False],
+        "big": [0.0, 1.0, float("nan")],
+        "empty": pa.nulls(3),
+        "box": [[1], [2], [3]],
+        "__index_level_0__": [1, 1, 0],
+    }
+    pq.write_table(pa.table(columns), desk.folder / "t.parquet")
+    dataset = desk.draft(desk.folder / "t.parquet")
+    assert labels_of(dataset) == ["007", "NA", "NA"]
+    assert values_of(dataset) == {"wet": [1, -1, 0], "big": [0, 1, -1]}
+
+
+@pytest.mark.parametrize("what", list(limits.LIMITS))
+def test_limits(desk, monkeypatch, what):
+    monkeypatch.setitem(limits.LIMITS, what, 1)
+    with pytest.raises(DCBMError, match=f"limit of 1 {what}"):
+        desk.draft(desk.table(wet=[0, 1], big=[1, 0]))
