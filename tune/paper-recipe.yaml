@@ -15,6 +15,7 @@ train:
   implicit_dim: 256
   finetune: all
   backbone_rate_factor: 1
+  smallest_crop: 0.08
   optimizer: sgd
   schedule: step
   step_epochs: 20

@@ -15,6 +15,9 @@ from dcbm.store.versions import check_name
 from dcbm.store.workspace import Workspace, open_workspace
 from dcbm.tune.cleaning import Cleaned, delete_losing_checkpoints
 from dcbm.tune.loading import Config, load_definition
+from dcbm.tune.results import save_result, storing_model
+from dcbm.tune.running import prepare_on_cluster, run_sweeps
+from dcbm.tune.sweep import Sweep
 
 logger = logging.getLogger(__name__)
 
@@ -70,17 +73,13 @@ def sweep(
         )
 
     with ray_session(address):
-        # Ray Tune is slow to import, and the mistakes above are reported without it.
-        from dcbm.tune.results import sweep_to_model
-        from dcbm.tune.running import prepare_on_cluster
-        from dcbm.tune.sweep import Sweep
-
         search = Sweep(prepare_on_cluster(store, loaded.reference, definition, keep_concepts), definition)
         if retry_failed:
             search.ledger.forget_failures()
         search.ledger.announce()
-        result = sweep_to_model(search, name)
+        run_sweeps([search], storing_model(search, name))
 
+    result = save_result(search)
     for warning in result.warnings:
         logger.warning("%s", warning)
     if promote:

@@ -43,10 +43,10 @@ def ray_session(address: str | None = None, *, cpus: int | None = None) -> Itera
 
 @contextmanager
 def _joined(address: str) -> Iterator[None]:
+    _check_reachable(address)
     import ray
     from ray.exceptions import AuthenticationError
 
-    _check_reachable(address)
     # A job's entry point already runs on the cluster, with the code that the job named.
     in_job = "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
     try:

@@ -3,9 +3,8 @@
 import logging
 import tempfile
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import Any
 
 import ray
@@ -18,8 +17,8 @@ from ray.tune.search import Searcher
 from dcbm.cluster.capacity import Resources, Watch, has_autoscaler
 from dcbm.cluster.environment import environment
 from dcbm.errors import DCBMError
+from dcbm.tune.jobs import Material, Order, Report, Stream
 from dcbm.tune.trainable import Trainee
-from dcbm.tune.worker import Job, Material, Report
 
 _RETRIES = 3
 _QUIET_TUNE = {
@@ -30,16 +29,6 @@ _QUIET_TUNE = {
     "TUNE_PRINT_ALL_TRIAL_ERRORS": "0",
     "RAY_AIR_NEW_OUTPUT": "0",
 }
-
-
-@dataclass(frozen=True)
-class Order:
-    job: Job
-    on_report: Callable[[Report], bool]  # says whether the job goes on
-
-
-# Yields None while it waits for its running jobs, and ends only after they have.
-Stream = Iterator[Order | None]
 
 
 def execute(work: Sequence[tuple[Material, Stream]], need: Resources, concurrent: int | None = None) -> None:

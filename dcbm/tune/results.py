@@ -8,7 +8,6 @@ import pyarrow.parquet as pq
 from dcbm.models.sweep_records import Standing, SweepResult, read_result
 from dcbm.store.blobs import put_blob
 from dcbm.store.records import append_record
-from dcbm.tune.running import run_sweeps
 from dcbm.tune.study import importances, journal
 from dcbm.tune.sweep import Conclusion, Sweep
 from dcbm.tune.worker import store_model
@@ -16,9 +15,13 @@ from dcbm.tune.worker import store_model
 _MOST_DISAGREEMENT = 0.1
 
 
-def sweep_to_model(sweep: Sweep, name: str) -> SweepResult:
-    """Run the sweep, and store its winner as a version of `name`, unless that has been done."""
-    run_sweeps([sweep], Conclusion(f"model-{name}", partial(store_model, name, sweep.id)))
+def storing_model(sweep: Sweep, name: str) -> Conclusion:
+    """Makes the winner a version of `name`, unless it is one already."""
+    return Conclusion(f"model-{name}", partial(store_model, name, sweep.id))
+
+
+def save_result(sweep: Sweep) -> SweepResult:
+    """For a sweep that ran with `storing_model`. An unchanged result is not stored twice."""
     store, folder, (model,) = sweep.task.store, sweep.ledger.folder, sweep.conclusions
     warnings = _warnings(sweep)
     last = read_result(store, sweep.id)
@@ -37,7 +40,7 @@ def sweep_to_model(sweep: Sweep, name: str) -> SweepResult:
         importances=importances(sweep.definition, sweep.standings),
         warnings=warnings,
         table=put_blob(store, f"{folder}/results", _parquet(sweep.standings), ".parquet"),
-        study=put_blob(store, f"{folder}/results", journal(sweep.definition, f"{name}-{sweep.id}", trials), ".log"),
+        study=put_blob(store, f"{folder}/results", journal(sweep.definition, sweep.id, trials), ".log"),
     )
     append_record(store, f"{folder}/results", result)
     return result

@@ -12,7 +12,7 @@ from dcbm.models.tasks import KeptConcepts, Task, prepare_task
 from dcbm.progress import progress
 from dcbm.store.base import Store
 from dcbm.tune.definition import SweepDefinition
-from dcbm.tune.execution import Stream, execute
+from dcbm.tune.jobs import Stream
 from dcbm.tune.selection import best, complete
 from dcbm.tune.sweep import Conclusion, Sweep
 
@@ -41,6 +41,8 @@ def prepare_on_cluster(store: Store, dataset: str, definition: SweepDefinition, 
 
 def run_sweeps(sweeps: Sequence[Sweep], conclusion: Conclusion | None = None) -> None:
     """Run what is missing from each sweep, on one set of workers with the first sweep's `resources`."""
+    from dcbm.tune.execution import execute  # Ray Tune is slow to import
+
     first = sweeps[0].definition
     need = trial_resources(first)
     total = sum(max(sweep.definition.wanted_trials, len(sweep.ledger.trials)) for sweep in sweeps)

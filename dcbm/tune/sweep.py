@@ -10,17 +10,16 @@ from typing import Any
 
 from dcbm.errors import DCBMError
 from dcbm.models.runs import Run
-from dcbm.models.sweep_records import Rung, Standing, State, TrialRecord
+from dcbm.models.sweep_records import Params, Rung, Standing, State, TrialRecord
 from dcbm.models.tasks import Task
 from dcbm.store.records import now
 from dcbm.tune.checkpoints import run_name
 from dcbm.tune.definition import SweepDefinition
-from dcbm.tune.execution import Order, Stream
 from dcbm.tune.folds import fold_splits
+from dcbm.tune.jobs import Job, Material, Order, Report, Stream
 from dcbm.tune.ledger import Concluded, Ledger
 from dcbm.tune.selection import complete, falls_behind, leaderboard, objective, ranking
 from dcbm.tune.study import propose
-from dcbm.tune.worker import Job, Material, Report
 
 logger = logging.getLogger(__name__)
 
@@ -93,7 +92,7 @@ class Sweep:
                     yield self._trial(number)
         yield from self._wait()
 
-    def _propose(self, number: int) -> Any:
+    def _propose(self, number: int) -> Params:
         return propose(self.definition, number, self.ledger.plans.values(), self.ledger.trials.values())
 
     def _trial(self, number: int) -> Order | None:

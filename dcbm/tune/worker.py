@@ -2,13 +2,10 @@
 
 import math
 import time
-from collections.abc import Callable
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict
 from typing import Any
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 
 from dcbm.errors import DamagedError, DCBMError, NotFoundError
 from dcbm.method.config import TrainConfig
@@ -17,38 +14,10 @@ from dcbm.method.training import DivergedError
 from dcbm.models.bundles import save_bundle
 from dcbm.models.runs import Run
 from dcbm.models.sweep_records import Rung, Scores, mean_scores
-from dcbm.models.tasks import Task
-from dcbm.tune.checkpoints import Checkpoints
+from dcbm.tune.checkpoints import Checkpoint, Checkpoints
+from dcbm.tune.jobs import Job, Material, Report
 
 _TRAINING_PER_SAVE = 20  # large checkpoints are taken less often, to cost at most a twentieth of the time
-
-
-@dataclass(frozen=True, eq=False)
-class Material:
-    """What a sweep trains on. It reaches each node once, through Ray's object store."""
-
-    task: Task
-    folds: list[NDArray[np.str_]]  # each row's split, for each fold; none without cross-validation
-
-
-@dataclass(frozen=True, repr=False)
-class Job:
-    config: TrainConfig
-    checkpoints: str  # the folder
-    checkpoint_seconds: float
-    rungs: tuple[int, ...] = ()
-    conclude: Callable[[Run], Any] | None = None  # applied to the finished run, which then uses no folds
-
-
-@dataclass(frozen=True)
-class Report:
-    epoch: int = 0
-    history: list[Rung] = field(default_factory=list)
-    seconds: float = 0
-    resumed_from: list[int] = field(default_factory=list)
-    complete: bool = False
-    failure: str | None = None
-    conclusion: Any = None
 
 
 class Bench:
@@ -105,15 +74,21 @@ class Training:
     def _epoch(self) -> int:
         return self._runs[0].epoch if self._runs else 0
 
-    def _start(self, saved: Any) -> None:
+    def _start(self, saved: tuple[Checkpoint, list[bytes]] | None) -> None:
         self._runs = self._bench.runs(self._job)
-        if saved:
-            checkpoint, states = saved
+        if not saved:
+            return
+        checkpoint, states = saved
+        try:
             for run, state in zip(self._runs, states, strict=True):
                 run.restore(state)
-            self._history = list(checkpoint.history)
-            self._resumed_from = [*checkpoint.resumed_from, self._epoch]
-            self._started -= checkpoint.seconds
+        except (KeyError, RuntimeError):  # from another version of dcbm
+            self._runs = self._bench.runs(self._job)
+            self._checkpoints.delete()
+            return
+        self._history = list(checkpoint.history)
+        self._resumed_from = [*checkpoint.resumed_from, self._epoch]
+        self._started -= checkpoint.seconds
 
     def _train(self) -> bool:
         first, last = self._epoch, self._job.config.epochs

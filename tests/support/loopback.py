@@ -44,7 +44,7 @@ def run_on_loopback_only(command, *, timeout=600, env=None):
             **os.environ,
             "HOME": home,
             "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
-            "PYTHONPATH": str(TESTS),
+            "PYTHONPATH": f"{TESTS}{os.pathsep}{TESTS.parent}",
             "HF_HUB_OFFLINE": "1",
             "AWS_EC2_METADATA_DISABLED": "true",
             "RAY_TMPDIR": home,

@@ -1,0 +1,51 @@
+"""What passes between a sweep and its workers."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dcbm.method.config import TrainConfig
+from dcbm.models.runs import Run
+from dcbm.models.sweep_records import Rung
+from dcbm.models.tasks import Task
+
+
+@dataclass(frozen=True, eq=False)
+class Material:
+    """What a sweep trains on. It reaches each node once, through Ray's object store."""
+
+    task: Task
+    folds: list[NDArray[np.str_]]  # each row's split, for each fold; none without cross-validation
+
+
+@dataclass(frozen=True, repr=False)
+class Job:
+    config: TrainConfig
+    checkpoints: str  # the folder
+    checkpoint_seconds: float
+    rungs: tuple[int, ...] = ()
+    conclude: Callable[[Run], Any] | None = None  # applied to the finished run, which then uses no folds
+
+
+@dataclass(frozen=True)
+class Report:
+    epoch: int = 0
+    history: list[Rung] = field(default_factory=list)
+    seconds: float = 0
+    resumed_from: list[int] = field(default_factory=list)
+    complete: bool = False
+    failure: str | None = None
+    conclusion: Any = None
+
+
+@dataclass(frozen=True)
+class Order:
+    job: Job
+    on_report: Callable[[Report], bool]  # says whether the job goes on
+
+
+# Yields None while it waits for its running jobs, and ends only after they have.
+Stream = Iterator[Order | None]

@@ -1,0 +1,40 @@
+"""For tests of sweeps: small definitions, waiting, and a driver that needs no Ray."""
+
+import time
+
+import torch
+
+from dcbm.tune.loading import load_definition
+from dcbm.tune.worker import Bench, Training
+
+SMALL = {"epochs": 4, "hidden_dim": 16, "implicit_dim": 4, "decoupler": "none", "rectifier": "bayes"}
+
+
+def small_sweep(**keys):
+    """The keys of a sweep file."""
+    train = SMALL | keys.pop("train", {})
+    space = {"learning_rate": {"low": 1e-4, "high": 1e-2, "log": True}}
+    return {"trials": 3, "space": space, "selection": {"seeds": 1}, "train": train} | keys
+
+
+def small_definition(**keys):
+    return load_definition(small_sweep(**keys))
+
+
+def steps(sweep, conclusion=None):
+    """Run the sweep's jobs here, one at a time, and yield each job with each of its reports."""
+    bench = Bench(sweep.material, torch.device("cpu"))
+    for order in filter(None, sweep.stream(conclusion)):
+        training, goes_on = Training(bench, order.job), True
+        while goes_on:
+            report = training.step()
+            goes_on = order.on_report(report)
+            yield order.job, report
+
+
+def wait_for(condition, seconds=240):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.05)
+    return found
