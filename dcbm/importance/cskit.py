@@ -19,7 +19,7 @@ from dcbm.importance.rows import Rows
 from dcbm.importance.settings import Settings
 
 # Shuffles that share a redraw share their kernel matrix. Each is still a valid test, as no order depends on the draw.
-_SHUFFLES_PER_DRAW = 25
+_FEWEST_PER_DRAW, _MOST_PER_DRAW = 5, 25
 _PAIRS_AT_ONCE = 32_768
 _LEAST_SCATTER = 1e-4  # in standard deviations of the score
 
@@ -40,14 +40,15 @@ class ConditionalTest:
 
     def __call__(self, job: tuple[int, Indices]) -> list[Evidence | Verdict]:
         label, concepts = job
-        starts = range(0, self.settings.shuffles, _SHUFFLES_PER_DRAW)
+        per_draw = min(max(_FEWEST_PER_DRAW, self.settings.shuffles // 4), _MOST_PER_DRAW)
+        starts = range(0, self.settings.shuffles, per_draw)
         redrawn = np.stack([self._redraw(concept, len(starts)) for concept in concepts], axis=2)
         outcomes = np.stack([self._outcome_and_decoy(label, concept) for concept in concepts], axis=2)
         witness = ConditionalWitness(self.rows.scores, self.reference.scores, concepts)
         family = self.rows.scores.shape[1]
         tally, check = (Tally(len(concepts), self.rounds, family, self.settings.level) for _ in range(2))
         for start, null in zip(starts, redrawn, strict=True):
-            shuffles = range(start, min(start + _SHUFFLES_PER_DRAW, self.settings.shuffles))
+            shuffles = range(start, min(start + per_draw, self.settings.shuffles))
             orders = np.stack([self.settings.rng("order", shuffle).permutation(len(self.rows)) for shuffle in shuffles])
             payoffs, decoy_payoffs = witness.payoffs(outcomes, null, orders)
             tally.add(payoffs)

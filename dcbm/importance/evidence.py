@@ -16,7 +16,7 @@ MEANINGS: dict[Verdict, str] = {
     "important": "the class score depends on the concept, with the false discovery rate held at the level",
     "not_shown": "no dependence was shown, which does not make the concept unimportant",
     "too_few_rows": "there are too few rows to show even a perfect dependence, so nothing is known; add held-out rows",
-    "constant": "the concept has one score in all rows, so it cannot be tested",
+    "constant": "the concept's score, or the class's, is the same in all rows, so it cannot be tested",
     "redundant": "the other concepts determine this one exactly, so it cannot be tested given them",
     "sampler_failed": "the sampler failed its self-check, so a rejection could be its fault; try the other sampler, "
     "fewer neighbours or fewer concepts",
@@ -100,7 +100,7 @@ def judge(
     """One class's findings, the quickest rejection first. A concept that could not be tested comes as its verdict."""
     trusted = _trusted(results, level)
     # An e-value of 0 is always valid, so concepts without a trusted one stay in the family.
-    rejected = e_bh(np.array([trusted.get(position, 0.0) for position in range(len(results))]), level)
+    rejected = e_bh(np.array([trusted.get(position, 0.0) for position in range(len(results))], float), level)
     undecided: Verdict = "too_few_rows" if rounds < needed else "not_shown"
     findings = []
     for position, (concept, result) in enumerate(zip(concepts, results, strict=True)):

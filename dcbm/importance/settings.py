@@ -35,7 +35,8 @@ class Settings:
 
     def rng(self, purpose: str, *keys: int) -> np.random.Generator:
         """A stream of its own for each use, so that results do not depend on how the work is divided."""
-        return np.random.default_rng([self.seed, _STREAMS.index(purpose), *map(int, keys)])
+        stream = (_STREAMS.index(purpose), *map(int, keys))
+        return np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=stream))
 
     def batches(self, payoffs_per_shuffle: int) -> list[range]:
         """The shuffles, in batches whose payoffs take a bounded amount of memory."""

@@ -24,6 +24,7 @@ Map = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
 
 _CONCEPTS_PER_JOB = 16
 _BANDWIDTH_ROWS = 50
+_TESTED_SHARE = 0.4
 _CONDITIONAL_ROUNDS = 2_000  # its time grows with the square of the rounds
 
 
@@ -44,12 +45,12 @@ class Study:
         return self._run(GlobalTest(rows, reference, self.settings), rows)
 
     def run_conditional(self, rows: Rows, reference: Rows | None = None) -> list[Finding]:
-        """The sampler learns from `reference` and from untested rows, at least as many in all as are tested.
+        """The sampler learns from `reference` and from untested rows, at least 60% of all.
 
-        With fewer, the test would detect the sampler's estimation error.
+        With fewer, the test starts to detect the sampler's estimation error.
         """
         total = len(rows) + (len(reference) if reference else 0)
-        tested = min(total // 2, (self.settings.rounds or _CONDITIONAL_ROUNDS) + 1)
+        tested = min(int(total * _TESTED_SHARE), (self.settings.rounds or _CONDITIONAL_ROUNDS) + 1)
         rows, reference = self._set_aside(rows, reference, total - tested)
         standardise = standardiser(reference.scores)
         rows, reference = (Rows(part.outcomes, standardise(part.scores)) for part in (rows, reference))
@@ -86,9 +87,6 @@ class Study:
         return kept, Rows(np.vstack([reference.outcomes, moved.outcomes]), np.vstack([reference.scores, moved.scores]))
 
     def _run(self, test: GlobalTest | ConditionalTest | LocalTest, rows: Rows) -> list[Finding]:
-        for label, spread in zip(self.labels, np.ptp(rows.outcomes, axis=0) if test.rounds else [], strict=False):
-            if not spread:
-                logger.warning("The score of the class %r is the same in all rows, so it depends on nothing.", label)
         untested: Verdict = "constant" if test.rounds else "too_few_rows"
         results: list[list[Evidence | Verdict]] = [[untested] * len(self.concepts) for _ in self.labels]
         jobs = self._jobs(rows) if test.rounds else []
@@ -108,9 +106,10 @@ class Study:
         return findings
 
     def _jobs(self, rows: Rows) -> list[tuple[int, Indices]]:
+        """A class and some concepts each, leaving out those whose score is constant."""
         varying = np.flatnonzero(np.ptp(rows.scores, axis=0) > 0)
         parts = [varying[start : start + _CONCEPTS_PER_JOB] for start in range(0, len(varying), _CONCEPTS_PER_JOB)]
-        return list(product(range(len(self.labels)), parts))
+        return list(product(np.flatnonzero(np.ptp(rows.outcomes, axis=0) > 0).tolist(), parts))
 
     def _warn(self, findings: list[Finding], rounds: int, needed: int) -> None:
         if any(finding.verdict == "too_few_rows" for finding in findings):

@@ -58,7 +58,7 @@ def probe_bank(store: Store, bundle: Bundle, dataset: Dataset, wanted: Sequence[
     `wanted` may also name metadata columns, such as a scanner or a hospital.
     """
     concepts, values = _examples(dataset, wanted)
-    backbone, standardise = bundle.manifest.backbone, bundle.model.network.standardise
+    backbone, standardise = bundle.manifest.backbone, bundle.model.network.scaler.rescale
     splits = []
     for split in ("train", "val"):
         rows = dataset.rows_of(split)
