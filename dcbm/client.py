@@ -1,0 +1,217 @@
+"""Calls a running service. It needs neither torch nor Ray."""
+
+import io
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, Self, TypeVar
+from urllib.parse import quote
+
+import httpx
+import tenacity
+from PIL import Image, ImageOps
+
+from dcbm.answers import Prediction, Rectification
+from dcbm.errors import DCBMError, NotFoundError, StaleStateError
+from dcbm.messages import MOST_BATCH_IMAGES, BatchPrediction, ModelDescription, ModelEntry, Problem
+
+ImageLike = str | os.PathLike[str] | bytes | Image.Image
+Corrections = Mapping[str, bool | str]
+T = TypeVar("T")
+
+_BATCH_BYTES = 16_000_000
+_BACKOFF = tenacity.wait_random_exponential(multiplier=0.25, max=8)
+
+
+class ServiceError(DCBMError):
+    """The service refused a request or could not be reached, in which case `status` is None."""
+
+    def __init__(self, message: str, status: int | None = None, request_id: str | None = None) -> None:
+        super().__init__(message)
+        self.status, self.request_id = status, request_id
+
+
+class _NotFoundError(ServiceError, NotFoundError): ...
+
+
+class _StaleStateError(ServiceError, StaleStateError): ...
+
+
+class _PassingError(ServiceError):
+    """The same request may work in a moment."""
+
+    retry_after = 0.0
+
+
+class Client:
+    """Answers as `dcbm.load` does, over HTTP. It may be shared between threads.
+
+    `model` may be left out when the service has only one, and `token` defaults to `DCBM_TOKEN`. No call here changes
+    anything, so each is retried for `retry_for` seconds while the service is overloaded, restarting or out of reach.
+    """
+
+    def __init__(
+        self,
+        url: str = "http://127.0.0.1:8000",
+        model: str | None = None,
+        *,
+        token: str | None = None,
+        timeout: float = 120,
+        retry_for: float = 30,
+    ) -> None:
+        if not url.startswith(("http://", "https://")):
+            raise DCBMError(f"{url!r} is not the URL of a service. Write it as http://HOST:PORT.")
+        self.url, self.model, self._retry_for = url.rstrip("/"), model, retry_for
+        token = (token or os.environ.get("DCBM_TOKEN", "")).strip()
+        self._http = httpx.Client(
+            base_url=self.url,
+            headers={b"Authorization": f"Bearer {token}".encode()} if token else None,
+            timeout=timeout,
+            trust_env=httpx.URL(url).host not in ("127.0.0.1", "localhost", "::1"),  # no proxy can reach those
+        )
+
+    def predict(self, image: ImageLike, *, model: str | None = None) -> Prediction:
+        """`image` is a path, the bytes of an image file, or a PIL image."""
+        response = self._call("POST", f"{self._path(model)}/predict", files={"image": _file_of(image)})
+        return Prediction.model_validate_json(response.content)
+
+    def predict_many(self, images: Iterable[ImageLike], *, model: str | None = None) -> list[Prediction]:
+        """Any number of images, sent in batches. The first that cannot be read raises."""
+        predictions: list[Prediction] = []
+        for batch in _batches(images):
+            response = self._call("POST", f"{self._path(model)}/predict-batch", files=[("images", f) for f in batch])
+            for item in BatchPrediction.model_validate_json(response.content).results:
+                if item.prediction is None:
+                    assert item.error is not None
+                    which = f"Image {len(predictions) + 1} ({item.filename})"
+                    raise ServiceError(f"{which}: {item.error.detail}", item.error.status)
+                predictions.append(item.prediction)
+        return predictions
+
+    def intervene(
+        self, image: ImageLike | Prediction, concepts: Corrections, *, model: str | None = None
+    ) -> Prediction:
+        """The answer once `concepts` are set. Always pass all corrections so far.
+
+        Given an earlier prediction it skips the backbone, and raises `StaleStateError` if the version has changed.
+        """
+        return self._follow_up(image, model, "intervene", {"concepts": dict(concepts)}, Prediction.model_validate_json)
+
+    def rectify(
+        self,
+        image: ImageLike | Prediction,
+        label: str,
+        concepts: Corrections | None = None,
+        *,
+        model: str | None = None,
+    ) -> Rectification:
+        """The concepts that the model suspects once it is told the right label."""
+        body = {"label": label, "concepts": dict(concepts or {})}
+        return self._follow_up(image, model, "rectify", body, Rectification.model_validate_json)
+
+    def models(self) -> list[ModelEntry]:
+        return [ModelEntry.model_validate(entry) for entry in self._call("GET", "/v1/models").json()]
+
+    def describe(self, model: str | None = None) -> ModelDescription:
+        return ModelDescription.model_validate_json(self._call("GET", self._path(model)).content)
+
+    def ready(self) -> bool:
+        """Whether a prediction would work now. It asks once."""
+        try:
+            self._send("GET", "/readyz")
+        except ServiceError:
+            return False
+        return True
+
+    def close(self) -> None:
+        self._http.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _follow_up(
+        self,
+        image: ImageLike | Prediction,
+        model: str | None,
+        route: str,
+        body: dict[str, Any],
+        parse: Callable[[bytes], T],
+    ) -> T:
+        def ask(prediction: Prediction) -> T:
+            path = f"{self._path(model or prediction.model)}/{route}"
+            return parse(self._call("POST", path, json={"state": prediction.state, **body}).content)
+
+        if isinstance(image, Prediction):
+            return ask(image)
+        return self._retrying(StaleStateError)(lambda: ask(self.predict(image, model=model)))
+
+    def _path(self, model: str | None) -> str:
+        if (model or self.model) is None:
+            names = [entry.name for entry in self.models()]
+            if len(names) != 1:
+                raise DCBMError(f"{self.url} serves {', '.join(names)}. Say which with model=.")
+            self.model = names[0]
+        return f"/v1/models/{quote(str(model or self.model), safe='')}"
+
+    def _call(self, method: str, path: str, **content: Any) -> httpx.Response:
+        return self._retrying(_PassingError)(self._send, method, path, **content)
+
+    def _retrying(self, kind: type[Exception]) -> tenacity.Retrying:
+        def pause(attempt: Any) -> float:
+            return getattr(attempt.outcome.exception(), "retry_after", 0) + _BACKOFF(attempt)
+
+        stop = tenacity.stop_before_delay(self._retry_for)
+        return tenacity.Retrying(retry=tenacity.retry_if_exception_type(kind), wait=pause, stop=stop, reraise=True)
+
+    def _send(self, method: str, path: str, **content: Any) -> httpx.Response:
+        try:
+            response = self._http.request(method, path, **content)
+        except httpx.TransportError as error:
+            raise _PassingError(f"No answer from {self.url}: {error}. Is `dcbm serve` running there?") from error
+        if not response.is_success:
+            raise _error_of(response)
+        return response
+
+
+def _error_of(response: httpx.Response) -> ServiceError:
+    status, request_id = response.status_code, response.headers.get("x-request-id")
+    try:
+        message = Problem.model_validate_json(response.content).detail
+        passing = status in (408, 503)
+    except ValueError:
+        # A proxy spoke: a replica died under the request, or there is none yet.
+        message = f"{response.url} answered {status}: {response.text[:200].strip()}"
+        passing = status in (404, 408, 429) or status >= 500
+    if not passing:
+        return {404: _NotFoundError, 409: _StaleStateError}.get(status, ServiceError)(message, status, request_id)
+    error = _PassingError(message, status, request_id)
+    wait = response.headers.get("retry-after", "")
+    error.retry_after = float(wait) if wait.isdecimal() else 0.0
+    return error
+
+
+def _file_of(image: ImageLike) -> tuple[str, bytes]:
+    if isinstance(image, bytes):
+        return "image", image
+    if isinstance(image, Image.Image):
+        file = io.BytesIO()
+        ImageOps.exif_transpose(image).convert("RGB").save(file, "PNG", compress_level=1)
+        return "image", file.getvalue()
+    try:
+        return Path(image).name, Path(image).read_bytes()
+    except OSError as error:
+        raise DCBMError(f"Cannot read the image {image}: {error.strerror}. Check the path.") from error
+
+
+def _batches(images: Iterable[ImageLike]) -> Iterator[list[tuple[str, bytes]]]:
+    batch: list[tuple[str, bytes]] = []
+    for file in map(_file_of, images):
+        if batch and (len(batch) == MOST_BATCH_IMAGES or sum(len(data) for _, data in [*batch, file]) > _BATCH_BYTES):
+            yield batch
+            batch = []
+        batch.append(file)
+    if batch:
+        yield batch

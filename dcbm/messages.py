@@ -1,0 +1,81 @@
+"""The bodies of the service's requests and responses, apart from the model's answers."""
+
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field, FiniteFloat
+
+from dcbm.answers import Prediction
+
+MOST_BATCH_IMAGES = 64
+
+_CORRECTIONS = "All corrections so far: a concept to true or false, or a group to one of its values."
+
+
+class _Request(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+
+class PredictRequest(_Request):
+    image: str = Field(description="An image file in base64, or as a data: URI.")
+
+
+class BatchRequest(_Request):
+    images: list[str] = Field(min_length=1, max_length=MOST_BATCH_IMAGES, description="Image files in base64.")
+
+
+class InterveneRequest(_Request):
+    state: str = Field(description="From predict, unchanged.")
+    concepts: dict[str, bool | str | int | FiniteFloat] = Field(description=_CORRECTIONS)
+
+
+class RectifyRequest(_Request):
+    state: str = Field(description="From predict, unchanged.")
+    label: str = Field(description="The right label.")
+    concepts: dict[str, bool | str | int | FiniteFloat] | None = Field(None, description=_CORRECTIONS)
+
+
+class Problem(BaseModel):
+    status: int
+    detail: str = Field(description="The cause, and the fix.")
+    request_id: str | None = Field(None, description="Finds the request in the service's log.")
+
+
+class BatchItem(BaseModel):
+    filename: str | None
+    prediction: Prediction | None = None
+    error: Problem | None = Field(None, description="What predict would have said of this image alone.")
+
+
+class BatchPrediction(BaseModel):
+    model: str
+    version: int
+    results: list[BatchItem] = Field(description="In the order of the images.")
+
+
+class ConceptDescription(BaseModel):
+    name: str
+    group: str | None = Field(description="The categorical column that this concept is one value of.")
+    value: str | None = Field(description="The value within `group`.")
+    model_labelled: bool = Field(description="Its training labels came from a model, not from people.")
+
+
+class ModelEntry(BaseModel):
+    name: str
+    version: int
+
+
+class ModelDescription(ModelEntry):
+    method: str
+    dataset: str = Field(description="NAME@N, which it was trained on.")
+    backbone: str
+    created: str
+    classes: list[str]
+    concepts: list[ConceptDescription]
+    decides_by_concepts: bool = Field(description="False for a baseline whose label ignores the concepts.")
+    thresholds: dict[str, float] = Field(description="A class here is the label once its probability reaches this.")
+    explained_js: float = Field(description="The largest `js` of an explained answer.")
+    validation: dict[str, Any] = Field(description="Scores on validation rows, with their number as `rows`.")
+
+
+class Status(BaseModel):
+    status: str

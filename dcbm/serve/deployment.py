@@ -1,0 +1,126 @@
+"""The Ray Serve application: one deployment, since a second on a request's path would cost more than the heads do."""
+
+import math
+import os
+import sys
+from typing import Any
+
+import ray
+from ray import serve
+from ray.serve.config import DeploymentActorConfig
+from ray.serve.context import _get_global_client
+
+from dcbm.cluster.capacity import Resources, cluster_has_gpu, has_autoscaler, require, running_nodes, slots
+from dcbm.errors import DCBMError
+from dcbm.serve.collecting import Call, Collector
+from dcbm.serve.logs import log_as_json
+from dcbm.serve.network import check_exposure
+from dcbm.serve.settings import TOKEN_VARIABLE, ServiceSettings, read_settings
+from dcbm.store.workspace import open_workspace
+
+APPLICATION = "dcbm"
+DEPLOYMENT = "Models"
+DRAIN_SECONDS = 60
+
+_COLLECTOR = "metrics"
+_MOST_THREADS = 4  # beyond this, another replica is the better use of cores
+_MOST_REPLICAS = 8
+_MOST_REQUESTS = 2048  # far above the queue of images, so that Serve never makes a correction wait behind them
+
+
+class Replica:
+    def __init__(self, settings: ServiceSettings) -> None:
+        from dcbm.serve.backend import Backend  # only replicas need torch
+
+        log_as_json()
+        sys.setswitchinterval(0.001)  # each torch call of a correction waits this long for a busy Python thread
+        self._backend = Backend(settings, _connect_to_collector)
+
+    def __serve_build_asgi_app__(self) -> Any:
+        from dcbm.serve.app import create_app
+
+        return create_app(self._backend)
+
+    async def check_health(self) -> None:
+        await self._backend.check()
+
+
+def build(args: dict[str, Any]) -> serve.Application:
+    """The `import_path` of a Serve configuration. `args` are the fields of `ServiceSettings`."""
+    settings = read_settings({"token": os.environ.get(TOKEN_VARIABLE) or None, **args})
+    return application(settings.model_copy(update={"workspace": open_workspace(settings.workspace).uri}))
+
+
+def application(settings: ServiceSettings) -> serve.Application:
+    """Call it once Serve has started."""
+    check_exposure(listening_on()[0], settings)
+    settings = sized(settings)
+    collector = DeploymentActorConfig(
+        name=_COLLECTOR,
+        actor_class=ray.remote(Collector),
+        # The head is the one node that no autoscaler takes away.
+        actor_options={"num_cpus": 0, "resources": {"node:__internal_head__": 0.001}},
+    )
+    deployment = serve.deployment(
+        serve.ingress()(Replica),
+        name=DEPLOYMENT,
+        ray_actor_options={"num_cpus": settings.cpus, "num_gpus": settings.gpus},
+        autoscaling_config={
+            "min_replicas": settings.min_replicas,
+            "max_replicas": settings.max_replicas,
+            "target_ongoing_requests": settings.target_requests,
+            "upscale_delay_s": settings.upscale_delay_s,
+            "downscale_delay_s": settings.downscale_delay_s,
+            "metrics_interval_s": 2,
+            "look_back_period_s": 10,
+        },
+        max_ongoing_requests=_MOST_REQUESTS,
+        max_queued_requests=_MOST_REQUESTS,
+        backpressure_config={"retry_after_s": 1},
+        health_check_period_s=2,
+        health_check_timeout_s=60,
+        graceful_shutdown_wait_loop_s=0.2,
+        graceful_shutdown_timeout_s=DRAIN_SECONDS,
+        max_constructor_retry_count=2,
+        logging_config={"log_level": "WARNING", "enable_access_log": False},
+        deployment_actors=[collector],
+    )
+    return deployment.bind(settings)
+
+
+def listening_on() -> tuple[str, int]:
+    """Serve takes its host and port from whoever started it, and has no public way to ask for them."""
+    options = _get_global_client().http_config  # type: ignore[union-attr]
+    return options.host or "0.0.0.0", options.port
+
+
+def sized(settings: ServiceSettings) -> ServiceSettings:
+    """Fill in the sizes that were left out, from the cluster's nodes."""
+    gpus = float(cluster_has_gpu()) if settings.gpus is None else settings.gpus
+    cores = [node.cpus for node in running_nodes().values() if node.cpus and node.gpus >= gpus] or [_MOST_THREADS]
+    share = max(1, int(min(_MOST_THREADS, max(cores), sum(cores) / settings.min_replicas)))
+    threads = settings.threads or (math.ceil(settings.cpus) if settings.cpus else share)
+    cpus = settings.cpus
+    if cpus is None:
+        # Where the service would reserve every core, a sweep on the same Ray would wait for ever.
+        cpus = max(0, min(threads, math.floor(100 * (sum(cores) - 1) / settings.min_replicas) / 100))
+        cpus = math.floor(cpus) if cpus > 1 else cpus
+    if cpus or gpus:
+        _check_room(Resources(cpus, gpus), settings.min_replicas)
+    fitting = _MOST_REPLICAS if has_autoscaler() else slots(Resources(settings.cpus or threads, gpus))
+    most = settings.max_replicas or max(settings.min_replicas, min(_MOST_REPLICAS, fitting))
+    return settings.model_copy(update={"cpus": cpus, "gpus": gpus, "threads": threads, "max_replicas": most})
+
+
+def _check_room(need: Resources, replicas: int) -> None:
+    require(need, "Each replica")
+    if slots(need) < replicas and not has_autoscaler():
+        raise DCBMError(
+            f"The cluster has room for {slots(need)} replicas of {need}, not {replicas}. "
+            "Ask for fewer, or give each a smaller share with --cpus or --gpus."
+        )
+
+
+def _connect_to_collector() -> Call:
+    actor = serve.get_deployment_actor(_COLLECTOR)
+    return lambda method, *arguments: getattr(actor, method).remote(*arguments)

@@ -1,0 +1,92 @@
+"""What a replica notes between two reports to the collector. No label here takes its value from a caller."""
+
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from dcbm.answers import Prediction
+
+if TYPE_CHECKING:  # the collector reads these types, and does without torch
+    from dcbm.models.predictor import Predictor
+
+Version = tuple[str, str]  # the labels `model` and `version`
+
+# Bounds a replica's memory should the collector stay away.
+_log: Any = partial(deque, maxlen=100_000)
+
+
+@dataclass(frozen=True)
+class Baseline:
+    """What a version gave its training rows."""
+
+    labels: dict[str, float]
+    concepts: dict[str, float]
+    attributes: dict[str, str]  # the column behind each name that a correction may use
+    unexplained: float | None  # of validation rows
+
+
+@dataclass
+class Report:
+    counts: Counter[tuple[str, ...]] = field(default_factory=Counter)  # by metric, then its labels
+    observations: defaultdict[tuple[str, ...], deque[float]] = field(default_factory=partial(defaultdict, _log))
+    verdicts: deque[tuple[Version, str, bytes]] = field(default_factory=_log)  # the label, and each concept as 0 or 1
+    corrections: deque[tuple[Version, str, list[str]]] = field(default_factory=_log)  # an image's mark, and names
+    serving: dict[Version, Baseline] = field(default_factory=dict)
+    not_loaded: list[str] = field(default_factory=list)
+    queued_images: int = 0
+
+
+class Recorder:
+    """Only the event loop calls it."""
+
+    def __init__(self) -> None:
+        self._report = Report()
+        self._baselines: dict[Version, Baseline] = {}
+
+    def request(self, model: str, version: str, route: str, status: int, seconds: float) -> None:
+        self._report.counts["requests", model, version, route, str(status)] += 1
+        if status < 400:  # refusals are quick, and would make an overloaded service look fast
+            self._report.observations["request_seconds", model, version, route].append(seconds)
+
+    def stages(self, predictor: "Predictor", route: str, seconds: Mapping[str, float]) -> None:
+        for stage, duration in seconds.items():
+            self._report.observations["stage_seconds", *_version(predictor), route, stage].append(duration)
+
+    def batch(self, predictor: "Predictor", size: int) -> None:
+        self._report.observations["batch_size", *_version(predictor)].append(size)
+
+    def prediction(self, predictor: "Predictor", prediction: Prediction) -> None:
+        report, version = self._report, _version(predictor)
+        report.counts["predictions", *version, prediction.label] += 1
+        report.counts["unfamiliar", *version] += prediction.unfamiliar
+        if prediction.js is not None:
+            report.counts["unexplained", *version] += not prediction.explained
+            report.observations["js", *version].append(prediction.js)
+        report.verdicts.append((version, prediction.label, bytes(concept.present for concept in prediction.concepts)))
+
+    def corrections(self, predictor: "Predictor", state: str, names: Iterable[str]) -> None:
+        self._report.corrections.append((_version(predictor), state[-24:], list(names)))
+
+    def take(self, served: Iterable["Predictor"], not_loaded: list[str], queued_images: int) -> Report:
+        """All that was noted since the last call, and how things stand now."""
+        known = self._baselines
+        self._baselines = {_version(each): known.get(_version(each)) or _baseline(each) for each in served}
+        report, self._report = self._report, Report()
+        report.serving, report.not_loaded, report.queued_images = self._baselines, not_loaded, queued_images
+        return report
+
+
+def _version(predictor: "Predictor") -> Version:
+    return predictor.name, str(predictor.version)
+
+
+def _baseline(predictor: "Predictor") -> Baseline:
+    summary, concepts = predictor.bundle.manifest.summary, predictor.concepts
+    return Baseline(
+        labels=dict(zip(predictor.classes, summary.label_rates, strict=True)),
+        concepts=dict(zip((concept.name for concept in concepts), summary.concept_rates, strict=True)),
+        attributes={name: concept.attribute for concept in concepts for name in (concept.name, concept.attribute)},
+        unexplained=None if summary.explained_share is None else 1 - summary.explained_share,
+    )
