@@ -14,6 +14,7 @@ _HOMES = {
     "evaluate": "dcbm.api.evaluating",
     "import_dataset": "dcbm.api.importing",
     "load": "dcbm.api.predicting",
+    "predict_files": "dcbm.api.batch",
     "promote": "dcbm.api.registry",
     "rollback": "dcbm.api.registry",
     "run": "dcbm.api.running",

@@ -131,8 +131,9 @@ def _show_rectification(scores: "RectificationScores") -> None:
         print("Rectification: no row with known concepts was misclassified.")
         return
     print(
-        f"Rectification ({scores.rectifier}), on {scores.rows} misclassified rows: {scores.wrong_before} wrong concepts "
-        f"become {scores.wrong_after}.\nConcept accuracy goes from {percent(scores.accuracy_before)} to "
+        f"Rectification ({scores.rectifier}), on {scores.rows} misclassified rows: "
+        f"{scores.wrong_before} wrong concepts become {scores.wrong_after}.\n"
+        f"Concept accuracy goes from {percent(scores.accuracy_before)} to "
         f"{percent(scores.accuracy_after)}; TPR {percent(scores.tpr)}, FPR {percent(scores.fpr)}. "
         f"Looking up the true class would leave {scores.wrong_by_class_lookup} wrong."
     )

@@ -18,7 +18,8 @@ commands = typer.Typer()
 Method = Annotated[
     str | None,
     typer.Option(
-        help="dcbm, or a baseline: independent, sequential, joint, standard, standard-bottleneck, multitask, cme, cbm-auc.",
+        help="dcbm, or a baseline: independent, sequential, joint, standard, standard-bottleneck, multitask, cme "
+        "or cbm-auc.",
         show_default="dcbm",
     ),
 ]

@@ -38,8 +38,8 @@ class ProbedBottleneck(SeparateHeads):
         super().__init__(features, concepts, classes, concepts, **options)
         self.concept_layer = linear(concepts, concepts)
 
-    def encode(self, standardised: Tensor) -> tuple[Tensor, Tensor]:
-        bottleneck = self.implicit_layer(self.trunk(standardised))
+    def encode(self, scaled: Tensor) -> tuple[Tensor, Tensor]:
+        bottleneck = self.implicit_layer(self.trunk(scaled))
         return self.concept_layer(bottleneck), bottleneck
 
 
@@ -48,14 +48,14 @@ class ExtractedConcepts(DCBM):
 
     def __init__(self, features: int, concepts: int, classes: int, implicit_dim: int, **options: Any) -> None:
         super().__init__(features, concepts, classes, implicit_dim, reads="probabilities", **options)
-        self.concept_layer = linear(features + self.implicit_layer.in_features + implicit_dim, concepts)
+        self.concept_layer = linear(self.scaler.width + self.implicit_layer.in_features + implicit_dim, concepts)
 
-    def layers(self, standardised: Tensor) -> list[Tensor]:
-        hidden = self.trunk(standardised)
-        return [standardised, hidden, self.implicit_layer(hidden)]
+    def layers(self, scaled: Tensor) -> list[Tensor]:
+        hidden = self.trunk(scaled)
+        return [scaled, hidden, self.implicit_layer(hidden)]
 
-    def encode(self, standardised: Tensor) -> tuple[Tensor, Tensor]:
-        layers = self.layers(standardised)
+    def encode(self, scaled: Tensor) -> tuple[Tensor, Tensor]:
+        layers = self.layers(scaled)
         return self.concept_layer(torch.cat(layers, 1)), layers[-1]
 
     def classify(self, concept_logits: Tensor, implicit_concepts: Tensor) -> tuple[Tensor, Tensor]:
@@ -75,10 +75,10 @@ class SelfExplaining(DCBM):
         super().__init__(features, concepts, classes, implicit_dim, **options)
         self.factor_layer = nn.Linear(self.implicit_layer.in_features, _WEIGHT_FACTORS)
         self.factor_weights = nn.Parameter(torch.zeros(_WEIGHT_FACTORS, classes, concepts + implicit_dim))
-        self.decoder = linear(implicit_dim, features)
+        self.decoder = linear(implicit_dim, self.scaler.width)
 
-    def encode(self, standardised: Tensor) -> tuple[Tensor, Tensor]:
-        hidden = self.trunk(standardised)
+    def encode(self, scaled: Tensor) -> tuple[Tensor, Tensor]:
+        hidden = self.trunk(scaled)
         factors = self.factor_layer(hidden).tanh() / _WEIGHT_FACTORS
         return self.concept_layer(hidden), torch.cat([self.implicit_layer(hidden), factors], 1)
 
@@ -94,9 +94,9 @@ class SelfExplaining(DCBM):
         varying = self.factor_weights[:, :, : self.explicit_head.in_features]
         return self.explicit_head.weight + torch.einsum("nf,fkd->nkd", implicit_concepts[:, -_WEIGHT_FACTORS:], varying)
 
-    def regulariser(self, standardised: Tensor) -> Tensor:
+    def regulariser(self, scaled: Tensor) -> Tensor:
         """Asks the unsupervised concepts to keep the features, and the weights to vary slowly with them."""
-        inputs = standardised.detach().requires_grad_()
+        inputs = scaled.detach().requires_grad_()
         concept_logits, implicit_concepts = self.encode(inputs)
         unsupervised, factors = implicit_concepts.tensor_split([-_WEIGHT_FACTORS], 1)
         # With the concepts held still, only the part of ds/dh that passes through the weights is left.
@@ -115,6 +115,8 @@ def _mix(factors: Tensor, weights: Tensor, values: Tensor) -> Tensor:
 def build_network(config: TrainConfig, features: int, concepts: int, classes: int, groups: list[list[int]]) -> DCBM:
     sizes = (features, concepts, classes)
     options: dict[str, Any] = {"hidden_dim": config.hidden_dim, "dropout": config.dropout, "groups": groups}
+    # Axes measured on the pretrained features would not suit a backbone that is changing.
+    options["components"] = 0 if config.finetune else config.components
     reading: dict[str, Any] = {"reads": "verdicts" if config.threshold_concepts else "logits"}
     match config.method:
         case "joint" | "sequential":
@@ -146,7 +148,7 @@ def fit_second_stage(network: DCBM, method: str, problem: Problem) -> None:
     if isinstance(network, ProbedBottleneck):
         _probe(network.concept_layer, [[network(rows.features).implicit_concepts] for rows in splits], splits)
     if isinstance(network, ExtractedConcepts):
-        _probe(network.concept_layer, [network.layers(network.standardise(rows.features)) for rows in splits], splits)
+        _probe(network.concept_layer, [network.layers(network.scaler(rows.features)) for rows in splits], splits)
     if method in ("independent", "sequential", "cme"):
         train, val = (network.read(network(rows.features).concept_logits) for rows in splits)
         if method == "independent":

@@ -6,13 +6,17 @@ from dataclasses import dataclass, field, fields
 from typing import Any
 
 from dcbm.errors import DCBMError, unknown_name
+from dcbm.method.intervention import VALUE_RULES
 
 BASELINES = ("independent", "sequential", "joint", "standard", "standard-bottleneck", "multitask", "cme", "cbm-auc")
 METHODS = ("dcbm", *BASELINES)
 
 # The settings that turn off everything that we added to the paper's method.
 PLAIN: Mapping[str, Any] = {
+    "components": 0,
     "hidden_dim": 0,
+    "label_smoothing": 0.0,
+    "concept_smoothing": 0.0,
     "dropout": 0.0,
     "head_rate_factor": 1.0,
     "correction_weight": 0.0,
@@ -27,7 +31,7 @@ _CHOICES = {
     "optimizer": ("adamw", "sgd"),
     "schedule": ("one-cycle", "step"),
     "decoupler": ("auto", "none", "least-squares", "min-max"),
-    "intervention_values": ("auto", "percentiles", "medians", "doubled"),
+    "intervention_values": ("auto", *VALUE_RULES),
     "rectifier": ("auto", "newton", "bayes", "adam"),
 }
 _RANGES = {
@@ -36,7 +40,11 @@ _RANGES = {
     "learning_rate": (1e-12, math.inf),
     "weight_decay": (0, 1e6),
     "implicit_dim": (0, 8192),
+    "components": (0, 8192),
     "hidden_dim": (0, 8192),
+    "label_smoothing": (0, 0.5),
+    "concept_smoothing": (0, 0.5),
+    "correction_blend": (0, 1),
     "dropout": (0, 0.95),
     "epochs": (1, 100_000),
     "batch_size": (1, 65_536),
@@ -56,13 +64,17 @@ class TrainConfig:
     seed: int = 0
 
     alpha: float = 1.0  # the weight of each concept's loss against the label's
-    beta: float = 0.1  # the weight of the JS divergence
+    beta: float = 0.3  # the weight of the JS divergence
     correction_weight: float = 1.0  # the weight of the loss on a noisy, partly corrected view
     correction_noise: float = 1.0  # that view's noise, in standard deviations of a feature
+    correction_blend: float = 0.5  # how far, at most, that view is blended with another row
+    label_smoothing: float = 0.05
+    concept_smoothing: float = 0.0
     balance_classes: bool = False
     balance_concepts: bool = False
 
-    implicit_dim: int = 256
+    components: int = 512  # principal components of the features to keep; 0 for the features as they are
+    implicit_dim: int = 128
     hidden_dim: int = 512  # 0 for no hidden layer
     dropout: float = 0.3
     threshold_concepts: bool = False  # the label head reads yes or no, so nothing leaks through a concept's logit
@@ -71,8 +83,8 @@ class TrainConfig:
     epochs: int = 30
     batch_size: int = 64
     optimizer: str = "adamw"
-    learning_rate: float = 2e-3
-    weight_decay: float = 1e-2
+    learning_rate: float = 4e-3
+    weight_decay: float = 0.05
     schedule: str = "one-cycle"
     step_epochs: int = 20  # the step schedule cuts the rate tenfold this often
     head_rate_factor: float = 10.0

@@ -13,7 +13,7 @@ from dcbm.method.config import TrainConfig
 from dcbm.method.devices import seeded
 from dcbm.method.fitted import Choices, Encoding, FittedModel
 from dcbm.method.information import mutual_information
-from dcbm.method.intervention import intervention_values
+from dcbm.method.intervention import VALUE_RULES, intervention_values
 from dcbm.method.metrics import concept_accuracies, mean
 from dcbm.method.network import DCBM
 from dcbm.method.problem import Problem, Rows
@@ -69,7 +69,7 @@ def _sample(rows: Rows) -> Rows:
 def _describe_training(model: FittedModel, problem: Problem, seen: Encoding) -> None:
     train = problem.train
     model.mean_reading = model.network.read(seen.concept_logits).mean(0)
-    model.remembered = model.network.standardise(familiarity.remember(train.features, train.labels))
+    model.remembered = model.network.scaler.rescale(familiarity.remember(train.features, train.labels))
     model.familiar_limit = familiarity.familiar_limit(model.strangeness(problem.val.features))
     true, known = (
         torch.zeros_like(model.class_rates).index_add(0, train.labels, counted.float())
@@ -95,7 +95,7 @@ def _choose_corrections(model: FittedModel, config: TrainConfig, seen: Encoding,
         logits, _ = model.classify(encoding, model.correct(encoding, val.concepts))
         return functional.cross_entropy(logits, val.labels).item()
 
-    rules = _allowed(config.intervention_values, "percentiles", "medians", "doubled")
+    rules = _allowed(config.intervention_values, *VALUE_RULES)
     values = {rule: intervention_values(seen.concept_logits, concepts, rule) for rule in rules}
     fits = {
         "none": lambda: None,
@@ -106,10 +106,9 @@ def _choose_corrections(model: FittedModel, config: TrainConfig, seen: Encoding,
     }
     can_decouple = config.method == "dcbm" and config.implicit_dim > 0 and not config.signs
     decouplers = {kind: fits[kind]() for kind in (_allowed(config.decoupler, *fits) if can_decouple else ["none"])}
-    rule, kind = min(
-        ((rule, kind) for rule in values for kind in decouplers),
-        key=lambda pair: loss(values[pair[0]], decouplers[pair[1]]),
-    )
+    losses = {(rule, kind): loss(values[rule], decouplers[kind]) for kind in decouplers for rule in values}
+    # Validation rows may hold no error to learn from. So the plainest choice stands unless it loses by a nat in all.
+    rule, kind = next(pair for pair in losses if losses[pair] <= min(losses.values()) + 1 / len(val))
     model.values, model.decoupler = values[rule], decouplers[kind]
     model.choices = replace(model.choices, intervention_values=rule, decoupler=kind)
 

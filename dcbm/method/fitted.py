@@ -66,16 +66,16 @@ class FittedModel(nn.Module):
         self.register_buffer("concept_temperatures", torch.ones(concepts))
         self.register_buffer("thresholds", torch.full((classes,), torch.inf))
         self.register_buffer("class_rates", torch.full((classes, concepts), 0.5))
-        self.register_buffer("remembered", torch.zeros(remembered_rows, len(network.feature_mean)))
+        self.register_buffer("remembered", torch.zeros(remembered_rows, len(network.scaler.mean)))
         self.register_buffer("familiar_limit", torch.tensor(torch.inf))
         self.eval().requires_grad_(False)
 
     def encode(self, features: Tensor) -> Encoding:
-        return Encoding(*self.network.encode(self.network.standardise(features)))
+        return Encoding(*self.network.encode(self.network.scaler(features)))
 
     def strangeness(self, features: Tensor) -> Tensor:
         """Above `familiar_limit`, an image is unfamiliar."""
-        return strangeness(self.network.standardise(features), self.remembered)
+        return strangeness(self.network.scaler.rescale(features), self.remembered)
 
     def correct(self, encoding: Encoding, told: Tensor) -> Tensor:
         """The concept logits after an expert's corrections, [rows, concepts] of 1, 0 or UNKNOWN."""
@@ -100,7 +100,7 @@ class FittedModel(nn.Module):
         return self.attributes.probabilities(concept_logits / self.concept_temperatures)
 
     def slopes(self, encoding: Encoding) -> Tensor:
-        """How calibrated class logits move with what the head reads, through D's affine part too: [rows, classes, concepts]."""
+        """[rows, classes, concepts]: how class logits move with what the head reads, through D's affine part too."""
         weights = self.network.concept_weights(encoding.implicit_concepts)
         if self.decoupler is not None:
             weights = weights + self.network.implicit_head.weight @ self.decoupler.slope.T

@@ -6,6 +6,9 @@ from torch import Tensor
 from dcbm.method.attributes import Attributes
 from dcbm.method.problem import UNKNOWN
 
+# Each rule scales the paper's percentiles. Noisy annotations call for a softer word than the model's own surest.
+VALUE_RULES = {"percentiles": 1.0, "firm": 0.75, "strong": 1.5, "soft": 0.5, "softest": 0.25}
+
 _FALLBACK_LOGIT = 3.0
 
 
@@ -16,20 +19,16 @@ def fallback_values(concepts: int) -> Tensor:
 def intervention_values(concept_logits: Tensor, concepts: Tensor, rule: str = "percentiles") -> Tensor:
     """From the training rows, the logits that stand for false and for true: [2, concepts].
 
-    `percentiles` is the paper's 5th and 95th, `doubled` twice those, and `medians` the median logit of the rows that
-    have the value. One that lands on the wrong side of zero gives way to the median, and then to 3.
+    They are the 5th and 95th percentiles. One that lands on the wrong side of zero, as for a rare concept, gives way to
+    the median logit of the rows that have the value, and then to 3.
     """
     values = fallback_values(concepts.shape[1]).to(concept_logits)
-    side = values.sign()
-    candidates = [
-        torch.stack([concept_logits.masked_fill(concepts != value, torch.nan).nanmedian(0).values for value in (0, 1)])
-    ]
-    if rule != "medians":
-        ranks = [1 + round(share * (len(concept_logits) - 1)) for share in (0.05, 0.95)]
-        candidates.append(torch.stack([concept_logits.kthvalue(rank, 0).values for rank in ranks]))
-    for candidate in candidates:
-        values = torch.where(candidate * side > 0, candidate, values)
-    return 2 * values if rule == "doubled" else values
+    medians = [concept_logits.masked_fill(concepts != value, torch.nan).nanmedian(0).values for value in (0, 1)]
+    ranks = [1 + round(share * (len(concept_logits) - 1)) for share in (0.05, 0.95)]
+    percentiles = [concept_logits.kthvalue(rank, 0).values for rank in ranks]
+    for candidate in (torch.stack(medians), torch.stack(percentiles)):
+        values = torch.where(candidate * values > 0, candidate, values)
+    return VALUE_RULES[rule] * values
 
 
 def correct(concept_logits: Tensor, told: Tensor, values: Tensor, attributes: Attributes) -> Tensor:

@@ -14,33 +14,22 @@ def js_divergence(logits: Tensor, other_logits: Tensor) -> Tensor:
     return ((one.exp() * (one - middle) + other.exp() * (other - middle)).sum(-1) / 2).clamp(min=0)
 
 
-def label_loss(logits: Tensor, labels: Tensor, class_weights: Tensor | None = None) -> Tensor:
-    return functional.cross_entropy(logits, labels, class_weights, reduction="sum") / len(labels)
+def label_loss(logits: Tensor, labels: Tensor, class_weights: Tensor | None = None, smoothing: float = 0.0) -> Tensor:
+    losses = functional.cross_entropy(logits, labels, reduction="none", label_smoothing=smoothing)
+    return (losses if class_weights is None else losses * class_weights[labels]).mean()
 
 
-def concept_loss(concept_logits: Tensor, concepts: Tensor, positive_weights: Tensor | None = None) -> Tensor:
-    """The sum over a row's known concepts, averaged over rows."""
-    truth, known = (concepts == 1).to(concept_logits.dtype), (concepts >= 0).to(concept_logits.dtype)
-    total = functional.binary_cross_entropy_with_logits(
-        concept_logits, truth, known, pos_weight=positive_weights, reduction="sum"
-    )
-    return total / len(concepts)
-
-
-def dcbm_loss(
-    logits: Tensor,
-    explicit_logits: Tensor,
-    concept_logits: Tensor,
-    labels: Tensor,
-    concepts: Tensor,
-    *,
-    alpha: float,
-    beta: float,
-    class_weights: Tensor | None = None,
-    positive_weights: Tensor | None = None,
+def concept_loss(
+    concept_logits: Tensor, concepts: Tensor, positive_weights: Tensor | None = None, smoothing: float = 0.0
 ) -> Tensor:
-    supervised = label_loss(logits, labels, class_weights)
-    supervised = supervised + alpha * concept_loss(concept_logits, concepts, positive_weights)
+    """The sum over a row's known concepts, averaged over rows."""
+    weights = (concepts >= 0).to(concept_logits.dtype)
+    if positive_weights is not None:
+        weights = torch.where(concepts == 1, positive_weights, weights)
+    truth = (concepts == 1).to(concept_logits.dtype) * (1 - smoothing) + smoothing / 2
+    return functional.binary_cross_entropy_with_logits(concept_logits, truth, weights, reduction="sum") / len(concepts)
+
+
+def combine(label: Tensor, concept: Tensor, js: Tensor, *, alpha: float, beta: float, concepts: int) -> Tensor:
     # The divisor is in the authors' code and not in their paper; their alpha and beta mean nothing without it.
-    loss = supervised / (1 + alpha * concepts.shape[1])
-    return loss + beta * js_divergence(explicit_logits, logits).mean() if beta else loss
+    return (label + alpha * concept) / (1 + alpha * concepts) + beta * js

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from dcbm.method.attributes import Attributes
-from dcbm.method.losses import dcbm_loss
+from dcbm.method.losses import combine, concept_loss, js_divergence, label_loss
+from dcbm.method.scaling import Scaler, Spread
 
 Reading = Literal["logits", "probabilities", "verdicts"]
 
@@ -37,9 +38,6 @@ class DCBM(nn.Module):
     `groups` lists the positions of concepts of which exactly one is true. `reads` is what the explicit head is given.
     """
 
-    feature_mean: Tensor
-    feature_scale: Tensor
-
     def __init__(
         self,
         features: int,
@@ -47,6 +45,7 @@ class DCBM(nn.Module):
         classes: int,
         implicit_dim: int = 256,
         *,
+        components: int = 0,
         hidden_dim: int = 0,
         dropout: float = 0.0,
         groups: Sequence[Sequence[int]] = (),
@@ -55,12 +54,11 @@ class DCBM(nn.Module):
         super().__init__()
         self.reads = reads
         self.attributes = Attributes(concepts, groups)
-        self.register_buffer("feature_mean", torch.zeros(features))
-        self.register_buffer("feature_scale", torch.ones(features))
-        hidden = [nn.Linear(features, hidden_dim), nn.GELU()] if hidden_dim else []
+        self.scaler = Scaler(features, components)
+        hidden = [nn.Linear(self.scaler.width, hidden_dim), nn.GELU()] if hidden_dim else []
         self.trunk = nn.Sequential(*hidden, nn.Dropout(dropout))
-        self.concept_layer = linear(hidden_dim or features, concepts)
-        self.implicit_layer = linear(hidden_dim or features, implicit_dim)
+        self.concept_layer = linear(hidden_dim or self.scaler.width, concepts)
+        self.implicit_layer = linear(hidden_dim or self.scaler.width, implicit_dim)
         self.explicit_head = linear(concepts, classes)
         self.implicit_head = linear(implicit_dim, classes, bias=False)
 
@@ -70,19 +68,23 @@ class DCBM(nn.Module):
 
     def forward(self, features: Tensor) -> Outputs:
         """`features` is [rows, features]."""
-        concept_logits, implicit_concepts = self.encode(self.standardise(features))
+        concept_logits, implicit_concepts = self.encode(self.scaler(features))
         return Outputs(*self.classify(concept_logits, implicit_concepts), concept_logits, implicit_concepts)
 
     def loss(self, outputs: Outputs, labels: Tensor, concepts: Tensor, *, alpha: float, beta: float) -> Tensor:
         """The paper's loss. `labels` is [rows]; `concepts` is [rows, concepts] of 1, 0, or -1 for unknown."""
-        return dcbm_loss(*outputs[:3], labels, concepts, alpha=alpha, beta=beta)
+        return combine(
+            label_loss(outputs.logits, labels),
+            concept_loss(outputs.concept_logits, concepts),
+            js_divergence(outputs.explicit_logits, outputs.logits).mean(),
+            alpha=alpha,
+            beta=beta,
+            concepts=concepts.shape[1],
+        )
 
-    def standardise(self, features: Tensor) -> Tensor:
-        return (features - self.feature_mean) / self.feature_scale
-
-    def encode(self, standardised: Tensor) -> tuple[Tensor, Tensor]:
+    def encode(self, scaled: Tensor) -> tuple[Tensor, Tensor]:
         """The concept logits and the implicit concepts."""
-        hidden = self.trunk(standardised)
+        hidden = self.trunk(scaled)
         return self.concept_layer(hidden), self.implicit_layer(hidden)
 
     def classify(self, concept_logits: Tensor, implicit_concepts: Tensor) -> tuple[Tensor, Tensor]:
@@ -104,10 +106,7 @@ class DCBM(nn.Module):
         return self.explicit_head.weight.expand(len(implicit_concepts), -1, -1)
 
     @torch.no_grad()
-    def adapt(self, features: Tensor, concepts: Tensor) -> None:
-        """Take the features' scale and the concepts' base rates from the training rows."""
-        deviation = features.std(0, correction=0)
-        self.feature_mean.copy_(features.mean(0))
-        # The floor keeps a nearly constant feature from being blown up into noise.
-        self.feature_scale.copy_(deviation.clamp(min=0.1 * deviation.mean().item() + 1e-6))
+    def adapt(self, features: Tensor, concepts: Tensor, spread: Spread | None = None) -> None:
+        """Before training, take the features' scale and the concepts' base rates from the training rows."""
+        self.scaler.fit(features, spread)
         self.concept_layer.bias.copy_((((concepts == 1).sum(0) + 1) / ((concepts == 0).sum(0) + 1)).log())

@@ -6,7 +6,7 @@ from torch import Tensor
 from dcbm.method.baselines import SelfExplaining
 from dcbm.method.config import TrainConfig
 from dcbm.method.intervention import correct, reveal
-from dcbm.method.losses import concept_loss, dcbm_loss, label_loss
+from dcbm.method.losses import combine, concept_loss, js_divergence, label_loss
 from dcbm.method.network import DCBM
 from dcbm.method.problem import Rows
 
@@ -28,36 +28,33 @@ class Objective:
             self.positive_weights = ((rows.concepts == 0).sum(0) + 1) / ((rows.concepts == 1).sum(0) + 1)
 
     def __call__(self, batch: Rows, values: Tensor) -> tuple[Tensor, Tensor]:
-        """The loss, and the batch's concept logits. `values` are the current intervention values."""
+        """The loss on scaled features, and their concept logits. `values` are the current intervention values."""
         network, config, size = self.network, self.config, len(batch)
-        inputs = clean = network.standardise(batch.features)
-        if config.correction_weight:
-            inputs = torch.cat([clean, clean + config.correction_noise * torch.randn_like(clean)])
-        concept_logits, implicit_concepts = network.encode(inputs)
+        views = [batch.features, self._confusing_view(batch.features)] if config.correction_weight else [batch.features]
+        concept_logits, implicit_concepts = network.encode(torch.cat(views))
         clean_logits = concept_logits[:size]
+        truth = batch.concepts.repeat(len(views), 1)
+        concept = concept_loss(concept_logits, truth, self.positive_weights, config.concept_smoothing)
         if config.method in _CONCEPTS_ONLY:
-            return concept_loss(clean_logits, batch.concepts, self.positive_weights), clean_logits
+            return concept, clean_logits
         if config.correction_weight:
             concept_logits = torch.cat([clean_logits, self._partly_correct(concept_logits[size:], batch, values)])
         logits, explicit_logits = network.classify(concept_logits, implicit_concepts)
-        loss = dcbm_loss(
-            logits[:size],
-            explicit_logits[:size],
-            clean_logits,
-            batch.labels,
-            batch.concepts,
-            alpha=self.alpha,
-            beta=self.beta,
-            class_weights=self.class_weights,
-            positive_weights=self.positive_weights,
-        )
-        label_share = 1 / (1 + self.alpha * batch.concepts.shape[1])
+        label = self._label_loss(logits[:size], batch)
         if config.correction_weight:
-            corrected_loss = label_loss(logits[size:], batch.labels, self.class_weights)
-            loss = loss + label_share * config.correction_weight * corrected_loss
+            label = label + config.correction_weight * self._label_loss(logits[size:], batch)
         if isinstance(network, SelfExplaining):
-            loss = loss + label_share * network.regulariser(clean)
-        return loss, clean_logits
+            label = label + network.regulariser(batch.features)
+        js = js_divergence(explicit_logits[:size], logits[:size]).mean()
+        return combine(label, concept, js, alpha=self.alpha, beta=self.beta, concepts=truth.shape[1]), clean_logits
+
+    def _label_loss(self, logits: Tensor, batch: Rows) -> Tensor:
+        return label_loss(logits, batch.labels, self.class_weights, self.config.label_smoothing)
+
+    def _confusing_view(self, features: Tensor) -> Tensor:
+        """A model gets its training rows right, so it needs harder ones to learn what a correction means."""
+        blend = self.config.correction_blend * torch.rand_like(features[:, :1])
+        return features.lerp(features.roll(1, 0), blend) + self.config.correction_noise * torch.randn_like(features)
 
     def _partly_correct(self, concept_logits: Tensor, batch: Rows, values: Tensor) -> Tensor:
         attributes, device = self.network.attributes, concept_logits.device

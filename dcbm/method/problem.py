@@ -1,9 +1,12 @@
 """What there is to learn from, as tensors."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import torch
 from torch import Tensor
+
+from dcbm.method.scaling import Spread, measure_spread
 
 UNKNOWN = -1
 
@@ -13,6 +16,10 @@ class Rows:
     features: Tensor  # [rows, features]
     labels: Tensor  # [rows], positions among the classes
     concepts: Tensor  # [rows, concepts]: 1, 0 or UNKNOWN
+
+    @cached_property
+    def spread(self) -> Spread:
+        return measure_spread(self.features)
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -28,6 +35,8 @@ class Rows:
         )
 
     def to(self, device: torch.device | str) -> "Rows":
+        if self.features.device == torch.device(device):
+            return self
         return Rows(self.features.to(device), self.labels.to(device), self.concepts.to(device))
 
 

@@ -58,7 +58,7 @@ def question_counts(attributes: int) -> list[int]:
 def interview(
     model: FittedModel, encoding: Encoding, answers: Tensor, policy: str
 ) -> Iterator[tuple[int, Tensor, Tensor]]:
-    """Simulate an expert who gives `answers`. Yields the questions so far, the attributes asked, and the class logits."""
+    """Simulate an expert who gives `answers`. Yields the question count, the attributes asked and the class logits."""
     asked = torch.zeros(len(encoding), model.attributes.count, dtype=torch.bool, device=answers.device)
     concept_logits, (logits, _) = encoding.concept_logits, model.classify(encoding)
     previous = 0

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any, Protocol
 
 import torch
@@ -41,13 +42,15 @@ class Trainer:
     def __init__(self, problem: Problem, config: TrainConfig, encoder: Encoder | None = None) -> None:
         self.config = config
         self.encoder = encoder
-        self.rows = problem.train + problem.val if config.refit else problem.train
-        self.device = self.rows.features.device
+        rows = problem.train + problem.val if config.refit else problem.train
+        self.device = rows.features.device
         self.epoch = 0
         with seeded(config.seed, self.device):
-            sizes = self.rows.features.shape[1], len(problem.concepts), len(problem.classes)
+            sizes = rows.features.shape[1], len(problem.concepts), len(problem.classes)
             self.network = build_network(config, *sizes, problem.groups).to(self.device)
-        self.network.adapt(self.rows.features, self.rows.concepts)
+        self.network.adapt(rows.features, rows.concepts, rows.spread if self.network.scaler.components else None)
+        self._features = rows.features
+        self.rows = replace(rows, features=self.network.scaler(rows.features))
         self._objective = Objective(self.network, config, self.rows)
         self._signs = sign_matrix(config.signs, problem.classes, problem.concepts, problem.groups).to(self.device)
         self._values = fallback_values(len(problem.concepts)).to(self.device)
@@ -94,6 +97,8 @@ class Trainer:
         self.epoch = int(state["epoch"])
         self._values = state["values"].to(self.device)
         self.network.load_state_dict(section(state, "network"))
+        # Another machine may have found principal axes with other signs.
+        self.rows = replace(self.rows, features=self.network.scaler(self._features))
         slots: dict[int, dict[str, Tensor]] = {}
         for key, value in section(state, "optimizer").items():
             index, name = key.split(".")
@@ -105,7 +110,7 @@ class Trainer:
             yield from (self.rows[batch] for batch in batches)
             return
         for batch, features in zip(batches, self.encoder.training_features(batches), strict=True):
-            yield Rows(features, self.rows.labels[batch], self.rows.concepts[batch])
+            yield Rows(self.network.scaler(features), self.rows.labels[batch], self.rows.concepts[batch])
 
     def _build_optimizer(self) -> torch.optim.Optimizer:
         config = self.config

@@ -74,7 +74,7 @@ def _failed_checks(
         if not len(found):
             yield f"its recall of {name!r} must be {recall:.1%}, and no validation row has that class"
         elif found.mean() < recall - 1e-9:
-            yield f"its recall of {name!r} is {found.mean():.1%} ({found.sum()} of {len(found)}), and must be {recall:.1%}"
+            yield f"it finds {found.sum()} of {len(found)} rows of {name!r}, and its recall must be {recall:.1%}"
     if rival and (loss := _clear_loss(_right_answers(store, rival, dataset, positions)[0], right)):
         yield f"it is clearly worse than {rival.reference}: {loss}"
 

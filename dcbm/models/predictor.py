@@ -7,13 +7,14 @@ from itertools import islice
 from pathlib import Path
 
 import torch
-from PIL import Image, ImageOps
+from PIL import Image
 from torch import Tensor
 
 from dcbm.answers import Prediction, Rectification, Suspect
 from dcbm.data.backbones import Backbone, load_backbone
 from dcbm.data.concepts import CorrectionReader, attributes
-from dcbm.data.decoding import decode_image
+from dcbm.data.decoding import decode_image, normalise_image
+from dcbm.data.images import read_image_file
 from dcbm.errors import DCBMError, unknown_name
 from dcbm.method.devices import best_device
 from dcbm.method.fitted import Encoding, explained
@@ -169,10 +170,7 @@ class Predictor:
 
 def _decode(image: ImageLike) -> Image.Image:
     if isinstance(image, Image.Image):
-        return ImageOps.exif_transpose(image).convert("RGB")
+        return normalise_image(image)
     if isinstance(image, bytes):
         return decode_image(image)
-    try:
-        return decode_image(Path(image).read_bytes(), str(image))
-    except OSError as error:
-        raise DCBMError(f"Cannot read the image {image}: {error.strerror}. Check the path.") from error
+    return decode_image(read_image_file(Path(image), str(image)), str(image))

@@ -16,7 +16,7 @@ class Release(Record):
     action: Literal["promote", "rollback"]
     version: int
     previous: int | None  # the version that it replaced
-    overruled: list[str] = []  # the failed checks that --force set aside
+    overruled: list[str]  # the failed checks that --force set aside
     time: str
 
 
@@ -70,7 +70,7 @@ def roll_back(store: Store, name: str, check: Callable[[int], object]) -> Releas
         if len(standing) < 2:
             raise DCBMError(f"{name!r} has no earlier production version to roll back to. See: dcbm models {name}")
         check(standing[-2])
-        return Release(action="rollback", version=standing[-2], previous=standing[-1], time=now())
+        return Release(action="rollback", version=standing[-2], previous=standing[-1], overruled=[], time=now())
 
     return _append(store, name, next_release)
 

@@ -12,7 +12,7 @@ from dcbm.method.devices import best_device
 from dcbm.method.finishing import finish_network
 from dcbm.method.fitted import FittedModel
 from dcbm.method.metrics import Scores, score_network
-from dcbm.method.problem import Problem
+from dcbm.method.problem import Problem, Rows
 from dcbm.method.training import Trainer, section
 from dcbm.models.finetuning import LearningBackbone
 from dcbm.models.tasks import Task
@@ -69,13 +69,22 @@ class Run:
         if self._backbone:
             self._backbone.restore(section(state, "backbone"))
 
-    def finish(self) -> Finished:
-        """Calibrate and decouple. A fine-tuned backbone is copied into the workspace."""
+    def rows(self, split: str) -> Rows:
+        """A split as this run's model would see it."""
+        rows = self.task.rows(split)
+        features = torch.from_numpy(self._backbone.features(split)) if self._backbone else rows.features
+        return Rows(features, rows.labels, rows.concepts[:, : len(self._problem.concepts)])
+
+    def fitted(self) -> FittedModel:
+        """The model, calibrated and decoupled. Stores nothing."""
         self._settle()
-        problem = self._current("train", "val")
-        model = finish_network(self._trainer.network, problem, self.config)
+        return finish_network(self._trainer.network, self._current("train", "val"), self.config).cpu()
+
+    def finish(self) -> Finished:
+        """A fine-tuned backbone is copied into the workspace."""
+        model = self.fitted()
         record = store_backbone(self.task.store, self._backbone.backbone) if self._backbone else self.task.backbone
-        return Finished(model.cpu(), record, problem.to("cpu"))
+        return Finished(model, record, self._problem.to("cpu"))
 
     def _settle(self) -> None:
         if self.config.method in SECOND_STAGE:

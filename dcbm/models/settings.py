@@ -16,10 +16,19 @@ _TYPES: dict[str, Any] = {setting.name: setting.type for setting in fields(Train
 _TYPES["finetune"] = int | Literal["all"]
 
 
+class _TextLoader(yaml.BaseLoader):
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        keys = [key.value for key, _ in node.value]
+        for position, (key, _) in enumerate(node.value):
+            if key.value in keys[:position]:
+                raise yaml.YAMLError(f"line {key.start_mark.line + 1} repeats the key {key.value!r}. Keep one.")
+        return super().construct_mapping(node, deep)
+
+
 def read_yaml(path: str | os.PathLike[str]) -> dict[str, Any]:
     """A file's mapping, with every value left as text: YAML would read the class 007 as 7, and `no` as false."""
     try:
-        content = yaml.load(Path(path).read_bytes(), yaml.BaseLoader)
+        content = yaml.load(Path(path).read_bytes(), _TextLoader)
     except OSError as error:
         raise DCBMError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
     except yaml.YAMLError as error:

@@ -22,7 +22,7 @@ class StateCodec:
     def __init__(self, bundle: Bundle) -> None:
         self._reference = bundle.reference
         self._identity = bytes.fromhex(bundle.manifest.checksum)[: _IDENTITY_BYTES - 4] + bundle.version.to_bytes(4)
-        blank = bundle.model.encode(bundle.model.network.feature_mean[None])
+        blank = bundle.model.encode(bundle.model.network.scaler.mean[None])
         self._widths = [blank.concept_logits.shape[1], blank.implicit_concepts.shape[1]]
 
     def write(self, encoding: Encoding, unfamiliar: bool) -> str:
