@@ -2,7 +2,6 @@
 
 import atexit
 import logging
-import os
 import tempfile
 import threading
 from collections.abc import Iterable
@@ -22,7 +21,7 @@ from dcbm.models.gate import verified_bundle
 from dcbm.models.registry import production_version, resolve
 from dcbm.serve.catalog import released_versions
 from dcbm.serve.network import check_exposure, free_port, resolve_host
-from dcbm.serve.settings import TOKEN_VARIABLE, read_settings
+from dcbm.serve.settings import read_settings
 from dcbm.store.base import Store
 from dcbm.store.versions import Shelf
 from dcbm.store.workspace import Workspace, open_workspace
@@ -88,7 +87,6 @@ def start_service(
     """
     store, host = open_workspace(workspace), resolve_host(host)
     models = [name for given in names for name in ([given] if isinstance(given, str) else given)]
-    token = os.environ.get(TOKEN_VARIABLE) or None if token is None else token
     settings = read_settings({**options, "workspace": store.uri, "models": models, "token": token})
     check_exposure(host, settings)
     if not (address and port):  # a cluster's Serve may hold the port already
@@ -103,6 +101,12 @@ def start_service(
             check_shared(store)
         url = stack.enter_context(deployed(settings, host, port))
         return Service(url, settings.token.get_secret_value() if settings.token else None, store, stack.pop_all())
+
+
+def check_address(host: str, port: int, *, token: str | None = None, allow_unauthenticated: bool = False) -> None:
+    """Raise now what `start_service` would raise about this address after long work."""
+    check_exposure(host, read_settings({"token": token, "allow_unauthenticated": allow_unauthenticated}))
+    free_port(resolve_host(host), port)
 
 
 def check_servable(store: Store, names: list[str]) -> None:

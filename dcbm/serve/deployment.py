@@ -1,7 +1,6 @@
 """The Ray Serve application: one deployment, since a second on a request's path would cost more than the heads do."""
 
 import math
-import os
 import sys
 from typing import Any
 
@@ -15,7 +14,7 @@ from dcbm.errors import DCBMError
 from dcbm.serve.collecting import Call, Collector
 from dcbm.serve.logs import log_as_json
 from dcbm.serve.network import check_exposure
-from dcbm.serve.settings import TOKEN_VARIABLE, ServiceSettings, read_settings
+from dcbm.serve.settings import ServiceSettings, read_settings
 from dcbm.store.workspace import open_workspace
 
 APPLICATION = "dcbm"
@@ -33,6 +32,7 @@ class Replica:
         from dcbm.serve.backend import Backend  # only replicas need torch
 
         log_as_json()
+        _keep_grpc_on_loopback()
         sys.setswitchinterval(0.001)  # each torch call of a correction waits this long for a busy Python thread
         self._backend = Backend(settings, _connect_to_collector)
 
@@ -47,7 +47,7 @@ class Replica:
 
 def build(args: dict[str, Any]) -> serve.Application:
     """The `import_path` of a Serve configuration. `args` are the fields of `ServiceSettings`."""
-    settings = read_settings({"token": os.environ.get(TOKEN_VARIABLE) or None, **args})
+    settings = read_settings(args)
     return application(settings.model_copy(update={"workspace": open_workspace(settings.workspace).uri}))
 
 
@@ -119,6 +119,15 @@ def _check_room(need: Resources, replicas: int) -> None:
             f"The cluster has room for {slots(need)} replicas of {need}, not {replicas}. "
             "Ask for fewer, or give each a smaller share with --cpus or --gpus."
         )
+
+
+def _keep_grpc_on_loopback() -> None:
+    """Serve opens a port for calls between deployments on all interfaces, even where its one node is 127.0.0.1."""
+    from ray.serve._private import replica
+
+    if ray.util.get_node_ip_address() == "127.0.0.1":
+        add_port = replica.add_port_to_grpc_server
+        replica.add_port_to_grpc_server = lambda server, _address: add_port(server, "127.0.0.1:0")
 
 
 def _connect_to_collector() -> Call:

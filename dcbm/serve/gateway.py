@@ -24,6 +24,7 @@ OPEN_PREFIXES = ("/static/", "/docs/")
 SMALL_BODY_BYTES = 1_000_000
 
 _UNLOGGED_PATHS = frozenset({"/healthz", "/readyz", "/metrics"})
+_NAMED_ROUTES = ("/v1/", *_UNLOGGED_PATHS)
 _LARGEST_BODIES_HELD = 4
 _UPLOAD_SECONDS = 120
 _DISCARD_SECONDS = 5
@@ -128,7 +129,8 @@ class Gateway:
         return HTTPException(413, f"The body is over the limit of {limit}. Send a smaller image, or fewer at once.")
 
     def _record(self, scope: Scope, visit: Visit, seconds: float) -> None:
-        route = getattr(scope.get("route"), "name", None) or "other"
+        matched = scope.get("route")
+        route = matched.name if matched and matched.path.startswith(_NAMED_ROUTES) else "other"
         self._recorder.request(visit.model, visit.version, route, visit.status, seconds)
         routine = not self._settings.access_log or (visit.status == 200 and scope["path"] in _UNLOGGED_PATHS)
         if visit.status == 500 or not routine:

@@ -1,5 +1,6 @@
 """What an operator sets: the options of `dcbm serve`, and the `args` of a Serve configuration."""
 
+import os
 from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, SecretStr, ValidationError, field_validator, model_validator
@@ -53,6 +54,9 @@ class ServiceSettings(BaseModel):
 
 
 def read_settings(values: dict[str, Any]) -> ServiceSettings:
+    """Without a token among the values, the environment's is taken."""
+    if values.get("token") is None:
+        values = values | {"token": os.environ.get(TOKEN_VARIABLE) or None}
     for key in values:
         if key not in ServiceSettings.model_fields:
             raise DCBMError(unknown_name("service setting", key, ServiceSettings.model_fields))
