@@ -33,10 +33,11 @@ _QUIET_TUNE = {
 
 def execute(work: Sequence[tuple[Material, Stream]], need: Resources, concurrent: int | None = None) -> None:
     """Run every stream to its end on one set of workers. A later stream fills the gaps that earlier ones leave."""
-    dispatcher = _Dispatcher([stream for _, stream in work], need, concurrent)
+    distinct = {material.key: material for material, _ in work}
+    dispatcher = _Dispatcher([(material.key, stream) for material, stream in work], need, concurrent)
     if not dispatcher.has_work():
         return
-    materials = [ray.put(material) for material, _ in work]
+    materials = {key: ray.put(material) for key, material in distinct.items()}
     trainable = tune.with_parameters(Trainee, materials=materials, need=need)
     scheduler = _Scheduler(dispatcher)
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder, environment(_QUIET_TUNE), _silenced():
@@ -79,27 +80,27 @@ def _halting() -> Iterator[None]:
 
 
 class _Dispatcher:
-    def __init__(self, streams: list[Stream], need: Resources, concurrent: int | None) -> None:
-        self._streams = dict(enumerate(streams))
+    def __init__(self, streams: list[tuple[str, Stream]], need: Resources, concurrent: int | None) -> None:
+        self._streams = streams
         self._watch = Watch(need)
         self._concurrent = concurrent
         # Waiting trials are what makes an autoscaler add nodes.
         self._orders_per_slot = 2 if has_autoscaler() else 1
-        self._ready: deque[tuple[int, Order]] = deque()
+        self._ready: deque[tuple[str, Order]] = deque()
         self._running: dict[str, Order] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return object, ()  # Tune pickles its searcher, for a restore that we never ask for
 
     def has_work(self) -> bool:
-        for position, stream in list(self._streams.items()):
+        for material, stream in list(self._streams):
             if self._ready:
                 break
             try:
                 if order := next(stream):
-                    self._ready.append((position, order))
+                    self._ready.append((material, order))
             except StopIteration:
-                del self._streams[position]
+                self._streams.remove((material, stream))
         return bool(self._ready)
 
     def next_config(self, trial: str) -> dict[str, Any] | None:

@@ -20,6 +20,11 @@ class Material:
     task: Task
     folds: list[NDArray[np.str_]]  # each row's split, for each fold; none without cross-validation
 
+    @property
+    def key(self) -> str:
+        """The same for sweeps of one task with the same folds, which then share one copy."""
+        return f"{id(self.task)}-{hash(tuple(fold.tobytes() for fold in self.folds))}"
+
 
 @dataclass(frozen=True, repr=False)
 class Job:

@@ -16,11 +16,11 @@ from dcbm.tune.worker import Bench, Training
 class Trainee(tune.Trainable):
     """Its checkpoints go to the workspace and not through Tune, so they outlive the driver too."""
 
-    def setup(self, config: dict[str, Any], materials: list[Any], need: Resources) -> None:  # type: ignore[override]
+    def setup(self, config: dict[str, Any], materials: dict[str, Any], need: Resources) -> None:  # type: ignore[override]
         torch.set_num_threads(max(1, int(need.cpus)))
         self._device = best_device() if need.gpus else torch.device("cpu")
         self._materials = materials
-        self._loaded: tuple[int, Bench] | None = None
+        self._loaded: tuple[str, Bench] | None = None
         self._training: Training | None = None
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
@@ -36,7 +36,7 @@ class Trainee(tune.Trainable):
         except DCBMError as error:
             return {"outcome": error}
 
-    def _bench(self, material: int) -> Bench:
+    def _bench(self, material: str) -> Bench:
         if self._loaded is None or self._loaded[0] != material:
             bench = Bench(ray.get(self._materials[material]), self._device)
             store = bench.material.task.store
