@@ -35,8 +35,10 @@ def create_app(backend: Backend) -> FastAPI:
 
 
 async def _leave_to_gateway(request: Request, error: Exception) -> Any:
-    if isinstance(error, HTTPException) and error.detail in ("Not Found", "Method Not Allowed"):
-        error.detail = f"There is no route {request.method} {request.scope['path'][:200]}. See /docs."
+    if isinstance(error, HTTPException) and error.detail == "Not Found":
+        error.detail = f"There is no route {request.scope['path'][:200]}. See /docs."
+    elif isinstance(error, HTTPException) and error.headers and "Allow" in error.headers:
+        error.detail = f"This route takes {error.headers['Allow']}. See /docs."
     raise error
 
 

@@ -62,7 +62,10 @@ async def read_form(request: Request, most_files: int = 1) -> FormData:
 async def read_image(request: Request) -> Upload:
     kind = _media_type(request)
     if kind == "multipart/form-data":
-        return (await _files(await read_form(request), "image"))[0]
+        first, *others = await _files(await read_form(request, MOST_BATCH_IMAGES), "image")
+        if others:
+            raise DCBMError("This route takes one image. Send several to predict-batch, in the field 'images'.")
+        return first
     if kind == "application/json":
         return Upload(_parse(await request.body(), PredictRequest).image)
     if kind.startswith("image/") or kind == "application/octet-stream":

@@ -1,6 +1,5 @@
 """The Ray Serve application: one deployment, since a second on a request's path would cost more than the heads do."""
 
-import math
 import sys
 from typing import Any
 
@@ -9,12 +8,11 @@ from ray import serve
 from ray.serve.config import DeploymentActorConfig
 from ray.serve.context import _get_global_client
 
-from dcbm.cluster.capacity import Resources, cluster_has_gpu, has_autoscaler, require, running_nodes, slots
-from dcbm.errors import DCBMError
 from dcbm.serve.collecting import Call, Collector
 from dcbm.serve.logs import log_as_json
 from dcbm.serve.network import check_exposure
 from dcbm.serve.settings import ServiceSettings, read_settings
+from dcbm.serve.sizing import sized
 from dcbm.store.workspace import open_workspace
 
 APPLICATION = "dcbm"
@@ -22,8 +20,6 @@ DEPLOYMENT = "Models"
 DRAIN_SECONDS = 60
 
 _COLLECTOR = "metrics"
-_MOST_THREADS = 4  # beyond this, another replica is the better use of cores
-_MOST_REPLICAS = 8
 _MOST_REQUESTS = 2048  # far above the queue of images, so that Serve never makes a correction wait behind them
 
 
@@ -92,33 +88,6 @@ def listening_on() -> tuple[str, int]:
     """Serve takes its host and port from whoever started it, and has no public way to ask for them."""
     options = _get_global_client().http_config  # type: ignore[union-attr]
     return options.host or "0.0.0.0", options.port
-
-
-def sized(settings: ServiceSettings) -> ServiceSettings:
-    """Fill in the sizes that were left out, from the cluster's nodes."""
-    gpus = float(cluster_has_gpu()) if settings.gpus is None else settings.gpus
-    cores = [node.cpus for node in running_nodes().values() if node.cpus and node.gpus >= gpus] or [_MOST_THREADS]
-    share = max(1, int(min(_MOST_THREADS, max(cores), sum(cores) / settings.min_replicas)))
-    threads = settings.threads or (math.ceil(settings.cpus) if settings.cpus else share)
-    cpus = settings.cpus
-    if cpus is None:
-        # Where the service would reserve every core, a sweep on the same Ray would wait for ever.
-        cpus = max(0, min(threads, math.floor(100 * (sum(cores) - 1) / settings.min_replicas) / 100))
-        cpus = math.floor(cpus) if cpus > 1 else cpus
-    if cpus or gpus:
-        _check_room(Resources(cpus, gpus), settings.min_replicas)
-    fitting = _MOST_REPLICAS if has_autoscaler() else slots(Resources(settings.cpus or threads, gpus))
-    most = settings.max_replicas or max(settings.min_replicas, min(_MOST_REPLICAS, fitting))
-    return settings.model_copy(update={"cpus": cpus, "gpus": gpus, "threads": threads, "max_replicas": most})
-
-
-def _check_room(need: Resources, replicas: int) -> None:
-    require(need, "Each replica")
-    if slots(need) < replicas and not has_autoscaler():
-        raise DCBMError(
-            f"The cluster has room for {slots(need)} replicas of {need}, not {replicas}. "
-            "Ask for fewer, or give each a smaller share with --cpus or --gpus."
-        )
 
 
 def _keep_grpc_on_loopback() -> None:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -17,9 +18,12 @@ import uvicorn
 from prometheus_client.parser import text_string_to_metric_families
 
 import dcbm
+from dcbm.models.bundles import read_manifest
+from dcbm.models.registry import promote_version
 from dcbm.serve.app import create_app
 from dcbm.serve.backend import Backend
 from dcbm.serve.settings import ServiceSettings
+from dcbm.store.workspace import open_workspace
 
 
 def eventually(condition, seconds=180, every=0.2):
@@ -118,3 +122,25 @@ def total(text, metric, /, **labels):
     """The sum of the samples of `metric` that have these labels, in what /metrics answered."""
     samples = (sample for family in text_string_to_metric_families(text) for sample in family.samples)
     return sum(sample.value for sample in samples if sample.name == metric and labels.items() <= sample.labels.items())
+
+
+def copy_of(workspace, folder):
+    """The path of a copy of a TinyWorkspace, to promote in or to damage."""
+    return Path(shutil.copytree(workspace.path, Path(folder, "workspace")))
+
+
+def force_release(path, name, version):
+    """Promote with no check at all, as if the files had been damaged afterwards."""
+    promote_version(open_workspace(path), name, version, lambda _: [])
+
+
+def weights_file(path, name, version):
+    return Path(path, read_manifest(open_workspace(path), name, version).weights)
+
+
+def damage(file):
+    """Returns what the file held."""
+    data = file.read_bytes()
+    file.unlink()
+    file.write_bytes(data[:-1])
+    return data

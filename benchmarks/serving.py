@@ -1,0 +1,210 @@
+"""The service's speed, overload behaviour and memory, beside its yardsticks in the same run. It needs wrk.
+
+python benchmarks/serving.py WORKSPACE MODEL [--only images corrections overload memory]
+"""
+
+import argparse
+import asyncio
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import httpx
+import psutil
+
+import dcbm
+from dcbm.data.dataset import load_dataset
+from dcbm.data.images import read_image
+from dcbm.models.predictor import Predictor
+from dcbm.serve.network import free_port
+from dcbm.store.workspace import open_workspace
+
+PARTS = ("images", "corrections", "overload", "memory")
+CORES = len(os.sched_getaffinity(0))
+CONNECTIONS = 16
+
+WRK_SCRIPT = """
+wrk.method = "POST"
+wrk.headers["Content-Type"] = os.getenv("KIND")
+wrk.body = io.open(os.getenv("BODY"), "rb"):read("*a")
+function done(summary, latency)
+  local errors = summary.errors
+  print(string.format("[%d, %f, %f, %d]", summary.requests, summary.duration / 1e6, latency:percentile(50) / 1e3,
+    errors.status + errors.connect + errors.read + errors.write + errors.timeout))
+end
+"""
+
+
+@dataclass(frozen=True)
+class Load:
+    requests: int
+    seconds: float
+    median_ms: float
+
+    @property
+    def rate(self) -> float:
+        return self.requests / self.seconds
+
+
+def wrk(url: str, request: httpx.Request, connections: int, seconds: int) -> Load:
+    with tempfile.TemporaryDirectory() as folder:
+        script, body = Path(folder, "post.lua"), Path(folder, "body")
+        script.write_text(WRK_SCRIPT)
+        body.write_bytes(request.read())
+        command = ["wrk", "-t1", f"-c{connections}", f"-d{seconds}s", "--timeout", "60s", "-s", str(script), url]
+        environment = os.environ | {"KIND": request.headers["content-type"], "BODY": str(body)}
+        output = subprocess.run(command, env=environment, capture_output=True, text=True, check=True).stdout
+    *figures, errors = json.loads(output.splitlines()[-1])
+    if errors:
+        raise SystemExit(f"{errors} requests to {url} failed:\n{output}")
+    return Load(*figures)
+
+
+def image_rate(url: str, upload: httpx.Request, seconds: int) -> float:
+    """After a warm-up."""
+    wrk(url, upload, CONNECTIONS, 2)
+    time.sleep(1)  # what wrk abandoned is still being computed
+    rate = wrk(url, upload, CONNECTIONS, seconds).rate
+    time.sleep(1)
+    return rate
+
+
+@contextmanager
+def peer(name: str, *arguments: object) -> Iterator[str]:
+    port = free_port("127.0.0.1", 0)
+    command = [sys.executable, Path(__file__).with_name("serving_peers.py"), name, port, *arguments]
+    with subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+        try:
+            while not answers(f"http://127.0.0.1:{port}/"):
+                if process.poll() is not None:
+                    raise SystemExit(f"This did not start: {command}")
+                time.sleep(0.2)
+            yield f"http://127.0.0.1:{port}/"
+        finally:
+            process.terminate()
+
+
+def answers(url: str) -> bool:
+    try:
+        return httpx.get(url, trust_env=False).status_code != 404
+    except httpx.TransportError:
+        return False
+
+
+def bare_rate(predictor: Predictor, image: bytes, seconds: float) -> float:
+    """The backbone alone on all cores, on pixels that are ready, at its best batch size."""
+    pixels, rates = predictor.prepare(image), []
+    for size in (1, 4, 8, 16):
+        predictor.extract([pixels] * size)
+        started, images = time.perf_counter(), 0
+        while time.perf_counter() - started < seconds / 4:
+            images += len(predictor.extract([pixels] * size))
+        rates.append(images / (time.perf_counter() - started))
+    return max(rates)
+
+
+async def offer(url: str, upload: httpx.Request, rate: float, seconds: int, correction: httpx.Request) -> None:
+    """Send at a fixed rate whatever comes back. wrk waits for each answer, so it cannot overload anything."""
+    async with httpx.AsyncClient(timeout=60, limits=httpx.Limits(max_connections=None), trust_env=False) as client:
+
+        async def send(route: str, request: httpx.Request, delay: float) -> tuple[int, float]:
+            await asyncio.sleep(delay)
+            started = time.perf_counter()
+            headers = {"content-type": request.headers["content-type"]}
+            response = await client.post(f"{url}/{route}", content=request.read(), headers=headers)
+            return response.status_code, time.perf_counter() - started
+
+        images, corrections = await asyncio.gather(
+            asyncio.gather(*(send("predict", upload, index / rate) for index in range(int(rate * seconds)))),
+            asyncio.gather(*(send("intervene", correction, index / 4) for index in range(4 * seconds))),
+        )
+    third = len(images) // 3
+    longest = [max(took for status, took in part if status == 200) for part in (images[:-third], images[-third:])]
+    statuses = [status for status, _ in images]
+    print(
+        f"overload at {rate:.0f}/s: {statuses.count(200)} answered, {statuses.count(503)} refused, of {len(images)}; "
+        f"longest answer {longest[0]:.2f} s before the last third, {longest[1]:.2f} s in it; "
+        f"corrections meanwhile: median {1000 * statistics.median(took for _, took in corrections):.1f} ms, "
+        f"{sum(status != 200 for status, _ in corrections)} failed"
+    )
+
+
+def watch_memory(url: str, bodies: dict[str, httpx.Request], seconds: dict[str, int]) -> None:
+    (replica,) = (child for child in psutil.Process().children(True) if "ServeReplica" in " ".join(child.cmdline()))
+    counts = dict.fromkeys(seconds, 0)
+    while sum(counts.values()) < 25_000:
+        for route, duration in seconds.items():
+            counts[route] += wrk(f"{url}/{route}", bodies[route], CONNECTIONS, duration).requests if duration else 0
+        print(f"memory after {counts}: {replica.memory_info().rss / 1e6:.0f} MB")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("workspace")
+    parser.add_argument("model")
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument("--seconds", type=int, default=20, help="of each measurement on images")
+    parser.add_argument("--only-images-in-memory", action="store_true", help="for a backbone that is quick enough")
+    options = parser.parse_args()
+    parts, seconds = options.only, options.seconds
+
+    store, predictor = open_workspace(options.workspace), dcbm.load(options.model, workspace=options.workspace)
+    image = read_image(store, load_dataset(store, predictor.bundle.manifest.dataset).images[0])
+    prediction = predictor.predict(image)
+    state, told = prediction.state, {concept.name: not concept.present for concept in prediction.concepts[:1]}
+    bodies = {
+        "predict": httpx.Request("POST", "/", files={"image": image}),
+        "intervene": httpx.Request("POST", "/", json={"state": state, "concepts": told}),
+        "rectify": httpx.Request("POST", "/", json={"state": state, "label": list(prediction.probabilities)[1]}),
+    }
+    manifest = predictor.bundle.manifest
+    print(
+        f"{CORES} cores, {manifest.backbone.name}, {len(manifest.concepts)} concepts, {len(manifest.classes)} classes, "
+        f"rectifier {manifest.choices.rectifier}, an image of {len(image):,} bytes"
+    )
+
+    yardsticks = {}
+    if "images" in parts:
+        for threads in sorted({1, CORES}):
+            with peer("plain_fastapi", options.workspace, options.model, threads) as url:
+                yardsticks[f"plain FastAPI, {threads} torch threads"] = image_rate(url, bodies["predict"], seconds)
+        yardsticks["bare backbone"] = bare_rate(predictor, image, seconds)
+    if "corrections" in parts:
+        with peer("empty_handler") as url:
+            wrk(url, bodies["intervene"], CONNECTIONS, 2)
+            empty_alone, empty_busy = (wrk(url, bodies["intervene"], count, 5) for count in (1, CONNECTIONS))
+
+    with dcbm.start_service(options.model, port=0, workspace=options.workspace, max_replicas=1) as service:
+        url = f"{service.url}/v1/models/{options.model}"
+        if "images" in parts or "overload" in parts:
+            rate = image_rate(f"{url}/predict", bodies["predict"], seconds)
+            print(f"images: {rate:.1f}/s; alone {wrk(f'{url}/predict', bodies['predict'], 1, 3).median_ms:.0f} ms")
+            for name, theirs in yardsticks.items():
+                print(f"  {rate / theirs:.2f} of {name} ({theirs:.1f}/s)")
+        if "corrections" in parts:
+            wrk(f"{url}/intervene", bodies["intervene"], CONNECTIONS, 2)
+            alone, busy = (wrk(f"{url}/intervene", bodies["intervene"], count, 5) for count in (1, CONNECTIONS))
+            rectifying = wrk(f"{url}/rectify", bodies["rectify"], 1, 3)
+            print(
+                f"intervene: median {alone.median_ms:.2f} ms, {alone.median_ms / empty_alone.median_ms:.2f} of an empty "
+                f"handler's ({empty_alone.median_ms:.2f} ms); {busy.rate:.0f}/s, {busy.rate / empty_busy.rate:.2f} "
+                f"times its rate ({empty_busy.rate:.0f}/s)\n"
+                f"rectify: median {rectifying.median_ms:.2f} ms, {rectifying.median_ms - alone.median_ms:+.2f} ms"
+            )
+        if "overload" in parts:
+            asyncio.run(offer(url, bodies["predict"], 2 * rate, seconds, bodies["intervene"]))
+        if "memory" in parts:
+            others = 0 if options.only_images_in_memory else 1
+            watch_memory(url, bodies, {"predict": 8, "intervene": 5 * others, "rectify": 2 * others})
+
+
+if __name__ == "__main__":
+    main()
