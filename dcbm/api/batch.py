@@ -69,7 +69,7 @@ def predict_files(
 
 
 def _find(given: list[str]) -> list[Path]:
-    files = []
+    files: list[Path] = []
     for path in (Path(item).expanduser() for item in given):
         if not path.exists():
             raise DCBMError(f"There is no image or folder {path}. Check the path.")

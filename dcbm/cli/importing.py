@@ -18,7 +18,7 @@ _MOST_SHOWN = 20
 
 Tables = Annotated[
     list[Path],
-    typer.Argument(metavar="TABLE...", help="CSV, TSV, xlsx or Parquet files; with --format, the download's folder."),
+    typer.Argument(help="CSV, TSV, xlsx or Parquet files; with --format, the download's folder."),
 ]
 NewDatasetName = Annotated[str, typer.Option("--name", help="The dataset's name.", show_default=False)]
 
@@ -125,7 +125,7 @@ def _show_columns(result: "ImportResult") -> None:
 def _show_attributes(result: "ImportResult") -> None:
     if result.sufficiency is None:
         return
-    strongest = sorted(result.attributes, key=lambda attribute: -(attribute.association or 0))
+    strongest = sorted(result.attributes, key=lambda attribute: -round(attribute.association or 0, 2))
     rows = [
         (
             attribute.name,

@@ -26,7 +26,7 @@ _SET = typer.Option(
 @commands.command("predict")
 def predict(
     model: ModelName,
-    images: Annotated[list[Path], typer.Argument(metavar="IMAGE...", help="Image files, or folders to search.")],
+    images: Annotated[list[Path], typer.Argument(help="Image files, or folders to search.")],
     output: Annotated[Path | None, typer.Option(help="Write a row per image to this .parquet or .csv file.")] = None,
     workspace: Workspace = None,
     as_json: Json = False,

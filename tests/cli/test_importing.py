@@ -59,6 +59,19 @@ def test_a_phrase_model_that_does_not_load_leaves_the_workspace_as_it_was(tmp_pa
 
 
 @pytest.mark.slow
+def test_phrases_give_concepts_to_a_table_that_has_none(tmp_path):
+    from support.phrase_model import write_phrase_model
+
+    desk, model = Desk(tmp_path), write_phrase_model(tmp_path / "model")
+    phrases = desk.write("phrases.txt", "a wet pet\n")
+    options = [desk.table(rows=12), "--name", "pets", "--phrases", phrases, "--phrase-model", model]
+    assert json.loads(run(desk, *options, "--json"))["concepts"] == ["a wet pet"]
+    shown = run(desk, *options)
+    assert "Nothing changed since pets@1" in shown
+    assert "(model-labelled)" in shown
+
+
+@pytest.mark.slow
 def test_blood_needs_no_flag(tmp_path, shared_data):
     result = Desk(tmp_path).describe(*(shared_data / "blood" / f"{split}.csv" for split in ("train", "val", "test")))
     assert (len(result.classes), len(result.attributes), len(result.concepts)) == (5, 11, 29)

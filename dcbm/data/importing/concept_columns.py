@@ -105,9 +105,7 @@ class ConceptReader:
         cells = [plain_number(" ".join(cell.split())) if fold(cell) in known else "" for cell in column.values]
         column = self._findings.unify(replace(column, values=cells))
         values = sorted(set(column.values) - {""}, key=str.casefold)
-        answers = {read_yes_no(word) for word in known}
-        is_scale = all(word.isdecimal() for word in known)
-        if column.name not in self._categorical and (answers >= {True, False} or "-1" in known) and not is_scale:
+        if column.name not in self._categorical and _may_hide_unknown(known):
             self._findings.warnings.append(
                 f"Column {column.name!r} was read as the categories {listing(values)}, not as yes and no. "
                 "If one of them means unknown, name it in --unknown."
@@ -150,6 +148,12 @@ def _truths(known: Counter[str]) -> dict[str, bool] | None:
     return truths if few and set(truths.values()) == {True, False} else None
 
 
+def _may_hide_unknown(known: Counter[str]) -> bool:
+    if "-1" in known or ("-" in known and "+" not in known):
+        return True
+    return {read_yes_no(word) for word in known} >= {True, False} and not all(word.isdecimal() for word in known)
+
+
 def _unlike_categories(known: Counter[str], repeats_expected: bool) -> str | None:
     if 2 * sum(_DATE.fullmatch(word) is not None for word in known) > len(known):
         return "holds dates"
@@ -162,7 +166,7 @@ def _unlike_categories(known: Counter[str], repeats_expected: bool) -> str | Non
         return "holds free text"
     if len(known) > _MOST_VALUES:
         return f"has {len(known):,} different values"
-    if repeats_expected and len(known) > 0.7 * known.total():
+    if repeats_expected and (len(known) == known.total() or len(known) > max(5, 0.7 * known.total())):
         return "its values hardly repeat"
     return None
 

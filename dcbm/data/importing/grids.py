@@ -16,6 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
+from dcbm.data.importing import headers
 from dcbm.data.importing.limits import check_limit
 from dcbm.data.importing.spelling import clean, listing
 from dcbm.data.importing.table import Source
@@ -106,16 +107,16 @@ def read_sheet_grids(path: Path, sheet: str | None) -> dict[str, Grid]:
 
 
 def _delimiter(sample: list[str]) -> str:
-    """The one that cuts most lines into the same, largest number of cells. A title may hold any of them."""
+    """The one that cuts out a familiar header, and most lines evenly. Titles and cells may hold any of the others."""
 
-    def score(delimiter: str) -> tuple[int, int]:
+    def score(delimiter: str) -> tuple[int, ...]:
         try:
-            widths = Counter(len(row) for row in csv.reader(sample, delimiter=delimiter, skipinitialspace=True) if row)
+            rows = [row for row in csv.reader(sample, delimiter=delimiter, skipinitialspace=True) if len(row) > 1]
         except csv.Error:
-            return 0, 0
-        usual, rows = max(widths.items(), key=lambda item: item[::-1], default=(0, 0))
-        cuts = sum((width - 1) * rows for width, rows in widths.items())
-        return (usual if usual > 1 and 2 * rows >= widths.total() else 0), cuts
+            return ()
+        familiar = any(headers.is_image(cell) or headers.is_label(cell) for row in rows[:30] for cell in row)
+        widths = Counter(map(len, rows))
+        return familiar, *max(((lines, width) for width, lines in widths.items()), default=(0, 0))
 
     return max(_DELIMITERS, key=score)
 

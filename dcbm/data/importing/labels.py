@@ -1,5 +1,6 @@
 """Labels, the map that merges or drops classes, and concepts given per class."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import replace
 from difflib import get_close_matches
@@ -45,10 +46,11 @@ def _read_label_map(options: ImportOptions, classes: Mapping[str, str]) -> dict[
 
 
 def _pairs(item: str, options: ImportOptions, classes: Mapping[str, str]) -> list[tuple[str, str]]:
-    if "=" in item and not Path(item).is_file():
+    is_file = os.path.isfile(item)  # noqa: PTH113 - unlike Path.is_file, it takes any text
+    if "=" in item and not is_file:
         parts = item.split(",") if all("=" in part for part in item.split(",")) else [item]
         return [_pair(part, classes) for part in parts]
-    if not Path(item).is_file():
+    if not is_file:
         raise DCBMError(f"--label-map takes OLD=NEW, OLD= to drop a class, or a file, and there is no file {item!r}.")
     return _read_pairs(read_list(Path(item), options), classes)
 

@@ -136,12 +136,15 @@ def _below_header(grid: Grid, options: ImportOptions, findings: Findings) -> Tab
         cells = grid.widths[top + 1 + row]
         fix = f"Put quotation marks around a cell that holds {grid.delimiter!r}."
         findings.reject(table, row, "", f"It has {cells} cells, and the header has {width}. {fix}")
+    widths = grid.widths[top + 1 :]
     named_width = max(position for position, name in enumerate(names) if name) + 1
-    if len(short := table.lines[grid.widths[top + 1 :] < named_width]):
-        findings.warnings.append(
-            f"{path} has {counted(len(short), 'line')} with fewer cells than the header, the first at line {short[0]}. "
-            "The last cells were read as blank: check that none is missing from the middle."
-        )
+    uneven = {"fewer": widths < named_width, "more": (widths > max(width, widths.min(initial=10**9))) & ~too_long}
+    for how, rows in uneven.items():
+        if len(lines := table.lines[rows]):
+            findings.warnings.append(
+                f"{path} has {counted(len(lines), 'line')} with {how} cells than the header, the first at line "
+                f"{lines[0]}. The cells were read from the left: check that none has slipped into the wrong column."
+            )
     kept = ~too_long & ~(body == grid.codes[top]).all(axis=1)  # files pasted together repeat the header
     return table if kept.all() else table.take(kept)
 

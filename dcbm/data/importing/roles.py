@@ -135,7 +135,7 @@ def _guess_label(table: Table, free: list[Column]) -> Column:
     likely = [column for column in likely if fold(column.name) == "label"] or likely
     if len(likely) == 1:
         return likely[0]
-    names = listing((column.name for column in likely or free), 20)
+    names = listing((column.name for column in likely or free or table.columns), 20)
     problem = f"any of {names} could be the label" if likely else f"no column is called label or class, among {names}"
     raise DCBMError(f"{table.title}: {problem}. Name the one to predict with --label-column.")
 

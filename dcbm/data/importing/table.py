@@ -86,7 +86,7 @@ class Table:
 
     def find_all(self, names: Names | None, elsewhere: Container[str] = ()) -> list[Column]:
         """Each item is a header, or several with commas between. Folded names in `elsewhere` may be missing here."""
-        parts = []
+        parts: list[str] = []
         for item in as_list(names):
             parts += [item] if self._named(item) or fold(item) in elsewhere else filter(str.strip, item.split(","))
         columns = [self.find(part) for part in parts if self._named(part) or fold(part) not in elsewhere]

@@ -53,7 +53,7 @@ def test_a_slip_does_not_turn_yes_and_no_into_categories(desk):
     assert list(values_of(desk.draft(table, categorical="wet"))) == ["wet=maybe", "wet=no", "wet=yes"]
 
 
-@pytest.mark.parametrize("cells", [["yes", "no", "partly"], ["1", "0", "-1"]])
+@pytest.mark.parametrize("cells", [["yes", "no", "partly"], ["1", "0", "-1"], ["mild", "severe", "-"]])
 def test_a_common_third_answer_is_a_category_with_a_warning(desk, cells):
     result = desk.describe(desk.table(wet=cells * 3))
     assert len(result.concepts) == 3

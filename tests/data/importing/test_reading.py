@@ -32,6 +32,7 @@ def workbook(desk, **sheets):
         "Pets, spring, 2024\nBy:,Lab\n\nimage,label,wet\na.png,007,1\n,,\nb.png,NA,0",
         "image\tlabel\twet\ra.png\t007\t1.000000000000000000e+00\rb.png\tNA\t0.000000000000000000e+00\r",
         ',image,,label,wet,\n0, "a.png" ,,="007",\u00a0yes,\n1,b.png,,NA ,No\u200b,\n',
+        "image\tlabel\twet\tnotes\na.png\t007\t1\t1,2,3,4,5,6\nb.png\tNA\t0\t6,5,4,3,2,1\n",
         "image,label,wet\na.png,007,1\nimage,label,wet\nb.png,NA,0\n",
     ],
 )
@@ -91,9 +92,10 @@ def test_all_problems_come_at_once_with_the_editors_lines(desk):
     assert result.skipped == caught.value.problems
 
 
-def test_short_lines_are_padded_with_a_warning(desk):
-    result = desk.describe(desk.write("t.csv", "image,label,wet\na.png,cat,0\nb.png,dog\nc.png,dog,1\n"))
-    assert any("fewer cells than the header, the first at line 3" in warning for warning in result.warnings)
+@pytest.mark.parametrize(("line", "how"), [("b.png,dog", "fewer"), ("b.png,dog,1,", "more")])
+def test_an_uneven_line_is_read_with_a_warning(desk, line, how):
+    result = desk.describe(desk.write("t.csv", f"image,label,wet\na.png,cat,0\n{line}\nc.png,dog,1\n"))
+    assert any(f"{how} cells than the header, the first at line 3" in warning for warning in result.warnings)
 
 
 def test_workbook_with_a_title_merged_cells_and_a_sheet_of_notes(desk):

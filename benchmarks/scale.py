@@ -1,0 +1,140 @@
+"""How import and training grow with the number of rows.
+
+    python benchmarks/scale.py FOLDER [--rows 10000 100000] [--concepts 300] [--only import|train]
+
+FOLDER gets generated tables, tiny images and workspaces. Each measurement runs in a process of its own.
+"""
+
+import argparse
+import multiprocessing
+import resource
+import tempfile
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.parquet
+from numpy.typing import NDArray
+from PIL import Image
+
+CLASSES, FEATURES = 50, 384
+
+
+def generate(rows: int, concepts: int) -> tuple[NDArray[np.int64], NDArray[np.int8]]:
+    """Labels, and concepts that follow the class four times in five and are unknown once in twenty."""
+    random = np.random.default_rng(0)
+    typical = random.random((CLASSES, concepts)) < 0.3
+    labels = random.integers(CLASSES, size=rows)
+    values = (typical[labels] ^ (random.random((rows, concepts), dtype=np.float32) < 0.2)).astype(np.int8)
+    values[random.random((rows, concepts), dtype=np.float32) < 0.05] = -1
+    return labels, values
+
+
+def write_inputs(folder: Path, rows: int, concepts: int) -> None:
+    paths = [f"images/{row // 1000}/{row}.bmp" for row in range(rows)]
+    for row, path in enumerate(folder / path for path in paths):
+        if not path.exists():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            Image.frombytes("RGB", (1, 1), row.to_bytes(3)).save(path)
+    labels, values = generate(rows, concepts)
+    words = pa.array(["", "no", "yes"])
+    columns = {"image": paths, "label": [f"class {label}" for label in labels]}
+    columns["patient"] = [f"P{row // 3}" for row in range(rows)]
+    table = pa.table(columns | {f"sign {i}": words.take(values[:, i] + 1) for i in range(concepts)})
+    pyarrow.csv.write_csv(table, folder / f"{rows}.csv", pyarrow.csv.WriteOptions(quoting_style="none"))
+    pyarrow.parquet.write_table(table, folder / f"{rows}.parquet")
+
+
+def time_import(table: Path, workspace: str, concepts: int) -> tuple[float, str]:
+    """The whole import, with splits made by subject, less the two steps that read and copy the images."""
+    from dcbm.api import importing
+    from dcbm.data.importing import pipeline
+
+    on_images = []
+
+    def timed(step: Callable[..., None]) -> Callable[..., None]:
+        def run(*arguments: Any) -> None:
+            start = time.perf_counter()
+            step(*arguments)
+            on_images.append(time.perf_counter() - start)
+
+        return run
+
+    with (
+        patch.object(pipeline, "check_pictures", timed(pipeline.check_pictures)),
+        patch.object(importing, "store_pictures", timed(importing.store_pictures)),
+    ):
+        start = time.perf_counter()
+        result = importing.import_dataset(table, name=table.name, workspace=workspace)
+        seconds = time.perf_counter() - start
+    assert len(result.concepts) == concepts
+    return seconds - sum(on_images), f"and {sum(on_images):.1f} s on images"
+
+
+def time_training(rows: int, concepts: int, epochs: int) -> tuple[float, str]:
+    """The epochs of the default model, on generated features."""
+    import torch
+
+    from dcbm.method.config import TrainConfig
+    from dcbm.method.problem import Problem, Rows
+    from dcbm.method.training import Trainer
+
+    torch.manual_seed(0)
+    labels, values = map(torch.from_numpy, generate(rows, concepts))
+    every = Rows(values.float() @ torch.randn(concepts, FEATURES) + torch.randn(rows, FEATURES), labels, values)
+    names = [[str(number) for number in range(count)] for count in (CLASSES, concepts)]
+    problem = Problem(every[: rows * 70 // 100], every[rows * 70 // 100 : rows * 85 // 100], *names, [])
+    trainer = Trainer(problem, TrainConfig(epochs=epochs))
+    Trainer(replace(problem, train=problem.train[:256]), TrainConfig()).run_epoch()  # the first steps are slower
+    start = time.perf_counter()
+    for _ in range(epochs):
+        trainer.run_epoch()
+    return (time.perf_counter() - start) / epochs, "an epoch"
+
+
+def with_peak_memory(work: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
+    return work(*arguments), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
+
+
+def in_own_process(work: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(with_peak_memory, work, *arguments).result()
+
+
+def report(title: str, work: Callable[..., tuple[float, str]], cases: dict[int, tuple[Any, ...]]) -> None:
+    times = []
+    for rows, arguments in cases.items():
+        (seconds, remark), gigabytes = in_own_process(work, *arguments)
+        times.append(seconds)
+        growth = f"{seconds / times[0]:4.1f} times the first"
+        print(f"{title:<15} {rows:>9,} rows  {growth}  {gigabytes:.2f} GB  {seconds:6.2f} s {remark}", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--rows", type=int, nargs="+", default=[10_000, 100_000])
+    parser.add_argument("--concepts", type=int, default=300)
+    parser.add_argument("--epochs", type=int, default=1)
+    parser.add_argument("--only", choices=["import", "train"])
+    given = parser.parse_args()
+    if given.only != "train":
+        for rows in given.rows:
+            in_own_process(write_inputs, given.folder, rows, given.concepts)
+        with tempfile.TemporaryDirectory(dir=given.folder) as workspace:
+            for kind in ("csv", "parquet"):
+                cases = {rows: (given.folder / f"{rows}.{kind}", workspace, given.concepts) for rows in given.rows}
+                report(f"import {kind}", time_import, cases)
+    if given.only != "import":
+        report("train", time_training, {rows: (rows, given.concepts, given.epochs) for rows in given.rows})
+
+
+if __name__ == "__main__":
+    main()
