@@ -42,7 +42,7 @@ def serve(
     target_requests: Annotated[float | None, _option("Add replicas above this many requests in each.", "8")] = None,
     upscale_delay_s: Annotated[float | None, _option("Seconds of load before a replica is added.", "10")] = None,
     downscale_delay_s: Annotated[float | None, _option("Seconds of calm before one is removed.", "300")] = None,
-    max_batch_size: Annotated[int | None, _option("Images in one pass of the backbone.", "8; 64 on a GPU")] = None,
+    max_batch_size: Annotated[int | None, _option("Images in one pass of the backbone.", "4; 64 on a GPU")] = None,
     max_queued_images: Annotated[int | None, _option("A replica that holds this many answers 503.", "64")] = None,
     max_body_mb: Annotated[float | None, _option("A larger request gets a 413.", "64")] = None,
     access_log: Annotated[bool, typer.Option(help="Log each request on stderr, as JSON.")] = True,

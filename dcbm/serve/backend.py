@@ -12,7 +12,7 @@ from torch import Tensor
 
 from dcbm.answers import Prediction, Rectification
 from dcbm.models.predictor import Predictor
-from dcbm.serve.batching import Batcher, torch_thread, use_threads
+from dcbm.serve.batching import Batcher, one_core_pool, use_cores
 from dcbm.serve.bodies import Upload
 from dcbm.serve.catalog import BLANK, Catalog
 from dcbm.serve.collecting import Collector, Reporter, connect_directly
@@ -22,7 +22,7 @@ from dcbm.serve.settings import ServiceSettings
 from dcbm.store.workspace import open_workspace
 
 _STUCK_SECONDS = 120
-_CPU_BATCH, _GPU_BATCH = 8, 64
+_CPU_BATCH, _GPU_BATCH = 4, 64
 
 
 class Backend:
@@ -37,15 +37,17 @@ class Backend:
         self.recorder, self.log = Recorder(), AccessLog()
         self.reporter = Reporter(connect or connect_directly(Collector()), self._report)
         threads = settings.threads or 1
-        self._batch_size = settings.max_batch_size or (_GPU_BATCH if torch.cuda.is_available() else _CPU_BATCH)
-        self._batcher = Batcher(self._batch_size, threads)
-        self._decoders = torch_thread("decode", workers=threads)
-        self._rectifiers = torch_thread("rectify", workers=2)
+        batch_size, lanes = (_GPU_BATCH, 1) if torch.cuda.is_available() else (_CPU_BATCH, threads)
+        batch_size = settings.max_batch_size or batch_size
+        self._batcher = Batcher(batch_size, lanes)
+        self._images_per_turn = 2 * batch_size * lanes
+        self._decoders = one_core_pool("decode", threads)
+        self._rectifiers = one_core_pool("rectify", 2)
         self._admitted = 0
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        use_threads(1)  # the heads are too small to share out, and run on this thread
+        use_cores(1)  # the heads are too small to share out, and run on this thread
         tasks = [asyncio.create_task(work) for work in (self.catalog.follow(), self.reporter.run(), self._flush_log())]
         try:
             yield
@@ -81,7 +83,7 @@ class Backend:
 
     async def predict_many(self, predictor: Predictor, uploads: list[Upload], route: str) -> list[Any]:
         """A prediction or an exception for each. They enter the queue a few at a time, so others' images get a turn."""
-        turns = asyncio.Semaphore(2 * self._batch_size)
+        turns = asyncio.Semaphore(self._images_per_turn)
 
         async def one(upload: Upload) -> Prediction:
             async with turns:

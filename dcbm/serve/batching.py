@@ -1,9 +1,11 @@
 """Images wait here for the backbone. A batch is whatever has come while the last one ran: nobody waits for company."""
 
 import asyncio
+import math
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -20,6 +22,9 @@ class Outcome:
     first_of_batch: bool
 
 
+_Results = list[Outcome | Exception]
+
+
 @dataclass(eq=False)
 class _Job:
     predictor: Predictor
@@ -28,49 +33,54 @@ class _Job:
     queued: float = field(default_factory=time.perf_counter)
 
 
-def torch_thread(name: str, threads: int = 1, workers: int = 1) -> ThreadPoolExecutor:
-    """Workers in which torch uses this many cores. The setting is each thread's own."""
-    return ThreadPoolExecutor(workers, name, initializer=use_threads, initargs=(threads,))
+def one_core_pool(name: str, workers: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(workers, name, initializer=use_cores, initargs=(1,))
 
 
-def use_threads(threads: int) -> None:
-    torch.get_num_threads()  # a thread's first call resets it to what any thread set last
-    torch.set_num_threads(threads)
+def use_cores(cores: int) -> None:
+    """Set how many cores torch uses on this thread."""
+    if torch.get_num_threads() != cores:  # asking also settles the thread's default, which would overwrite ours
+        torch.set_num_threads(cores)
 
 
 class Batcher:
-    def __init__(self, max_batch_size: int, threads: int) -> None:
+    """A lone image gets all cores. Under load each core runs a batch of its own, so that none waits for another."""
+
+    def __init__(self, max_batch_size: int, cores: int) -> None:
         self.last_failed = False
         self._max_batch_size = max_batch_size
-        self._pool = torch_thread("backbone", threads)
+        self._free_cores = cores
+        self._pool = one_core_pool("backbone", cores)
         self._waiting: list[_Job] = []
-        self._busy_since: float | None = None
+        self._running: dict[asyncio.Future[_Results], float] = {}  # with when each began
 
     @property
     def busy_seconds(self) -> float:
-        """How long the current batch has run."""
-        return 0.0 if self._busy_since is None else time.perf_counter() - self._busy_since
+        """How long the oldest running batch has run."""
+        return max((time.perf_counter() - began for began in self._running.values()), default=0.0)
 
     async def predict(self, predictor: Predictor, pixels: Tensor) -> Outcome:
         job = _Job(predictor, pixels, asyncio.get_running_loop().create_future())
         self._waiting.append(job)
-        self._start_next()
+        self._start_batches()
         return await job.done
 
-    def _start_next(self) -> None:
-        if self._busy_since is not None:
-            return
-        waiting = [job for job in self._waiting if not job.done.cancelled()]
-        batch = [job for job in waiting if job.predictor is waiting[0].predictor][: self._max_batch_size]
-        self._waiting = [job for job in waiting if job not in batch]
-        if batch:
-            self._busy_since = time.perf_counter()
-            running = asyncio.get_running_loop().run_in_executor(self._pool, _run_guarded, batch)
-            running.add_done_callback(lambda running: self._finish(batch, running.result()))
+    def _start_batches(self) -> None:
+        self._waiting = [job for job in self._waiting if not job.done.cancelled()]
+        while shares := min(self._free_cores, len(self._waiting)):
+            cores, size = self._free_cores // shares, min(self._max_batch_size, math.ceil(len(self._waiting) / shares))
+            batch = [job for job in self._waiting if job.predictor is self._waiting[0].predictor][:size]
+            self._waiting = [job for job in self._waiting if job not in batch]
+            self._free_cores -= cores
+            running = asyncio.get_running_loop().run_in_executor(self._pool, _run_guarded, batch, cores)
+            running.add_done_callback(partial(self._finish, batch, cores))
+            self._running[running] = time.perf_counter()
 
-    def _finish(self, batch: list[_Job], results: list[Outcome | Exception]) -> None:
-        self._busy_since = None
-        self._start_next()
+    def _finish(self, batch: list[_Job], cores: int, running: asyncio.Future[_Results]) -> None:
+        del self._running[running]
+        self._free_cores += cores
+        self._start_batches()
+        results = running.result()
         self.last_failed = all(isinstance(result, Exception) for result in results)
         for job, result in zip(batch, results, strict=True):
             if job.done.cancelled():
@@ -81,14 +91,15 @@ class Batcher:
                 job.done.set_result(result)
 
 
-def _run_guarded(batch: list[_Job]) -> list[Outcome | Exception]:
+def _run_guarded(batch: list[_Job], cores: int) -> _Results:
     """If a batch fails, each image is tried alone, so that only the one at fault fails."""
+    use_cores(cores)
     try:
         return list(_run(batch))
     except Exception as error:
         if len(batch) == 1:
             return [error]
-    return [result for job in batch for result in _run_guarded([job])]
+    return [result for job in batch for result in _run_guarded([job], cores)]
 
 
 def _run(batch: list[_Job]) -> list[Outcome]:

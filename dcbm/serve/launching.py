@@ -5,12 +5,13 @@ import re
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from typing import Any
 from unittest.mock import patch
 
 import ray
 from ray import serve
+from ray.exceptions import ActorDiedError
 from ray.serve.context import _get_global_client
 
 from dcbm.client import Client
@@ -22,6 +23,13 @@ from dcbm.serve.settings import ServiceSettings
 logger = logging.getLogger(__name__)
 
 _ROUTING_SECONDS = 120
+_WAITS = {
+    # By default Serve kills a proxy that takes five seconds to start, as one does on a busy machine.
+    "RAY_SERVE_PROXY_READY_CHECK_TIMEOUT_S": "120",
+    "RAY_SERVE_PROXY_HEALTH_CHECK_TIMEOUT_S": "60",
+    "RAY_SERVE_HAPROXY_STARTUP_TIMEOUT_S": "120",
+    "RAY_SERVE_DEPLOYMENT_ACTOR_HEALTH_CHECK_PERIOD_S": "2",
+}
 
 
 @contextmanager
@@ -61,11 +69,12 @@ def _plain_logs() -> AbstractContextManager[Any]:
 
 def _start_serve(host: str, port: int, folder: str) -> None:
     addresses = [node["NodeManagerAddress"] for node in ray.nodes() if node["Alive"]]
-    serve.start(
-        http_options={"host": host, "port": port},
-        logging_config={"log_level": "WARNING", "enable_access_log": False},
-        controller_options={"runtime_env": {"env_vars": controller_environment(host, addresses, folder)}},
-    )
+    with suppress(TimeoutError, ActorDiedError):  # of a slow proxy, which the controller goes on starting
+        serve.start(
+            http_options={"host": host, "port": port},
+            logging_config={"log_level": "WARNING", "enable_access_log": False},
+            controller_options={"runtime_env": {"env_vars": _WAITS | controller_environment(host, addresses, folder)}},
+        )
 
 
 def _check_vacant(host: str, port: int) -> None:
