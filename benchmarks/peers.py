@@ -1,0 +1,178 @@
+"""DCBM beside the CBM and the concept embedding model (CEM) of PyTorch Concepts, on the same features.
+
+pip install pytorch-concepts==1.0.0a7
+python benchmarks/peers.py DATASET [--keep-concepts cub-10] [--trials 8] [--workspace DIR]
+python benchmarks/peers.py DATASET --speed
+
+Each model gets the same number of trials, and is chosen on validation rows by the same rule. DCBM's are those of
+`dcbm compare`, which are reused if they are stored.
+"""
+
+import argparse
+import sys
+import time
+from statistics import median
+
+import numpy as np
+import optuna
+import torch
+from peer_models import PEERS, Peer
+
+import dcbm
+from dcbm.cli.common import print_table
+from dcbm.method.config import TrainConfig
+from dcbm.method.metrics import accuracy, concept_accuracies, mean
+from dcbm.method.problem import Problem, Rows
+from dcbm.method.questions import question_counts
+from dcbm.method.training import Trainer
+from dcbm.models.corrections import intervention_curve
+from dcbm.models.runs import Run
+from dcbm.models.summary import score_model
+from dcbm.models.tasks import Task, prepare_task
+from dcbm.report.formats import setting, spread
+from dcbm.store.workspace import open_workspace
+from dcbm.tune.definition import Selection
+from dcbm.tune.selection import best, objective
+
+Settings = dict[str, float]
+
+_OURS = TrainConfig()
+_SHOWN = (1, 2, 3, 5, 8, 11, 27, 60)
+_TIMED_EPOCHS = 7
+
+
+def first_guess(kind: str) -> Settings:
+    """Our own defaults, and the CEM paper's: embeddings of 16, and true concepts a quarter of the time."""
+    shared = {
+        name: getattr(_OURS, name) for name in ("alpha", "learning_rate", "weight_decay", "hidden_dim", "dropout")
+    }
+    return shared | {"p_int": 0.25} | ({"embedding_size": 16} if kind == "CEM" else {})
+
+
+def suggest(trial: optuna.Trial, kind: str) -> Settings:
+    trial.suggest_float("alpha", 0.01, 10, log=True)
+    trial.suggest_float("learning_rate", 5e-4, 1e-2, log=True)
+    trial.suggest_float("weight_decay", 1e-4, 0.3, log=True)
+    trial.suggest_categorical("hidden_dim", [0, _OURS.hidden_dim])
+    trial.suggest_float("dropout", 0, 0.6)
+    trial.suggest_float("p_int", 0, 0.5)
+    if kind == "CEM":
+        trial.suggest_categorical("embedding_size", [8, 16])
+    return trial.params
+
+
+def train(kind: str, problem: Problem, seed: int, settings: Settings) -> Peer:
+    peer = Peer(kind, problem, seed, **settings)
+    for _ in range(peer.config.epochs):
+        peer.run_epoch()
+    return peer
+
+
+def scores(peer: Peer, rows: Rows) -> dict[str, float | None]:
+    logits, concept_logits = peer.predict(rows.features)
+    return {
+        "label_accuracy": accuracy(logits.argmax(1), rows.labels),
+        "concept_accuracy": mean(concept_accuracies(peer.attributes.verdicts(concept_logits), rows.concepts)),
+    }
+
+
+def tune(kind: str, problem: Problem, trials: int) -> tuple[Settings, Peer]:
+    """As in `dcbm compare`, the first trial is the defaults and the second has no hidden layer."""
+    study = optuna.create_study(direction="maximize", sampler=optuna.samplers.TPESampler(seed=0))
+    study.enqueue_trial(first_guess(kind))
+    study.enqueue_trial(first_guess(kind) | {"hidden_dim": 0})
+    peers, found = [], {}
+    for number in range(trials):
+        trial = study.ask()
+        peers.append(train(kind, problem, 0, suggest(trial, kind)))
+        found[number] = scores(peers[-1], problem.val)
+        study.tell(trial, objective(found[number], "label_accuracy"))
+        print(f"{kind} trial {number + 1}: {setting(trial.params)}: {setting(found[number])}", file=sys.stderr)
+    winner = best(found, Selection())
+    return study.trials[winner].params, peers[winner]
+
+
+def peer_curve(peer: Peer, rows: Rows) -> list[float]:
+    """Label accuracy as the least certain attributes are replaced by their true values."""
+    attributes, (_, concept_logits) = peer.attributes, peer.predict(rows.features)
+    probabilities, present = attributes.probabilities(concept_logits), attributes.verdicts(concept_logits)
+    doubt = attributes.total(torch.where(present, (1 - probabilities) * ~attributes.grouped, probabilities))
+    ranks = attributes.spread(doubt.argsort(1, descending=True).argsort(1))
+    told = (torch.where(ranks < count, rows.concepts, probabilities) for count in question_counts(attributes.count))
+    return [accuracy(peer.classify(rows.features, values).argmax(1), rows.labels) for values in told]
+
+
+def measure_peer(kind: str, task: Task, trials: int, seeds: int) -> list[list[float]]:
+    """For each seed, the concept accuracy and then the curve."""
+    problem, test = task.problem(), task.rows("test")
+    settings, first = tune(kind, problem, trials)
+    print(f"{kind}: {setting(settings)}")
+    peers = [first, *(train(kind, problem, seed, settings) for seed in range(1, seeds))]
+    return [[scores(peer, test)["concept_accuracy"], *peer_curve(peer, test)] for peer in peers]
+
+
+def measure_ours(task: Task, settings: Settings, seed: int) -> list[float]:
+    run = Run(task, TrainConfig(**settings, seed=seed))
+    run.advance()
+    model, test = run.fitted(), run.rows("test")
+    curve = intervention_curve(model, test, "least-certain")
+    return [score_model(model, test).concept_accuracy, *(point.label_accuracy for point in curve)]
+
+
+def show_accuracy(task: Task, options: argparse.Namespace) -> None:
+    shared = {name: getattr(options, name) for name in ("trials", "seeds", "backbone", "keep_concepts", "workspace")}
+    (ours,) = dcbm.compare(options.dataset, methods=[], **shared)
+    print(f"DCBM: {setting(ours.params)}")
+    results = {"DCBM": [measure_ours(task, ours.params, seed) for seed in range(options.seeds)]}
+    results |= {kind: measure_peer(kind, task, options.trials, options.seeds) for kind in PEERS}
+    counts = [questions for questions, _ in ours.curve]
+    shown = [place for place, count in enumerate(counts) if count in (0, *_SHOWN, counts[-1])]
+    rows = []
+    for name, by_seed in results.items():
+        concept, *curve = np.transpose(by_seed).tolist()
+        rows.append([name, spread(concept), *(spread(curve[place]) for place in shown)])
+    rows.append(["DCBM, in its own order", "", *(spread([ours.curve[place][1]]) for place in shown)])
+    headers = ["model", "concept", "label", *(f"after {counts[place]}" for place in shown[1:])]
+    print_table(headers, rows, "Test accuracy in percent, as the least certain attributes are corrected")
+
+
+def show_speed(problem: Problem) -> None:
+    """The models take turns, so that a busy machine slows them alike."""
+    trainers = {
+        "DCBM": Trainer(problem, _OURS),
+        "DCBM, not trained for corrections": Trainer(problem, TrainConfig(correction_weight=0)),
+        **{kind: Peer(kind, problem, 0, **first_guess(kind)) for kind in PEERS},
+    }
+    seconds: dict[str, list[float]] = {name: [] for name in trainers}
+    for _ in range(_TIMED_EPOCHS):
+        for name, trainer in trainers.items():
+            began = time.perf_counter()
+            trainer.run_epoch()
+            seconds[name].append(time.perf_counter() - began)
+    rows = [(name, median(own), median(own) / median(seconds["DCBM"])) for name, own in seconds.items()]
+    print_table(["model", "seconds per epoch", "against DCBM"], rows, "At the default settings, on one core")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("dataset")
+    parser.add_argument("--keep-concepts")
+    parser.add_argument("--backbone")
+    parser.add_argument("--trials", type=int, default=8)
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--speed", action="store_true", help="only time an epoch of each model")
+    parser.add_argument("--workspace")
+    options = parser.parse_args()
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    task = prepare_task(open_workspace(options.workspace), options.dataset, options.backbone, options.keep_concepts)
+    if (task.dataset.concept_values < 0).any():
+        sys.exit("The peers are trained on complete concept labels, and this dataset has blanks.")
+    torch.set_num_threads(1)
+    if options.speed:
+        show_speed(task.problem())
+    else:
+        show_accuracy(task, options)
+
+
+if __name__ == "__main__":
+    main()

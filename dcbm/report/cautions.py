@@ -1,0 +1,45 @@
+"""What a reader who sees only the top of the report should know."""
+
+from collections.abc import Iterator
+
+from dcbm.models.bundles import ModelManifest
+from dcbm.models.evaluation import Evaluation
+from dcbm.report.direction_table import DirectionTable
+from dcbm.report.formats import counted
+
+_MOST_LEAKAGE = 0.05
+_LEAST_EXPLAINED = 0.9
+_LEAST_RECALL = 0.5
+_LEAST_AGREEMENT = 0.9
+
+
+def cautions(manifest: ModelManifest, scores: Evaluation, directions: DirectionTable | None) -> Iterator[str]:
+    if scores.split == "train" or (scores.split == "val" and manifest.train_config.refit):
+        yield "The model learned from these rows, so the scores flatter it."
+    if scores.label_accuracy <= scores.commonest.label_accuracy:
+        yield f"It is no more accurate than always answering {scores.commonest.label}."
+    if missed := [one for one in scores.classes if one.recall is not None and one.recall < _LEAST_RECALL]:
+        worst = min(missed, key=lambda one: one.recall or 0)
+        yield (
+            f"It misses most images of {counted(len(missed), 'class', 'classes')}. "
+            f"The worst is {worst.name}, with a recall of {worst.recall:.0%}."
+        )
+    if scores.leakage and scores.leakage.leakage > _MOST_LEAKAGE:
+        yield (
+            f"Leakage is {100 * scores.leakage.leakage:.0f} points: the label is read from more than the concepts' yes "
+            "or no. Add concepts, or train with --threshold-concepts."
+        )
+    if scores.explained_share is not None and scores.explained_share < _LEAST_EXPLAINED:
+        yield f"The concepts explain only {scores.explained_share:.0%} of the answers. Raise beta, or add concepts."
+    if scores.intervention and (curve := scores.intervention.curve)[-1].errors > curve[0].errors:
+        yield f"Correcting every concept raises the label errors from {curve[0].errors} to {curve[-1].errors}."
+    if directions and directions.seeds > 1 and directions.strong_agreement < _LEAST_AGREEMENT:
+        yield (
+            f"Other seeds reverse {1 - directions.strong_agreement:.0%} of the concepts' strong pushes, so do not read "
+            "those as findings. Declare the signs that you know."
+        )
+    if labelled := sum(concept.model_labelled for concept in manifest.concepts):
+        yield (
+            f"Model-labelled concepts: {labelled} of {len(manifest.concepts)}. "
+            "Their scores show agreement with the model that labelled them, not with people."
+        )

@@ -1,0 +1,32 @@
+"""DCBM beside its baselines."""
+
+from matplotlib.figure import Figure
+
+from dcbm.method.config import METHODS
+from dcbm.models.comparisons import Comparison
+from dcbm.models.experiments import TITLES
+from dcbm.report.charts import COLOURS, FAINT, drawn, in_percent, new_figure, questions_axis
+
+METHOD_COLOURS = dict(zip(METHODS, COLOURS, strict=True))
+
+
+@drawn
+def methods(comparison: Comparison) -> Figure:
+    figure = new_figure(10, 3.3)
+    intervals, curves = figure.subplots(1, 2)
+    rows = comparison.methods
+    intervals.axvline(rows[0].label_accuracy, color=FAINT, linestyle="--", linewidth=1)
+    for place, row in enumerate(rows):
+        colour = METHOD_COLOURS[row.method]
+        intervals.plot(row.label_interval, [place, place], color=colour, solid_capstyle="round")
+        intervals.plot(row.label_accuracy, place, "o", color=colour, markersize=6)
+        if row.curve:
+            curves.plot(*zip(*row.curve, strict=True), "o-", color=colour, label=TITLES[row.method], markersize=3)
+    intervals.set_yticks(range(len(rows)), [TITLES[row.method] for row in rows])
+    intervals.set(title="Label accuracy, with 95% intervals", ylim=(len(rows) - 0.4, -0.6))
+    in_percent(intervals.xaxis)
+    curves.set(title="Label accuracy as an expert answers")
+    questions_axis(curves, rows[0].curve[-1][0])
+    in_percent(curves.yaxis)
+    figure.legend(loc="outside right center")
+    return figure

@@ -1,0 +1,52 @@
+"""The templates' filters. None is always a dash."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from statistics import fmean, stdev
+from typing import Any
+
+_NOTHING = "\N{EN DASH}"
+
+
+def percent(share: float | None) -> str:
+    return _NOTHING if share is None else f"{share:.1%}"
+
+
+def points(difference: float | None) -> str:
+    """A difference of two shares."""
+    return _NOTHING if difference is None else f"{100 * difference:+.1f}".replace("-", "\N{MINUS SIGN}")
+
+
+def decimal(value: float | None, places: int = 3) -> str:
+    return _NOTHING if value is None else f"{value:.{places}f}"
+
+
+def span(interval: tuple[float, float] | None) -> str:
+    return _NOTHING if interval is None else f"{100 * interval[0]:.1f} to {100 * interval[1]:.1f}"
+
+
+def counted(count: int, noun: str, plural: str | None = None) -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def spread(shares: Sequence[float]) -> str:
+    """The mean of seeds in percent, with their standard deviation."""
+    if not shares:
+        return _NOTHING
+    return f"{100 * fmean(shares):.1f}" + (f" ± {100 * stdev(shares):.1f}" if len(shares) > 1 else "")
+
+
+def setting(value: Any) -> str:
+    if isinstance(value, Mapping):
+        parts = (f"{k} ({setting(v)})" if isinstance(v, Mapping) else f"{k} {setting(v)}" for k, v in value.items())
+        return ", ".join(parts) or _NOTHING
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    return f"{value:.3g}" if isinstance(value, float) else str(value)
+
+
+def lowest_first(rows: Iterable[Any], score: str) -> list[Any]:
+    """Rows without that score come last."""
+    return sorted(rows, key=lambda row: (getattr(row, score) is None, getattr(row, score) or 0))
+
+
+FILTERS = {one.__name__: one for one in (percent, points, decimal, span, counted, spread, setting, lowest_first)}

@@ -1,0 +1,158 @@
+"""Charts of one model, and of the sweep that found it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from dcbm.models.corrections import MISTAKEN_SHARE, InterventionScores
+from dcbm.models.evaluation import Calibration, Evaluation
+from dcbm.models.sweep_records import Standing, SweepResult
+from dcbm.report.charts import COLOURS, FAINT, INK, MUTED, drawn, in_percent, new_figure, questions_axis, shorten
+
+BLUE, ORANGE, GREEN = COLOURS[:3]
+
+_WEAKEST = 12
+
+
+@drawn
+def search(sweep: SweepResult) -> Figure:
+    """Accuracy against JS, and which settings mattered."""
+    figure = new_figure(10, 3.5)
+    axes, *others = figure.subplots(1, 1 + bool(sweep.importances), squeeze=False)[0]
+    _trials(axes, sweep)
+    for bars in others:
+        _bars(bars, list(sweep.importances), list(sweep.importances.values()))
+        bars.set(title="Which settings mattered", xlim=(0, None))
+    return figure
+
+
+def _trials(axes: Axes, sweep: SweepResult) -> None:
+    winner = next(row for row in sweep.trials if row.id == sweep.winner)
+    has_js = winner.scores.get("js") is not None
+
+    def place(row: Standing) -> tuple[float, float]:
+        return (row.scores["js"] or 0.0) if has_js else row.id, row.scores[sweep.metric] or 0.0
+
+    def mark(rows: Sequence[Standing], label: str, **style: Any) -> None:
+        if rows:
+            axes.plot(*zip(*sorted(map(place, rows)), strict=True), label=label, **{"linestyle": "", **style})
+
+    pruned, complete = ([row for row in sweep.trials if row.state == state] for state in ("pruned", "complete"))
+    mark(pruned, "Stopped early", marker="o", color=FAINT, markerfacecolor="none", markersize=5)
+    mark(complete, "Complete", marker="o", color=MUTED, markersize=5)
+    if has_js:
+        front = [row for row in complete if row.pareto]
+        mark(front, "Pareto front", marker="o", color=BLUE, markersize=6, linestyle="-", drawstyle="steps-post")
+    mark([winner], f"Winner: trial {winner.id}", marker="*", color=ORANGE, markersize=14, markeredgecolor="white")
+    metric = sweep.metric.replace("_", " ").capitalize().replace("Auroc", "AUROC")
+    axes.set(title=f"{metric} against JS" if has_js else f"{metric} by trial")
+    axes.set(xlabel="JS (the lower, the better the concepts explain)" if has_js else "Trial")
+    across = [place(row)[0] for row in (*pruned, *complete)]
+    if not has_js:
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    elif min(across) > 0 and max(across) > 30 * min(across):
+        axes.set_xscale("log")
+        axes.xaxis.set_major_formatter("{x:g}")
+        axes.tick_params(which="minor", length=0, labelbottom=False)
+    in_percent(axes.yaxis)
+    axes.margins(0.08)
+    axes.legend()
+
+
+@drawn
+def classes(scores: Evaluation) -> Figure:
+    """For more classes than a confusion matrix can show."""
+    figure = new_figure(10, 3.2)
+    weakest, every = figure.subplots(1, 2)
+    ranked = sorted((one.recall, one.name) for one in scores.classes if one.recall is not None)
+    _bars(weakest, [name for _, name in ranked[:_WEAKEST]], [recall for recall, _ in ranked[:_WEAKEST]])
+    weakest.set(title="The lowest recalls", xlim=(0, 1.12))
+    every.stairs([recall for recall, _ in ranked], fill=True, color=BLUE, alpha=0.85)
+    every.set(title="Recall of every class", xlabel="Classes, the weakest first", xlim=(0, len(ranked)), ylim=(0, 1.02))
+    in_percent(every.yaxis)
+    return figure
+
+
+@drawn
+def concepts(scores: Evaluation) -> Figure:
+    figure = new_figure(10, 3.4)
+    weakest, every = figure.subplots(1, 2)
+    ranked = sorted((one for one in scores.concepts if one.f1 is not None), key=lambda one: one.f1 or 0)[:_WEAKEST]
+    colours = [ORANGE if one.model_labelled else BLUE for one in ranked]
+    _bars(weakest, [one.name for one in ranked], [one.f1 or 0 for one in ranked], colours)
+    weakest.set(title="The lowest F1 scores", xlim=(0, 1.12))
+    for labelled, colour, marker, label in ((False, BLUE, "o", "Concept"), (True, ORANGE, "^", "Model-labelled")):
+        own = [one for one in scores.concepts if one.model_labelled == labelled and one.accuracy is not None]
+        if own:
+            places = zip(*((one.commonest_accuracy, one.accuracy) for one in own), strict=True)
+            every.plot(*places, marker, color=colour, alpha=0.7, markersize=5, label=label)
+    every.plot(
+        [0, 1], [0, 1], "--", color=FAINT, linewidth=1, label="No better than guessing", scalex=False, scaley=False
+    )
+    every.set(title="Accuracy of every concept", xlabel="Accuracy of guessing its commonest value")
+    in_percent(every.xaxis)
+    in_percent(every.yaxis)
+    every.legend()
+    return figure
+
+
+@drawn
+def calibration(scores: Evaluation) -> Figure:
+    figure = new_figure(10, 3.4)
+    labels, concepts = figure.subplots(1, 2)
+    _reliability(labels, scores.label_calibration, "Labels", "Confidence in the likeliest class", "Right")
+    if scores.concept_calibration.bins:
+        _reliability(concepts, scores.concept_calibration, "Concepts", "Probability of the concept", "Present")
+    else:
+        concepts.set_axis_off()
+    return figure
+
+
+def _reliability(axes: Axes, calibration: Calibration, title: str, claim: str, outcome: str) -> None:
+    axes.plot([0, 1], [0, 1], "--", color=FAINT, linewidth=1)
+    most = max(part.count for part in calibration.bins)
+    for part in calibration.bins:
+        place = part.confidence, part.frequency
+        axes.plot(*place, "o", color=BLUE, markersize=3.5 + 8 * (part.count / most) ** 0.5)
+        axes.annotate(f"{part.count:,}", place, (0, 8), textcoords="offset points", ha="center", color=MUTED, size=7)
+    axes.set(title=f"{title}: error {calibration.error:.1%}", xlabel=claim, ylabel=outcome)
+    axes.set(xlim=(-0.05, 1.05), ylim=(-0.05, 1.12))
+    in_percent(axes.xaxis)
+    in_percent(axes.yaxis)
+
+
+@drawn
+def intervention(scores: InterventionScores) -> Figure:
+    figure = new_figure(10, 3.3)
+    axes = figure.subplots()
+    others = iter((GREEN, FAINT, INK))
+    for policy, curve in scores.curves.items():
+        chosen = policy == scores.policy
+        axes.plot(
+            [point.questions for point in curve],
+            [point.label_accuracy for point in curve],
+            "o-",
+            label=policy + " (chosen)" * chosen,
+            color=BLUE if chosen else next(others),
+            zorder=2 + chosen,
+        )
+    questions, accuracies = zip(*((p.questions, p.label_accuracy) for p in scores.curve_with_mistakes), strict=True)
+    axes.plot(questions, accuracies, "s--", color=ORANGE, label=f"chosen, with {MISTAKEN_SHARE:.0%} wrong answers")
+    axes.set(title="Label accuracy as an expert answers")
+    questions_axis(axes, questions[-1])
+    in_percent(axes.yaxis)
+    figure.legend(loc="outside right center")
+    return figure
+
+
+def _bars(axes: Axes, names: Sequence[str], shares: Sequence[float], colours: str | Sequence[str] = BLUE) -> None:
+    bars = axes.barh(range(len(names)), shares, 0.68, color=colours)
+    axes.bar_label(bars, [f"{share:.0%}" for share in shares], padding=3, color=MUTED, fontsize=8)
+    axes.set_yticks(range(len(names)), map(shorten, names))
+    axes.set_ylim(max(len(names), 5) - 0.4, -0.6)
+    axes.margins(x=0.12)
+    axes.grid(False, axis="y")
+    in_percent(axes.xaxis)

@@ -1,0 +1,98 @@
+"""The report: one HTML file that loads nothing and runs nothing."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from dcbm.data.dataset import load_dataset
+from dcbm.method.fitted import EXPLAINED_JS
+from dcbm.models import experiments as arms
+from dcbm.models.bundles import Bundle
+from dcbm.models.comparisons import read_comparisons
+from dcbm.models.corrections import MISTAKEN_SHARE
+from dcbm.models.directions import Directions
+from dcbm.models.evaluation import Evaluation
+from dcbm.models.registry import production_version
+from dcbm.models.studies import read_studies
+from dcbm.models.sweep_records import read_result
+from dcbm.report import comparison_charts, experiment_charts, formats, model_charts
+from dcbm.report.cautions import cautions
+from dcbm.report.direction_table import DirectionTable
+from dcbm.report.importance import importance_section
+from dcbm.store.base import Store
+from dcbm.store.records import now
+
+_PAGES = Environment(
+    loader=PackageLoader("dcbm.report"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_PAGES.filters |= formats.FILTERS
+_PAGES.globals |= {
+    "arms": arms,
+    "model_charts": model_charts,
+    "comparison_charts": comparison_charts,
+    "experiment_charts": experiment_charts,
+    "EXPLAINED_JS": EXPLAINED_JS,
+    "MISTAKEN_SHARE": MISTAKEN_SHARE,
+}
+
+
+def render_report(
+    store: Store, bundle: Bundle, evaluation: Evaluation, directions: Directions | None
+) -> tuple[str, list[str]]:
+    """The page, and the ids of its sections."""
+    manifest = bundle.manifest
+    table = directions and DirectionTable(directions, manifest.classes, manifest.concepts)
+    sweep = read_result(store, manifest.sweep, bundle.reference) if manifest.sweep else None
+    names = [concept.name for concept in manifest.concepts]
+    context = {
+        "bundle": bundle,
+        "manifest": manifest,
+        "scores": evaluation,
+        "in_production": production_version(store, bundle.name) == bundle.version,
+        "written": now(),
+        "splits": load_dataset(store, manifest.dataset).split_counts(),
+        "cautions": [*cautions(manifest, evaluation, table), *(sweep.warnings if sweep else [])],
+        "sweep": sweep,
+        "mistaken_for": _commonest_mistakes(evaluation),
+        "directions": table,
+        "importance": Markup(importance_section(store, bundle.name, bundle.version) or ""),
+        "comparisons": sorted(read_comparisons(store, manifest.dataset), key=lambda one: one.concepts != names),
+        "experiments": next(read_studies(store, manifest.dataset, arms.Experiments), None),
+    }
+    sections = _sections(context, evaluation)
+    return _PAGES.get_template("report.html").render(context, sections=sections), list(sections)
+
+
+def _sections(context: Mapping[str, Any], evaluation: Evaluation) -> dict[str, str]:
+    """The title of each that has something to show. Its id is its template's name."""
+    candidates = [
+        ("summary", "Summary", True),
+        ("leaderboard", "Leaderboard", True),
+        ("classes", "Classes", True),
+        ("concepts", "Concepts", evaluation.concepts),
+        ("slices", "Slices", evaluation.slices),
+        ("calibration", "Calibration", True),
+        ("intervention", "Intervention", evaluation.intervention),
+        ("rectification", "Rectification", evaluation.rectification),
+        ("directions", "Directions", context["directions"]),
+        ("importance", "Importance", context["importance"]),
+        ("baselines", "Baselines", context["comparisons"]),
+        ("experiments", "The paper's experiments", context["experiments"]),
+        ("settings", "Settings", True),
+    ]
+    return {name: title for name, title, shown in candidates if shown}
+
+
+def _commonest_mistakes(evaluation: Evaluation) -> dict[str, tuple[str, int]]:
+    """For each class that has errors, the class that it is most often taken for, and how often."""
+    names = [score.name for score in evaluation.classes]
+    errors = np.array(evaluation.confusion_matrix)
+    np.fill_diagonal(errors, 0)
+    return {name: (names[row.argmax()], int(row.max())) for name, row in zip(names, errors, strict=True) if row.any()}
