@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 
 commands = typer.Typer()
 
+Force = Annotated[bool, typer.Option("--force", help="Promote although a check fails.")]
+
 
 @commands.command("models")
 def models(
@@ -29,7 +31,7 @@ def models(
 @commands.command("promote")
 def promote(
     model: Annotated[str, typer.Argument(help="NAME@N", show_default=False)],
-    force: Annotated[bool, typer.Option("--force", help="Promote although a check fails.")] = False,
+    force: Force = False,
     min_recall: MinRecall = None,
     workspace: common.Workspace = None,
     as_json: common.Json = False,
@@ -38,7 +40,7 @@ def promote(
     from dcbm.api import registry
 
     result = registry.promote(model, force=force, min_recall=common.read_recalls(min_recall), workspace=workspace)
-    common.emit(result, as_json, _show_production)
+    common.emit(result, as_json, show_production)
 
 
 @commands.command("rollback")
@@ -50,10 +52,10 @@ def rollback(
     """Undo the last promotion."""
     from dcbm.api import registry
 
-    common.emit(registry.rollback(name, workspace=workspace), as_json, _show_production)
+    common.emit(registry.rollback(name, workspace=workspace), as_json, show_production)
 
 
-def _show_production(result: "Production") -> None:
+def show_production(result: "Production") -> None:
     print(f"{result.model} is in production" + (f", in place of {result.previous}." if result.previous else "."))
 
 

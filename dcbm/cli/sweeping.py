@@ -115,6 +115,11 @@ def clean(
 
 
 def show_sweep(result: "SweepOutcome") -> None:
+    show_leaderboard(result)
+    print(f"{result.model} is in production." if result.promoted else f"To promote it: dcbm promote {result.model}")
+
+
+def show_leaderboard(result: "SweepOutcome") -> None:
     searched = list(result.trials[0].params)
     label = result.metric.removesuffix("_accuracy")
     headers = [
@@ -138,8 +143,7 @@ def show_sweep(result: "SweepOutcome") -> None:
         print("What mattered:", ", ".join(f"{name} {share:.0%}" for name, share in result.importances.items()))
     download = "" if Path(result.study).is_file() else "download the file, then "
     print(f"To explore: {download}optuna-dashboard {shlex.quote(result.study)}")
-    status = "is in production." if result.promoted else f"is stored. To promote it: dcbm promote {result.model}"
-    print(f"Trial {result.winner} won, and {result.model} {status}")
+    print(f"Trial {result.winner} won, and is stored as {result.model}.")
 
 
 def _row(row: "Standing", result: "SweepOutcome") -> list[object]:

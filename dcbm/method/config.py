@@ -20,6 +20,7 @@ PLAIN: Mapping[str, Any] = {
     "dropout": 0.0,
     "head_rate_factor": 1.0,
     "correction_weight": 0.0,
+    "correction_mistakes": 0.0,
     "decoupler": "min-max",
     "intervention_values": "percentiles",
     "rectifier": "adam",
@@ -45,6 +46,7 @@ _RANGES = {
     "label_smoothing": (0, 0.5),
     "concept_smoothing": (0, 0.5),
     "correction_blend": (0, 1),
+    "correction_mistakes": (0, 0.5),
     "dropout": (0, 0.95),
     "epochs": (1, 100_000),
     "batch_size": (1, 65_536),
@@ -68,8 +70,9 @@ class TrainConfig:
     correction_weight: float = 1.0  # the weight of the loss on a noisy, partly corrected view
     correction_noise: float = 1.0  # that view's noise, in standard deviations of a feature
     correction_blend: float = 0.5  # how far, at most, that view is blended with another row
+    correction_mistakes: float = 0.02  # the share of an expert's answers that are expected to be wrong
     label_smoothing: float = 0.05
-    concept_smoothing: float = 0.0
+    concept_smoothing: float = 0.01
     balance_classes: bool = False
     balance_concepts: bool = False
 
@@ -84,7 +87,7 @@ class TrainConfig:
     batch_size: int = 64
     optimizer: str = "adamw"
     learning_rate: float = 4e-3
-    weight_decay: float = 0.05
+    weight_decay: float = 0.15
     schedule: str = "one-cycle"
     step_epochs: int = 20  # the step schedule cuts the rate tenfold this often
     head_rate_factor: float = 10.0

@@ -9,7 +9,7 @@ _MOST_REMEMBERED = 2048
 _FAMILIAR_SHARE = 0.995
 
 
-def remember(features: Tensor, labels: Tensor) -> Tensor:
+def representatives(features: Tensor, labels: Tensor) -> Tensor:
     """Training rows. If there are too many, each class gives its turn, so rare ones stay familiar."""
     order = torch.randperm(len(labels), device=labels.device)
     order = order[labels[order].argsort(stable=True)]
@@ -17,9 +17,8 @@ def remember(features: Tensor, labels: Tensor) -> Tensor:
     return features[order[turn.argsort(stable=True)[:_MOST_REMEMBERED]]]
 
 
-def strangeness(standardised: Tensor, remembered: Tensor) -> Tensor:
-    """The squared distance to the nearest remembered row: [rows]."""
-    lengths = torch.linalg.vector_norm(remembered, dim=1).square()
+def strangeness(standardised: Tensor, remembered: Tensor, lengths: Tensor) -> Tensor:
+    """The squared distance to the nearest remembered row: [rows]. `lengths` are those rows' squared norms."""
     nearest = [(lengths - 2 * part @ remembered.T).amin(1) for part in standardised.split(4096)]
     return torch.cat(nearest) + standardised.square().sum(1)
 

@@ -13,7 +13,7 @@ from dcbm.method.config import TrainConfig
 from dcbm.method.devices import seeded
 from dcbm.method.fitted import Choices, Encoding, FittedModel
 from dcbm.method.information import mutual_information
-from dcbm.method.intervention import VALUE_RULES, intervention_values
+from dcbm.method.intervention import VALUE_RULES, intervention_values, with_mistakes
 from dcbm.method.metrics import concept_accuracies, mean
 from dcbm.method.network import DCBM
 from dcbm.method.problem import Problem, Rows
@@ -69,7 +69,7 @@ def _sample(rows: Rows) -> Rows:
 def _describe_training(model: FittedModel, problem: Problem, seen: Encoding) -> None:
     train = problem.train
     model.mean_reading = model.network.read(seen.concept_logits).mean(0)
-    model.remembered = model.network.scaler.rescale(familiarity.remember(train.features, train.labels))
+    model.remember(model.network.scaler.rescale(familiarity.representatives(train.features, train.labels)))
     model.familiar_limit = familiarity.familiar_limit(model.strangeness(problem.val.features))
     true, known = (
         torch.zeros_like(model.class_rates).index_add(0, train.labels, counted.float())
@@ -88,12 +88,14 @@ def _calibrate(model: FittedModel, val: Rows) -> None:
 
 def _choose_corrections(model: FittedModel, config: TrainConfig, seen: Encoding, concepts: Tensor, val: Rows) -> None:
     """The decoupler and the intervention values with the lowest loss once every concept is corrected."""
-    encoding = model.encode(val.features)
+    # Each row twice: with a flawless expert, and with one who errs now and then.
+    answers = torch.cat([val.concepts, with_mistakes(val.concepts, config.correction_mistakes, model.attributes)])
+    encoding, labels = model.encode(val.features.repeat(2, 1)), val.labels.repeat(2)
 
     def loss(values: Tensor, decoupler: decoupling.Decoupler | None) -> float:
         model.values, model.decoupler = values, decoupler
-        logits, _ = model.classify(encoding, model.correct(encoding, val.concepts))
-        return functional.cross_entropy(logits, val.labels).item()
+        logits, _ = model.classify(encoding, model.correct(encoding, answers))
+        return functional.cross_entropy(logits, labels).item()
 
     rules = _allowed(config.intervention_values, *VALUE_RULES)
     values = {rule: intervention_values(seen.concept_logits, concepts, rule) for rule in rules}

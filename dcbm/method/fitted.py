@@ -48,9 +48,10 @@ class FittedModel(nn.Module):
     thresholds: Tensor  # [classes]
     class_rates: Tensor  # [classes, concepts], how often each concept is true in each class
     remembered: Tensor  # [rows, features], standardised
+    remembered_lengths: Tensor  # [rows], their squared norms
     familiar_limit: Tensor
 
-    def __init__(self, network: DCBM, choices: Choices, remembered_rows: int = 0) -> None:
+    def __init__(self, network: DCBM, choices: Choices) -> None:
         super().__init__()
         self.network = network
         self.attributes = network.attributes
@@ -66,16 +67,20 @@ class FittedModel(nn.Module):
         self.register_buffer("concept_temperatures", torch.ones(concepts))
         self.register_buffer("thresholds", torch.full((classes,), torch.inf))
         self.register_buffer("class_rates", torch.full((classes, concepts), 0.5))
-        self.register_buffer("remembered", torch.zeros(remembered_rows, len(network.scaler.mean)))
+        self.register_buffer("remembered", torch.zeros(0, len(network.scaler.mean)))
+        self.register_buffer("remembered_lengths", torch.zeros(0), persistent=False)
         self.register_buffer("familiar_limit", torch.tensor(torch.inf))
         self.eval().requires_grad_(False)
 
     def encode(self, features: Tensor) -> Encoding:
         return Encoding(*self.network.encode(self.network.scaler(features)))
 
+    def remember(self, standardised: Tensor) -> None:
+        self.remembered, self.remembered_lengths = standardised, standardised.square().sum(1)
+
     def strangeness(self, features: Tensor) -> Tensor:
         """Above `familiar_limit`, an image is unfamiliar."""
-        return strangeness(self.network.scaler.rescale(features), self.remembered)
+        return strangeness(self.network.scaler.rescale(features), self.remembered, self.remembered_lengths)
 
     def correct(self, encoding: Encoding, told: Tensor) -> Tensor:
         """The concept logits after an expert's corrections, [rows, concepts] of 1, 0 or UNKNOWN."""

@@ -48,3 +48,10 @@ def correct(concept_logits: Tensor, told: Tensor, values: Tensor, attributes: At
 def reveal(concepts: Tensor, asked: Tensor, attributes: Attributes) -> Tensor:
     """What an expert who knows `concepts` says when asked about the attributes in `asked`, [rows, attributes]."""
     return concepts.masked_fill(~attributes.spread(asked), UNKNOWN)
+
+
+def with_mistakes(concepts: Tensor, share: float, attributes: Attributes) -> Tensor:
+    """The true concepts with a share of the attributes answered wrongly: the other side, or another value."""
+    mistaken = attributes.spread(torch.rand(len(concepts), attributes.count, device=concepts.device) < share)
+    other = attributes.verdicts(torch.where(concepts == 1, -1, 1 + torch.rand(concepts.shape, device=concepts.device)))
+    return torch.where(mistaken & (concepts >= 0), other.to(concepts.dtype), concepts)

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from dcbm.method.baselines import SelfExplaining
 from dcbm.method.config import TrainConfig
-from dcbm.method.intervention import correct, reveal
+from dcbm.method.intervention import correct, reveal, with_mistakes
 from dcbm.method.losses import combine, concept_loss, js_divergence, label_loss
 from dcbm.method.network import DCBM
 from dcbm.method.problem import Rows
@@ -59,4 +59,5 @@ class Objective:
     def _partly_correct(self, concept_logits: Tensor, batch: Rows, values: Tensor) -> Tensor:
         attributes, device = self.network.attributes, concept_logits.device
         asked = torch.rand(len(batch), attributes.count, device=device) < torch.rand(len(batch), 1, device=device)
-        return correct(concept_logits, reveal(batch.concepts, asked, attributes), values, attributes)
+        answers = with_mistakes(batch.concepts, self.config.correction_mistakes, attributes)
+        return correct(concept_logits, reveal(answers, asked, attributes), values, attributes)

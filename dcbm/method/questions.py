@@ -70,11 +70,3 @@ def interview(
             logits, _ = model.classify(encoding, concept_logits)
         previous = count
         yield count, asked, logits
-
-
-def with_mistakes(model: FittedModel, concepts: Tensor, share: float) -> Tensor:
-    """The true concepts with a share of the attributes answered wrongly: the other side, or another value."""
-    attributes = model.attributes
-    mistaken = attributes.spread(torch.rand(len(concepts), attributes.count, device=concepts.device) < share)
-    other = attributes.verdicts(torch.where(concepts == 1, -1, 1 + torch.rand(concepts.shape, device=concepts.device)))
-    return torch.where(mistaken & (concepts >= 0), other.to(concepts.dtype), concepts)

@@ -7,6 +7,7 @@ import safetensors.torch
 
 from dcbm.data.backbones import BackboneRecord
 from dcbm.data.concepts import Concept
+from dcbm.errors import DamagedError
 from dcbm.method.baselines import build_network
 from dcbm.method.config import TrainConfig
 from dcbm.method.fitted import Choices, FittedModel
@@ -90,6 +91,10 @@ def read_bundle(store: Store, name: str, version: int) -> Bundle:
     state = safetensors.torch.load(read_blob(store, manifest.weights))
     sizes = manifest.backbone.width, len(manifest.concepts), len(manifest.classes)
     network = build_network(manifest.train_config, *sizes, groups_of(manifest.concepts))
-    model = FittedModel(network, manifest.choices, len(state["remembered"]))
-    model.load_state_dict(state)
+    try:
+        model = FittedModel(network, manifest.choices)
+        model.remember(state["remembered"])
+        model.load_state_dict(state)
+    except (KeyError, RuntimeError) as error:
+        raise DamagedError(f"The weights of {name}@{version} do not fit its manifest. Train it again.") from error
     return Bundle(name, version, manifest, model)

@@ -6,8 +6,9 @@ from torch import Tensor
 
 from dcbm.method.devices import seeded
 from dcbm.method.fitted import FittedModel
+from dcbm.method.intervention import with_mistakes
 from dcbm.method.problem import Rows
-from dcbm.method.questions import POLICIES, interview, with_mistakes
+from dcbm.method.questions import POLICIES, interview
 from dcbm.method.rectification import rectify
 from dcbm.progress import progress
 
@@ -49,7 +50,7 @@ class RectificationScores:
 def intervention_curve(model: FittedModel, rows: Rows, policy: str, mistaken_share: float = 0.0) -> list[CurvePoint]:
     curve = []
     with seeded(0):
-        answers = with_mistakes(model, rows.concepts, mistaken_share)
+        answers = with_mistakes(rows.concepts, mistaken_share, model.attributes)
         for questions, asked, logits in interview(model, model.encode(rows.features), answers, policy):
             settled = round(model.attributes.spread(asked).sum().item() / len(rows))
             errors = int((model.decide(logits) != rows.labels).sum())

@@ -1,0 +1,72 @@
+"""The time that decoupling takes, and each rectifier's speed and accuracy against the paper's loop.
+
+python benchmarks/corrections.py MODEL --workspace WORKSPACE
+"""
+
+import argparse
+import time
+from dataclasses import replace
+
+from dcbm.cli.common import percent, print_table
+from dcbm.data.dataset import load_dataset
+from dcbm.data.features import features_of
+from dcbm.method.finishing import finish_network
+from dcbm.method.fitted import FittedModel
+from dcbm.method.problem import Rows
+from dcbm.method.rectification import rectify
+from dcbm.models.corrections import misclassified, score_rectification
+from dcbm.models.registry import load_bundle
+from dcbm.models.tasks import Task
+from dcbm.store.workspace import open_workspace
+
+TIMED_ROWS = 20
+
+
+def milliseconds_a_row(model: FittedModel, rows: Rows) -> float:
+    """One row at a time, as the service does."""
+    encoding, start = model.encode(rows.features), time.perf_counter()
+    for row in range(len(rows)):
+        rectify(model, encoding[row : row + 1], rows.labels[row : row + 1])
+    return 1000 * (time.perf_counter() - start) / len(rows)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model")
+    parser.add_argument("--workspace")
+    given = parser.parse_args()
+    store = open_workspace(given.workspace)
+    bundle = load_bundle(store, given.model)
+    manifest, config = bundle.manifest, bundle.manifest.train_config
+    dataset = load_dataset(store, manifest.dataset).with_concepts(manifest.concepts)
+    task = Task(store, dataset, manifest.backbone, features_of(store, manifest.backbone, dataset.images))
+    problem, test = task.problem(), task.rows("test")
+
+    start = time.perf_counter()
+    choices = finish_network(bundle.model.network, problem, config).choices
+    print(f"Decoupling, with calibration and every choice on validation rows: {time.perf_counter() - start:.1f} s")
+
+    timings = {}
+    for rectifier in ("adam", "newton", "bayes"):  # each gets its own strength, chosen on validation rows
+        model = finish_network(
+            bundle.model.network, problem, replace(config, rectifier=rectifier, decoupler=choices.decoupler)
+        )
+        timings[rectifier] = (
+            milliseconds_a_row(model, misclassified(model, test)[:TIMED_ROWS]),
+            score_rectification(model, test),
+        )
+    rows = [
+        (
+            name + " (chosen)" * (name == choices.rectifier),
+            ms,
+            timings["adam"][0] / ms,
+            percent(scores.accuracy_before),
+            percent(scores.accuracy_after),
+        )
+        for name, (ms, scores) in timings.items()
+    ]
+    print_table(["Rectifier", "ms a row", "Times faster", "Concepts before", "After"], rows, "Misclassified test rows")
+
+
+if __name__ == "__main__":
+    main()
