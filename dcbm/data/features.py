@@ -11,7 +11,6 @@ import safetensors.numpy
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
-from torch.nn import functional
 
 from dcbm.data.backbones import Backbone, BackboneRecord, load_backbone
 from dcbm.data.decoding import decode_image
@@ -27,7 +26,7 @@ Map = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
 
 _SMALLEST_SHARD, _LARGEST_SHARD = 64, 2048
 _FEWEST_IMAGES_FOR_BFLOAT16 = 256  # below this, checking that it agrees costs more than it saves
-_AGREEING_COSINE = 0.999
+_MOST_ROUNDING_ERROR = 0.02  # as a share of the variance between images
 
 
 class FeatureShard(Record):
@@ -83,7 +82,9 @@ class Extractor:
             features = self.backbone(pixels)
         if self.bfloat16 is None:
             exact = self.backbone(pixels)
-            self.bfloat16 = functional.cosine_similarity(features, exact).min().item() >= _AGREEING_COSINE
+            self.bfloat16 = bool(
+                (features - exact).square().mean() < _MOST_ROUNDING_ERROR * exact.var(0, correction=0).mean()
+            )
             return features if self.bfloat16 else exact
         return features
 

@@ -29,7 +29,7 @@ class LearningBackbone:
         self._smallest_crop = config.smallest_crop
         splits = ("train", "val") if config.refit else ("train",)
         self._images = [task.dataset.images[row] for split in splits for row in task.dataset.rows_of(split)]
-        self._learning = _last_blocks(self.backbone, config.finetune)
+        self._learning = last_blocks(self.backbone, config.finetune)
         self.backbone.requires_grad_(False)
         self._learning.requires_grad_(True)
 
@@ -80,7 +80,7 @@ def augment(image: Image.Image, chances: Sequence[float], smallest_crop: float) 
     return ImageEnhance.Color(image).enhance(1 + _SATURATION * (2 * saturation - 1))
 
 
-def _last_blocks(backbone: nn.Module, count: int | str) -> nn.Module:
+def last_blocks(backbone: nn.Module, count: int | str) -> nn.Module:
     """The last `count` blocks, and the loose layers after the first of them."""
     if isinstance(count, str):
         return backbone

@@ -1,0 +1,47 @@
+import pytest
+from support.tiny import TinyWorkspace, picture
+
+import dcbm
+from dcbm.data.backbones import fetch_backbone, load_backbone
+from dcbm.models.runs import Run
+
+OPTIONS = {"finetune": 1, "epochs": 3, "smallest_crop": 0.95, "backbone_rate_factor": 1}
+
+
+@pytest.fixture(scope="module")
+def workspace(tmp_path_factory):
+    return TinyWorkspace(tmp_path_factory.mktemp("finetuning"))
+
+
+@pytest.fixture(scope="module")
+def tuned(workspace):
+    return dcbm.load(workspace.train(**OPTIONS), workspace=workspace.path)
+
+
+def test_only_the_last_block_changes_and_the_model_serves(workspace, tuned):
+    before = load_backbone(workspace.store, fetch_backbone(workspace.store, workspace.backbone)).state_dict()
+    changed = {
+        name.split(".")[2] for name, value in tuned.backbone.state_dict().items() if not value.equal(before[name])
+    }
+    assert changed == {"layer4"}
+    assert tuned.predict(picture("blue")).label == "blue"
+    validation = dcbm.evaluate(tuned.bundle.reference, split="val", workspace=workspace.path)
+    assert validation.label_loss == pytest.approx(tuned.bundle.manifest.summary.validation.label_loss, rel=0.1)
+
+
+def test_an_interrupted_run_goes_on_to_the_same_model(workspace, tuned, monkeypatch):
+    advance, epochs = Run.advance, []
+
+    def advance_until_interrupted(run, to_epoch):
+        epochs.append(to_epoch)
+        if epochs == [1, 2, 3]:
+            raise KeyboardInterrupt
+        advance(run, to_epoch)
+
+    monkeypatch.setattr(Run, "advance", advance_until_interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        workspace.train(**OPTIONS)
+    resumed = dcbm.load(workspace.train(**OPTIONS), workspace=workspace.path)
+    assert epochs == [1, 2, 3, 3]
+    assert resumed.bundle.manifest.checksum == tuned.bundle.manifest.checksum
+    assert not list(workspace.path.glob("checkpoints/**/*.safetensors"))
