@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: install demo test test-quick lint
+.PHONY: install demo test test-quick lint check-wheel
 
 install: $(INSTALLED)
 
@@ -25,3 +25,6 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+check-wheel: $(INSTALLED)
+	.ci/check-wheel
