@@ -1,7 +1,9 @@
 """Calls a running service. It needs neither torch nor Ray."""
 
 import io
+import json
 import os
+import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -13,7 +15,16 @@ from PIL import Image, ImageOps
 
 from dcbm.answers import Prediction, Rectification
 from dcbm.errors import DCBMError, NotFoundError, StaleStateError
-from dcbm.messages import MOST_BATCH_IMAGES, BatchPrediction, ModelDescription, ModelEntry, Problem
+from dcbm.messages import (
+    MOST_BATCH_IMAGES,
+    BatchPrediction,
+    Deletion,
+    ModelDescription,
+    ModelEntry,
+    Problem,
+    Review,
+    check_review_id,
+)
 
 ImageLike = str | os.PathLike[str] | bytes | Image.Image
 Corrections = Mapping[str, bool | str]
@@ -46,8 +57,8 @@ class _PassingError(ServiceError):
 class Client:
     """Answers as `dcbm.load` does, over HTTP. It may be shared between threads.
 
-    `model` may be left out when the service has only one, and `token` defaults to `DCBM_TOKEN`. No call here changes
-    anything, so each is retried for `retry_for` seconds while the service is overloaded, restarting or out of reach.
+    `model` may be left out when the service has only one, and `token` defaults to `DCBM_TOKEN`. Every call is safe to
+    repeat, so each is retried for `retry_for` seconds while the service is overloaded, restarting or out of reach.
     """
 
     def __init__(
@@ -109,6 +120,39 @@ class Client:
         body = {"label": label, "concepts": dict(concepts or {})}
         return self._follow_up(image, model, "rectify", body, Rectification.model_validate_json)
 
+    def save_review(
+        self,
+        image: ImageLike,
+        label: str,
+        concepts: Corrections | None = None,
+        *,
+        reviewer: str,
+        case_id: str | None = None,
+        version: int | None = None,
+        id: str | None = None,
+        model: str | None = None,
+    ) -> Review:
+        """Store the right label, and the concepts that were corrected or confirmed, with the image.
+
+        `version` is the one that the reviewer saw. Give an `id` of your own if you may repeat the call yourself.
+        """
+        fields = {"label": label, "reviewer": reviewer, "case_id": case_id, "version": version}
+        fields["concepts"] = json.dumps(dict(concepts or {}))
+        path = self._review_path(model, uuid.uuid4().hex if id is None else id)
+        response = self._call("PUT", path, data=fields, files={"image": _file_of(image)})
+        return Review.model_validate_json(response.content)
+
+    def reviews(self, *, model: str | None = None) -> list[Review]:
+        """Those of all versions, oldest first."""
+        path, found = f"{self._path(model)}/reviews", list[Review]()
+        while page := self._call("GET", path, params={"after": found[-1].id if found else ""}).json():
+            found += map(Review.model_validate, page)
+        return sorted(found, key=lambda review: review.time)
+
+    def delete_review(self, id: str, *, model: str | None = None) -> bool:
+        """Remove a review and its image, and say whether there was one."""
+        return Deletion.model_validate_json(self._call("DELETE", self._review_path(model, id)).content).deleted
+
     def models(self) -> list[ModelEntry]:
         return [ModelEntry.model_validate(entry) for entry in self._call("GET", "/v1/models").json()]
 
@@ -155,6 +199,9 @@ class Client:
                 raise DCBMError(f"{self.url} serves {', '.join(names)}. Say which with model=.")
             self.model = names[0]
         return f"/v1/models/{quote(str(model or self.model), safe='')}"
+
+    def _review_path(self, model: str | None, id: str) -> str:
+        return f"{self._path(model)}/reviews/{check_review_id(id)}"
 
     def _call(self, method: str, path: str, **content: Any) -> httpx.Response:
         return self._retrying(_PassingError)(self._send, method, path, **content)

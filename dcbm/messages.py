@@ -1,12 +1,16 @@
 """The bodies of the service's requests and responses, apart from the model's answers."""
 
+import re
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat
 
 from dcbm.answers import Prediction
+from dcbm.errors import DCBMError
 
 MOST_BATCH_IMAGES = 64
+MOST_REVIEWS = 500  # in one page of the list
+REVIEW_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}")  # no dot and no slash, so it cannot name a path
 
 _CORRECTIONS = "All corrections so far: a concept to true or false, or a group to one of its values."
 
@@ -79,3 +83,35 @@ class ModelDescription(ModelEntry):
 
 class Status(BaseModel):
     status: str
+
+
+class Review(BaseModel):
+    id: str = Field(description="Chosen by whoever saved it.")
+    model: str
+    version: int = Field(description="The version that the reviewer was looking at.")
+    label: str
+    concepts: dict[str, bool | str] = Field(description="Those corrected or confirmed. The others are unknown.")
+    reviewer: str
+    case_id: str | None = Field(description="The patient or case that the image belongs to.")
+    time: str
+    image: str = Field(description="The SHA-256 of the stored picture, a PNG without metadata.")
+    original: str = Field(description="The SHA-256 of the file that was sent, which is not kept.")
+
+
+def check_review_id(review_id: str) -> str:
+    if not REVIEW_ID.fullmatch(review_id):
+        raise DCBMError(
+            f"{review_id[:200]!r} cannot be a review's id. Use up to 64 letters (a-z), digits, hyphens and "
+            "underscores, starting with a letter or a digit. A UUID will do."
+        )
+    return review_id
+
+
+class Deletion(BaseModel):
+    deleted: bool = Field(description="False if there was no such review, as when a request is repeated.")
+
+
+class Sample(BaseModel):
+    number: int
+    label: str = Field(description="According to the dataset.")
+    thumbnail: str = Field(description="A data: URI.")

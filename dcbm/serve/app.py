@@ -8,9 +8,10 @@ from fastapi.exceptions import RequestValidationError
 from fastapi_offline import FastAPIOffline
 from starlette.exceptions import HTTPException
 
-from dcbm.serve import routes
+from dcbm.serve import reviews, routes
 from dcbm.serve.backend import Backend
 from dcbm.serve.gateway import Gateway
+from dcbm.serve.page import routes as page
 
 
 def create_app(backend: Backend) -> FastAPI:
@@ -29,6 +30,9 @@ def create_app(backend: Backend) -> FastAPI:
     app.state.backend = backend
     app.include_router(routes.models)
     app.include_router(routes.operations)
+    app.include_router(reviews.router)
+    app.include_router(page.router)
+    app.mount("/static", page.PageFiles())
     app.add_middleware(Gateway, settings=backend.settings, recorder=backend.recorder, log=backend.log)
     _declare_token(app)
     return app

@@ -1,0 +1,1 @@
+"""The expert's page. Its files are served as they are, with no build step."""

@@ -1,0 +1,113 @@
+"""Serving the page's files, and the pictures that only it needs."""
+
+import base64
+import io
+import random
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import FileResponse
+from starlette.staticfiles import StaticFiles
+
+from dcbm.data.dataset import load_dataset
+from dcbm.data.decoding import decode_image
+from dcbm.data.images import read_image
+from dcbm.data.reviews import bare_picture
+from dcbm.errors import NotFoundError
+from dcbm.messages import PredictRequest, Sample
+from dcbm.serve import bodies
+from dcbm.serve.failures import documented
+from dcbm.serve.reviews import off_loop
+from dcbm.serve.routes import backend_of, served_model
+from dcbm.store.base import Store
+
+router = APIRouter(tags=["page"])
+
+_FILES = Path(__file__).with_name("static")
+_SAMPLES_AT_ONCE = 6
+_THUMBNAIL_SIDE = 224
+_PAGE_HEADERS = {
+    # The browser itself then refuses anything from elsewhere, and any script that a name might smuggle in.
+    "Content-Security-Policy": "default-src 'self'; img-src 'self' blob: data:; base-uri 'none'; "
+    "form-action 'none'; frame-ancestors 'none'",
+    "Cache-Control": "no-cache",
+    "Referrer-Policy": "no-referrer",
+    "X-Content-Type-Options": "nosniff",
+}
+_NOT_KEPT = {"Cache-Control": "no-store"}
+_PNG: dict[int | str, Any] = {200: {"content": {"image/png": {}}}}
+
+
+class PageFiles(StaticFiles):
+    """Checked on each visit, so that no browser mixes the scripts of two releases."""
+
+    def __init__(self) -> None:
+        super().__init__(directory=_FILES)
+
+    def file_response(self, *arguments: Any, **options: Any) -> Response:
+        response = super().file_response(*arguments, **options)
+        response.headers.update(_PAGE_HEADERS)
+        return response
+
+
+@router.get("/", include_in_schema=False)
+async def page() -> FileResponse:
+    return FileResponse(_FILES / "index.html", headers=_PAGE_HEADERS)
+
+
+@router.get("/v1/models/{name}/samples", responses=documented(401, 404, 422, 503))
+async def list_samples(request: Request, response: Response, name: str) -> list[Sample]:
+    """A few of the model's validation images, drawn at random."""
+    response.headers.update(_NOT_KEPT)
+    return await off_loop(_draw, backend_of(request).store, served_model(request, name).bundle.manifest.dataset)
+
+
+@router.get(
+    "/v1/models/{name}/samples/{number}", response_class=Response, responses=_PNG | documented(401, 404, 422, 503)
+)
+async def get_sample(request: Request, name: str, number: int) -> Response:
+    """One validation image, counted from 0, without its metadata."""
+    store, dataset = backend_of(request).store, served_model(request, name).bundle.manifest.dataset
+    return Response(await off_loop(_sample, store, dataset, number), headers=_NOT_KEPT, media_type="image/png")
+
+
+@router.post(
+    "/v1/preview",
+    response_class=Response,
+    responses=_PNG | documented(401, 413, 415, 422, 503),
+    openapi_extra=bodies.takes(PredictRequest, image=False),
+)
+async def preview(request: Request) -> Response:
+    """An image as models see it, for browsers that cannot show its format, such as TIFF. It is not kept."""
+    with backend_of(request).admit():
+        upload = await bodies.read_image(request)
+        picture = await off_loop(lambda: bare_picture(upload.read()))
+    return Response(picture, headers=_NOT_KEPT, media_type="image/png")
+
+
+@lru_cache(maxsize=16)
+def _validation(store: Store, reference: str) -> list[tuple[str, str]]:
+    """Each image with its label."""
+    dataset = load_dataset(store, reference)
+    return [(dataset.images[row], dataset.classes[dataset.labels[row]]) for row in dataset.rows_of("val")]
+
+
+def _draw(store: Store, dataset: str) -> list[Sample]:
+    rows, samples = _validation(store, dataset), []
+    for number in random.sample(range(len(rows)), min(len(rows), _SAMPLES_AT_ONCE)):
+        (checksum, label), file = rows[number], io.BytesIO()
+        image = decode_image(read_image(store, checksum))
+        image.thumbnail((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE))
+        image.save(file, "JPEG", quality=85)
+        thumbnail = f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"
+        samples.append(Sample(number=number, label=label, thumbnail=thumbnail))
+    return samples
+
+
+def _sample(store: Store, dataset: str, number: int) -> bytes:
+    rows = _validation(store, dataset)
+    if not 0 <= number < len(rows):
+        raise NotFoundError(f"There is no such sample. They are numbered from 0 to {len(rows) - 1}.")
+    return bare_picture(read_image(store, rows[number][0]))

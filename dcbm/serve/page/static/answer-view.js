@@ -1,0 +1,80 @@
+// The label, its runners-up, and the concepts that argue for and against it.
+
+import { revealConcept } from "./concepts-view.js";
+import { $, bar, el, redraw, say } from "./dom.js";
+import { ranked } from "./reading.js";
+import { percent, plain } from "./words.js";
+
+const RUNNERS = 4;
+const REASONS = 4;
+const FAINTEST_REASON = 0.03; // of the strongest
+const NEARLY_THE_SAME_ODDS = 0.02; // Jensen-Shannon divergence
+
+export function showAnswer(work) {
+  const { answer, first } = work;
+  const corrected = answer.concepts.some((concept) => concept.corrected);
+  const title = corrected ? "With your corrections" : "The model’s answer";
+  say($("answer-title"), work.current || work.busy ? title : "Not up to date");
+  for (const card of [$("answer"), $("why")]) card.classList.toggle("behind", !work.current);
+  say($("label"), plain(answer.label));
+  say($("sureness"), percent(answer.probabilities[answer.label]));
+  const before = corrected ? `Before: ${plain(first.label)}, ${percent(first.probabilities[first.label])}. ` : "";
+  const favoured = ranked(answer)[0][1] > answer.probabilities[answer.label];
+  say($("before"), before + (favoured ? "Not the likeliest label, but one that the model is set not to miss." : ""));
+  $("unfamiliar").hidden = !answer.unfamiliar;
+  showRunners(answer);
+  showExplained(answer);
+  showReasons(work);
+}
+
+/** The bars are kept from one answer to the next, so that they are seen to move. */
+function showRunners(answer) {
+  const runners = ranked(answer).slice(0, RUNNERS);
+  redraw($("runners"), runners.length, () => runners.map(() => el("li", {}, el("span"), el("span"), bar())));
+  runners.forEach(([label, share], at) => {
+    const item = $("runners").children[at];
+    item.classList.toggle("chosen", label === answer.label);
+    say(item.children[0], plain(label));
+    say(item.children[1], percent(share));
+    item.children[2].style.setProperty("--size", share);
+  });
+}
+
+function showExplained(answer) {
+  const [level, headline, detail] = explanation(answer);
+  $("explained").dataset.level = level;
+  redraw($("explained").querySelector("p"), [headline, detail], () => [el("b", {}, headline), " ", detail]);
+}
+
+function explanation({ js, explained, label, explicit_label: alone }) {
+  if (js === null) return [0, "No concept explains this.", "This kind of model does not decide by concepts."];
+  if (explained && js <= NEARLY_THE_SAME_ODDS) {
+    return [3, "The concepts explain nearly all of this.", "Alone, they give this label at much the same odds."];
+  }
+  if (explained) return [2, "The concepts explain most of this.", "Alone, they give this label at other odds."];
+  const rest = "The model also relies on something it has no concept for.";
+  if (alone === label) return [1, "The concepts explain only part of this.", rest];
+  return [0, "The concepts do not explain this.", `Alone, they point to ${plain(alone)}. ${rest}`];
+}
+
+function showReasons({ answer, attributes, corrections }) {
+  $("why").hidden = answer.js === null;
+  say($("why-title"), `Why ${plain(answer.label)}?`);
+  const all = [...attributes.values()].sort((one, other) => Math.abs(other.push) - Math.abs(one.push));
+  const strongest = Math.abs(all[0]?.push) || 1;
+  for (const [side, sign] of [["for", 1], ["against", -1]]) {
+    const reasons = all
+      .filter(({ push }) => sign * push > FAINTEST_REASON * strongest)
+      .slice(0, REASONS)
+      .map((each) => ({ ...each, size: Math.abs(each.push) / strongest, yours: corrections.has(each.name) }));
+    const none = el("li", { className: "muted" }, `No concept argues ${side} it.`);
+    redraw($(side), reasons, () => (reasons.length ? reasons.map((reason) => reasonItem(reason, side)) : [none]));
+  }
+}
+
+function reasonItem({ name, title, verdict, size, yours, modelLabelled }, side) {
+  const word = el("b", { className: yours ? "yours" : "" }, verdict.word);
+  const mark = modelLabelled && el("span", { className: "tag" }, "model-labelled");
+  const parts = [el("span", {}, title, " ", mark), word, bar(size, side)];
+  return el("li", {}, el("button", { value: name, onclick: () => revealConcept(name) }, ...parts));
+}

@@ -1,0 +1,79 @@
+// Building elements. Strings only ever become text nodes or attribute values, so a name cannot turn into markup.
+
+export const $ = (id) => document.getElementById(id);
+
+export function el(tag, properties = {}, ...children) {
+  const element = Object.assign(document.createElement(tag), properties);
+  element.append(...children.filter(Boolean));
+  return element;
+}
+
+/** Leaves unchanged text alone, so that a screen reader does not announce it again. */
+export function say(element, text) {
+  if (element.textContent !== text) element.textContent = text;
+}
+
+const drawn = new WeakMap();
+
+/** Fills `container` anew, but only if `content` changed: a click that spans a redraw would be lost. */
+export function redraw(container, content, build) {
+  const signature = JSON.stringify(content);
+  if (drawn.get(container) === signature) return;
+  drawn.set(container, signature);
+  const hadFocus = container.contains(document.activeElement);
+  const key = document.activeElement?.value;
+  container.replaceChildren(...build().filter(Boolean));
+  if (!hadFocus) return;
+  const buttons = [...container.querySelectorAll("button")];
+  const heir = buttons.find((b) => key && b.value === key) ?? buttons.find((b) => b.tabIndex === 0);
+  if (!heir) container.tabIndex = -1;
+  (heir ?? container).focus({ preventScroll: true });
+}
+
+/** A bar whose length is `--size`, from 0 to 1. */
+export function bar(size = 0, className = "") {
+  const element = el("span", { className: `bar ${className}`, ariaHidden: "true" }, el("i"));
+  element.style.setProperty("--size", size);
+  return element;
+}
+
+/** Buttons of which one may be pressed. Tab stops once in the group, and the arrow keys move within it. */
+export function choices(name, buttons) {
+  const group = el("div", { className: "choices", role: "group", ariaLabel: name }, ...buttons);
+  buttons.forEach((button, at) => (button.tabIndex = at ? -1 : 0));
+  group.addEventListener("focusin", ({ target }) => buttons.forEach((b) => (b.tabIndex = b === target ? 0 : -1)));
+  group.addEventListener("keydown", (event) => {
+    const step = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
+    if (!step || event.altKey || event.metaKey) return;
+    event.preventDefault();
+    buttons.at((buttons.indexOf(event.target) + step) % buttons.length).focus();
+  });
+  return group;
+}
+
+/** Opens a dialog, and resolves to whether it was answered with yes. */
+export function ask(dialog) {
+  dialog.returnValue = "";
+  dialog.showModal();
+  return new Promise((resolve) => {
+    dialog.addEventListener("close", () => resolve(dialog.returnValue === "yes"), { once: true });
+  });
+}
+
+export function confirmLoss(title, text, verb) {
+  const dialog = $("confirm-dialog");
+  say($("confirm-title"), title);
+  say(dialog.querySelector("p"), text);
+  say(dialog.querySelector("[value=yes]"), verb);
+  return ask(dialog);
+}
+
+/** What the browser keeps for this site. Where its settings forbid that, nothing is kept. */
+export function kept(storage, key, value) {
+  try {
+    if (value !== undefined) window[storage].setItem(`dcbm.${key}`, value);
+    return window[storage].getItem(`dcbm.${key}`) ?? "";
+  } catch {
+    return "";
+  }
+}
