@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import re
 import secrets
 import time
 from collections import deque
@@ -25,6 +26,7 @@ SMALL_BODY_BYTES = 1_000_000
 
 _UNLOGGED_PATHS = frozenset({"/healthz", "/readyz", "/metrics"})
 _NAMED_ROUTES = ("/v1/", *_UNLOGGED_PATHS)
+_DOMAIN = re.compile(rb"[^:]*\.(?!localhost\b)[a-z][^.:]*\.?(:\d+)?", re.IGNORECASE)
 _LARGEST_BODIES_HELD = 4
 _UPLOAD_SECONDS = 120
 _DISCARD_SECONDS = 5
@@ -90,6 +92,10 @@ class Gateway:
         elif scope["method"] != "GET" and headers.get(b"sec-fetch-site") == b"cross-site":
             # Any page that the user has open could otherwise post a form to a service on their own machine.
             raise HTTPException(403, "A page on another site may not call this service.")
+        elif not self._settings.allow_unauthenticated and _DOMAIN.fullmatch(headers.get(b"host", b"")):
+            # Or read from it, by pointing a domain of its own at 127.0.0.1.
+            advice = "Call it as localhost, or start it with DCBM_TOKEN or --allow-unauthenticated."
+            raise HTTPException(403, f"A service without a token does not answer under a domain name. {advice}")
 
     async def _read_body(self, visit: Visit, headers: dict[bytes, bytes], receive: Receive) -> Receive:
         """Hold the whole body before any route sees it, so that a slow upload takes no place in the queue."""

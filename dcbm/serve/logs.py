@@ -25,6 +25,7 @@ class _JsonFormatter(logging.Formatter):
 
 def log_as_json() -> None:
     """For a replica's process. A record's `extra={"fields": {...}}` become keys."""
+    sys.stderr = sys.__stderr__  # Serve diverts it into a log of its own, in another format
     handler = logging.StreamHandler()
     handler.setFormatter(_JsonFormatter())
     logger = logging.getLogger(_NAME)

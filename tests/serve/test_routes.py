@@ -182,6 +182,14 @@ def test_another_site_cannot_post_to_a_service_without_a_token(http):
     refusal(http.post(f"{URL}/predict", files={"image": IMAGE}, headers={"sec-fetch-site": "cross-site"}), 403)
 
 
+def test_a_domain_name_needs_a_token(http, guarded):
+    for host in ("rebound.example:8000", "127.0.0.1.Example."):
+        refusal(http.get(URL, headers={"host": host}), 403)
+        assert guarded.get(URL, headers={"host": host, "authorization": "Bearer secret"}).status_code == 200
+    for host in ("localhost:8000", "127.0.0.1:8000", "[::1]:8000", "dcbm.localhost"):
+        assert http.get(URL, headers={"host": host}).status_code == 200
+
+
 def test_the_reference_loads_nothing_from_elsewhere(http):
     assert "://" not in http.get("/docs").text
 
