@@ -19,12 +19,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=500)
     parser.add_argument("--power-runs", type=int, default=100)
+    parser.add_argument("--tests", nargs="+", default=["global", "conditional", "local"])
     options = parser.parse_args()
     logging.disable(logging.WARNING)
-    for test, sampler in CASES:
+    for test, sampler in [case for case in CASES if case[0] in options.tests]:
         print(f"{test} test, {sampler} sampler", flush=True)
         print(f"  true null rejected: {rejection_rate(test, sampler, 0, options.runs):.3f}", flush=True)
-        for effect in (0.5, 1, 2, 4):
+        for effect in (0.1, 1, 2, 4):
             print(f"  power at b1 = {effect}: {rejection_rate(test, sampler, effect, options.power_runs):.3f}")
         rate, found, failed = false_discovery_rate(test, sampler, options.runs)
         print(f"  false discovery rate: {rate:.3f}; Z1 found: {found:.3f}; self-check failed: {failed:.3f}", flush=True)

@@ -45,7 +45,7 @@ def concept_importance(
     level: float = 0.05,
     shuffles: int = 100,
     rounds: int | None = None,
-    sampler: str | Sampler = "gaussian",
+    sampler: str | Sampler | None = None,
     neighbours: int = 200,
     seed: int = 0,
     ray: bool = False,
@@ -68,7 +68,7 @@ def concept_importance(
     question = Question(
         test, _listed(classes), _listed(concepts), image, given if isinstance(given, int) else _listed(given)
     )
-    settings = Settings(level, shuffles, rounds, choose_sampler(sampler, neighbours), seed)
+    settings = Settings(level, shuffles, rounds, choose_sampler(sampler, neighbours, test), seed)
     if output is not None and not (Path(output).parent.is_dir() and Path(output).suffix == ".parquet"):
         raise DCBMError(f"Cannot write {output}. Name a .parquet file in a folder that exists.")
     with _spread(ray, address) as map:

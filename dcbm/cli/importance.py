@@ -57,8 +57,8 @@ def importance(
         typer.Option(help="The most rounds in a game.", show_default="global: all; conditional: 2,000; local: 250"),
     ] = None,
     sampler: Annotated[
-        str, typer.Option(help="gaussian or density, for the conditional and local tests.")
-    ] = "gaussian",
+        str | None, typer.Option(help="gaussian or density.", show_default="conditional: gaussian; local: density")
+    ] = None,
     neighbours: Annotated[int, typer.Option(help="The density sampler's effective sample size.")] = 200,
     seed: Annotated[int, typer.Option(help="Of the shuffles and draws.")] = 0,
     ray: Annotated[bool, typer.Option("--ray", help="Spread classes and concepts over Ray.")] = False,

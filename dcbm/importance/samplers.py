@@ -106,7 +106,10 @@ def _excess_distances(rows: Floats, reference: Floats) -> Floats:
     return distances - distances.min(axis=1, keepdims=True)
 
 
-def choose_sampler(sampler: str | Sampler, neighbours: int) -> Sampler:
+def choose_sampler(sampler: str | Sampler | None, neighbours: int, test: str) -> Sampler:
+    """By default, neighbours where few concepts are given, and the linear model where all are."""
+    if sampler is None:
+        sampler = "density" if test == "local" else "gaussian"
     if not isinstance(sampler, str):
         return sampler
     if sampler not in ("gaussian", "density"):

@@ -172,14 +172,11 @@ def test_ray_gives_the_same_findings(tiny):
 def test_a_planted_shortcut_is_found_only_in_the_model_that_learnt_it(tmp_path):
     """A smaller benchmarks/importance_shortcut.py."""
     place = {"workspace": tmp_path / "workspace"}
-    dcbm.import_dataset(write_demo(tmp_path / "clean", rows=200), name="clean", **place)
-    for name, drawing in (
-        ("marked", {"shortcut": "corona", "rows": 200}),
-        ("audit", {"shortcut": "random", "seed": 1}),
-    ):
-        table = write_demo(tmp_path / name, **{"rows": 500} | drawing)
+    drawings = {"shortcut": ("corona", 320, 0), "control": ("random", 320, 0), "audit": ("random", 600, 1)}
+    for name, (shortcut, rows, seed) in drawings.items():
+        table = write_demo(tmp_path / name, rows=rows, seed=seed, shortcut=shortcut)
         dcbm.import_dataset(table, name=name, metadata=MARK_COLUMN, **place)
     question = {"head": "implicit", "classes": "corona", "bank": "probes", "concepts": MARK_COLUMN, "dataset": "audit"}
-    for name, verdict in (("marked", "important"), ("clean", "not_shown")):
+    for name, verdict in (("shortcut", "important"), ("control", "not_shown")):
         model = dcbm.train(name, backbone="timm/resnet18.a1_in1k", decoupler="none", **place).model
         assert [found.verdict for found in dcbm.concept_importance(model, **question, **place)] == [verdict]

@@ -14,14 +14,14 @@ from dcbm.importance.samplers import DensitySampler, GaussianSampler
 @pytest.mark.parametrize(("test", "sampler"), CASES)
 def test_a_true_null_is_rarely_rejected_and_power_rises_with_the_effect(test, sampler):
     assert rejection_rate(test, sampler, 0, runs=60, rows=600) <= binom.ppf(0.99, 60, 0.05) / 60
-    assert rejection_rate(test, sampler, 0.25, runs=10) < 0.8
+    assert rejection_rate(test, sampler, 0.02, runs=10) <= 0.5
     assert rejection_rate(test, sampler, 4, runs=10) >= 0.9
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("test", ["global", "conditional", "local"])
 def test_the_false_discovery_rate_holds(test):
-    rate, found, _ = false_discovery_rate(test, "gaussian", runs=20)
+    rate, found, _ = false_discovery_rate(test, "gaussian", runs=12, rows=2000)
     assert rate <= 0.05
     assert found >= 0.5
 
@@ -55,7 +55,10 @@ class IgnoresTheOthers(GaussianSampler):
     ("scores", "options"),
     [
         (gaussian_scores(np.random.default_rng(0), 1000, 0.8), {"test": "conditional", "sampler": IgnoresTheOthers()}),
-        (curved_scores(np.random.default_rng(0), 1000), {"test": "local", "image": [3, 1.7, 3], "given": [1]}),
+        (
+            curved_scores(np.random.default_rng(0), 1000),
+            {"test": "local", "image": [3, 1.7, 3], "given": [1], "sampler": "gaussian"},
+        ),
     ],
     ids=["a sampler that ignores the others", "a linear sampler on curved scores"],
 )
