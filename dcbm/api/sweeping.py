@@ -68,9 +68,7 @@ def sweep(
     check_trainable(select_concepts(loaded, keep_concepts), definition.base)
     name = check_name(name or default_model_name(loaded.name, definition.base.method))
     if definition.trials and definition.wanted_trials < definition.trials:
-        logger.info(
-            "The search space holds only %d configurations, and none is trained twice.", definition.wanted_trials
-        )
+        logger.info("No configuration is trained twice, and the search space holds only %d.", definition.wanted_trials)
 
     with ray_session(address):
         search = Sweep(prepare_on_cluster(store, loaded.reference, definition, keep_concepts), definition)

@@ -11,6 +11,7 @@ from dcbm.errors import DCBMError
 logger = logging.getLogger(__name__)
 
 SECONDS_BETWEEN_COUNTS = 5
+_SECONDS_OF_SILENCE = 60
 _MINUTES_FOR_A_NODE = 30
 _MINUTES_WITHOUT_NODES = 10
 
@@ -102,10 +103,16 @@ def _grow(need: Resources) -> bool:
     logger.info("Waiting for the autoscaler to start a node with %s.", need)
     demand = ray.remote(num_cpus=need.cpus, num_gpus=need.gpus)(lambda: None).remote()
     deadline = time.monotonic() + 60 * _MINUTES_FOR_A_NODE
+    first_heard: dict[int, float] = {}
     try:
         while not slots(need):
-            refused = _status().autoscaling_state.infeasible_resource_requests
-            if any(dict(request.resources_bundle) == need.as_bundle() for request in refused):
+            state = _status().autoscaling_state
+            if any(
+                dict(request.resources_bundle) == need.as_bundle() for request in state.infeasible_resource_requests
+            ):
+                return False
+            heard = first_heard.setdefault(state.last_seen_cluster_resource_state_version, time.monotonic())
+            if time.monotonic() > heard + _SECONDS_OF_SILENCE:  # KubeRay names node types even without an autoscaler
                 return False
             if time.monotonic() > deadline:
                 raise DCBMError(

@@ -16,9 +16,18 @@ def prefer_fast_serving() -> None:
         os.environ.setdefault("RAY_SERVE_ENABLE_HA_PROXY", "1")
 
 
+# On a busy machine, Ray's defaults take a slow start for a failure.
+PATIENCE = {
+    "RAY_raylet_start_wait_time_s": "300",
+    "RAY_agent_register_timeout_ms": "300000",
+    "RAY_worker_register_timeout_seconds": "300",
+}
+
+
 def embedded_environment() -> dict[str, str]:
     """What keeps a Ray that we start private to this process and its children."""
     return {
+        **{name: os.environ.get(name, value) for name, value in PATIENCE.items()},
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on every platform, makes the node's address 127.0.0.1
         "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",

@@ -1,5 +1,6 @@
 """Training states in the workspace, so that a trial can go on wherever it lands."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -27,9 +28,10 @@ class Checkpoints:
     folder: str
 
     def save(self, epoch: int, states: list[bytes], **progress: Any) -> None:
-        keys = [put_blob(self.store, self.folder, state, ".safetensors") for state in states]
-        write_record(self.store, numbered_key(self.folder, epoch), Checkpoint(states=keys, **progress))
-        self.delete(keep={numbered_key(self.folder, epoch), *keys})
+        with suppress(NotFoundError):  # another driver trains the same run, and has just replaced these files
+            keys = [put_blob(self.store, self.folder, state, ".safetensors") for state in states]
+            write_record(self.store, numbered_key(self.folder, epoch), Checkpoint(states=keys, **progress))
+            self.delete(keep={numbered_key(self.folder, epoch), *keys})
 
     def newest(self) -> tuple[Checkpoint, list[bytes]] | None:
         for epoch in reversed(record_numbers(self.store, self.folder)):

@@ -5,11 +5,11 @@ import tempfile
 from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import ray
 from ray import tune
-from ray.exceptions import OutOfMemoryError
 from ray.tune.experiment import Trial
 from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
@@ -162,16 +162,18 @@ class _Deaths(tune.Callback):
 
     def on_trial_error(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
         with _halting():
-            self._dispatcher.report(trial.trial_id, _death(trial.get_pickled_error() or trial.get_error()))
+            # Tune gives callbacks no exception, but appends each failure to this file under a heading.
+            last_failure = Path(trial.error_file).read_text().rpartition("Failure # ")[2].partition("\n")[2]
+            self._dispatcher.report(trial.trial_id, _death(last_failure))
 
 
-def _death(error: BaseException | None) -> Report | DCBMError:
-    lines = str(error).strip().splitlines() or [""]
-    if getattr(error, "actor_init_failed", False):
+def _death(message: str) -> Report | DCBMError:
+    lines = message.strip().splitlines() or [""]
+    if "error raised in its creation task" in message:
         return DCBMError(f"A worker cannot start. Install dcbm's dependencies on every node. Ray said: {lines[-1]}")
-    if isinstance(error, OutOfMemoryError) or "low on memory" in str(error):
+    if "low on memory" in message:
         return Report(failure="Out of memory: Ray killed its worker. Raise `resources` so that fewer share a node.")
-    if isinstance(error, ray.exceptions.RayTaskError):
+    if ".train()" in lines[0]:  # a traceback
         return Report(failure=lines[-1])
     return Report(failure=f"Its worker died {_RETRIES + 1} times, perhaps for lack of memory. Ray said: {lines[0]}")
 

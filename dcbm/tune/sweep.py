@@ -82,28 +82,28 @@ class Sweep:
             if self._out_of_time():
                 break
             if number in abandoned or (number not in ledger.plans and ledger.claim(number, self._propose(number))):
-                yield self._trial(number)
+                yield from self._trial(number)
         yield from self._wait()
         # What is still missing, another driver has claimed, and it may be dead.
         for number in numbers:
             if number not in ledger.trials and not self._out_of_time():
                 ledger.refresh()
                 if number not in ledger.trials:
-                    yield self._trial(number)
+                    yield from self._trial(number)
         yield from self._wait()
 
     def _propose(self, number: int) -> Params:
         return propose(self.definition, number, self.ledger.plans.values(), self.ledger.trials.values())
 
-    def _trial(self, number: int) -> Order | None:
+    def _trial(self, number: int) -> Stream:
         stopping = self.definition.early_stopping
         try:
             job = self._job(number, self.definition.seed)
         except DCBMError as error:  # values that are each allowed, but not together
             self._on_trial(number, (), Report(failure=str(error)))
-            return None
+            return
         job = replace(job, rungs=stopping.rungs(job.config.epochs) if stopping else ())
-        return self._order(job, partial(self._on_trial, number, job.rungs))
+        yield self._order(job, partial(self._on_trial, number, job.rungs))
 
     def _on_trial(self, number: int, rungs: tuple[int, ...], report: Report) -> bool:
         self._histories[number] = report.history

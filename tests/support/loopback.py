@@ -15,6 +15,8 @@ from pathlib import Path
 
 import pytest
 
+from dcbm.cluster.environment import PATIENCE
+
 TESTS = Path(__file__).resolve().parents[1]
 
 
@@ -41,6 +43,7 @@ def run_on_loopback_only(command, *, timeout=600, env=None):
         )
         environment = {
             "HF_HOME": str(Path.home() / ".cache" / "huggingface"),
+            **PATIENCE,
             **os.environ,
             "HOME": home,
             "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
