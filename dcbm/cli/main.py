@@ -1,13 +1,25 @@
 """The `dcbm` command."""
 
 import logging
-import pkgutil
 import sys
-from importlib import import_module
+from typing import Annotated
 
 import typer
 
-import dcbm.cli
+from dcbm.cli import (
+    comparing,
+    evaluating,
+    feedback,
+    importance,
+    importing,
+    predicting,
+    registry,
+    reporting,
+    running,
+    serving,
+    sweeping,
+    training,
+)
 from dcbm.errors import DCBMError
 
 app = typer.Typer(
@@ -19,14 +31,37 @@ app = typer.Typer(
 )
 
 
+# In the order of the work, which is how --help lists them.
+for _part in (
+    running,
+    importing,
+    training,
+    sweeping,
+    evaluating,
+    comparing,
+    reporting,
+    importance,
+    predicting,
+    registry,
+    serving,
+    feedback,
+):
+    app.add_typer(_part.commands)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"dcbm {version('dcbm')}")
+        raise typer.Exit
+
+
 @app.callback()
-def _root() -> None:
+def _root(
+    version: Annotated[bool, typer.Option("--version", help="Print the version.", callback=_print_version)] = False,
+) -> None:
     pass
-
-
-for _module in pkgutil.iter_modules(dcbm.cli.__path__):
-    if _module.name != "main" and (_commands := getattr(import_module(f"dcbm.cli.{_module.name}"), "commands", None)):
-        app.add_typer(_commands)
 
 
 class _Notice(logging.Formatter):

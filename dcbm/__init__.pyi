@@ -1,0 +1,24 @@
+# What __init__.py imports on first use, for editors and type checkers.
+from dcbm.api.batch import predict_files as predict_files
+from dcbm.api.comparing import compare as compare
+from dcbm.api.evaluating import evaluate as evaluate
+from dcbm.api.feedback import delete_reviews as delete_reviews
+from dcbm.api.feedback import export_reviews as export_reviews
+from dcbm.api.feedback import list_reviews as list_reviews
+from dcbm.api.feedback import merge_reviews as merge_reviews
+from dcbm.api.importance import compare_importance as compare_importance
+from dcbm.api.importance import concept_importance as concept_importance
+from dcbm.api.importing import import_dataset as import_dataset
+from dcbm.api.predicting import load as load
+from dcbm.api.queueing import review_queue as review_queue
+from dcbm.api.registry import list_models as list_models
+from dcbm.api.registry import promote as promote
+from dcbm.api.registry import rollback as rollback
+from dcbm.api.reporting import write_report as write_report
+from dcbm.api.running import run as run
+from dcbm.api.serving import start_service as start_service
+from dcbm.api.sweeping import sweep as sweep
+from dcbm.api.training import train as train
+from dcbm.client import Client as Client
+from dcbm.errors import DCBMError as DCBMError
+from dcbm.method.network import DCBM as DCBM
