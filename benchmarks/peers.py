@@ -25,9 +25,6 @@ from dcbm.method.metrics import accuracy, concept_accuracies, mean
 from dcbm.method.problem import Problem, Rows
 from dcbm.method.questions import question_counts
 from dcbm.method.training import Trainer
-from dcbm.models.corrections import intervention_curve
-from dcbm.models.runs import Run
-from dcbm.models.summary import score_model
 from dcbm.models.tasks import Task, prepare_task
 from dcbm.report.formats import setting, spread
 from dcbm.store.workspace import open_workspace
@@ -51,8 +48,8 @@ def first_guess(kind: str) -> Settings:
 
 def suggest(trial: optuna.Trial, kind: str) -> Settings:
     trial.suggest_float("alpha", 0.01, 10, log=True)
-    trial.suggest_float("learning_rate", 5e-4, 1e-2, log=True)
-    trial.suggest_float("weight_decay", 1e-4, 0.3, log=True)
+    trial.suggest_float("learning_rate", 1e-3, 1e-2, log=True)
+    trial.suggest_float("weight_decay", 0.01, 1, log=True)
     trial.suggest_categorical("hidden_dim", [0, _OURS.hidden_dim])
     trial.suggest_float("dropout", 0, 0.6)
     trial.suggest_float("p_int", 0, 0.5)
@@ -111,19 +108,11 @@ def measure_peer(kind: str, task: Task, trials: int, seeds: int) -> list[list[fl
     return [[scores(peer, test)["concept_accuracy"], *peer_curve(peer, test)] for peer in peers]
 
 
-def measure_ours(task: Task, settings: Settings, seed: int) -> list[float]:
-    run = Run(task, TrainConfig(**settings, seed=seed))
-    run.advance()
-    model, test = run.fitted(), run.rows("test")
-    curve = intervention_curve(model, test, "least-certain")
-    return [score_model(model, test).concept_accuracy, *(point.label_accuracy for point in curve)]
-
-
 def show_accuracy(task: Task, options: argparse.Namespace) -> None:
     shared = {name: getattr(options, name) for name in ("trials", "seeds", "backbone", "keep_concepts", "workspace")}
     (ours,) = dcbm.compare(options.dataset, methods=[], **shared)
     print(f"DCBM: {setting(ours.params)}")
-    results = {"DCBM": [measure_ours(task, ours.params, seed) for seed in range(options.seeds)]}
+    results = {"DCBM": [[ours.concept_accuracy, *(share for _, share in ours.curve)]]}
     results |= {kind: measure_peer(kind, task, options.trials, options.seeds) for kind in PEERS}
     counts = [questions for questions, _ in ours.curve]
     shown = [place for place, count in enumerate(counts) if count in (0, *_SHOWN, counts[-1])]
@@ -131,7 +120,6 @@ def show_accuracy(task: Task, options: argparse.Namespace) -> None:
     for name, by_seed in results.items():
         concept, *curve = np.transpose(by_seed).tolist()
         rows.append([name, spread(concept), *(spread(curve[place]) for place in shown)])
-    rows.append(["DCBM, in its own order", "", *(spread([ours.curve[place][1]]) for place in shown)])
     headers = ["model", "concept", "label", *(f"after {counts[place]}" for place in shown[1:])]
     print_table(headers, rows, "Test accuracy in percent, as the least certain attributes are corrected")
 

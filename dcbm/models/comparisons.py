@@ -12,7 +12,7 @@ from dcbm.data.dataset import Dataset
 from dcbm.models.corrections import intervention_curve
 from dcbm.models.intervals import mean_interval
 from dcbm.models.runs import Run
-from dcbm.models.studies import read_studies
+from dcbm.models.studies import read_studies, save_study
 from dcbm.models.summary import score_model
 from dcbm.models.sweep_records import Params, Scores, mean_scores
 from dcbm.store.base import Store
@@ -43,7 +43,7 @@ class MethodScores(BaseModel):
     attribute_accuracy: float | None
     js: float | None
     corrected_accuracy: float | None = Field(description="With every concept corrected.")
-    curve: list[tuple[int, float]] = Field(description="Label accuracy after that many questions.")
+    curve: list[tuple[int, float]] = Field(description="Label accuracy after that many questions, least certain first.")
     rows: int
     errors: list[int] = Field(description="Misclassified rows, for each seed.")
     seeds: list[Scores]
@@ -73,7 +73,7 @@ def score_on_test(run: Run) -> dict[str, Any]:
     """A `Tested`, as JSON."""
     model, rows = run.fitted(), run.rows("test")
     wrong = model.decide(model.classify(model.encode(rows.features))[0]) != rows.labels
-    curve = intervention_curve(model, rows, model.choices.policy) if model.network.decides_by_concepts else []
+    curve = intervention_curve(model, rows, "least-certain") if model.network.decides_by_concepts else []
     return Tested(
         scores=asdict(score_model(model, rows)) | {"corrected_accuracy": curve[-1].label_accuracy if curve else None},
         wrong_rows=wrong.nonzero().flatten().tolist(),
@@ -106,6 +106,14 @@ def judge(method: str, runs: Mapping[str, Sequence[Tested]], dataset: Dataset, *
 
 def _right_answers(runs: Sequence[Tested], rows: int) -> NDArray[np.float64]:
     return np.stack([np.isin(np.arange(rows), run.wrong_rows, invert=True) for run in runs]).astype(float)
+
+
+def save_comparison(store: Store, comparison: Comparison) -> None:
+    """Store it, unless it only repeats part of one that stands."""
+    for stored in read_comparisons(store, comparison.dataset):
+        if _replaces(stored, comparison) and all(row in stored.methods for row in comparison.methods):
+            return
+    save_study(store, comparison.dataset, comparison)
 
 
 def read_comparisons(store: Store, dataset: str) -> list[Comparison]:

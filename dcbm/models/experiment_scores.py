@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from dcbm.method.config import TrainConfig
 from dcbm.method.finishing import shared_information
 from dcbm.method.fitted import FittedModel
 from dcbm.method.intervention import reveal
@@ -39,7 +40,7 @@ def measure_for_paper(run: Run) -> dict[str, Any]:
         scores["implicit_magnitude"] = implicit_logits.abs().mean().item()
         parts = by_class(model, run.task.dataset.classes, rows.labels, logits, explicit_logits)
         classes = [(part.js, part.explicit_accuracy) for part in parts if part.rows]
-    if run.config.rectifier != NO_CORRECTIONS["rectifier"]:
+    if measures_corrections(run.config):
         first = _first_attributes(run, model)
         coupled = copy.deepcopy(model)
         coupled.decoupler = None
@@ -47,6 +48,10 @@ def measure_for_paper(run: Run) -> dict[str, Any]:
         if run.config.method == "dcbm":
             scores |= _corrections(model, rows, first, "_decoupled") | _decoupling(run, model, rows)
     return Measured(scores=scores, classes=classes).model_dump(mode="json")
+
+
+def measures_corrections(config: TrainConfig) -> bool:
+    return any(getattr(config, name) != value for name, value in NO_CORRECTIONS.items())
 
 
 def _first_attributes(run: Run, model: FittedModel) -> torch.Tensor:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from dcbm.models.bundles import ModelManifest
+from dcbm.models.corrections import MISTAKEN_SHARE, InterventionScores
 from dcbm.models.evaluation import Evaluation
 from dcbm.report.direction_table import DirectionTable
 from dcbm.report.formats import counted
@@ -11,6 +12,7 @@ _MOST_LEAKAGE = 0.05
 _LEAST_EXPLAINED = 0.9
 _LEAST_RECALL = 0.5
 _LEAST_AGREEMENT = 0.9
+_MOST_LOST_TO_MISTAKES = 0.05
 
 
 def cautions(manifest: ModelManifest, scores: Evaluation, directions: DirectionTable | None) -> Iterator[str]:
@@ -31,8 +33,8 @@ def cautions(manifest: ModelManifest, scores: Evaluation, directions: DirectionT
         )
     if scores.explained_share is not None and scores.explained_share < _LEAST_EXPLAINED:
         yield f"The concepts explain only {scores.explained_share:.0%} of the answers. Raise beta, or add concepts."
-    if scores.intervention and (curve := scores.intervention.curve)[-1].errors > curve[0].errors:
-        yield f"Correcting every concept raises the label errors from {curve[0].errors} to {curve[-1].errors}."
+    if scores.intervention:
+        yield from _about_corrections(scores.intervention)
     if directions and directions.seeds > 1 and directions.strong_agreement < _LEAST_AGREEMENT:
         yield (
             f"Other seeds reverse {1 - directions.strong_agreement:.0%} of the concepts' strong pushes, so do not read "
@@ -42,4 +44,15 @@ def cautions(manifest: ModelManifest, scores: Evaluation, directions: DirectionT
         yield (
             f"Model-labelled concepts: {labelled} of {len(manifest.concepts)}. "
             "Their scores show agreement with the model that labelled them, not with people."
+        )
+
+
+def _about_corrections(scores: InterventionScores) -> Iterator[str]:
+    before, after, mistaken = scores.curve[0], scores.curve[-1], scores.curve_with_mistakes[-1]
+    if after.errors > before.errors:
+        yield f"Correcting every concept raises the label errors from {before.errors:,} to {after.errors:,}."
+    if before.label_accuracy - mistaken.label_accuracy > _MOST_LOST_TO_MISTAKES:
+        yield (
+            f"It trusts its experts: if they answer every question and {MISTAKEN_SHARE:.0%} of the answers are wrong, "
+            f"accuracy falls to {mistaken.label_accuracy:.0%}. Have them correct only what they are sure of."
         )

@@ -37,6 +37,7 @@ _STYLE: dict[str, Any] = {
     "axes.grid": True,
     "axes.axisbelow": True,
     "axes.formatter.useoffset": False,
+    "figure.constrained_layout.wspace": 0.06,
     "grid.color": "#e9ecf0",
     "xtick.color": MUTED,
     "ytick.color": MUTED,
@@ -72,7 +73,10 @@ def drawn(draw: Callable[P, Figure]) -> Callable[P, Markup]:
 
 
 def in_percent(axis: Axis) -> None:
-    """Label an axis of fractions."""
+    """Label an axis of fractions, after drawing."""
+    (low, high), (least, most) = axis.get_view_interval(), axis.get_data_interval()
+    if least == most and high > 1 > low:  # a flat line would be centred, with half the chart above 100%
+        axis.set_view_interval(low, 1 + 0.08 * (1 - low), ignore=True)
     axis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
     axis.set_major_formatter(FuncFormatter(lambda share, _: f"{round(100 * share, 4):g}%" if share < 1.000001 else ""))
 
@@ -93,3 +97,4 @@ def questions_axis(axes: Axes, most: int) -> None:
     ticks = [tick for tick in (0, 2, 4, 6, 8, 10, 12, 20, 50, 100, 200, 500, 1000) if tick < 0.8 * most]
     axes.set_xticks([*ticks, most], map(str, [*ticks, most]))
     axes.set_xlim(-0.4, 1.08 * most)
+    axes.tick_params(which="minor", length=0)

@@ -1,5 +1,7 @@
 """DCBM beside its baselines."""
 
+from typing import Any
+
 from matplotlib.figure import Figure
 
 from dcbm.method.config import METHODS
@@ -21,11 +23,17 @@ def methods(comparison: Comparison) -> Figure:
         intervals.plot(row.label_interval, [place, place], color=colour, solid_capstyle="round")
         intervals.plot(row.label_accuracy, place, "o", color=colour, markersize=6)
         if row.curve:
-            curves.plot(*zip(*row.curve, strict=True), "o-", color=colour, label=TITLES[row.method], markersize=3)
+            style: dict[str, Any] = {
+                "color": colour,
+                "label": TITLES[row.method],
+                "zorder": 20 - place,
+                "markersize": 3,
+            }
+            curves.plot(*zip(*row.curve, strict=True), "o-", **style)
     intervals.set_yticks(range(len(rows)), [TITLES[row.method] for row in rows])
     intervals.set(title="Label accuracy, with 95% intervals", ylim=(len(rows) - 0.4, -0.6))
     in_percent(intervals.xaxis)
-    curves.set(title="Label accuracy as an expert answers")
+    curves.set(title="With corrections, least certain first")
     questions_axis(curves, rows[0].curve[-1][0])
     in_percent(curves.yaxis)
     figure.legend(loc="outside right center")

@@ -13,7 +13,7 @@ def percent(share: float | None) -> str:
 
 def points(difference: float | None) -> str:
     """A difference of two shares."""
-    return _NOTHING if difference is None else f"{100 * difference:+.1f}".replace("-", "\N{MINUS SIGN}")
+    return _NOTHING if difference is None else f"{100 * difference:+z.1f}".replace("-", "\N{MINUS SIGN}")
 
 
 def decimal(value: float | None, places: int = 3) -> str:
@@ -22,6 +22,10 @@ def decimal(value: float | None, places: int = 3) -> str:
 
 def span(interval: tuple[float, float] | None) -> str:
     return _NOTHING if interval is None else f"{100 * interval[0]:.1f} to {100 * interval[1]:.1f}"
+
+
+def whole(count: int) -> str:
+    return f"{count:,}"
 
 
 def counted(count: int, noun: str, plural: str | None = None) -> str:
@@ -49,4 +53,4 @@ def lowest_first(rows: Iterable[Any], score: str) -> list[Any]:
     return sorted(rows, key=lambda row: (getattr(row, score) is None, getattr(row, score) or 0))
 
 
-FILTERS = {one.__name__: one for one in (percent, points, decimal, span, counted, spread, setting, lowest_first)}
+FILTERS = {one.__name__: one for one in (percent, points, decimal, span, whole, counted, spread, setting, lowest_first)}

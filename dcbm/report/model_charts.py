@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from dcbm.models.corrections import MISTAKEN_SHARE, InterventionScores
+from dcbm.models.corrections import MISTAKEN_SHARE, CurvePoint, InterventionScores
 from dcbm.models.evaluation import Calibration, Evaluation
 from dcbm.models.sweep_records import Standing, SweepResult
 from dcbm.report.charts import COLOURS, FAINT, INK, MUTED, drawn, in_percent, new_figure, questions_axis, shorten
@@ -89,9 +89,7 @@ def concepts(scores: Evaluation) -> Figure:
         if own:
             places = zip(*((one.commonest_accuracy, one.accuracy) for one in own), strict=True)
             every.plot(*places, marker, color=colour, alpha=0.7, markersize=5, label=label)
-    every.plot(
-        [0, 1], [0, 1], "--", color=FAINT, linewidth=1, label="No better than guessing", scalex=False, scaley=False
-    )
+    every.axline((1, 1), slope=1, linestyle="--", color=FAINT, linewidth=1, label="No better than guessing")
     every.set(title="Accuracy of every concept", xlabel="Accuracy of guessing its commonest value")
     in_percent(every.xaxis)
     in_percent(every.yaxis)
@@ -126,26 +124,31 @@ def _reliability(axes: Axes, calibration: Calibration, title: str, claim: str, o
 
 @drawn
 def intervention(scores: InterventionScores) -> Figure:
+    """Wrong answers get a scale of their own, or they would flatten the other curves."""
     figure = new_figure(10, 3.3)
-    axes = figure.subplots()
+    honest, mistaken = figure.subplots(1, 2)
     others = iter((GREEN, FAINT, INK))
     for policy, curve in scores.curves.items():
         chosen = policy == scores.policy
-        axes.plot(
-            [point.questions for point in curve],
-            [point.label_accuracy for point in curve],
-            "o-",
+        _curve(
+            honest,
+            curve,
             label=policy + " (chosen)" * chosen,
             color=BLUE if chosen else next(others),
             zorder=2 + chosen,
         )
-    questions, accuracies = zip(*((p.questions, p.label_accuracy) for p in scores.curve_with_mistakes), strict=True)
-    axes.plot(questions, accuracies, "s--", color=ORANGE, label=f"chosen, with {MISTAKEN_SHARE:.0%} wrong answers")
-    axes.set(title="Label accuracy as an expert answers")
-    questions_axis(axes, questions[-1])
-    in_percent(axes.yaxis)
-    figure.legend(loc="outside right center")
+    _curve(mistaken, scores.curve, label="all answers right", color=BLUE)
+    _curve(mistaken, scores.curve_with_mistakes, label=f"{MISTAKEN_SHARE:.0%} wrong", color=ORANGE, linestyle="--")
+    for axes, title in ((honest, "Label accuracy, by the order of the questions"), (mistaken, "If the expert errs")):
+        axes.set(title=title)
+        questions_axis(axes, scores.curve[-1].questions)
+        in_percent(axes.yaxis)
+        axes.legend()
     return figure
+
+
+def _curve(axes: Axes, curve: Sequence[CurvePoint], **style: Any) -> None:
+    axes.plot([point.questions for point in curve], [point.label_accuracy for point in curve], marker="o", **style)
 
 
 def _bars(axes: Axes, names: Sequence[str], shares: Sequence[float], colours: str | Sequence[str] = BLUE) -> None:

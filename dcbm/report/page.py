@@ -84,7 +84,7 @@ def _sections(context: Mapping[str, Any], evaluation: Evaluation) -> dict[str, s
         ("directions", "Directions", context["directions"]),
         ("importance", "Importance", context["importance"]),
         ("baselines", "Baselines", context["comparisons"]),
-        ("experiments", "The paper's experiments", context["experiments"]),
+        ("experiments", "Experiments", context["experiments"]),
         ("settings", "Settings", True),
     ]
     return {name: title for name, title, shown in candidates if shown}

@@ -3,8 +3,7 @@
 from collections.abc import Mapping
 
 from dcbm.method.config import TrainConfig
-from dcbm.models.comparisons import Comparison, Tested, judge, score_on_test
-from dcbm.models.studies import save_study
+from dcbm.models.comparisons import Comparison, Tested, judge, save_comparison, score_on_test
 from dcbm.models.tasks import Task
 from dcbm.tune.definition import SweepDefinition
 from dcbm.tune.measuring import measure_winners, search_outcome, unusual_settings
@@ -28,7 +27,7 @@ def run_comparison(
         settings=unusual_settings(definitions["dcbm"].base, TrainConfig()),
         methods=[judge(method, runs, task.dataset, **search_outcome(sweep)) for method, sweep in sweeps.items()],
     )
-    save_study(task.store, comparison.dataset, comparison)
+    save_comparison(task.store, comparison)
     return comparison
 
 

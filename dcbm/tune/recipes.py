@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from dcbm.errors import DCBMError, unknown_name
-from dcbm.models.experiment_scores import NO_CORRECTIONS
+from dcbm.models.experiment_scores import NO_CORRECTIONS, measures_corrections
 from dcbm.models.experiments import INTERVENTION_ARMS, RECTIFICATION_ARMS, STANDARD, Arm
 from dcbm.tune.definition import SweepDefinition
 from dcbm.tune.loading import Config, load_definition
@@ -40,6 +40,8 @@ class Recipe:
         }
         self._config = config or grid
         self.shared = self.definition(Arm("dcbm"))
+        if not measures_corrections(self.shared.base):
+            raise DCBMError("The experiments measure decoupling. Take `decoupler: none` out of the configuration.")
         self.definition(STANDARD)  # so that settings which only some methods allow are refused before any work
 
     def definition(self, arm: Arm) -> SweepDefinition:

@@ -66,7 +66,6 @@ def test_the_same_command_again_trains_nothing_and_prints_the_same(tiny, compare
     command = ["compare", "tiny", "--trials", "2", "--seeds", "2", "--epochs", "2", "--setting", "decoupler=none"]
     command += ["--backbone", tiny.backbone, "--workspace", str(tiny.path)]
     printed = json.loads(CliRunner().invoke(app, [*command, "--json"], catch_exceptions=False).stdout)
-    assert files(tiny) == before
     assert not [path for path in before if "checkpoints" in path.parts]
     assert printed == [row.model_dump(mode="json") for row in compared]
     assert printed[METHODS.index("standard")]["concept_accuracy"] is None
@@ -74,6 +73,7 @@ def test_the_same_command_again_trains_nothing_and_prints_the_same(tiny, compare
     table = CliRunner().invoke(app, [*command, "--methods", "joint"], catch_exceptions=False).stdout
     assert "joint" in table
     assert "sequential" not in table
+    assert files(tiny) == before
 
 
 def test_fine_tuning_keeps_no_backbones(tiny):
