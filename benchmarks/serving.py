@@ -12,9 +12,11 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import httpx
@@ -24,12 +26,14 @@ import dcbm
 from dcbm.data.dataset import load_dataset
 from dcbm.data.images import read_image
 from dcbm.models.predictor import Predictor
+from dcbm.serve.batching import use_cores
 from dcbm.serve.network import free_port
 from dcbm.store.workspace import open_workspace
 
 PARTS = ("images", "corrections", "overload", "memory")
 CORES = len(os.sched_getaffinity(0))
 CONNECTIONS = 16
+IMAGE_CONNECTIONS = 4 * CORES  # few, since wrk does not count the work on requests that it leaves unfinished
 
 WRK_SCRIPT = """
 wrk.method = "POST"
@@ -68,13 +72,34 @@ def wrk(url: str, request: httpx.Request, connections: int, seconds: int) -> Loa
     return Load(*figures)
 
 
-def image_rate(url: str, upload: httpx.Request, seconds: int) -> float:
-    """After a warm-up."""
-    wrk(url, upload, CONNECTIONS, 2)
-    time.sleep(1)  # what wrk abandoned is still being computed
-    rate = wrk(url, upload, CONNECTIONS, seconds).rate
-    time.sleep(1)
-    return rate
+@dataclass(frozen=True)
+class Throughput:
+    """On a shared machine, images for each core-second stay comparable when images a second do not."""
+
+    rate: float
+    cores: float  # that this script and all that it started kept busy
+
+    def __str__(self) -> str:
+        return f"{self.rate:.1f}/s on {self.cores:.2f} busy cores"
+
+    def against(self, other: "Throughput") -> str:
+        ratio = self.rate / other.rate
+        return f"{ratio:.2f} ({ratio * other.cores / self.cores:.2f} for each core-second)"
+
+
+def metered(measure: Callable[[], float]) -> Throughput:
+    def core_seconds() -> float:
+        return sum(sum(each.cpu_times()[:4]) for each in [psutil.Process(), *psutil.Process().children(True)])
+
+    began, used = time.perf_counter(), core_seconds()
+    rate = measure()
+    return Throughput(rate, (core_seconds() - used) / (time.perf_counter() - began))
+
+
+def image_rate(url: str, upload: httpx.Request, seconds: int) -> Throughput:
+    wrk(url, upload, IMAGE_CONNECTIONS, 2)
+    time.sleep(2)  # what the warm-up abandoned is still being computed
+    return metered(lambda: wrk(url, upload, IMAGE_CONNECTIONS, seconds).rate)
 
 
 @contextmanager
@@ -99,16 +124,24 @@ def answers(url: str) -> bool:
         return False
 
 
-def bare_rate(predictor: Predictor, image: bytes, seconds: float) -> float:
-    """The backbone alone on all cores, on pixels that are ready, at its best batch size."""
-    pixels, rates = predictor.prepare(image), []
-    for size in (1, 4, 8, 16):
-        predictor.extract([pixels] * size)
+def bare_rate(predictor: Predictor, image: bytes, seconds: float) -> Throughput:
+    """The backbone alone, on pixels that are ready: the best of one pass on all cores and a pass on each."""
+    pixels = predictor.prepare(image)
+
+    def lane(cores: int, size: int, seconds: float) -> float:
+        use_cores(cores)
         started, images = time.perf_counter(), 0
-        while time.perf_counter() - started < seconds / 4:
+        while time.perf_counter() - started < seconds:
             images += len(predictor.extract([pixels] * size))
-        rates.append(images / (time.perf_counter() - started))
-    return max(rates)
+        return images / (time.perf_counter() - started)
+
+    def rate(plan: tuple[int, int], seconds: float = 2) -> float:
+        lanes, size = plan
+        return sum(pool.map(lane, [CORES // lanes] * lanes, [size] * lanes, [seconds] * lanes))
+
+    with ThreadPoolExecutor(CORES) as pool:
+        best = max([(1, 1), (1, 8), (CORES, 1), (CORES, 4)], key=rate)
+        return metered(partial(rate, best, seconds))
 
 
 async def offer(url: str, upload: httpx.Request, rate: float, seconds: int, correction: httpx.Request) -> None:
@@ -185,22 +218,23 @@ def main() -> None:
     with dcbm.start_service(options.model, port=0, workspace=options.workspace, max_replicas=1) as service:
         url = f"{service.url}/v1/models/{options.model}"
         if "images" in parts or "overload" in parts:
-            rate = image_rate(f"{url}/predict", bodies["predict"], seconds)
-            print(f"images: {rate:.1f}/s; alone {wrk(f'{url}/predict', bodies['predict'], 1, 3).median_ms:.0f} ms")
+            ours = image_rate(f"{url}/predict", bodies["predict"], seconds)
+            print(f"images: {ours}; alone {wrk(f'{url}/predict', bodies['predict'], 1, 4).median_ms:.0f} ms")
             for name, theirs in yardsticks.items():
-                print(f"  {rate / theirs:.2f} of {name} ({theirs:.1f}/s)")
+                print(f"  {ours.against(theirs)} of {name}: {theirs}")
         if "corrections" in parts:
             wrk(f"{url}/intervene", bodies["intervene"], CONNECTIONS, 2)
             alone, busy = (wrk(f"{url}/intervene", bodies["intervene"], count, 5) for count in (1, CONNECTIONS))
             rectifying = wrk(f"{url}/rectify", bodies["rectify"], 1, 3)
             print(
-                f"intervene: median {alone.median_ms:.2f} ms, {alone.median_ms / empty_alone.median_ms:.2f} of an empty "
-                f"handler's ({empty_alone.median_ms:.2f} ms); {busy.rate:.0f}/s, {busy.rate / empty_busy.rate:.2f} "
+                f"intervene: median {alone.median_ms:.2f} ms, {alone.median_ms / empty_alone.median_ms:.2f} of "
+                f"an empty handler's ({empty_alone.median_ms:.2f} ms); {busy.rate:.0f}/s, "
+                f"{busy.rate / empty_busy.rate:.2f} "
                 f"times its rate ({empty_busy.rate:.0f}/s)\n"
                 f"rectify: median {rectifying.median_ms:.2f} ms, {rectifying.median_ms - alone.median_ms:+.2f} ms"
             )
         if "overload" in parts:
-            asyncio.run(offer(url, bodies["predict"], 2 * rate, seconds, bodies["intervene"]))
+            asyncio.run(offer(url, bodies["predict"], 2 * ours.rate, seconds, bodies["intervene"]))
         if "memory" in parts:
             others = 0 if options.only_images_in_memory else 1
             watch_memory(url, bodies, {"predict": 8, "intervene": 5 * others, "rectify": 2 * others})

@@ -5,7 +5,6 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from fastapi import APIRouter, Request, Response
-from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 
@@ -141,7 +140,7 @@ async def metrics(request: Request) -> Response:
     text = await backend_of(request).reporter.scrape()
     if text is None:
         raise HTTPException(503, "The metrics collector is restarting. Retry shortly.")
-    return Response(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)
+    return Response(text, media_type="text/plain; version=0.0.4")
 
 
 async def _follow_up(

@@ -85,7 +85,6 @@ class ServeProcess:
                 stdout=stdout,
                 stderr=stderr,
                 env=os.environ | {"DCBM_TOKEN": self.token or ""},
-                start_new_session=True,
             )
         try:
             eventually(lambda: self.process.poll() is not None or out.read_text().endswith("}\n"), 400)
