@@ -8,13 +8,16 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from unittest.mock import patch
 
 import psutil
+import tenacity
 
 from dcbm.cluster.environment import embedded_environment, environment, prefer_fast_serving
+from dcbm.errors import DCBMError
 
+_SECONDS_TO_START = 180
 _SECONDS_TO_DIE = 10
 
 
@@ -31,6 +34,10 @@ def embedded_ray(cpus: int | None) -> Iterator[None]:
         others = psutil.Process().children()
         try:
             _start(cpus, folder)
+        except Exception as error:  # Ray raises plain ones
+            raise DCBMError(
+                f"Cannot start Ray on this machine: {error}\nSet RAY_TMPDIR to a short path to keep its logs there."
+            ) from error
         finally:
             started += [child for child in psutil.Process().children() if child not in others]
         yield
@@ -41,6 +48,7 @@ def _start(cpus: int | None, folder: str | None) -> None:
     from ray._private.utils import get_num_cpus
 
     with (
+        patient_start(),
         # The dashboard process asks the cloud providers' metadata addresses where it is, even when switched off.
         patch("ray._private.node.Node.start_api_server"),
         # One machine has nothing to autoscale, and nobody reads the node's own metrics.
@@ -57,6 +65,19 @@ def _start(cpus: int | None, folder: str | None) -> None:
             logging_level=logging.ERROR,
             _temp_dir=folder,
         )
+
+
+def patient_start() -> AbstractContextManager[object]:
+    """Ray gives a new node a fixed 30 seconds, too few on a busy machine, and spins a core while it waits."""
+    from ray._private.services import get_node
+
+    retrying = tenacity.retry(
+        retry=tenacity.retry_if_exception_type(RuntimeError),
+        wait=tenacity.wait_fixed(0.05),
+        stop=tenacity.stop_after_delay(_SECONDS_TO_START),
+        reraise=True,
+    )
+    return patch("ray._private.services.get_node", retrying(get_node))
 
 
 def _allowed_cores() -> int:

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from importlib.util import find_spec
+from typing import Any
 
 
 def prefer_fast_serving() -> None:
@@ -18,7 +19,6 @@ def prefer_fast_serving() -> None:
 
 # On a busy machine, Ray's defaults take a slow start for a failure.
 PATIENCE = {
-    "RAY_raylet_start_wait_time_s": "300",
     "RAY_agent_register_timeout_ms": "300000",
     "RAY_worker_register_timeout_seconds": "300",
 }
@@ -35,12 +35,28 @@ def embedded_environment() -> dict[str, str]:
         "RAY_AUTH_TOKEN": secrets.token_hex(32),  # without one, Ray writes a token into the home folder
         "RAY_worker_niceness": "0",
         # The runtime_env spelling of this hook would make Ray discard the workers that it starts in advance.
-        "__RAY_WORKER_PROCESS_SETUP_HOOK_ENV_VAR": "dcbm.cluster.environment.keep_metrics_on_loopback",
+        "__RAY_WORKER_PROCESS_SETUP_HOOK_ENV_VAR": "dcbm.cluster.environment.prepare_worker",
     }
 
 
+def prepare_worker() -> None:
+    """Runs first in each worker of a Ray that we start."""
+    keep_metrics_on_loopback()
+    exit_quietly()
+
+
+def exit_quietly() -> None:
+    """Ray ends a worker by raising `SystemExit` wherever it is. Inside a finaliser, that would print a traceback."""
+
+    def report(unraisable: Any) -> None:
+        if not issubclass(unraisable.exc_type, SystemExit):
+            sys.__unraisablehook__(unraisable)
+
+    sys.unraisablehook = report
+
+
 def keep_metrics_on_loopback() -> None:
-    """Runs in each worker. Serve's HAProxy exporter has no host setting, and listens on all interfaces by default."""
+    """Serve's HAProxy exporter has no host setting, and listens on all interfaces by default."""
     from ray._private.authentication.http_token_authentication import start_metrics_wsgi_server
 
     start_metrics_wsgi_server.__defaults__ = ("127.0.0.1", False)

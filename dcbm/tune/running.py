@@ -54,13 +54,13 @@ def run_sweeps(sweeps: Sequence[Sweep], conclusion: Conclusion | None = None) ->
 
 
 def _shown(sweep: Sweep, stream: Stream, sweeps: Sequence[Sweep], bar: tqdm) -> Stream:
-    shown = None
+    shown, prefix = None, f"{sweep.definition.base.method}, " if len(sweeps) > 1 else ""
     for order in stream:
         if shown != (shown := (len(sweep.ledger.trials), sweep.stage)):
-            bar.set_postfix_str(_status(sweep), refresh=False)
+            bar.set_postfix_str(prefix + _status(sweep), refresh=False)
         bar.update(_finished(sweeps) - bar.n)
         yield order
-    bar.set_postfix_str(_status(sweep), refresh=False)
+    bar.set_postfix_str(prefix + _status(sweep), refresh=False)
     bar.update(_finished(sweeps) - bar.n)
 
 

@@ -7,6 +7,7 @@ import torch
 from ray import tune
 
 from dcbm.cluster import Resources
+from dcbm.cluster.environment import exit_quietly
 from dcbm.cluster.storage import SHARING_ADVICE
 from dcbm.errors import DCBMError
 from dcbm.method.devices import best_device
@@ -17,6 +18,7 @@ class Trainee(tune.Trainable):
     """Its checkpoints go to the workspace and not through Tune, so they outlive the driver too."""
 
     def setup(self, config: dict[str, Any], materials: dict[str, Any], need: Resources) -> None:  # type: ignore[override]
+        exit_quietly()
         torch.set_num_threads(max(1, int(need.cpus)))
         self._device = best_device() if need.gpus else torch.device("cpu")
         self._materials = materials

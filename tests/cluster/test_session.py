@@ -20,11 +20,16 @@ import json, os, signal, time
 import ray  # before the session, as a user's notebook would
 from dcbm.cluster import parallel_map, ray_session
 
+class EndedInFinaliser:
+    def __del__(self):
+        raise SystemExit("shutdown noise")
+
 before = signal.getsignal(signal.SIGTERM)
 with ray_session():
     with ray_session():
         folder = ray._private.worker._global_node.temp_dir
     niceness = list(parallel_map(lambda item: print("chatter") or os.nice(0), [1]))
+    list(parallel_map(lambda item: bool(EndedInFinaliser()), [1]))
     ray.wait([ray.remote(max_retries=0)(lambda: os._exit(1)).remote()])  # Ray reports this on stdout
     time.sleep(1)
 print(json.dumps({
@@ -61,6 +66,7 @@ def test_the_embedded_ray_stays_on_loopback_and_leaves_no_trace(tmp_path):
     assert done.returncode == 0, done.stderr
     assert not any(json.loads(done.stdout).values()), done.stdout
     assert "chatter" in done.stderr
+    assert "shutdown noise" not in done.stderr
     addresses = set(re.findall(r'(?:inet_addr\(|inet_pton\(AF_INET6, )"([^"]+)"', log.read_text()))
     assert addresses
     assert addresses <= {"127.0.0.1", "::ffff:127.0.0.1", "::1"}
