@@ -7,6 +7,10 @@ from contextlib import contextmanager
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+import dcbm
+from support.service import copy_of, force_release
+from support.tiny import QUICK
+
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 PATIENCE_MS = 90_000
 
@@ -19,6 +23,15 @@ _QUIET = [
     "--no-proxy-server",
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 ]
+
+
+def obedient_copy(released, folder):
+    """A copy of that workspace with tiny@3 in production, whose label is sure to follow a correction."""
+    path = copy_of(released, folder)
+    settings = QUICK | {"epochs": 20, "implicit_dim": 0, "intervention_values": "strong", "rectifier": "newton"}
+    dcbm.train("tiny", backbone=released.backbone, workspace=path, **settings)
+    force_release(path, "tiny", 3)
+    return path
 
 
 @contextmanager

@@ -1,8 +1,8 @@
 // The label, its runners-up, and the concepts that argue for and against it.
 
-import { revealConcept } from "./concepts-view.js";
+import { nameOf, revealConcept } from "./concepts-view.js";
 import { $, bar, el, redraw, say } from "./dom.js";
-import { ranked } from "./reading.js";
+import { byStrength, ranked } from "./reading.js";
 import { percent, plain } from "./words.js";
 
 const RUNNERS = 4;
@@ -19,12 +19,17 @@ export function showAnswer(work) {
   say($("label"), plain(answer.label));
   say($("sureness"), percent(answer.probabilities[answer.label]));
   const before = corrected ? `Before: ${plain(first.label)}, ${percent(first.probabilities[first.label])}. ` : "";
-  const favoured = ranked(answer)[0][1] > answer.probabilities[answer.label];
-  say($("before"), before + (favoured ? "Not the likeliest label, but one that the model is set not to miss." : ""));
+  say($("before"), before + caveat(answer));
   $("unfamiliar").hidden = !answer.unfamiliar;
   showRunners(answer);
   showExplained(answer);
   showReasons(work);
+}
+
+function caveat(answer) {
+  const [[, highest]] = ranked(answer);
+  if (highest > answer.probabilities[answer.label]) return "Not the likeliest, but one the model is set not to miss.";
+  return highest < 0.5 ? "The model is unsure." : "";
 }
 
 /** The bars are kept from one answer to the next, so that they are seen to move. */
@@ -60,7 +65,7 @@ function explanation({ js, explained, label, explicit_label: alone }) {
 function showReasons({ answer, attributes, corrections }) {
   $("why").hidden = answer.js === null;
   say($("why-title"), `Why ${plain(answer.label)}?`);
-  const all = [...attributes.values()].sort((one, other) => Math.abs(other.push) - Math.abs(one.push));
+  const all = byStrength(attributes);
   const strongest = Math.abs(all[0]?.push) || 1;
   for (const [side, sign] of [["for", 1], ["against", -1]]) {
     const reasons = all
@@ -72,9 +77,9 @@ function showReasons({ answer, attributes, corrections }) {
   }
 }
 
-function reasonItem({ name, title, verdict, size, yours, modelLabelled }, side) {
+function reasonItem(reason, side) {
+  const { name, verdict, size, yours } = reason;
   const word = el("b", { className: yours ? "yours" : "" }, verdict.word);
-  const mark = modelLabelled && el("span", { className: "tag" }, "model-labelled");
-  const parts = [el("span", {}, title, " ", mark), word, bar(size, side)];
+  const parts = [nameOf(reason), word, bar(size, side)];
   return el("li", {}, el("button", { value: name, onclick: () => revealConcept(name) }, ...parts));
 }

@@ -1,7 +1,8 @@
-// The list of concepts. Its order is set once for each image, so that no row moves under the expert's hand.
+// The list of concepts. It is sorted again only when asked, so that no row moves under the expert's hand.
 
 import { $, bar, choices, el, redraw, say } from "./dom.js";
-import { matches, percent } from "./words.js";
+import { byStrength } from "./reading.js";
+import { matches, percent, plain } from "./words.js";
 
 const SHORT_LIST = 12;
 const SHOWN_AT_FIRST = 8;
@@ -9,6 +10,7 @@ const MODEL_LABELLED = "The model learned this concept from another model’s la
 
 let work = null;
 let builtFor = null;
+let sortedFor = null;
 let rows = new Map();
 let expanded = false;
 
@@ -20,7 +22,9 @@ export function showConcepts(shown) {
   work = shown;
   if (builtFor !== work.first) build();
   $("concepts").hidden = !rows.size;
-  const strongest = Math.max(...[...work.attributes.values()].map(({ push }) => Math.abs(push))) || 1;
+  $("resort").hidden = sortedFor === work.answer.label;
+  say($("resort"), `Sort by relevance to ${plain(work.answer.label)}`);
+  const strongest = Math.abs(byStrength(work.attributes)[0]?.push) || 1;
   const { corrections } = work;
   for (const row of rows.values()) update(row, corrections.get(row.attribute.name), strongest);
   showQuestion(corrections);
@@ -39,8 +43,8 @@ export function revealConcept(name) {
 }
 
 function build() {
-  builtFor = work.first;
-  const attributes = [...work.original.values()].sort((one, other) => Math.abs(other.push) - Math.abs(one.push));
+  [builtFor, sortedFor] = [work.first, work.answer.label];
+  const attributes = byStrength(work.attributes).map(({ name }) => work.original.get(name));
   const few = attributes.length <= SHORT_LIST;
   rows = new Map(attributes.map((each, rank) => [each.name, newRow(each, few || rank < SHOWN_AT_FIRST)]));
   $("rows").replaceChildren(...[...rows.values()].map((row) => row.element));
@@ -57,15 +61,15 @@ function newRow(attribute, pinned) {
   const [note, push, group] = [el("small"), bar(0, "two-sided"), answers(attribute)];
   const spoken = el("span", { className: "unseen" });
   const head = el("div", { className: "name" }, nameOf(attribute), note, spoken);
-  const element = el("li", { className: isSwitch(attribute) ? "" : "wide" }, head, group, push);
-  return { attribute, element, note, push, spoken, group, pinned };
+  return { attribute, element: el("li", {}, head, group, push), note, push, spoken, group, pinned };
 }
 
 const isSwitch = ({ options }) => options[0].value === true;
 
-function nameOf({ name, title, modelLabelled }) {
-  const mark = modelLabelled && el("span", { className: "tag", title: MODEL_LABELLED }, "model-labelled");
-  return el("span", { title: name }, title, " ", mark);
+/** A concept's name, wherever it is shown. */
+export function nameOf({ name, title, modelLabelled }) {
+  const tag = modelLabelled && el("span", { className: "tag", title: MODEL_LABELLED }, "model-labelled");
+  return el("span", { title: name }, title, " ", tag);
 }
 
 function answers(attribute) {
@@ -95,6 +99,7 @@ function update(row, told, strongest) {
   row.pinned ||= told !== undefined;
   say(row.note, told === undefined ? "" : confirmed ? "Confirmed by you" : `Corrected from ${attribute.verdict.word}`);
   say(row.spoken, size ? `Argues ${size > 0 ? "for" : "against"} the label.` : "");
+  row.push.title = row.spoken.textContent;
   row.push.style.setProperty("--size", Math.abs(size));
   row.push.classList.toggle("against", size < 0);
 }
@@ -102,10 +107,10 @@ function update(row, told, strongest) {
 function showQuestion(corrections) {
   const attribute = work.original.get(work.answer.suggestion);
   $("question").hidden = !attribute;
-  redraw($("question"), attribute ?? null, () => {
-    return attribute ? [el("h3", { className: "eyebrow" }, "Worth checking next"), nameOf(attribute), answers(attribute)] : [];
-  });
-  if (attribute) mark($("question").lastChild, attribute, corrections.get(attribute.name));
+  if (!attribute) return;
+  const heading = el("h3", { className: "eyebrow" }, "Worth checking next");
+  redraw($("question"), attribute, () => [heading, nameOf(attribute), answers(attribute)]);
+  mark($("question").lastChild, attribute, corrections.get(attribute.name));
 }
 
 function filter() {
@@ -129,6 +134,11 @@ function filter() {
 
 $("search").oninput = $("family").onchange = filter;
 $("confirm-rest").onclick = () => work.confirmRest();
+$("resort").onclick = () => {
+  build();
+  showConcepts(work);
+  revealConcept(rows.keys().next().value);
+};
 $("more").onclick = () => {
   expanded = !expanded;
   filter();

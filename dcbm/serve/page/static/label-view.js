@@ -1,5 +1,6 @@
 // The right label, and the concepts that the model suspects once it is told.
 
+import { nameOf } from "./concepts-view.js";
 import { $, choices, el, redraw } from "./dom.js";
 import { ranked } from "./reading.js";
 import { matches, percent, plain } from "./words.js";
@@ -67,14 +68,14 @@ function introduction(label, count, agreed, reached) {
 }
 
 function suspectItem({ attribute, option, before, after, flipped }) {
-  const { name, title, verdict, modelLabelled } = attribute;
+  const { name, title, verdict } = attribute;
   const act = (verb, onclick, className) => el("button", { onclick, className, ariaLabel: `${verb}: ${title}` }, verb);
   return el(
     "li",
     {},
-    el("b", {}, title, " ", modelLabelled && el("span", { className: "tag" }, "model-labelled")),
+    el("b", {}, nameOf(attribute)),
     el("p", {}, flipped ? "Likely " : "Perhaps ", el("b", {}, option.word), ` rather than ${verdict.word}`),
-    el("small", {}, `${percent(before)} → ${percent(after)}`),
+    el("small", {}, `Up from ${percent(before)} to ${percent(after)}`),
     act("Accept", () => work.tell(name, option.value), ""),
     act("Dismiss", () => work.dismiss(name), "quiet"),
   );

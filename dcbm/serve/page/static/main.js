@@ -42,7 +42,7 @@ function showScreen(name) {
   $("back").hidden = !work;
   showVersion();
   scrollTo(0, 0);
-  (name === "desk" ? $("answer-title") : $("pick")).focus({ preventScroll: true });
+  $(name === "desk" ? "answer-title" : "start-title").focus({ preventScroll: true });
 }
 
 function showVersion() {
@@ -106,7 +106,11 @@ function draw() {
   $("redo").ariaDisabled = String(!work.future.length);
   $("next").hidden = !waiting.length;
   say($("next"), `Next image (${waiting.length} left)`);
+  const row = document.activeElement?.closest("#rows li");
+  const top = row?.getBoundingClientRect().top;
   for (const show of [showVersion, showAnswer, showConcepts, showLabels, showSaving]) show(work);
+  // What is above may have grown or shrunk, and the row in hand should stay where it is.
+  if (row?.isConnected) scrollBy(0, row.getBoundingClientRect().top - top);
 }
 
 function announceVersion(before) {

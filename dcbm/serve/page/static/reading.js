@@ -27,6 +27,10 @@ function optionsOf({ name, group, value, probability, present }) {
   ];
 }
 
+export function byStrength(attributes) {
+  return [...attributes.values()].sort((one, other) => Math.abs(other.push) - Math.abs(one.push));
+}
+
 /** [label, probability], the likeliest first. An object would put labels that look like numbers in their own order. */
 export function ranked(prediction) {
   return Object.entries(prediction.probabilities).sort((one, other) => other[1] - one[1]);

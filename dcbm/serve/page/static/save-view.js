@@ -38,10 +38,10 @@ function summary({ label, corrections, original }) {
   if (label === null) return "Choose the right label first, even if the model has it.";
   const confirmed = [...corrections].filter(([name, value]) => original.get(name).verdict.value === value).length;
   const unchecked = original.size - corrections.size;
-  const counts = [[corrections.size - confirmed, "corrected"], [confirmed, "confirmed"], [unchecked, "left as unknown"]];
-  const [first, ...others] = counts.filter(([count]) => count);
-  const parts = first ? [`${counted(first[0], "concept")} ${first[1]}`, ...others.map((pair) => pair.join(" "))] : [];
-  return `${plain(label)}. ${parts.join(", ")}${first ? "." : ""}`;
+  const counts = { corrected: corrections.size - confirmed, confirmed, "left as unknown": unchecked };
+  const parts = Object.entries(counts).filter(([, count]) => count);
+  const words = parts.map(([fate, count], at) => `${at ? count : counted(count, "concept")} ${fate}`);
+  return words.length ? `${plain(label)}, with ${words.join(", ")}.` : `${plain(label)}.`;
 }
 
 async function attempt(action, failure, again) {

@@ -17,7 +17,7 @@ export class Saving {
   }
 
   isStored(who) {
-    return this.stored?.content === this.#content(who) && this.#sent.length === 1;
+    return this.stored?.content === this.#content(who) && this.#sent.length === 1 && this.#sent[0] === this.stored;
   }
 
   /** An earlier review is deleted only once the one that replaces it is safe. */
@@ -27,7 +27,8 @@ export class Saving {
     const attempt = this.#sent.at(-1);
     const { model, image, first } = this.work;
     return this.#alone(async () => {
-      await service.saveReview(model, attempt.id, { ...JSON.parse(content), version: first.version, image: image.blob });
+      const fields = { ...JSON.parse(content), version: first.version, image: image.blob };
+      await service.saveReview(model, attempt.id, fields);
       this.stored = attempt;
       await this.#deleteAllBut(1);
     });

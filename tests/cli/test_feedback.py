@@ -1,0 +1,91 @@
+import csv
+import io
+import json
+import shutil
+
+import numpy as np
+import pytest
+from PIL import Image
+from support.reviewing import files_in, review
+from support.service import release
+from support.tiny import TinyWorkspace, picture
+from typer.testing import CliRunner
+
+import dcbm
+from dcbm.cli.main import app
+from dcbm.data.images import read_image
+from dcbm.errors import DCBMError
+from dcbm.store.workspace import open_workspace
+
+NEW = picture("green", seed=1000)
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    workspace = TinyWorkspace(tmp_path_factory.mktemp("feedback"))
+    release(workspace, epochs=20)
+    return workspace
+
+
+@pytest.fixture
+def store(trained, tmp_path):
+    store = open_workspace(shutil.copytree(trained.path, tmp_path / "workspace"))
+    review(store, "a", NEW, "green", {"colour": "green", "bar": False}, reviewer="=Zoë", case_id="007")
+    review(store, "b", picture(seed=1001), "red plain")
+    review(store, "c", picture(seed=1001), "blue")
+    return store
+
+
+@pytest.fixture
+def run(store):
+    def run(*arguments):
+        line = [*map(str, arguments), "--workspace", store.uri]
+        printed = CliRunner().invoke(app, line, catch_exceptions=False).stdout
+        return json.loads(printed) if "--json" in line else printed
+
+    return run
+
+
+def test_conflicts_are_flagged_kept_out_of_a_merge_and_settled_by_deleting(run, store, trained):
+    assert [each["id"] for each in run("feedback", "list", "tiny", "--conflicts", "--json")] == ["b", "c"]
+    assert "b: Review c, by A, differs on the label." in run("feedback", "list")
+    before = files_in(store.root)
+    assert "3 reviews: 1 added, 2 conflict." in run("feedback", "merge", "tiny", "--dry-run")
+    with pytest.raises(DCBMError, match="no review 'z', so nothing was deleted"):
+        run("feedback", "delete", "tiny", "c", "z")
+    assert files_in(store.root) == before
+    assert run("feedback", "delete", "tiny", "c", "--json") == ["c"]
+    assert "Stored tiny@2: tiny@1 with reviews, 122 training rows" in run("feedback", "merge", "tiny")
+    assert run("feedback", "merge", "tiny", "--json")["created"] is False
+    quick = {"epochs": 1, "hidden_dim": 0, "decoupler": "none", "rectifier": "bayes"}
+    assert dcbm.train("tiny", backbone=trained.backbone, workspace=store.uri, **quick).dataset == "tiny@2"
+
+
+def test_an_export_has_a_row_and_an_image_for_each_review_and_no_formula(run, tmp_path):
+    run("feedback", "export", "tiny", tmp_path / "out.csv")
+    first, second, _ = csv.DictReader((tmp_path / "out.csv").read_text("utf-8-sig").splitlines())
+    said = {"reviewer": "'=Zoë", "case_id": "007", "concept:colour": "green", "concept:bar": "no", "conflicts": ""}
+    assert said.items() <= first.items()
+    assert (second["concept:bar"], second["conflicts"]) == ("", "Review c, by A, differs on the label.")
+    assert Image.open(tmp_path / first["image"]).tobytes() == Image.open(io.BytesIO(NEW)).tobytes()
+
+
+def test_the_queue_puts_odd_images_first_leaves_out_known_ones_and_keeps_none(run, store, trained, tmp_path):
+    noise = io.BytesIO()
+    Image.fromarray(255 * np.random.default_rng(0).integers(2, size=(32, 32, 3), dtype=np.uint8)).save(noise, "PNG")
+    files = {f"plain{seed}.png": picture("blue", seed=2000 + seed) for seed in range(5)}
+    files |= {"strange.png": noise.getvalue(), "twin.png": files["plain0.png"], "broken.png": NEW[:200]}
+    files |= {"reviewed.png": NEW, "imported.png": read_image(store, trained.dataset.images[0])}
+    (folder := tmp_path / "new").mkdir()
+    for name, data in files.items():
+        (folder / name).write_bytes(data)
+    before, top, table = files_in(store.root), tmp_path / "top", tmp_path / "queue.csv"
+    queue = run("queue", "tiny", folder, "--top", 2, "--copy-to", top, "--output", table, "--json")
+    assert (queue["ranked"], queue["known"], len(queue["unreadable"])) == (6, 3, 1)
+    assert "drifting" in queue["images"][0]["reasons"] and "drifting" not in queue["images"][1]["reasons"]
+    assert (top / "1-strange.png").read_bytes() == files["strange.png"]
+    assert [row["rank"] for row in csv.DictReader(table.read_text().splitlines())] == ["1", "2"]
+    assert "drifting" in run("queue", "tiny", folder)
+    assert files_in(store.root) == before
+    with pytest.raises(DCBMError, match="new or empty folder"):
+        run("queue", "tiny", folder, "--copy-to", top)

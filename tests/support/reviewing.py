@@ -1,0 +1,32 @@
+"""Reviews of the tiny dataset, stored without a service, and images as cameras and editors save them."""
+
+import io
+
+from PIL import ExifTags, Image
+
+from dcbm.data.reviews import Reviewed, draft_review, save_review
+from support.tiny import CLASSES, CONCEPTS
+
+SECRET = "Jo Patient"
+
+
+def review(store, review_id, image, label="green", concepts=None, *, model="tiny", reviewer="A", case_id=None):
+    about = Reviewed(model, 1, CLASSES, CONCEPTS)
+    said = {"label": label, "concepts": concepts or {}, "reviewer": reviewer, "case_id": case_id}
+    return save_review(store, *draft_review(about, review_id, image, **said))[0]
+
+
+def resaved(data, kind="PNG", side=None, **options):
+    image, file = Image.open(io.BytesIO(data)), io.BytesIO()
+    (image.resize((side, side), Image.Resampling.LANCZOS) if side else image).save(file, kind, **options)
+    return file.getvalue()
+
+
+def with_exif(data, kind="PNG", orientation=1, **options):
+    exif = Image.Exif()
+    exif.update({ExifTags.Base.Artist: SECRET, ExifTags.Base.Orientation: orientation})
+    return resaved(data, kind, exif=exif, **options)
+
+
+def files_in(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
