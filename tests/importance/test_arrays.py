@@ -1,6 +1,7 @@
 """`concept_importance` on plain arrays and callables."""
 
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -140,3 +141,10 @@ def test_memory_does_not_grow_with_the_square_of_the_rows(test):
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[1] < 5 * peaks[0]
+
+
+def test_the_manuals_example_runs():
+    manual = (Path(__file__).parents[2] / "docs" / "importance.md").read_text(encoding="utf-8")
+    names = {}
+    exec(manual.partition("```python")[2].partition("```")[0], names)
+    assert names["findings"][0].concept == "used"
