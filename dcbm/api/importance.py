@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
@@ -169,10 +169,10 @@ def _spread(ray: bool, address: str | None) -> Iterator[Map]:
         yield over_ray if ray or address else map
 
 
-def _listed(names: int | Names | None) -> list[str | int] | None:
-    return (
-        None if names is None else list(names) if hasattr(names, "__len__") and not isinstance(names, str) else [names]
-    )
+def _listed(names: Any) -> list[str | int] | None:
+    if names is None:
+        return None
+    return list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
 
 
 def _refuse(kind: str, **options: Any) -> None:

@@ -23,7 +23,7 @@ class Question:
     test: str = "global"
     classes: Sequence[str | int] | None = None  # by default all; in the local test, the one that scores highest
     concepts: Sequence[str | int] | None = None  # the bank is cut down to these
-    image: int | ArrayLike | None = None  # a row, or an embedding
+    image: object = None  # a row or an embedding; for a stored model, a path
     given: int | Sequence[str | int] | None = None
 
     def __post_init__(self) -> None:

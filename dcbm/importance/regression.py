@@ -43,4 +43,4 @@ def curved_regression(inputs: Floats, targets: Floats) -> Callable[[Floats], Flo
 
 def slopes(covariance: Floats, cross_covariance: Floats) -> Floats:
     """[inputs, outputs] least-squares slopes from covariances."""
-    return np.linalg.solve(covariance + _RIDGE * np.eye(len(covariance)), cross_covariance)
+    return np.linalg.solve(covariance + _RIDGE * np.eye(len(covariance)), cross_covariance).astype(np.float64)
