@@ -177,6 +177,15 @@ def test_cross_validation_averages_the_folds_and_the_winner_trains_on_the_real_s
     assert sweep.conclusions == [alone(task, job.config)]
 
 
+@pytest.mark.parametrize("train", [{"method": "standard"}, {"method": "sequential"}, {"finetune": 1, "epochs": 2}])
+def test_baselines_and_fine_tuning_are_swept_too(task, tiny_copy, train):
+    result = to_model(replace(task, store=tiny_copy), trials=2, train=train)
+    manifest = read_manifest(tiny_copy, "tiny", 1)
+    assert manifest.config.items() >= (train | result.trials[0].params).items()
+    assert (manifest.backbone != manifest.base_backbone) == ("finetune" in train)
+    assert manifest.summary.validation.label_accuracy == pytest.approx(result.trials[0].scores["label_accuracy"], 0.05)
+
+
 def test_only_the_winner_is_refitted(task):
     sweep = Sweep(task, small_definition(trials=2, early_stopping=False, train={"refit": True}))
     assert [job.config.refit for job, _ in steps(sweep, storing_model(sweep, "tiny"))] == [False, False, True]

@@ -1,0 +1,137 @@
+"""How soon a sweep on cached features ends, against stock Ray Tune and bare Optuna.
+
+    python benchmarks/sweep.py WORKSPACE DATASET [--trials 48] [--epochs N] [--sample N] [--only ARM ...] [--keep FILE]
+
+Each arm runs in a process of its own, and is timed from that process's start until its workers have gone. No arm reruns
+seeds or decouples its winner. With --keep, arms that FILE already holds are not run again. With --sample, the two arms
+that stop no trial early run only that many trials, and their time after start-up is scaled up to --trials.
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+ARMS = {
+    "dcbm": "dcbm, two workers",
+    "dcbm-eager": "dcbm, first judging at 5% of the epochs",
+    "dcbm-one": "dcbm, one worker",
+    "tune": "Ray Tune with Optuna",
+    "tune-asha": "Ray Tune with Optuna and ASHA",
+    "optuna": "Optuna on two cores",
+    "optuna-median": "Optuna on two cores, with its median pruner",
+}
+
+
+def measure(arm: str, options: argparse.Namespace) -> dict[str, Any]:
+    import torch
+
+    from dcbm.cluster import ray_session
+    from dcbm.models.tasks import prepare_task
+    from dcbm.store.workspace import open_workspace
+    from dcbm.tune.loading import load_definition
+    from dcbm.tune.selection import best
+
+    torch.set_num_threads(1)
+    trials = (options.sample if arm in ("tune", "optuna") else None) or options.trials
+    definition = load_definition(
+        trials=trials,
+        seed=options.seed,
+        train={"epochs": options.epochs},
+        selection={"seeds": 1},
+        early_stopping={"first": 0.05 if arm == "dcbm-eager" else None},
+    )
+    task = prepare_task(open_workspace(options.workspace), options.dataset)
+    if arm.startswith("dcbm"):
+        ready = time.time()
+        outcomes, details = ours(task, definition, workers=1 if arm == "dcbm-one" else 2)
+    else:
+        import sweep_peers
+
+        problem, details = task.problem(), {}
+        _ = problem.train.spread  # cached, so that no trial repeats it
+        if arm.startswith("tune"):
+            with ray_session(cpus=2):
+                ready = time.time()
+                outcomes = sweep_peers.stock_tune(problem, definition, stop_early=arm == "tune-asha")
+        else:
+            ready = time.time()
+            outcomes = sweep_peers.bare_optuna(problem, definition, stop_early=arm == "optuna-median", workers=2)
+    finished = {n: scores for n, (epoch, scores) in enumerate(outcomes) if epoch == definition.base.epochs}
+    winner = finished[best(finished, definition.selection)]
+    scale = options.trials / trials
+    epochs = round(scale * sum(epoch for epoch, _ in outcomes))
+    return {"ended": ready + scale * (time.time() - ready), "epochs": epochs, "winner": winner, **details}
+
+
+def ours(task: Any, definition: Any, workers: int) -> tuple[list[Any], dict[str, float]]:
+    from dcbm.cluster import ray_session
+    from dcbm.store.workspace import open_workspace
+    from dcbm.tune.running import run_sweeps
+    from dcbm.tune.sweep import Sweep
+
+    reports: list[tuple[float, float]] = []  # when each came, and how long its worker had trained since the last
+
+    class Timed(Sweep):
+        def _on_trial(self, number: int, rungs: tuple[int, ...], report: Any) -> bool:
+            reports.append((time.monotonic(), report.seconds - trained.get(number, 0)))
+            trained[number] = report.seconds
+            return super()._on_trial(number, rungs, report)
+
+    trained: dict[int, float] = {}
+    with tempfile.TemporaryDirectory() as folder, ray_session(cpus=workers):
+        sweep = Timed(replace(task, store=open_workspace(folder)), definition)
+        run_sweeps([sweep])
+    searching = reports[-1][0] - min(at - seconds for at, seconds in reports)
+    details = {"searching": searching, "outside_trials": 1 - sum(trained.values()) / (workers * searching)}
+    return [(row.epochs, row.scores) for row in sweep.standings], details
+
+
+def show(results: dict[str, dict[str, Any]]) -> None:
+    base = results.get("dcbm")
+    print(f"{'':44} seconds  ratio  epochs   label  concept  explicit  (the winner, on validation rows)")
+    for arm, result in results.items():
+        ratio = f"{result['seconds'] / base['seconds']:5.2f}" if base else "    -"
+        shares = "".join(f"{result['winner'][f'{part}_accuracy']:9.2%}" for part in ("label", "concept", "explicit"))
+        print(f"{ARMS[arm]:44} {result['seconds']:7.1f}  {ratio}  {result['epochs']:6}{shares}")
+    if base:
+        print(f"Start-up and shutdown: {base['seconds'] - base['searching']:.1f} s.")
+        print(f"After start-up, the workers spent {base['outside_trials']:.1%} of their time outside trials.")
+    if base and (one := results.get("dcbm-one")):
+        rates = [result["epochs"] / result["searching"] for result in (base, one)]
+        print(f"After start-up, two workers train {rates[0] / rates[1]:.2f} times as many epochs a second as one.")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("workspace")
+    parser.add_argument("dataset")
+    parser.add_argument("--trials", type=int, default=48)
+    parser.add_argument("--epochs", type=int)
+    parser.add_argument("--sample", type=int)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--only", nargs="+", choices=ARMS, default=list(ARMS))
+    parser.add_argument("--keep", type=Path)
+    parser.add_argument("--measure", choices=ARMS, help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.measure:
+        print(json.dumps(measure(options.measure, options)))
+        return
+    results = json.loads(options.keep.read_text()) if options.keep and options.keep.exists() else {}
+    for arm in (arm for arm in options.only if arm not in results):
+        began = time.time()
+        printed = subprocess.check_output([sys.executable, *sys.argv, "--measure", arm], text=True)
+        results[arm] = json.loads(printed.splitlines()[-1])
+        results[arm]["seconds"] = results[arm].pop("ended") - began
+        if options.keep:
+            options.keep.write_text(json.dumps(results, indent=1))
+    show(results)
+
+
+if __name__ == "__main__":
+    main()
