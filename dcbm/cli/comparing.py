@@ -1,7 +1,7 @@
 """dcbm compare."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -42,11 +42,10 @@ def compare(
 ) -> None:
     """Tune DCBM and the baselines alike, and score them on test rows. The same command again resumes."""
     from dcbm.api import comparing
-    from dcbm.models.settings import check_setting_names
 
-    given: dict[str, Any] = common.read_pairs(settings, "--setting", "KEY=VALUE")
-    check_setting_names(given)
-    flags = {"seed": seed, "epochs": epochs, "finetune": finetune, "balance_classes": balance_classes}
+    given = training.read_settings(
+        settings, seed=seed, epochs=epochs, finetune=finetune, balance_classes=balance_classes
+    )
     result = comparing.compare(
         dataset,
         methods=common.split_commas(methods),
@@ -60,7 +59,7 @@ def compare(
         retry_failed=retry_failed,
         address=address,
         workspace=workspace,
-        **given | {key: value for key, value in flags.items() if value is not None},
+        **given,
     )
     common.emit(result, as_json, _show)
 

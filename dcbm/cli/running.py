@@ -66,7 +66,7 @@ def run(
     **import_options: Any,
 ) -> None:
     """Import, sweep, evaluate, promote and serve, in one go."""
-    options = dict(locals()) | {"min_recall": common.read_recalls(min_recall)}
+    options: dict[str, Any] = dict(locals()) | {"min_recall": common.read_recalls(min_recall)}
     from dcbm.api import running
 
     _carry_out(running.run, **options.pop("import_options"), **options)

@@ -2,7 +2,7 @@
 
 import shlex
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -63,20 +63,18 @@ def sweep(
 ) -> None:
     """Search for the best settings and store the winner. The same command again resumes or extends the sweep."""
     from dcbm.api import registry, sweeping
-    from dcbm.models.settings import check_setting_names
 
-    given: dict[str, Any] = common.read_pairs(settings, "--setting", "KEY=VALUE")
-    check_setting_names(given)
-    flags = {
-        "method": method,
-        "seed": seed,
-        "epochs": epochs,
-        "finetune": finetune,
-        "refit": refit,
-        "balance_classes": balance_classes,
-        "threshold_concepts": threshold_concepts,
-        "min_recall": common.read_recalls(min_recall),
-    }
+    given = training.read_settings(
+        settings,
+        method=method,
+        seed=seed,
+        epochs=epochs,
+        finetune=finetune,
+        refit=refit,
+        balance_classes=balance_classes,
+        threshold_concepts=threshold_concepts,
+        min_recall=common.read_recalls(min_recall),
+    )
     result = sweeping.sweep(
         dataset,
         config=config,
@@ -92,7 +90,7 @@ def sweep(
         retry_failed=retry_failed,
         address=address,
         workspace=workspace,
-        **given | {key: value for key, value in flags.items() if value is not None},
+        **given,
     )
     try:
         if promote:

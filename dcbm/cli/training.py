@@ -71,23 +71,20 @@ def train(
 ) -> None:
     """Train and store one model, without Ray."""
     from dcbm.api import training
-    from dcbm.models.settings import check_setting_names
 
-    flags: dict[str, Any] = {
-        "method": method,
-        "alpha": alpha,
-        "beta": beta,
-        "epochs": epochs,
-        "seed": seed,
-        "finetune": finetune,
-        "refit": refit,
-        "balance_classes": balance_classes,
-        "threshold_concepts": threshold_concepts,
-        "min_recall": common.read_recalls(min_recall),
-    }
-    given: dict[str, Any] = common.read_pairs(settings, "--setting", "KEY=VALUE")
-    check_setting_names(given)
-    given |= {key: value for key, value in flags.items() if value is not None}
+    given = read_settings(
+        settings,
+        method=method,
+        alpha=alpha,
+        beta=beta,
+        epochs=epochs,
+        seed=seed,
+        finetune=finetune,
+        refit=refit,
+        balance_classes=balance_classes,
+        threshold_concepts=threshold_concepts,
+        min_recall=common.read_recalls(min_recall),
+    )
     result = training.train(
         dataset,
         name=name,
@@ -100,6 +97,15 @@ def train(
         **given,
     )
     common.emit(result, as_json, _show)
+
+
+def read_settings(pairs: list[str] | None, **flags: Any) -> dict[str, Any]:
+    """The training settings given by --setting, and by those flags that were used."""
+    from dcbm.models.settings import check_setting_names
+
+    given: dict[str, Any] = common.read_pairs(pairs, "--setting", "KEY=VALUE")
+    check_setting_names(given)
+    return given | {key: value for key, value in flags.items() if value is not None}
 
 
 def _show(result: "TrainResult") -> None:

@@ -127,6 +127,6 @@ def _grow(need: Resources) -> bool:
 
 def _status() -> Any:
     from ray._private.worker import global_worker
-    from ray.core.generated.autoscaler_pb2 import GetClusterStatusReply
+    from ray.core.generated.autoscaler_pb2 import GetClusterStatusReply  # type: ignore[attr-defined]
 
-    return GetClusterStatusReply.FromString(global_worker.gcs_client.get_cluster_status())
+    return GetClusterStatusReply.FromString(global_worker.gcs_client.get_cluster_status())  # type: ignore[attr-defined]

@@ -60,7 +60,7 @@ def _start(cpus: int | None, folder: str | None) -> None:
     ):
         ray.init(
             address="local",
-            num_cpus=cpus or min(get_num_cpus(override_docker_cpu_warning=True), _allowed_cores()),
+            num_cpus=cpus or min(int(get_num_cpus(override_docker_cpu_warning=True)), _allowed_cores()),
             include_dashboard=False,
             logging_level=logging.ERROR,
             _temp_dir=folder,

@@ -39,7 +39,9 @@ class ReviewReader:
         for one, other in permutations(range(len(same_image)), 2):
             opposed = (values[one] != values[other]) & (np.minimum(values[one], values[other]) != UNKNOWN)
             topics = ["the label"] * (same_image[one].label != same_image[other].label)
-            topics += dict.fromkeys(repr(self._concepts[position].attribute) for position in np.flatnonzero(opposed))
+            topics += dict.fromkeys(
+                repr(self._concepts[position].attribute) for position in np.flatnonzero(opposed).tolist()
+            )
             if topics:
                 rival = same_image[other]
                 found[one].append(f"Review {rival.id}, by {rival.reviewer}, differs on {', '.join(topics)}.")

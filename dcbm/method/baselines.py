@@ -1,5 +1,6 @@
 """The paper's eight baselines, as variations on the same network so that all of them can be stored and served."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -34,9 +35,9 @@ class SeparateHeads(DCBM):
 class ProbedBottleneck(SeparateHeads):
     """Standard with a bottleneck as wide as the concepts, which a linear probe reads afterwards."""
 
-    def __init__(self, features: int, concepts: int, classes: int, **options: Any) -> None:
-        super().__init__(features, concepts, classes, concepts, **options)
-        self.concept_layer = linear(concepts, concepts)
+    def __init__(self, features: int, concepts: int, classes: int, implicit_dim: int, **options: Any) -> None:
+        super().__init__(features, concepts, classes, implicit_dim, **options)
+        self.concept_layer = linear(implicit_dim, concepts)
 
     def encode(self, scaled: Tensor) -> tuple[Tensor, Tensor]:
         bottleneck = self.implicit_layer(self.trunk(scaled))
@@ -47,7 +48,7 @@ class ExtractedConcepts(DCBM):
     """CME (Kazhdan et al.): probes on the layers of a Standard network, and a label head on what they read."""
 
     def __init__(self, features: int, concepts: int, classes: int, implicit_dim: int, **options: Any) -> None:
-        super().__init__(features, concepts, classes, implicit_dim, reads="probabilities", **options)
+        super().__init__(features, concepts, classes, implicit_dim, **options)
         self.concept_layer = linear(self.scaler.width + self.implicit_layer.in_features + implicit_dim, concepts)
 
     def layers(self, scaled: Tensor) -> list[Tensor]:
@@ -112,32 +113,32 @@ def _mix(factors: Tensor, weights: Tensor, values: Tensor) -> Tensor:
     return (torch.einsum("nd,fkd->nfk", values, weights) * factors[:, :, None]).sum(1)
 
 
+_NETWORKS: dict[str, Callable[..., DCBM]] = {
+    "standard": SeparateHeads,
+    "multitask": SeparateHeads,
+    "standard-bottleneck": ProbedBottleneck,
+    "cme": ExtractedConcepts,
+    "cbm-auc": SelfExplaining,
+}
+
+
 def build_network(config: TrainConfig, features: int, concepts: int, classes: int, groups: list[list[int]]) -> DCBM:
-    sizes = (features, concepts, classes)
-    options: dict[str, Any] = {"hidden_dim": config.hidden_dim, "dropout": config.dropout, "groups": groups}
-    # Axes measured on the pretrained features would not suit a backbone that is changing.
-    options["components"] = 0 if config.finetune else config.components
-    reading: dict[str, Any] = {"reads": "verdicts" if config.threshold_concepts else "logits"}
-    match config.method:
-        case "joint" | "sequential":
-            return DCBM(*sizes, 0, **options, **reading)
-        case "independent":
-            return DCBM(*sizes, 0, **options, reads="probabilities")
-        case "standard":
-            return SeparateHeads(*sizes, config.implicit_dim, **options)
-        case "multitask":
-            # With no layer in common the two tasks could not affect each other.
-            return SeparateHeads(
-                *sizes, config.implicit_dim, **options | {"hidden_dim": config.hidden_dim or _SHARED_WIDTH}
-            )
-        case "standard-bottleneck":
-            return ProbedBottleneck(*sizes, **options)
-        case "cme":
-            return ExtractedConcepts(*sizes, config.implicit_dim, **options)
-        case "cbm-auc":
-            return SelfExplaining(*sizes, config.implicit_dim, **options, **reading)
-        case _:
-            return DCBM(*sizes, config.implicit_dim, **options, **reading)
+    method = config.method
+    implicit_dims = {"joint": 0, "sequential": 0, "independent": 0, "standard-bottleneck": concepts}
+    reading = "verdicts" if config.threshold_concepts else "logits"
+    return _NETWORKS.get(method, DCBM)(
+        features,
+        concepts,
+        classes,
+        implicit_dims.get(method, config.implicit_dim),
+        # Axes measured on the pretrained features would not suit a backbone that is changing.
+        components=0 if config.finetune else config.components,
+        # With no layer in common, Multitask's two tasks could not affect each other.
+        hidden_dim=config.hidden_dim or (_SHARED_WIDTH if method == "multitask" else 0),
+        dropout=config.dropout,
+        groups=groups,
+        reads="probabilities" if method in ("independent", "cme") else reading,
+    )
 
 
 @torch.no_grad()

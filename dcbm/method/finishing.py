@@ -1,6 +1,7 @@
 """After training: calibrate, decouple, and choose on validation rows how the model takes corrections."""
 
 import copy
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -102,7 +103,7 @@ def _choose_corrections(model: FittedModel, config: TrainConfig, seen: Encoding,
 
     rules = _allowed(config.intervention_values, *VALUE_RULES)
     values = {rule: intervention_values(seen.concept_logits, concepts, rule) for rule in rules}
-    fits = {
+    fits: dict[str, Callable[[], decoupling.Decoupler | None]] = {
         "none": lambda: None,
         "least-squares": partial(decoupling.least_squares, seen.concept_logits, seen.implicit_concepts),
         "min-max": partial(

@@ -48,7 +48,7 @@ def render_report(
 ) -> tuple[str, list[str]]:
     """The page, and the ids of its sections."""
     manifest = bundle.manifest
-    table = directions and DirectionTable(directions, manifest.classes, manifest.concepts)
+    table = DirectionTable(directions, manifest.classes, manifest.concepts) if directions else None
     sweep = read_result(store, manifest.sweep, bundle.reference) if manifest.sweep else None
     names = [concept.name for concept in manifest.concepts]
     context = {

@@ -46,8 +46,7 @@ class Recipe:
 
     def definition(self, arm: Arm) -> SweepDefinition:
         if not arm.plain:  # what `dcbm train` would train, on the same backbone
-            train = {"finetune": self.shared.base.finetune}
-            return load_definition({"space": {}, "train": train})
+            return load_definition({"space": {}, "train": {"finetune": self.shared.base.finetune}})
         train = {"method": arm.method, "alpha": arm.alpha, "beta": arm.beta, "implicit_dim": arm.implicit_dim}
         corrected = arm in (*INTERVENTION_ARMS, *RECTIFICATION_ARMS, Arm("dcbm"))
         # The paper chooses by label accuracy alone.
