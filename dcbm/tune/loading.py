@@ -44,7 +44,7 @@ def _overridden(given: dict[str, Any], overrides: Mapping[str, Any]) -> dict[str
             merged[key] = {**section, **_set(value)}
     if merged.get("space") is None:
         merged["space"] = read_yaml(_DEFAULT)["space"]
-        fixed = dict(merged["train"]) if isinstance(merged.get("train"), Mapping) else {}
+        fixed = dict(train) if isinstance(train := merged.get("train"), Mapping) else {}
     if isinstance(merged["space"], Mapping):
         merged["space"] = {name: values for name, values in merged["space"].items() if name not in fixed}
     return merged
