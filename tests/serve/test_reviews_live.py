@@ -1,6 +1,7 @@
 """Reviews and the page on `dcbm serve` itself, with two replicas and a token. The last test kills the service."""
 
 import itertools
+import tempfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -29,9 +30,12 @@ def store(released, tmp_path_factory):
 @pytest.fixture(scope="module")
 def service(store):
     replicas = "--cpus 0.25 --min-replicas 2 --max-replicas 2"
-    with ServeProcess(store.uri, *replicas.split(), token="secret") as running:
-        eventually(lambda: len(replicas_of(running)) == 2)
-        yield running
+    # A killed service cannot remove Ray's folder, whose path must be short.
+    with tempfile.TemporaryDirectory(dir="/tmp") as logs, pytest.MonkeyPatch.context() as patch:
+        patch.setenv("RAY_TMPDIR", logs)
+        with ServeProcess(store.uri, *replicas.split(), token="secret") as running:
+            eventually(lambda: len(replicas_of(running)) == 2)
+            yield running
 
 
 @pytest.fixture

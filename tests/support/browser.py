@@ -6,10 +6,10 @@ from contextlib import contextmanager
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
-
-import dcbm
 from support.service import copy_of, force_release
 from support.tiny import QUICK
+
+import dcbm
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 PATIENCE_MS = 90_000

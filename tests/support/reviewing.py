@@ -3,9 +3,9 @@
 import io
 
 from PIL import ExifTags, Image
+from support.tiny import CLASSES, CONCEPTS
 
 from dcbm.data.reviews import Reviewed, draft_review, save_review
-from support.tiny import CLASSES, CONCEPTS
 
 SECRET = "Jo Patient"
 

@@ -12,7 +12,8 @@ const NEARLY_THE_SAME_ODDS = 0.02; // Jensen-Shannon divergence
 
 export function showAnswer(work) {
   const { answer, first } = work;
-  const corrected = answer.concepts.some((concept) => concept.corrected);
+  // Confirming a concept changes nothing.
+  const corrected = answer.concepts.some((concept, at) => concept.present !== first.concepts[at].present);
   const title = corrected ? "With your corrections" : "The model’s answer";
   say($("answer-title"), work.current || work.busy ? title : "Not up to date");
   for (const card of [$("answer"), $("why")]) card.classList.toggle("behind", !work.current);

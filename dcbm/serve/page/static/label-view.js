@@ -75,7 +75,7 @@ function suspectItem({ attribute, option, before, after, flipped }) {
     {},
     el("b", {}, nameOf(attribute)),
     el("p", {}, flipped ? "Likely " : "Perhaps ", el("b", {}, option.word), ` rather than ${verdict.word}`),
-    el("small", {}, `Up from ${percent(before)} to ${percent(after)}`),
+    el("small", {}, `Was ${percent(before)}, now\u00a0${percent(after)}`),
     act("Accept", () => work.tell(name, option.value), ""),
     act("Dismiss", () => work.dismiss(name), "quiet"),
   );
