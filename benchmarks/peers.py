@@ -35,7 +35,7 @@ Settings = dict[str, float]
 
 _OURS = TrainConfig()
 _SHOWN = (1, 2, 3, 5, 8, 11, 27, 60)
-_TIMED_EPOCHS = 7
+_TIMED_EPOCHS = 5
 
 
 def first_guess(kind: str) -> Settings:
@@ -134,11 +134,13 @@ def show_speed(problem: Problem) -> None:
     seconds: dict[str, list[float]] = {name: [] for name in trainers}
     for _ in range(_TIMED_EPOCHS):
         for name, trainer in trainers.items():
-            began = time.perf_counter()
+            began = time.process_time()
             trainer.run_epoch()
-            seconds[name].append(time.perf_counter() - began)
+            seconds[name].append(time.process_time() - began)
     rows = [(name, median(own), median(own) / median(seconds["DCBM"])) for name, own in seconds.items()]
-    print_table(["model", "seconds per epoch", "against DCBM"], rows, "At the default settings, on one core")
+    print_table(
+        ["model", "seconds per epoch", "against DCBM"], rows, "Processor time at the default settings, on one thread"
+    )
 
 
 def main() -> None:
