@@ -67,7 +67,7 @@ def test_a_killed_sweep_goes_on_is_extended_and_ends_in_production(tiny_with_fea
     assert (extended.sweep, finished()[:6], len(extended.trials)) == (result["sweep"], kept, 7)
     assert len({trial.params["learning_rate"] for trial in extended.trials}) == 7
     show_sweep(extended)
-    assert f"Trial {extended.winner} won, and {extended.model} is stored" in capsys.readouterr().out
+    assert f"Trial {extended.winner} won, and is stored as {extended.model}." in capsys.readouterr().out
 
 
 def test_a_worker_that_keeps_dying_ends_in_an_error_and_frees_its_slot(tiny_with_features, store, monkeypatch):
