@@ -59,7 +59,7 @@ def predict_files(
 
     With `output`, a .parquet or .csv file, the results are also written there once the last has been yielded.
     """
-    files = _find(as_list(images))
+    files = find_images(as_list(images))
     target = None if output is None else Path(output).expanduser()
     if target:
         check_output(target)
@@ -68,7 +68,7 @@ def predict_files(
     return _written(results, target, predictor, files) if target else results
 
 
-def _find(given: list[str]) -> list[Path]:
+def find_images(given: list[str]) -> list[Path]:
     files: list[Path] = []
     for path in (Path(item).expanduser() for item in given):
         if not path.exists():

@@ -11,7 +11,7 @@ from pathlib import Path
 import pyarrow as pa
 from torch import Tensor
 
-from dcbm.api.batch import _find as find_images
+from dcbm.api.batch import find_images
 from dcbm.api.predicting import load
 from dcbm.data.dataset import earlier_splits
 from dcbm.data.decoding import UnreadableImageError, decode_image
