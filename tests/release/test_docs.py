@@ -69,7 +69,7 @@ def test_links_lead_somewhere(page):
 
 def test_the_table_of_settings_has_the_real_defaults():
     table = (ROOT / "docs" / "training.md").read_text().partition("## Settings")[2].partition("\n## ")[0]
-    rows = re.findall(r"^\| `(\w+)` \| (\S+) \| ?(\S*) \|", table, re.MULTILINE)
+    rows = re.findall(r"^\| `(\w+)` \| (\S+) \| ?([^\s|]*) \|", table, re.MULTILINE)
     assert rows == [(name, str(value), str(PLAIN.get(name, ""))) for name, value in asdict(TrainConfig()).items()]
 
 
