@@ -11,6 +11,7 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 os.environ.pop("DCBM_WORKSPACE", None)
+os.environ.setdefault("OMP_NUM_THREADS", "1")  # the models are tiny, and Ray's workers need the other cores
 # A background job ignores Ctrl-C and passes that on, and some tests press it.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 

@@ -101,7 +101,7 @@ def _parts(module: nn.Module) -> Iterator[tuple[nn.Module, bool]]:
 
 
 def _is_compound(module: nn.Module) -> bool:
-    return sum(parameter.dim() > 1 for parameter in module.parameters()) > 1
+    return sum(name.endswith("weight") and value.dim() > 1 for name, value in module.named_parameters()) > 1
 
 
 def _is_stack(module: nn.Module) -> bool:

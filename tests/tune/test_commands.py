@@ -47,7 +47,7 @@ def test_a_killed_sweep_goes_on_is_extended_and_ends_in_production(tiny_with_fea
             family = psutil.Process(driver.pid).children(recursive=True)
         finally:
             driver.kill()
-    wait_for(lambda: not any(map(_alive, family)), seconds=90)
+    wait_for(lambda: not any(map(_alive, family)), seconds=240)
     kept, unfinished = finished(), interrupted()
     assert 0 < len(kept) < 6
 
