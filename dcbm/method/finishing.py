@@ -92,7 +92,8 @@ def _choose_corrections(model: FittedModel, config: TrainConfig, seen: Encoding,
     """The decoupler and the intervention values with the lowest loss once every concept is corrected."""
     # Each row twice: with a flawless expert, and with one who errs now and then. Without enough of the model's own
     # errors to weigh against those, the best answer would be to ignore experts.
-    mistakes = config.correction_mistakes if _errors(model, val) >= _FEWEST_ERRORS else 0.0
+    errors = _errors(model, val)
+    mistakes = config.correction_mistakes if errors >= _FEWEST_ERRORS else 0.0
     answers = torch.cat([val.concepts, with_mistakes(val.concepts, mistakes, model.attributes)])
     encoding, labels = model.encode(val.features.repeat(2, 1)), val.labels.repeat(2)
 
@@ -113,8 +114,10 @@ def _choose_corrections(model: FittedModel, config: TrainConfig, seen: Encoding,
     can_decouple = config.method == "dcbm" and config.implicit_dim > 0 and not config.signs
     decouplers = {kind: fits[kind]() for kind in (_allowed(config.decoupler, *fits) if can_decouple else ["none"])}
     losses = {(rule, kind): loss(values[rule], decouplers[kind]) for kind in decouplers for rule in values}
-    # Validation rows may hold no error to learn from. So the plainest choice stands unless it loses by a nat in all.
-    rule, kind = next(pair for pair in losses if losses[pair] <= min(losses.values()) + 1 / len(val))
+    # The plainest choice stands unless it loses by a nat in all. But rows without an error cannot show a stale copy
+    # outvoting a correction, so then a decoupler gets the benefit of the doubt.
+    tied = [pair for pair in losses if losses[pair] <= min(losses.values()) + 1 / len(val)]
+    rule, kind = min(tied, key=lambda pair: not errors and pair[1] == "none")
     model.values, model.decoupler = values[rule], decouplers[kind]
     model.choices = replace(model.choices, intervention_values=rule, decoupler=kind)
 

@@ -1,4 +1,5 @@
 import io
+from unittest.mock import patch
 
 import pytest
 from PIL import Image
@@ -18,7 +19,8 @@ def workspace(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def predictor(workspace):
-    return dcbm.load(workspace.train(epochs=20), workspace=workspace.path)
+    with patch("dcbm.method.decoupling._MOST_STEPS", 10):
+        return dcbm.load(workspace.train(epochs=20, decoupler="auto"), workspace=workspace.path)
 
 
 def present(prediction):
