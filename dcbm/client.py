@@ -245,7 +245,12 @@ def _file_of(image: ImageLike) -> tuple[str, bytes]:
         return "image", image
     if isinstance(image, Image.Image):
         file = io.BytesIO()
-        ImageOps.exif_transpose(image).convert("RGB").save(file, "PNG", compress_level=1)
+        # Depth and transparency travel as they are, so that the one decoder deals with them.
+        upright = ImageOps.exif_transpose(image)
+        if upright.mode.startswith(("I", "F")):
+            upright.save(file, "TIFF")
+        else:
+            upright.convert("RGBA" if upright.has_transparency_data else "RGB").save(file, "PNG", compress_level=1)
         return "image", file.getvalue()
     try:
         return Path(image).name, Path(image).read_bytes()
