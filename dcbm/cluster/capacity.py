@@ -122,7 +122,8 @@ def _grow(need: Resources) -> bool:
             time.sleep(0.5)
         return True
     finally:
-        ray.cancel(demand)
+        if not slots(need):  # cancelling a task just as it starts can abort this process
+            ray.cancel(demand)
 
 
 def _status() -> Any:

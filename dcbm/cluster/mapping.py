@@ -25,7 +25,8 @@ def parallel_map(
 
     `function` travels to each node once and is unpickled once per worker, so bind large arguments to it with
     `functools.partial`. Items are read only a little ahead. One whose worker or node dies is tried again; an
-    exception is raised here as it was there.
+    exception is raised here as it was there. Items already sent then run on until the session ends: `ray.cancel` on
+    a task that was only just submitted can abort this process.
     """
     import ray
 
@@ -40,18 +41,13 @@ def parallel_map(
     submitted = (task.remote(shared, item) for item in items)
     running: deque[Any] = deque()
     watch = Watch(need)
-    try:
-        while True:
-            # Waiting tasks keep every slot busy, and tell an autoscaler to add nodes.
-            running.extend(islice(submitted, max(0, _TASKS_PER_SLOT * watch.slots() - len(running))))
-            if not running:
-                return
-            if ray.wait([running[0]], timeout=SECONDS_BETWEEN_COUNTS)[0]:
-                yield _result(running.popleft())
-    finally:
-        if ray.is_initialized():
-            for reference in running:
-                ray.cancel(reference)
+    while True:
+        # Waiting tasks keep every slot busy, and tell an autoscaler to add nodes.
+        running.extend(islice(submitted, max(0, _TASKS_PER_SLOT * watch.slots() - len(running))))
+        if not running:
+            return
+        if ray.wait([running[0]], timeout=SECONDS_BETWEEN_COUNTS)[0]:
+            yield _result(running.popleft())
 
 
 def _result(reference: Any) -> Any:

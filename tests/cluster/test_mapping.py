@@ -57,6 +57,17 @@ def test_an_item_whose_worker_dies_is_tried_again(tmp_path):
     assert list(parallel_map(die_once, [7])) == [7]
 
 
+def test_an_interruption_right_after_sending_items_does_not_abort_the_process():
+    def interrupted(after):
+        yield from range(after)
+        raise KeyboardInterrupt
+
+    for attempt in range(300):
+        with pytest.raises(KeyboardInterrupt):
+            list(parallel_map(abs, interrupted(1 + attempt % 12)))
+    assert list(parallel_map(abs, [-7])) == [7]
+
+
 def test_more_than_any_node_has_is_an_error():
     with pytest.raises(DCBMError, match="needs 3 CPU and 0 GPU, and the cluster neither has nor can start"):
         list(parallel_map(abs, [1], cpus=3))
