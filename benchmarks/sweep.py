@@ -1,10 +1,10 @@
 """How soon a sweep on cached features ends, against stock Ray Tune and bare Optuna.
 
-    python benchmarks/sweep.py WORKSPACE DATASET [--trials 48] [--epochs N] [--sample N] [--only ARM ...] [--keep FILE]
+    python benchmarks/sweep.py WORKSPACE DATASET [--trials 48] [--epochs N] [--only ARM ...]
 
 Each arm runs in a process of its own, and is timed from that process's start until its workers have gone. No arm reruns
-seeds or decouples its winner. With --keep, arms that FILE already holds are not run again. With --sample, the two arms
-that stop no trial early run only that many trials, and their time after start-up is scaled up to --trials.
+seeds or decouples its winner. Afterwards, untimed, each winner's settings are trained with three seeds and scored on
+test rows: the validation score that a winner was chosen by is partly luck.
 """
 
 import argparse
@@ -14,41 +14,41 @@ import sys
 import tempfile
 import time
 from dataclasses import replace
-from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 ARMS = {
     "dcbm": "dcbm, two workers",
-    "dcbm-eager": "dcbm, first judging at 5% of the epochs",
     "dcbm-one": "dcbm, one worker",
     "tune": "Ray Tune with Optuna",
     "tune-asha": "Ray Tune with Optuna and ASHA",
     "optuna": "Optuna on two cores",
     "optuna-median": "Optuna on two cores, with its median pruner",
 }
+PARTS = ("label_accuracy", "concept_accuracy", "explicit_accuracy")
+TEST_SEEDS = 3
+
+
+def prepare(options: argparse.Namespace) -> tuple[Any, Any]:
+    from dcbm.models.tasks import prepare_task
+    from dcbm.store.workspace import open_workspace
+    from dcbm.tune.loading import load_definition
+
+    definition = load_definition(
+        trials=options.trials, seed=options.seed, train={"epochs": options.epochs}, selection={"seeds": 1}
+    )
+    return prepare_task(open_workspace(options.workspace), options.dataset), definition
 
 
 def measure(arm: str, options: argparse.Namespace) -> dict[str, Any]:
     import torch
 
     from dcbm.cluster import ray_session
-    from dcbm.models.tasks import prepare_task
-    from dcbm.store.workspace import open_workspace
-    from dcbm.tune.loading import load_definition
     from dcbm.tune.selection import best
 
     torch.set_num_threads(1)
-    trials = (options.sample if arm in ("tune", "optuna") else None) or options.trials
-    definition = load_definition(
-        trials=trials,
-        seed=options.seed,
-        train={"epochs": options.epochs},
-        selection={"seeds": 1},
-        early_stopping={"first": 0.05 if arm == "dcbm-eager" else None},
-    )
-    task = prepare_task(open_workspace(options.workspace), options.dataset)
+    task, definition = prepare(options)
     if arm.startswith("dcbm"):
-        ready = time.time()
         outcomes, details = ours(task, definition, workers=1 if arm == "dcbm-one" else 2)
     else:
         import sweep_peers
@@ -57,16 +57,13 @@ def measure(arm: str, options: argparse.Namespace) -> dict[str, Any]:
         _ = problem.train.spread  # cached, so that no trial repeats it
         if arm.startswith("tune"):
             with ray_session(cpus=2):
-                ready = time.time()
                 outcomes = sweep_peers.stock_tune(problem, definition, stop_early=arm == "tune-asha")
         else:
-            ready = time.time()
             outcomes = sweep_peers.bare_optuna(problem, definition, stop_early=arm == "optuna-median", workers=2)
-    finished = {n: scores for n, (epoch, scores) in enumerate(outcomes) if epoch == definition.base.epochs}
-    winner = finished[best(finished, definition.selection)]
-    scale = options.trials / trials
-    epochs = round(scale * sum(epoch for epoch, _ in outcomes))
-    return {"ended": ready + scale * (time.time() - ready), "epochs": epochs, "winner": winner, **details}
+    finished = {n: scores for n, (epoch, scores, _) in enumerate(outcomes) if epoch == definition.base.epochs}
+    _, scores, params = outcomes[best(finished, definition.selection)]
+    epochs = sum(epoch for epoch, _, _ in outcomes)
+    return {"ended": time.time(), "epochs": epochs, "val": scores, "params": params, **details}
 
 
 def ours(task: Any, definition: Any, workers: int) -> tuple[list[Any], dict[str, float]]:
@@ -89,15 +86,31 @@ def ours(task: Any, definition: Any, workers: int) -> tuple[list[Any], dict[str,
         run_sweeps([sweep])
     searching = reports[-1][0] - min(at - seconds for at, seconds in reports)
     details = {"searching": searching, "outside_trials": 1 - sum(trained.values()) / (workers * searching)}
-    return [(row.epochs, row.scores) for row in sweep.standings], details
+    return [(row.epochs, row.scores, row.params) for row in sweep.standings], details
+
+
+def score_winners(results: dict[str, dict[str, Any]], options: argparse.Namespace) -> None:
+    from dcbm.method.metrics import score_network
+    from dcbm.method.training import Trainer
+
+    task, definition = prepare(options)
+    problem, test = task.problem(), task.rows("test")
+    for result in results.values():
+        scores = []
+        for seed in range(options.seed, options.seed + TEST_SEEDS):
+            trainer = Trainer(problem, definition.config(result["params"], seed))
+            for _ in range(trainer.config.epochs):
+                trainer.run_epoch()
+            scores.append(score_network(trainer.network, test))
+        result["test"] = {part: fmean(getattr(each, part) for each in scores) for part in PARTS}
 
 
 def show(results: dict[str, dict[str, Any]]) -> None:
     base = results.get("dcbm")
-    print(f"{'':44} seconds  ratio  epochs   label  concept  explicit  (the winner, on validation rows)")
+    print(f"{'':44} seconds  ratio  epochs  the winner's label, concept and explicit accuracy: validation | test")
     for arm, result in results.items():
         ratio = f"{result['seconds'] / base['seconds']:5.2f}" if base else "    -"
-        shares = "".join(f"{result['winner'][f'{part}_accuracy']:9.2%}" for part in ("label", "concept", "explicit"))
+        shares = " |".join("".join(f"{result[split][part]:8.2%}" for part in PARTS) for split in ("val", "test"))
         print(f"{ARMS[arm]:44} {result['seconds']:7.1f}  {ratio}  {result['epochs']:6}{shares}")
     if base:
         print(f"Start-up and shutdown: {base['seconds'] - base['searching']:.1f} s.")
@@ -113,23 +126,21 @@ def main() -> None:
     parser.add_argument("dataset")
     parser.add_argument("--trials", type=int, default=48)
     parser.add_argument("--epochs", type=int)
-    parser.add_argument("--sample", type=int)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--only", nargs="+", choices=ARMS, default=list(ARMS))
-    parser.add_argument("--keep", type=Path)
     parser.add_argument("--measure", choices=ARMS, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.measure:
         print(json.dumps(measure(options.measure, options)))
         return
-    results = json.loads(options.keep.read_text()) if options.keep and options.keep.exists() else {}
-    for arm in (arm for arm in options.only if arm not in results):
+    results = {}
+    for arm in options.only:
         began = time.time()
         printed = subprocess.check_output([sys.executable, *sys.argv, "--measure", arm], text=True)
         results[arm] = json.loads(printed.splitlines()[-1])
         results[arm]["seconds"] = results[arm].pop("ended") - began
-        if options.keep:
-            options.keep.write_text(json.dumps(results, indent=1))
+        print(f"{ARMS[arm]}: {results[arm]['seconds']:.1f} s, won by {results[arm]['params']}", file=sys.stderr)
+    score_winners(results, options)
     show(results)
 
 

@@ -1,7 +1,7 @@
 """What benchmarks/sweep.py compares against: a plain PyTorch loop under stock Ray Tune, and under bare Optuna.
 
-The loop trains dcbm's network on dcbm's loss, over the same search space, from features that are loaded and
-projected once. Only the loop and the sweep's machinery differ.
+The loop trains dcbm's network on dcbm's loss, in the same precision and over the same search space, from features that
+are loaded once. Only the loop and the sweep's machinery differ.
 """
 
 import multiprocessing
@@ -21,12 +21,12 @@ from dcbm.method.intervention import fallback_values, intervention_values
 from dcbm.method.metrics import score_network
 from dcbm.method.objective import Objective
 from dcbm.method.problem import Problem, Rows
-from dcbm.models.sweep_records import Scores
+from dcbm.models.sweep_records import Params, Scores
 from dcbm.tune.definition import SweepDefinition
 from dcbm.tune.selection import objective
 from dcbm.tune.space import Range
 
-Outcomes = list[tuple[int, Scores]]  # each trial's last epoch, and its scores there
+Outcomes = list[tuple[int, Scores, Params]]  # each trial's last epoch, its scores there, and its settings
 
 
 def plain_loop(problem: Problem, config: TrainConfig) -> Iterator[Scores]:
@@ -91,7 +91,7 @@ def stock_tune(problem: Problem, definition: SweepDefinition, stop_early: bool) 
             ),
             run_config=tune.RunConfig(storage_path=folder, verbose=0),
         ).fit()
-        return [(result.metrics["training_iteration"], result.metrics["scores"]) for result in results]
+        return [(result.metrics["training_iteration"], result.metrics["scores"], result.config) for result in results]
 
 
 def bare_optuna(problem: Problem, definition: SweepDefinition, stop_early: bool, workers: int) -> Outcomes:
@@ -124,7 +124,7 @@ def bare_optuna(problem: Problem, definition: SweepDefinition, stop_early: bool,
 
         study()
         _forked(work, workers)
-        return [tuple(trial.user_attrs["outcome"]) for trial in study().trials]
+        return [(*trial.user_attrs["outcome"], trial.params) for trial in study().trials]
 
 
 def _suggest(trial: optuna.Trial, name: str, values: Range | list[Any]) -> Any:

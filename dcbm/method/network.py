@@ -27,6 +27,15 @@ def linear(inputs: int, outputs: int, bias: bool = True) -> nn.Linear:
         return nn.Linear(inputs, outputs, bias)
 
 
+class _Dropout(nn.Dropout):
+    """On a CPU, torch's own takes three times as long to draw its mask."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        if not (self.training and self.p and input.is_cpu):
+            return super().forward(input)
+        return input * torch.rand(input.shape).ge_(self.p).div_(1 - self.p).to(input.dtype)
+
+
 class DCBM(nn.Module):
     """Named concepts, an implicit channel for what they miss, and an affine head on each.
 
@@ -56,7 +65,7 @@ class DCBM(nn.Module):
         self.attributes = Attributes(concepts, groups)
         self.scaler = Scaler(features, components)
         hidden = [nn.Linear(self.scaler.width, hidden_dim), nn.GELU()] if hidden_dim else []
-        self.trunk = nn.Sequential(*hidden, nn.Dropout(dropout))
+        self.trunk = nn.Sequential(*hidden, _Dropout(dropout))
         self.concept_layer = linear(hidden_dim or self.scaler.width, concepts)
         self.implicit_layer = linear(hidden_dim or self.scaler.width, implicit_dim)
         self.explicit_head = linear(concepts, classes)

@@ -5,6 +5,7 @@ from torch import Tensor
 
 from dcbm.method.baselines import SelfExplaining
 from dcbm.method.config import TrainConfig
+from dcbm.method.devices import has_bfloat16
 from dcbm.method.intervention import correct, reveal, with_mistakes
 from dcbm.method.losses import combine, concept_loss, js_divergence, label_loss
 from dcbm.method.network import DCBM
@@ -12,6 +13,7 @@ from dcbm.method.problem import Rows
 
 _CONCEPTS_ONLY = ("independent", "sequential")
 _LABEL_ONLY = ("standard", "standard-bottleneck", "cme")
+_WIDTH_FOR_BFLOAT16 = 256  # narrower layers gain less than the casts cost
 
 
 class Objective:
@@ -21,6 +23,10 @@ class Objective:
         self.alpha = 0.0 if config.method in _LABEL_ONLY else config.alpha
         self.beta = config.beta if config.method == "dcbm" else 0.0
         self.class_weights = self.positive_weights = None
+        # On a GPU these small steps wait for launches, not for arithmetic, and casting would add launches.
+        self._in_bfloat16 = (
+            rows.features.is_cpu and has_bfloat16(rows.features.device) and network.scaler.width >= _WIDTH_FOR_BFLOAT16
+        )
         if config.balance_classes:
             counts = torch.bincount(rows.labels, minlength=network.explicit_head.out_features).clamp(min=1)
             self.class_weights = len(rows) / (len(counts) * counts)
@@ -31,7 +37,7 @@ class Objective:
         """The loss on scaled features, and their concept logits. `values` are the current intervention values."""
         network, config, size = self.network, self.config, len(batch)
         views = [batch.features, self._confusing_view(batch.features)] if config.correction_weight else [batch.features]
-        concept_logits, implicit_concepts = network.encode(torch.cat(views))
+        concept_logits, implicit_concepts = self._encode(torch.cat(views))
         clean_logits = concept_logits[:size]
         truth = batch.concepts.repeat(len(views), 1)
         concept = concept_loss(concept_logits, truth, self.positive_weights, config.concept_smoothing)
@@ -47,6 +53,11 @@ class Objective:
             label = label + network.regulariser(batch.features)
         js = js_divergence(explicit_logits[:size], logits[:size]).mean()
         return combine(label, concept, js, alpha=self.alpha, beta=self.beta, concepts=truth.shape[1]), clean_logits
+
+    def _encode(self, scaled: Tensor) -> tuple[Tensor, Tensor]:
+        with torch.autocast("cpu", torch.bfloat16, enabled=self._in_bfloat16):
+            concept_logits, implicit_concepts = self.network.encode(scaled)
+        return concept_logits.float(), implicit_concepts.float()
 
     def _label_loss(self, logits: Tensor, batch: Rows) -> Tensor:
         return label_loss(logits, batch.labels, self.class_weights, self.config.label_smoothing)
