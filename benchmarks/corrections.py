@@ -14,7 +14,7 @@ from dcbm.method.finishing import finish_network
 from dcbm.method.fitted import FittedModel
 from dcbm.method.problem import Rows
 from dcbm.method.rectification import rectify
-from dcbm.models.corrections import misclassified, score_rectification
+from dcbm.models.corrections import score_rectification
 from dcbm.models.registry import load_bundle
 from dcbm.models.tasks import Task
 from dcbm.store.workspace import open_workspace
@@ -52,7 +52,7 @@ def main() -> None:
             bundle.model.network, problem, replace(config, rectifier=rectifier, decoupler=choices.decoupler)
         )
         timings[rectifier] = (
-            milliseconds_a_row(model, misclassified(model, test)[:TIMED_ROWS]),
+            milliseconds_a_row(model, model.misclassified(test)[:TIMED_ROWS]),
             score_rectification(model, test),
         )
     rows = [

@@ -1,6 +1,13 @@
-"""What a model answers. The Python API, the commands, the service and the client share these types."""
+"""What a model is asked and what it answers, in the Python API, the commands, the service and the client."""
 
+import os
+from collections.abc import Mapping
+
+from PIL import Image
 from pydantic import BaseModel, Field
+
+ImageLike = str | os.PathLike[str] | bytes | Image.Image
+Corrections = Mapping[str, bool | str]
 
 
 class ConceptAnswer(BaseModel):

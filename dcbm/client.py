@@ -4,7 +4,7 @@ import io
 import json
 import os
 import uuid
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, Self, TypeVar
 from urllib.parse import quote
@@ -13,7 +13,7 @@ import httpx
 import tenacity
 from PIL import Image, ImageOps
 
-from dcbm.answers import Prediction, Rectification
+from dcbm.answers import Corrections, ImageLike, Prediction, Rectification
 from dcbm.errors import DCBMError, NotFoundError, StaleStateError
 from dcbm.messages import (
     MOST_BATCH_IMAGES,
@@ -26,8 +26,6 @@ from dcbm.messages import (
     check_review_id,
 )
 
-ImageLike = str | os.PathLike[str] | bytes | Image.Image
-Corrections = Mapping[str, bool | str]
 T = TypeVar("T")
 
 _BATCH_BYTES = 16_000_000

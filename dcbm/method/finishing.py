@@ -92,7 +92,7 @@ def _choose_corrections(model: FittedModel, config: TrainConfig, seen: Encoding,
     """The decoupler and the intervention values with the lowest loss once every concept is corrected."""
     # Each row twice: with a flawless expert, and with one who errs now and then. Without enough of the model's own
     # errors to weigh against those, the best answer would be to ignore experts.
-    errors = _errors(model, val)
+    errors = len(model.misclassified(val))
     mistakes = config.correction_mistakes if errors >= _FEWEST_ERRORS else 0.0
     answers = torch.cat([val.concepts, with_mistakes(val.concepts, mistakes, model.attributes)])
     encoding, labels = model.encode(val.features.repeat(2, 1)), val.labels.repeat(2)
@@ -122,15 +122,11 @@ def _choose_corrections(model: FittedModel, config: TrainConfig, seen: Encoding,
     model.choices = replace(model.choices, intervention_values=rule, decoupler=kind)
 
 
-def _errors(model: FittedModel, rows: Rows) -> int:
-    return int((model.classify(model.encode(rows.features))[0].argmax(1) != rows.labels).sum())
-
-
 def _hardest(model: FittedModel, rows: Rows) -> Rows:
     """The misclassified rows; when those are few, also the ones that nearly were."""
     logits, _ = model.classify(model.encode(rows.features))
     order = functional.cross_entropy(logits, rows.labels, reduction="none").argsort(descending=True)
-    return rows[order[: min(max(_errors(model, rows), _FEWEST_HARD_ROWS), _MOST_HARD_ROWS)]]
+    return rows[order[: min(max(len(model.misclassified(rows)), _FEWEST_HARD_ROWS), _MOST_HARD_ROWS)]]
 
 
 def _choose_rectifier(model: FittedModel, config: TrainConfig, rows: Rows) -> None:

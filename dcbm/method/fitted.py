@@ -11,6 +11,7 @@ from dcbm.method.familiarity import strangeness
 from dcbm.method.intervention import correct, fallback_values
 from dcbm.method.losses import js_divergence
 from dcbm.method.network import DCBM
+from dcbm.method.problem import Rows
 
 EXPLAINED_JS = 0.1
 
@@ -100,6 +101,9 @@ class FittedModel(nn.Module):
 
     def decide(self, logits: Tensor) -> Tensor:
         return decide(logits.softmax(1), self.thresholds)
+
+    def misclassified(self, rows: Rows) -> Rows:
+        return rows[self.decide(self.classify(self.encode(rows.features))[0]) != rows.labels]
 
     def concept_probabilities(self, concept_logits: Tensor) -> Tensor:
         return self.attributes.probabilities(concept_logits / self.concept_temperatures)

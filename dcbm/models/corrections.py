@@ -66,10 +66,6 @@ def score_intervention(model: FittedModel, rows: Rows) -> InterventionScores:
     return InterventionScores(best, curves[best], curves, mistaken)
 
 
-def misclassified(model: FittedModel, rows: Rows) -> Rows:
-    return rows[model.decide(model.classify(model.encode(rows.features))[0]) != rows.labels]
-
-
 def class_lookup(model: FittedModel, labels: Tensor) -> Tensor:
     """Each concept's commonest value among the training rows of that class."""
     return model.attributes.verdicts(model.class_rates.logit())[labels]
@@ -78,7 +74,7 @@ def class_lookup(model: FittedModel, labels: Tensor) -> Tensor:
 def score_rectification(
     model: FittedModel, rows: Rows, rectifier: str | None = None, strength: float | None = None
 ) -> RectificationScores:
-    rows = misclassified(model, rows)
+    rows = model.misclassified(rows)
     encoding, known = model.encode(rows.features), rows.concepts >= 0
     rectified = rectify(model, encoding, rows.labels, rectifier=rectifier, strength=strength)
     before, after, looked_up = (

@@ -1,7 +1,6 @@
 """A stored model's three answers, by concept name. The API, the commands and the service all come through here."""
 
-import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
@@ -10,7 +9,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from dcbm.answers import Prediction, Rectification, Suspect
+from dcbm.answers import Corrections, ImageLike, Prediction, Rectification, Suspect
 from dcbm.data.backbones import Backbone, load_backbone
 from dcbm.data.concepts import CorrectionReader, attributes
 from dcbm.data.decoding import decode_image, normalise_image
@@ -24,9 +23,6 @@ from dcbm.method.rectification import rectify
 from dcbm.models.bundles import Bundle
 from dcbm.models.states import StateCodec
 from dcbm.store.base import Store
-
-ImageLike = str | os.PathLike[str] | bytes | Image.Image
-Corrections = Mapping[str, bool | str]
 
 _BATCH = 16
 

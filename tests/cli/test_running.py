@@ -6,8 +6,8 @@ import sys
 import psutil
 import pytest
 from support.command import dcbm_command
-from support.service import eventually
 from support.tiny import write_backbone
+from support.waiting import eventually
 
 import dcbm
 from dcbm.data.demo import write_demo

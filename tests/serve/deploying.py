@@ -6,8 +6,9 @@ import sys
 from pathlib import Path
 
 import yaml
-from support.service import ServeProcess, eventually
+from support.service import ServeProcess
 from support.tiny import picture
+from support.waiting import eventually
 
 import dcbm
 

@@ -5,8 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from fastapi.testclient import TestClient
-from support.service import application, copy_of, damage, eventually, force_release, total, weights_file
+from support.service import application, copy_of, damage, force_release, total, weights_file
 from support.tiny import picture
+from support.waiting import eventually
 
 import dcbm
 from dcbm.errors import DCBMError

@@ -21,14 +21,15 @@ import psutil
 import pytest
 from PIL import Image
 from support.prometheus import needs_prometheus, panel_queries, prometheus
-from support.service import ServeProcess, copy_of, damage, eventually, force_release, total, weights_file
+from support.service import ServeProcess, copy_of, damage, force_release, total, weights_file
 from support.tiny import COLOURS, picture
+from support.waiting import eventually
 
 import dcbm
 from dcbm.cluster import ray_session
 from dcbm.errors import DCBMError, StaleStateError
 
-pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::DeprecationWarning:ray")]
+pytestmark = pytest.mark.slow
 
 ROOT = Path(__file__).resolve().parents[2]
 URL = "/v1/models/tiny"

@@ -7,8 +7,9 @@ import pytest
 from playwright.sync_api import expect
 from support.browser import choice, chromium, label_button, needs_chromium, obedient_copy, pick, settled, visit
 from support.reviewing import resaved
-from support.service import eventually, force_release, local_service
+from support.service import force_release, local_service
 from support.tiny import QUICK, picture
+from support.waiting import eventually
 
 import dcbm
 from dcbm.data.concepts import Concept

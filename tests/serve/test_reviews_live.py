@@ -11,8 +11,9 @@ import pytest
 from playwright.sync_api import expect
 from support.browser import choice, chromium, label_button, needs_chromium, obedient_copy, pick, visit
 from support.reviewing import with_exif
-from support.service import ServeProcess, eventually
+from support.service import ServeProcess
 from support.tiny import picture
+from support.waiting import eventually
 
 import dcbm
 from dcbm.client import ServiceError

@@ -18,8 +18,9 @@ import yaml
 from ray.autoscaler._private.fake_multi_node.node_provider import FAKE_HEAD_NODE_ID, FakeMultiNodeProvider
 from ray.cluster_utils import Cluster
 from support.s3 import BUCKET, s3_environment, seaweed
-from support.sweeps import small_sweep, wait_for
+from support.sweeps import small_sweep
 from support.tiny import store_dataset
+from support.waiting import eventually
 
 import dcbm
 from dcbm.cluster import Resources, ray_session, require
@@ -65,7 +66,7 @@ def three_nodes(folder, backbone, seen):
             seen["result"] = result.model_dump(mode="json")
             seen["trials"] = [trial.model_dump(mode="json") for trial in read_trials(store, result.sweep)]
             seen["unbroken"] = _unbroken(store, backbone, result)
-            seen["released"] = wait_for(lambda: ray.available_resources().get("CPU") == 2, seconds=30)
+            seen["released"] = eventually(lambda: ray.available_resources().get("CPU") == 2, seconds=30)
 
             cluster.add_node(num_cpus=1, env_vars={"AWS_SECRET_ACCESS_KEY": "wrong"})
             seen["no access"] = refusal(dcbm.sweep, "tiny", config=small_sweep(), **options)
@@ -93,11 +94,11 @@ def _sabotage(store, cluster, nodes):
         return len(held) == 3
 
     try:
-        wait_for(all_started)
+        eventually(all_started, every=0.05)
     finally:
         for worker in held:
             worker.resume()
-    wait_for(all_saved)
+    eventually(all_saved)
     found = [[worker for worker in held if held[worker] == position] for position in range(len(nodes))]
     found[0][0].kill()
     cluster.remove_node(nodes[1], allow_graceful=False)

@@ -10,7 +10,7 @@ from pathlib import Path
 import httpx
 import pytest
 import yaml
-from support.service import eventually
+from support.waiting import eventually
 
 from dcbm.serve.network import free_port
 

@@ -9,13 +9,13 @@ import subprocess
 import sys
 import tempfile
 import threading
-import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
 import uvicorn
 from prometheus_client.parser import text_string_to_metric_families
+from support.waiting import eventually
 
 import dcbm
 from dcbm.models.bundles import read_manifest
@@ -24,15 +24,6 @@ from dcbm.serve.app import create_app
 from dcbm.serve.backend import Backend
 from dcbm.serve.settings import ServiceSettings
 from dcbm.store.workspace import open_workspace
-
-
-def eventually(condition, seconds=180, every=0.2):
-    """The first true value of `condition()`."""
-    deadline = time.monotonic() + seconds
-    while not (value := condition()):
-        assert time.monotonic() < deadline, f"still false after {seconds} seconds"
-        time.sleep(every)
-    return value
 
 
 def release(workspace, name="tiny", **options):

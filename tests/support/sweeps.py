@@ -1,6 +1,4 @@
-"""For tests of sweeps: small definitions, waiting, and a driver that needs no Ray."""
-
-import time
+"""For tests of sweeps: small definitions, and a driver that needs no Ray."""
 
 import torch
 
@@ -30,11 +28,3 @@ def steps(sweep, conclusion=None):
             report = training.step()
             goes_on = order.on_report(report)
             yield order.job, report
-
-
-def wait_for(condition, seconds=240):
-    deadline = time.monotonic() + seconds
-    while not (found := condition()):
-        assert time.monotonic() < deadline, "waited in vain"
-        time.sleep(0.05)
-    return found

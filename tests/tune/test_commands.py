@@ -10,7 +10,8 @@ from dataclasses import replace
 import psutil
 import pytest
 import yaml
-from support.sweeps import small_definition, small_sweep, wait_for
+from support.sweeps import small_definition, small_sweep
+from support.waiting import eventually
 
 import dcbm
 from dcbm.api.sweeping import clean
@@ -43,11 +44,11 @@ def test_a_killed_sweep_goes_on_is_extended_and_ends_in_production(tiny_with_fea
 
     with subprocess.Popen([*command, "--promote"]) as driver:
         try:
-            wait_for(lambda: driver.poll() is not None or (finished() and max(interrupted(), default=0) > 2))
+            eventually(lambda: driver.poll() is not None or (finished() and max(interrupted(), default=0) > 2))
             family = psutil.Process(driver.pid).children(recursive=True)
         finally:
             driver.kill()
-    wait_for(lambda: not any(map(_alive, family)), seconds=240)
+    eventually(lambda: not any(map(_alive, family)), seconds=240)
     kept, unfinished = finished(), interrupted()
     assert 0 < len(kept) < 6
 
