@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := $(BIN)/pytest -n 2 --dist loadgroup
 INSTALLED := .venv/installed
 
 .PHONY: install demo test test-quick lint check-wheel
@@ -15,10 +16,10 @@ demo: $(INSTALLED)
 	$(BIN)/dcbm demo
 
 test: $(INSTALLED)
-	$(BIN)/pytest
+	$(PYTEST)
 
 test-quick: $(INSTALLED)
-	$(BIN)/pytest -m 'not slow'
+	$(PYTEST) -m 'not slow'
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

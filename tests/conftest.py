@@ -15,6 +15,17 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")  # the models are tiny, and Ray's 
 # A background job ignores Ctrl-C and passes that on, and some tests press it.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
+# A service finds its free ports some seconds before it binds them, so two services must not start at the same moment.
+STARTS_A_SERVICE = ("test_live.py", "test_reviews_live.py", "test_running.py", "test_manual.py")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Under xdist, a file's tests stay together and in order, since they share fixtures."""
+    for item in items:
+        group = "services" if item.path.name in STARTS_A_SERVICE else f"{item.path.parent.name}-{item.path.stem}"
+        item.add_marker(pytest.mark.xdist_group(group))
+
 
 @pytest.fixture
 def store(tmp_path):

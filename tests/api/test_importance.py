@@ -172,7 +172,7 @@ def test_ray_gives_the_same_findings(tiny):
 def test_a_planted_shortcut_is_found_only_in_the_model_that_learnt_it(tmp_path):
     """A smaller benchmarks/importance_shortcut.py."""
     place = {"workspace": tmp_path / "workspace"}
-    drawings = {"shortcut": ("corona", 320, 0), "control": ("random", 320, 0), "audit": ("random", 600, 1)}
+    drawings = {"shortcut": ("corona", 320, 0), "control": ("random", 320, 0), "audit": ("random", 1200, 1)}
     for name, (shortcut, rows, seed) in drawings.items():
         table = write_demo(tmp_path / name, rows=rows, seed=seed, shortcut=shortcut)
         dcbm.import_dataset(table, name=name, metadata=MARK_COLUMN, **place)

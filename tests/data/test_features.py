@@ -126,7 +126,8 @@ def test_inception_comes_from_torchvision_with_a_centre_crop(store, tmp_path, mo
 def test_an_unreachable_hub_is_a_clear_error_and_stores_nothing(tmp_path):
     workspace = TinyWorkspace(tmp_path)
     before = sorted(workspace.path.rglob("*"))
-    command = [sys.executable, "-m", "dcbm", "train", "tiny", "--workspace", workspace.path]
+    impatient = "import time; time.sleep = lambda _: None; import dcbm.__main__"  # the hub's client retries for 23 s
+    command = [sys.executable, "-c", impatient, "train", "tiny", "--workspace", workspace.path]
     environment = os.environ | {"HF_ENDPOINT": "http://127.0.0.1:9", "HF_HOME": str(tmp_path / "empty")}
     done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
     assert done.returncode == 2

@@ -46,9 +46,10 @@ def test_a_killed_sweep_goes_on_is_extended_and_ends_in_production(tiny_with_fea
         try:
             eventually(lambda: driver.poll() is not None or (finished() and max(interrupted(), default=0) > 2))
             family = psutil.Process(driver.pid).children(recursive=True)
+            workers = [process for process in family if _alive(process, "ray::")]
         finally:
             driver.kill()
-    eventually(lambda: not any(map(_alive, family)), seconds=240)
+    eventually(lambda: not any(map(_alive, workers)))
     kept, unfinished = finished(), interrupted()
     assert 0 < len(kept) < 6
 
@@ -69,6 +70,8 @@ def test_a_killed_sweep_goes_on_is_extended_and_ends_in_production(tiny_with_fea
     assert len({trial.params["learning_rate"] for trial in extended.trials}) == 7
     show_sweep(extended)
     assert f"Trial {extended.winner} won, and is stored as {extended.model}." in capsys.readouterr().out
+    assert workers
+    eventually(lambda: not any(map(_alive, family)))  # Ray's agents take a minute to notice
 
 
 def test_a_worker_that_keeps_dying_ends_in_an_error_and_frees_its_slot(tiny_with_features, store, monkeypatch):
@@ -98,7 +101,8 @@ def test_a_mistake_is_reported_before_ray_starts_and_stores_nothing(tiny_copy, o
     assert set(tiny_copy.root.rglob("*")) == before
 
 
-def _alive(process):
+def _alive(process, title=""):
     with suppress(psutil.NoSuchProcess):
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+        running = process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+        return running and title in " ".join(process.cmdline())
     return False

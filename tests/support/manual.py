@@ -1,0 +1,50 @@
+"""The examples in README.md and docs/, and generated files with the names that they use."""
+
+import csv
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+from support.tiny import picture
+
+ROOT = Path(__file__).parents[2]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
+
+_COLOURS = {"typical": "green", "atypical": "red", "absent": "blue"}
+
+
+def blocks(page, *languages):
+    found = re.findall(r"^```(\w*)\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+    return [(language, text) for language, text in found if language in languages]
+
+
+def commands(text, program="dcbm"):
+    """The arguments of each line that calls `program`."""
+    lines = re.findall(rf"^(?:\$ )?(?:\S*/)?{program} (.*)", text.replace("\\\n", " "), re.MULTILINE)
+    return [shlex.split(line, comments=True) for line in lines]
+
+
+def write_lesions(folder, benign=("nevus",)):
+    """The tutorial's table and photos. Rows that are no melanoma take the `benign` labels in turn."""
+    (folder / "photos").mkdir(exist_ok=True)
+    with (folder / "lesions.csv").open("w", newline="") as file:
+        table = csv.writer(file)
+        table.writerow(["image", "diagnosis", "patient", "clinic", "veil", "network"])
+        for row in range(120):
+            path, network, veil = f"photos/{row:03}.jpg", list(_COLOURS)[row % 3], row % 4 == 0
+            (folder / path).write_bytes(picture(_COLOURS[network], bar=veil, seed=row))
+            diagnosis = "melanoma" if network == "atypical" else benign[row // 3 % len(benign)]
+            clinic = ["north", "south"][row // 60]
+            table.writerow([path, diagnosis, f"P{row // 2}", clinic, "yes" if veil else "no", network])
+
+
+def write_other_files(folder):
+    shutil.copytree(ROOT / "tune", folder / "tune")
+    (folder / "new-photos").mkdir()
+    (folder / "new-photos" / "1.jpg").write_bytes(picture(seed=1000))
+    (folder / "photo.jpg").write_bytes(picture(seed=1001))
+    (folder / "phrases.txt").write_text("a red square\na blue circle\n")
+    (folder / "map.csv").write_text("blue nevus,nevus\nother,\n")
+    letters = (f"photos/{row:03}.jpg,{'aA'[row % 2]},{row % 4 // 2}\n" for row in range(120))
+    (folder / "letters.csv").write_text("image,label,serif\n" + "".join(letters))
