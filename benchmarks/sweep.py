@@ -19,6 +19,7 @@ from typing import Any
 
 ARMS = {
     "dcbm": "dcbm, two workers",
+    "dcbm-eager": "dcbm, judging from the first epoch",
     "dcbm-one": "dcbm, one worker",
     "tune": "Ray Tune with Optuna",
     "tune-asha": "Ray Tune with Optuna and ASHA",
@@ -44,10 +45,13 @@ def measure(arm: str, options: argparse.Namespace) -> dict[str, Any]:
     import torch
 
     from dcbm.cluster import ray_session
+    from dcbm.tune.definition import EarlyStopping
     from dcbm.tune.selection import best
 
     torch.set_num_threads(1)
     task, definition = prepare(options)
+    if arm == "dcbm-eager":
+        definition = definition.model_copy(update={"early_stopping": EarlyStopping(first=1 / definition.base.epochs)})
     if arm.startswith("dcbm"):
         outcomes, details = ours(task, definition, workers=1 if arm == "dcbm-one" else 2)
     else:
