@@ -69,7 +69,8 @@ class LearningBackbone:
 def augment(image: Image.Image, chances: Sequence[float], smallest_crop: float) -> Image.Image:
     """A random crop, flip and colour jitter, decided by seven numbers from 0 to 1."""
     area, aspect, left, top, flip, brightness, saturation = chances
-    side, stretch = (smallest_crop + area * (1 - smallest_crop)) ** 0.5, _WIDEST_CROP ** (aspect - 0.5)
+    side = (smallest_crop + area * (1 - smallest_crop)) ** 0.5
+    stretch = min(_WIDEST_CROP, 1 / smallest_crop) ** (aspect - 0.5)  # a mild crop keeps shapes as well as sizes
     width = max(1, round(image.width * min(1, side * stretch)))
     height = max(1, round(image.height * min(1, side / stretch)))
     x, y = round(left * (image.width - width)), round(top * (image.height - height))

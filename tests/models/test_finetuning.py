@@ -1,8 +1,10 @@
 import pytest
+from PIL import Image
 from support.tiny import TinyWorkspace, picture
 
 import dcbm
 from dcbm.data.backbones import fetch_backbone, load_backbone
+from dcbm.models.finetuning import augment
 from dcbm.models.runs import Run
 
 OPTIONS = {"finetune": 1, "epochs": 3, "smallest_crop": 0.95, "backbone_rate_factor": 1}
@@ -45,3 +47,10 @@ def test_an_interrupted_run_goes_on_to_the_same_model(workspace, tuned, monkeypa
     assert epochs == [1, 2, 3, 3]
     assert resumed.bundle.manifest.checksum == tuned.bundle.manifest.checksum
     assert not list(workspace.path.glob("checkpoints/**/*.safetensors"))
+
+
+@pytest.mark.parametrize("smallest_crop", [0.9, 1.0])
+def test_a_mild_crop_keeps_its_share_of_the_image_at_any_aspect(smallest_crop):
+    for aspect in (0, 0.5, 1):
+        width, height = augment(Image.new("RGB", (400, 400)), [0, aspect, *[0.5] * 5], smallest_crop).size
+        assert width * height == pytest.approx(smallest_crop * 400**2, rel=0.01)
