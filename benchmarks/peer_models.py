@@ -10,6 +10,7 @@ from torch_concepts.nn import ConceptBottleneckModel, ConceptEmbeddingModel
 
 from dcbm.method.attributes import Attributes
 from dcbm.method.config import TrainConfig
+from dcbm.method.devices import has_bfloat16
 from dcbm.method.problem import Problem, Rows
 from dcbm.method.scaling import Scaler
 from dcbm.method.training import learning_rate
@@ -20,7 +21,7 @@ PEERS = {"CBM": ConceptBottleneckModel, "CEM": ConceptEmbeddingModel}
 class Peer:
     """Their model and their random interventions, with all of our training that is not the DCBM.
 
-    That is the scaled features, the hidden layer, AdamW on one cycle, a faster label head and smoothed labels.
+    That is features scaled once, the hidden layer, bfloat16, AdamW on one cycle, a faster head and smoothed labels.
     """
 
     def __init__(
@@ -29,22 +30,22 @@ class Peer:
         self.config = config = replace(TrainConfig(seed=seed), **settings)
         self.attributes = Attributes(len(problem.concepts), problem.groups)
         self.epoch = 0
-        self._train = problem.train
         self._columns = {
             f"c{number}": (self.attributes.of_concept == number).nonzero().flatten()
             for number in range(self.attributes.count)
         }
         torch.manual_seed(seed)
-        scaler = Scaler(problem.train.features.shape[1], config.components)
-        scaler.fit(problem.train.features)
+        self._scaler = scaler = Scaler(problem.train.features.shape[1], config.components)
+        scaler.fit(problem.train.features, problem.train.spread)
+        self._train = replace(problem.train, features=scaler(problem.train.features))
         hidden = [nn.Linear(scaler.width, config.hidden_dim), nn.GELU()] if config.hidden_dim else []
         sizes = [*map(len, self._columns.values()), len(problem.classes)]
         types = ["binary" if size == 1 else "categorical" for size in sizes]
         self.model = PEERS[kind](
-            input_size=problem.train.features.shape[1],
+            input_size=scaler.width,
             annotations=Annotations(labels=[*self._columns, "label"], cardinalities=sizes, types=types),
             task_names=["label"],
-            backbone=nn.Sequential(scaler, *hidden, nn.Dropout(config.dropout)),
+            backbone=nn.Sequential(*hidden, nn.Dropout(config.dropout)),
             latent_size=config.hidden_dim or scaler.width,
             train_inference_kwargs={"p_int": p_int},
             **({"embedding_size": embedding_size} if embedding_size else {}),
@@ -55,7 +56,7 @@ class Peer:
             for name, plate in self.model.pgm.variables.items()
             if name.startswith("concepts")
         }
-        answer = self.model(query=[*self._plates, "tasks"], input=problem.train.features[:1]).logits
+        answer = self.model(query=[*self._plates, "tasks"], input=self._train.features[:1]).logits
         self._order = torch.cat([self._columns[name] for name in answer.annotations.labels[:-1]]).argsort()
         head = set(self.model.pgm.factors["tasks"].parameters())
         groups = [
@@ -79,17 +80,18 @@ class Peer:
     def predict(self, features: Tensor) -> tuple[Tensor, Tensor]:
         """Class logits and concept logits."""
         self.model.eval()
-        return self._forward(features, dict.fromkeys(self._plates))
+        return self._forward(self._scaler(features), dict.fromkeys(self._plates))
 
     @torch.no_grad()
     def classify(self, features: Tensor, concept_probabilities: Tensor) -> Tensor:
         """Class logits with the concepts as evidence, which is how the library intervenes."""
         self.model.eval()
         evidence = {name: concept_probabilities[:, columns] for name, columns in self._plates.items()}
-        return self.model(query=["tasks"], evidence=evidence, input=features).logits.tensor
+        return self.model(query=["tasks"], evidence=evidence, input=self._scaler(features)).logits.tensor
 
-    def _forward(self, features: Tensor, truth: dict[str, Tensor | None]) -> tuple[Tensor, Tensor]:
-        logits = self.model(query=truth | {"tasks": None}, input=features).logits.tensor
+    def _forward(self, scaled: Tensor, truth: dict[str, Tensor | None]) -> tuple[Tensor, Tensor]:
+        with torch.autocast("cpu", torch.bfloat16, enabled=self.model.training and has_bfloat16(scaled.device)):
+            logits = self.model(query=truth | {"tasks": None}, input=scaled).logits.tensor.float()
         concepts = len(self._order)
         return logits[:, concepts:], logits[:, self._order]
 

@@ -46,7 +46,7 @@ def test_a_killed_sweep_goes_on_is_extended_and_ends_in_production(tiny_with_fea
         try:
             eventually(lambda: driver.poll() is not None or (finished() and max(interrupted(), default=0) > 2))
             family = psutil.Process(driver.pid).children(recursive=True)
-            workers = [process for process in family if _alive(process, "ray::")]
+            workers = [process for process in family if _alive(process, "Train")]
         finally:
             driver.kill()
     eventually(lambda: not any(map(_alive, workers)))
