@@ -24,10 +24,13 @@ def read_cub(folder: Path, options: ImportOptions, findings: Findings) -> tuple[
     """The download as a table, and the options that describe its columns."""
     root = folder / "CUB_200_2011" if (folder / "CUB_200_2011").is_dir() else folder
     listed = list(_records(root / "images.txt", 2))
+    if not listed:
+        raise DCBMError(f"{root / 'images.txt'} is empty. Unpack the download again.")
     ids = [fields[0] for _, fields in listed]
     species = _look_up(root / "image_class_labels.txt", ids)
     labels = Column.of("label", _look_up(root / "classes.txt", species))
-    is_training = np.array(_look_up(root / "train_test_split.txt", ids)) == "1"
+    split_file = root / "train_test_split.txt"
+    is_training = np.array([_is_set(flag, split_file) for flag in _look_up(split_file, ids)])
     splits = np.where(is_training, TRAIN, TEST)
     splits[_validation_rows(ids, labels, is_training, options)] = VAL
     present = _majority(root, ids, labels, splits == TRAIN)
@@ -63,6 +66,12 @@ def _look_up(path: Path, keys: list[str]) -> list[str]:
     return [values[key] for key in keys]
 
 
+def _is_set(flag: str, path: Path) -> bool:
+    if flag not in ("0", "1"):
+        raise DCBMError(f"{path} has {flag!r} where 0 or 1 should be. Unpack the download again.")
+    return flag == "1"
+
+
 def _validation_rows(
     ids: list[str], labels: Column, is_training: NDArray[np.bool_], options: ImportOptions
 ) -> list[int]:
@@ -94,7 +103,7 @@ def _majority(root: Path, ids: list[str], labels: Column, votes: NDArray[np.bool
     path, read = root / "attributes" / "image_attribute_labels.txt", 0
     for _, (image, attribute, is_present, certainty) in _records(path, 4):
         if attribute in concept_of and image in species_of:
-            vote = 1 if is_present == "1" else 0 if certainty == _NOT_VISIBLE else -1
+            vote = 1 if _is_set(is_present, path) else 0 if certainty == _NOT_VISIBLE else -1
             margins[species_of[image]][concept_of[attribute]] += vote
             read += 1
     if read < (expected := len(species_of) * len(CUB_CONCEPTS)):

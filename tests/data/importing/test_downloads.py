@@ -58,6 +58,27 @@ def test_an_incomplete_cub_download_is_named(desk, cub):
         desk.draft(cub, format="cub")
 
 
+@pytest.mark.parametrize(
+    ("name", "text", "cause"),
+    [
+        ("images.txt", "", "is empty"),
+        ("train_test_split.txt", numbered(["1", "train"] * 6), "has 'train' where 0 or 1"),
+        ("attributes/image_attribute_labels.txt", "1 2 1.0 3 9.5\n", "has '1.0' where 0 or 1"),
+    ],
+    ids=["images", "splits", "votes"],
+)
+def test_a_damaged_cub_file_is_named(desk, cub, name, text, cause):
+    (cub / name).write_text(text)
+    with pytest.raises(DCBMError, match=f"{name} {cause}"):
+        desk.draft(cub, format="cub")
+
+
+def test_cub_without_training_images_is_refused(desk, cub):
+    (cub / "train_test_split.txt").write_text(numbered([0] * 12))
+    with pytest.raises(DCBMError, match="train"):
+        desk.draft(cub, format="cub")
+
+
 @pytest.mark.slow
 def test_cub_against_the_standard_preparation(desk, shared_data):
     """The real index files, with votes made from the published matrix. Held-out images vote against it."""
