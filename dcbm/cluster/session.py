@@ -32,11 +32,15 @@ def ray_session(address: str | None = None, *, cpus: int | None = None) -> Itera
         yield
         return
     address = address or os.environ.get("RAY_ADDRESS")
-    handler = signal.getsignal(signal.SIGTERM)
+    handler, termination = signal.getsignal(signal.SIGTERM), _Termination()
     try:
         with _joined(address) if address and address != "local" else embedded_ray(cpus), _output_on_stderr():
-            _on_sigterm(_exit if handler in (signal.SIG_DFL, None) else handler)  # Ray has put in its own
+            _on_sigterm(termination if handler in (signal.SIG_DFL, None) else handler)  # Ray has put in its own
             yield
+    except SystemExit as leaving:
+        if termination.status:
+            leaving.code = termination.status  # Ray makes it 1 when the signal comes during one of its waits
+        raise
     finally:
         _on_sigterm(handler or signal.SIG_DFL)
 
@@ -106,6 +110,12 @@ def _on_sigterm(handler: Any) -> None:
         signal.signal(signal.SIGTERM, handler)
 
 
-def _exit(number: int, _frame: Any) -> None:
-    signal.signal(number, signal.SIG_IGN)  # a second one must not cut the clean-up short
-    sys.exit(128 + number)
+class _Termination:
+    """A signal handler that exits with the customary status, and remembers it."""
+
+    status: int | None = None
+
+    def __call__(self, number: int, _frame: Any) -> None:
+        signal.signal(number, signal.SIG_IGN)  # a second one must not cut the clean-up short
+        self.status = 128 + number
+        sys.exit(self.status)

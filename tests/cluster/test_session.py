@@ -42,13 +42,13 @@ print(json.dumps({
 """
 
 WAITING = """
-import subprocess, time
+import subprocess, sys, threading, time
 from dcbm.cluster import parallel_map, ray_session
 
 with ray_session(cpus=1):
     list(parallel_map(lambda _: subprocess.Popen(["sleep", "600"], start_new_session=True).pid, [1]))
-    print("ready", flush=True)
-    list(parallel_map(time.sleep, [600]))
+    threading.Timer(2, lambda: print("ready", flush=True)).start()  # by then the next line is waiting
+    list(parallel_map(time.sleep, [600])) if sys.argv[1] == "in Ray" else time.sleep(600)
 """
 
 
@@ -74,10 +74,12 @@ def test_the_embedded_ray_stays_on_loopback_and_leaves_no_trace(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM], ids=["Ctrl-C", "SIGTERM"])
-def test_no_process_outlives_a_signal(number):
+@pytest.mark.parametrize(
+    ("number", "waiting"), [(signal.SIGINT, "in Ray"), (signal.SIGTERM, "in Ray"), (signal.SIGTERM, "in Python")]
+)
+def test_no_process_outlives_a_signal(number, waiting):
     with subprocess.Popen(
-        [sys.executable, "-c", WAITING],
+        [sys.executable, "-c", WAITING, waiting],
         stdout=subprocess.PIPE,
         text=True,
         start_new_session=True,
