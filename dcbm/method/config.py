@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
-from typing import Any
+from dataclasses import asdict, dataclass, field, fields
+from typing import Any, Self
 
 from dcbm.errors import DCBMError, unknown_name
 from dcbm.method.intervention import VALUE_RULES
@@ -26,6 +26,9 @@ PLAIN: Mapping[str, Any] = {
     "rectifier": "adam",
     "calibrate": False,
 }
+
+# Each setting that the first release lacked, with the value that does what dcbm did without it.
+ADDED: dict[str, Any] = {}
 
 _CHOICES = {
     "method": METHODS,
@@ -106,6 +109,17 @@ class TrainConfig:
         for setting in fields(self):
             _check(setting.name, getattr(self, setting.name), setting.type)
         self._check_compound_settings()
+
+    @classmethod
+    def from_record(cls, stored: Mapping[str, Any]) -> Self:
+        """A setting that the record lacks means what it meant then, whatever its default is now."""
+        if unknown := sorted(stored.keys() - cls.__dataclass_fields__.keys()):
+            raise DCBMError(f"This was trained with the setting {unknown[0]!r}, which is newer. Upgrade dcbm.")
+        return cls(**{**ADDED, **stored})
+
+    def identity(self) -> dict[str, Any]:
+        """The settings as ids and keys hash them. A new setting changes no id until it is used."""
+        return {name: value for name, value in asdict(self).items() if name not in ADDED or ADDED[name] != value}
 
     def _check_compound_settings(self) -> None:
         if self.finetune != "all" and not (isinstance(self.finetune, int) and self.finetune >= 0):

@@ -57,7 +57,7 @@ class Objective:
     def _encode(self, scaled: Tensor) -> tuple[Tensor, Tensor]:
         with torch.autocast("cpu", torch.bfloat16, enabled=self._in_bfloat16):
             concept_logits, implicit_concepts = self.network.encode(scaled)
-        return concept_logits.float(), implicit_concepts.float()
+        return concept_logits.to(scaled.dtype), implicit_concepts.to(scaled.dtype)
 
     def _label_loss(self, logits: Tensor, batch: Rows) -> Tensor:
         return label_loss(logits, batch.labels, self.class_weights, self.config.label_smoothing)

@@ -37,7 +37,7 @@ class ModelManifest(Record):
 
     @property
     def train_config(self) -> TrainConfig:
-        return TrainConfig(**self.config)
+        return TrainConfig.from_record(self.config)
 
     @property
     def checksum(self) -> str:

@@ -1,7 +1,6 @@
 """Training one model to its end, with progress, and with checkpoints when that takes long."""
 
 import logging
-from dataclasses import asdict
 
 from dcbm.method.config import TrainConfig
 from dcbm.models.runs import Finished, Run
@@ -30,7 +29,7 @@ class _Checkpoints:
     def __init__(self, task: Task, config: TrainConfig) -> None:
         concepts = [concept.name for concept in task.dataset.concepts]
         self._store = task.store
-        self._folder = f"checkpoints/{digest([task.dataset.reference, concepts, task.backbone.id, asdict(config)])}"
+        self._folder = f"checkpoints/{digest([task.dataset.reference, concepts, task.backbone.id, config.identity()])}"
 
     def resume(self, run: Run) -> None:
         if keys := self._keys():

@@ -152,11 +152,12 @@ class SweepDefinition(_Section):
     def identity(self) -> dict[str, Any]:
         """All that decides which trials run and how each ends. The rest may change when a sweep is taken up again."""
         space = {name: asdict(v) if isinstance(v, Range) else v for name, v in self.searched.items()}
+        shared = {name: value for name, value in self.base.identity().items() if name not in ("seed", "refit", *space)}
         return {
             "search": self.search,
             "seed": self.seed,
             "search space": space,
-            "training settings": {k: v for k, v in asdict(self.base).items() if k not in ("seed", "refit", *space)},
+            "training settings": shared,
             "early stopping": self.early_stopping.model_dump() if self.early_stopping else None,
             "metric": self.selection.metric,
             "folds": self.selection.folds,

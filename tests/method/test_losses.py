@@ -10,9 +10,13 @@ from scipy.spatial.distance import jensenshannon
 from scipy.special import expit, softmax
 
 from dcbm.method import network
+from dcbm.method.config import PLAIN, TrainConfig
 from dcbm.method.devices import seeded
+from dcbm.method.intervention import fallback_values
 from dcbm.method.losses import concept_loss, js_divergence
 from dcbm.method.network import DCBM
+from dcbm.method.objective import Objective
+from dcbm.method.problem import Rows
 
 
 @pytest.mark.parametrize(("classes", "scale"), [(2, 1), (5, 4), (200, 10)])
@@ -37,6 +41,13 @@ def case():
         return model, torch.randn(5, 6).double(), torch.randint(3, (5,)), torch.randint(-1, 2, (5, 4))
 
 
+def training_loss(model, features, labels, concepts, **settings):
+    """What a training step minimises. It draws the same noise on every call."""
+    rows = Rows(features, labels, concepts)
+    with seeded(0):
+        return Objective(model, TrainConfig(**settings), rows)(rows, fallback_values(4).double())[0]
+
+
 def test_loss_matches_the_formula(case):
     model, features, labels, concepts = case
     weights = {name: value.numpy() for name, value in model.state_dict().items()}
@@ -50,17 +61,13 @@ def test_loss_matches_the_formula(case):
     js = jensenshannon(softmax(e, 1), softmax(s, 1), axis=1) ** 2
     expected = ((cross_entropy + 0.3 * binary) / (1 + 0.3 * 4) + 2 * js).mean()
     assert model.loss(model(features), labels, concepts, alpha=0.3, beta=2).item() == pytest.approx(expected)
+    assert training_loss(*case, **PLAIN, alpha=0.3, beta=2).item() == pytest.approx(expected)
 
 
-def test_gradients_match_finite_differences_so_none_is_stopped(case):
-    model, features, labels, concepts = case
-    names = [name for name, _ in model.named_parameters()]
-
-    def loss(*values):
-        outputs = torch.func.functional_call(model, dict(zip(names, values, strict=True)), features)
-        return model.loss(outputs, labels, concepts, alpha=0.5, beta=1)
-
-    assert torch.autograd.gradcheck(loss, tuple(model.parameters()))
+@pytest.mark.parametrize("settings", [PLAIN, {}], ids=["plain", "with our additions"])
+def test_gradients_match_finite_differences_so_none_is_stopped(case, settings):
+    # gradcheck nudges the tensors that it is given in place, and those are the model's own.
+    assert torch.autograd.gradcheck(lambda *_: training_loss(*case, **settings), tuple(case[0].parameters()))
 
 
 def test_an_unknown_concept_gets_no_gradient_and_a_rare_one_its_weight():
