@@ -13,14 +13,14 @@ from sklearn.model_selection import StratifiedGroupKFold
 
 import dcbm
 from dcbm.cli.common import percent, print_table
+from dcbm.evaluation.corrections import CurvePoint, RectificationScores, intervention_curve, score_rectification
+from dcbm.evaluation.scores import Evaluation
 from dcbm.method.config import TrainConfig
-from dcbm.models.corrections import CurvePoint, RectificationScores, intervention_curve, score_rectification
-from dcbm.models.evaluation import Evaluation
 from dcbm.models.registry import load_bundle
-from dcbm.models.runs import Run
-from dcbm.models.tasks import Task, prepare_task
 from dcbm.progress import progress
 from dcbm.store.workspace import open_workspace
+from dcbm.training.run import TrainingRun
+from dcbm.training.tasks import Task, prepare_task
 
 SUGGESTED = 11
 
@@ -74,7 +74,7 @@ def cross_validate(task: Task, folds: int) -> Iterator[Line]:
     curves, mistaken, rectified = [], [], []
     for fold in progress("Cross-validating", range(folds), unit="fold"):
         splits = np.select([fold_of == fold, fold_of == (fold + 1) % folds], ["test", "val"], "train")
-        run = Run(task.with_splits(splits), TrainConfig(seed=fold))
+        run = TrainingRun(task.with_splits(splits), TrainConfig(seed=fold))
         run.advance()
         model, rows = run.fitted(), run.rows("test")
         curves.append(intervention_curve(model, rows, model.choices.policy))
@@ -105,7 +105,7 @@ def main() -> None:
     if given.strangers:
         features = torch.from_numpy(prepare_task(store, given.strangers).features)
         fitted = [load_bundle(store, model).model for model in models]
-        flagged = torch.cat([model.strangeness(features) > model.familiar_limit for model in fitted])
+        flagged = torch.cat([model.neighbour_distance(features) > model.familiar_limit for model in fitted])
         lines.append((f"Unfamiliar in {given.strangers}", f"{int(flagged.sum())} of {len(flagged)}"))
     print_table(["", f"{', '.join(models)}; {results[0].rows} test rows each"], lines)
     if given.folds:

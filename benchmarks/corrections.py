@@ -7,17 +7,17 @@ import argparse
 import time
 from dataclasses import replace
 
+from dcbm.backbones.features import features_of
 from dcbm.cli.common import percent, print_table
 from dcbm.data.dataset import load_dataset
-from dcbm.data.features import features_of
-from dcbm.method.finishing import finish_network
+from dcbm.evaluation.corrections import score_rectification
+from dcbm.method.corrections.rectification import rectify
+from dcbm.method.fit.choices import finish_network
 from dcbm.method.fitted import FittedModel
-from dcbm.method.problem import Rows
-from dcbm.method.rectification import rectify
-from dcbm.models.corrections import score_rectification
+from dcbm.method.rows import Rows
 from dcbm.models.registry import load_bundle
-from dcbm.models.tasks import Task
 from dcbm.store.workspace import open_workspace
+from dcbm.training.tasks import Task
 
 TIMED_ROWS = 20
 

@@ -18,11 +18,11 @@ from typing import Any
 import torch
 from torch.nn import functional
 
+from dcbm.backbones.backbone import BackboneRecord, fetch_backbone, load_backbone
+from dcbm.backbones.features import Extractor, features_of
 from dcbm.cluster import parallel_map, ray_session
-from dcbm.data.backbones import BackboneRecord, fetch_backbone, load_backbone
 from dcbm.data.dataset import load_dataset
 from dcbm.data.decoding import decode_image
-from dcbm.data.features import Extractor, features_of
 from dcbm.data.images import put_image, read_image
 from dcbm.method.devices import best_device
 from dcbm.store.base import Store

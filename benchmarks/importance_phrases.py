@@ -9,10 +9,10 @@ from dataclasses import replace
 import numpy as np
 from sklearn.metrics import balanced_accuracy_score, f1_score, roc_auc_score
 
+from dcbm.backbones.features import features_of
+from dcbm.backbones.phrases import DEFAULT_PHRASE_MODEL, label_with_phrases
+from dcbm.backbones.vision_language import load_scorer
 from dcbm.data.dataset import Dataset, load_dataset
-from dcbm.data.features import features_of
-from dcbm.data.phrases import DEFAULT_PHRASE_MODEL, label_with_phrases
-from dcbm.data.vision_language import load_scorer
 from dcbm.store.workspace import open_workspace
 
 

@@ -7,7 +7,7 @@ import argparse
 from pathlib import Path
 
 import dcbm
-from dcbm.data.demo import MARK_COLUMN, write_demo
+from dcbm.data.demo.flowers import MARK_COLUMN, write_demo
 
 KIND = "corona"  # its concepts are those of "sunburst", so only the implicit head can tell the two apart
 DRAWINGS = {

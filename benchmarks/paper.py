@@ -14,10 +14,10 @@ from dataclasses import replace
 import dcbm
 from dcbm.cli.common import print_table
 from dcbm.cluster import ray_session
-from dcbm.models import experiments as arms
 from dcbm.report.formats import setting, spread
+from dcbm.research.paper import records as arms
+from dcbm.research.paper.spaces import SIZES, Recipe
 from dcbm.store.workspace import open_workspace
-from dcbm.tune.recipes import SIZES, Recipe
 
 COLUMNS = (("cub", 1.0), ("cub", 0.5), ("cub", 0.2), ("cub", 0.1), ("derm7pt", 1.0))
 # Zhang et al., in percent: the mean of three seeds, with Inception-v3 fine-tuned.
@@ -77,8 +77,8 @@ def run(options: argparse.Namespace) -> arms.Experiments:
     )
     print(f"{imported.dataset}: {len(imported.classes)} classes, {len(imported.concepts)} concepts, {imported.splits}")
     with ray_session(options.address):
-        from dcbm.tune.experiments import run_experiments
-        from dcbm.tune.running import prepare_on_cluster
+        from dcbm.research.paper.runs import run_experiments
+        from dcbm.tune.driver import prepare_on_cluster
 
         definition = recipe.shared.model_copy(update={"backbone": options.backbone or recipe.shared.backbone})
         return run_experiments(

@@ -11,9 +11,9 @@ from torch_concepts.nn import ConceptBottleneckModel, ConceptEmbeddingModel
 from dcbm.method.attributes import Attributes
 from dcbm.method.config import TrainConfig
 from dcbm.method.devices import has_bfloat16
-from dcbm.method.problem import Problem, Rows
+from dcbm.method.fit.trainer import learning_rate
+from dcbm.method.rows import Rows, TrainingData
 from dcbm.method.scaling import Scaler
-from dcbm.method.training import learning_rate
 
 PEERS = {"CBM": ConceptBottleneckModel, "CEM": ConceptEmbeddingModel}
 
@@ -25,7 +25,7 @@ class Peer:
     """
 
     def __init__(
-        self, kind: str, problem: Problem, seed: int, p_int: float, embedding_size: int = 0, **settings: float
+        self, kind: str, problem: TrainingData, seed: int, p_int: float, embedding_size: int = 0, **settings: float
     ) -> None:
         self.config = config = replace(TrainConfig(seed=seed), **settings)
         self.attributes = Attributes(len(problem.concepts), problem.groups)

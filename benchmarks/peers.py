@@ -21,13 +21,13 @@ from peer_models import PEERS, Peer
 import dcbm
 from dcbm.cli.common import print_table
 from dcbm.method.config import TrainConfig
+from dcbm.method.corrections.questions import question_counts
+from dcbm.method.fit.trainer import Trainer
 from dcbm.method.metrics import accuracy, concept_accuracies, mean
-from dcbm.method.problem import Problem, Rows
-from dcbm.method.questions import question_counts
-from dcbm.method.training import Trainer
-from dcbm.models.tasks import Task, prepare_task
+from dcbm.method.rows import Rows, TrainingData
 from dcbm.report.formats import setting, spread
 from dcbm.store.workspace import open_workspace
+from dcbm.training.tasks import Task, prepare_task
 from dcbm.tune.definition import Selection
 from dcbm.tune.selection import best, objective
 
@@ -58,7 +58,7 @@ def suggest(trial: optuna.Trial, kind: str) -> Settings:
     return trial.params
 
 
-def train(kind: str, problem: Problem, seed: int, settings: Settings) -> Peer:
+def train(kind: str, problem: TrainingData, seed: int, settings: Settings) -> Peer:
     peer = Peer(kind, problem, seed, **settings)
     for _ in range(peer.config.epochs):
         peer.run_epoch()
@@ -73,7 +73,7 @@ def scores(peer: Peer, rows: Rows) -> dict[str, float | None]:
     }
 
 
-def tune(kind: str, problem: Problem, trials: int) -> tuple[Settings, Peer]:
+def tune(kind: str, problem: TrainingData, trials: int) -> tuple[Settings, Peer]:
     """As in `dcbm compare`, the first trial is the defaults and the second has no hidden layer."""
     study = optuna.create_study(direction="maximize", sampler=optuna.samplers.TPESampler(seed=0))
     study.enqueue_trial(first_guess(kind))
@@ -124,7 +124,7 @@ def show_accuracy(task: Task, options: argparse.Namespace) -> None:
     print_table(headers, rows, "Test accuracy in percent, as the least certain attributes are corrected")
 
 
-def show_speed(problem: Problem) -> None:
+def show_speed(problem: TrainingData) -> None:
     """The models take turns, so that a busy machine slows them alike."""
     trainers = {
         "DCBM": Trainer(problem, _OURS),

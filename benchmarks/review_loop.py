@@ -19,15 +19,15 @@ from dcbm.cluster import ray_session
 from dcbm.data.concepts import TRUE, UNKNOWN, attributes
 from dcbm.data.dataset import save_dataset
 from dcbm.data.images import read_image
-from dcbm.data.reviews import Reviewed, draft_review, save_review
-from dcbm.data.reviews_merging import plan_merge, save_merge
-from dcbm.models.intervals import mean_interval
-from dcbm.models.review_queue import needs_of
-from dcbm.models.runs import Run
-from dcbm.models.tasks import Task, prepare_task
+from dcbm.evaluation.intervals import mean_interval
+from dcbm.reviews.merge import plan_merge, save_merge
+from dcbm.reviews.priority import needs_of
+from dcbm.reviews.records import Reviewed, draft_review, save_review
 from dcbm.store.workspace import open_workspace
-from dcbm.tune.loading import load_definition
-from dcbm.tune.running import run_sweeps
+from dcbm.training.run import TrainingRun
+from dcbm.training.tasks import Task, prepare_task
+from dcbm.tune.driver import run_sweeps
+from dcbm.tune.files import load_definition
 from dcbm.tune.sweep import Conclusion, Sweep
 
 Positions = NDArray[np.intp]
@@ -36,7 +36,7 @@ Measured = dict[str, Any]
 ARMS = ("random", "queue", "queue-corrections-only")
 
 
-def measure(every_row: torch.Tensor, run: Run) -> Measured:
+def measure(every_row: torch.Tensor, run: TrainingRun) -> Measured:
     """Scores for each test row, and the winner's view of each row of the whole dataset."""
     model, test = run.fitted(), run.rows("test")
     encoding = model.encode(test.features)

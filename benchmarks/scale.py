@@ -54,7 +54,7 @@ def write_inputs(folder: Path, rows: int, concepts: int) -> None:
 
 def time_import(table: Path, workspace: str, concepts: int) -> tuple[float, str]:
     """The whole import, with splits made by subject, less the two steps that read and copy the images."""
-    from dcbm.api import importing
+    from dcbm.api import import_dataset as importing
     from dcbm.data.importing import pipeline
 
     on_images = []
@@ -83,14 +83,14 @@ def time_training(rows: int, concepts: int, epochs: int) -> tuple[float, str]:
     import torch
 
     from dcbm.method.config import TrainConfig
-    from dcbm.method.problem import Problem, Rows
-    from dcbm.method.training import Trainer
+    from dcbm.method.fit.trainer import Trainer
+    from dcbm.method.rows import Rows, TrainingData
 
     torch.manual_seed(0)
     labels, values = map(torch.from_numpy, generate(rows, concepts))
     every = Rows(values.float() @ torch.randn(concepts, FEATURES) + torch.randn(rows, FEATURES), labels, values)
     names = [[str(number) for number in range(count)] for count in (CLASSES, concepts)]
-    problem = Problem(every[: rows * 70 // 100], every[rows * 70 // 100 : rows * 85 // 100], *names, [])
+    problem = TrainingData(every[: rows * 70 // 100], every[rows * 70 // 100 : rows * 85 // 100], *names, [])
     trainer = Trainer(problem, TrainConfig(epochs=epochs))
     Trainer(replace(problem, train=problem.train[:256]), TrainConfig()).run_epoch()  # the first steps are slower
     start = time.perf_counter()

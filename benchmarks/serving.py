@@ -26,8 +26,8 @@ import dcbm
 from dcbm.data.dataset import load_dataset
 from dcbm.data.images import read_image
 from dcbm.models.predictor import Predictor
-from dcbm.serve.batching import use_cores
 from dcbm.serve.network import free_port
+from dcbm.serve.replica.batcher import use_cores
 from dcbm.store.workspace import open_workspace
 
 PARTS = ("images", "corrections", "overload", "memory")

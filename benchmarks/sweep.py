@@ -31,9 +31,9 @@ TEST_SEEDS = 3
 
 
 def prepare(options: argparse.Namespace) -> tuple[Any, Any]:
-    from dcbm.models.tasks import prepare_task
     from dcbm.store.workspace import open_workspace
-    from dcbm.tune.loading import load_definition
+    from dcbm.training.tasks import prepare_task
+    from dcbm.tune.files import load_definition
 
     definition = load_definition(
         trials=options.trials, seed=options.seed, train={"epochs": options.epochs}, selection={"seeds": 1}
@@ -73,7 +73,7 @@ def measure(arm: str, options: argparse.Namespace) -> dict[str, Any]:
 def ours(task: Any, definition: Any, workers: int) -> tuple[list[Any], dict[str, float]]:
     from dcbm.cluster import ray_session
     from dcbm.store.workspace import open_workspace
-    from dcbm.tune.running import run_sweeps
+    from dcbm.tune.driver import run_sweeps
     from dcbm.tune.sweep import Sweep
 
     reports: list[tuple[float, float]] = []  # when each came, and how long its worker had trained since the last
@@ -94,8 +94,8 @@ def ours(task: Any, definition: Any, workers: int) -> tuple[list[Any], dict[str,
 
 
 def score_winners(results: dict[str, dict[str, Any]], options: argparse.Namespace) -> None:
+    from dcbm.method.fit.trainer import Trainer
     from dcbm.method.metrics import score_network
-    from dcbm.method.training import Trainer
 
     task, definition = prepare(options)
     problem, test = task.problem(), task.rows("test")

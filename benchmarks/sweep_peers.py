@@ -15,21 +15,21 @@ import torch
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 from torch.utils.data import DataLoader, TensorDataset
 
-from dcbm.method.baselines import build_network
 from dcbm.method.config import TrainConfig
-from dcbm.method.intervention import fallback_values, intervention_values
+from dcbm.method.corrections.intervention import fallback_values, intervention_values
+from dcbm.method.families.baselines import build_network
+from dcbm.method.fit.objective import Objective
 from dcbm.method.metrics import score_network
-from dcbm.method.objective import Objective
-from dcbm.method.problem import Problem, Rows
-from dcbm.models.sweep_records import Params, Scores
+from dcbm.method.rows import Rows, TrainingData
 from dcbm.tune.definition import SweepDefinition
+from dcbm.tune.records import Params, Scores
 from dcbm.tune.selection import objective
 from dcbm.tune.space import Range
 
 Outcomes = list[tuple[int, Scores, Params]]  # each trial's last epoch, its scores there, and its settings
 
 
-def plain_loop(problem: Problem, config: TrainConfig) -> Iterator[Scores]:
+def plain_loop(problem: TrainingData, config: TrainConfig) -> Iterator[Scores]:
     """Yields the validation scores after each epoch."""
     torch.manual_seed(config.seed)
     train = problem.train
@@ -61,13 +61,13 @@ def plain_loop(problem: Problem, config: TrainConfig) -> Iterator[Scores]:
         yield asdict(score_network(network, problem.val))
 
 
-def stock_tune(problem: Problem, definition: SweepDefinition, stop_early: bool) -> Outcomes:
+def stock_tune(problem: TrainingData, definition: SweepDefinition, stop_early: bool) -> Outcomes:
     """Tune's defaults, which start a process for each trial. Needs a Ray session."""
     from ray import tune
     from ray.tune.schedulers import ASHAScheduler
     from ray.tune.search.optuna import OptunaSearch
 
-    def trainable(params: dict[str, Any], problem: Problem, base: TrainConfig) -> None:
+    def trainable(params: dict[str, Any], problem: TrainingData, base: TrainConfig) -> None:
         for scores in plain_loop(problem, replace(base, **params)):
             tune.report({"objective": objective(scores, "label_accuracy"), "scores": scores})
 
@@ -94,7 +94,7 @@ def stock_tune(problem: Problem, definition: SweepDefinition, stop_early: bool) 
         return [(result.metrics["training_iteration"], result.metrics["scores"], result.config) for result in results]
 
 
-def bare_optuna(problem: Problem, definition: SweepDefinition, stop_early: bool, workers: int) -> Outcomes:
+def bare_optuna(problem: TrainingData, definition: SweepDefinition, stop_early: bool, workers: int) -> Outcomes:
     """A forked process for each core, on one journal file, as Optuna's manual recommends."""
 
     def trial_objective(trial: optuna.Trial) -> float:

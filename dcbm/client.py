@@ -16,7 +16,7 @@ from PIL import Image, ImageOps
 from dcbm.answers import Corrections, ImageLike, Prediction, Rectification
 from dcbm.errors import DCBMError, NotFoundError, StaleStateError
 from dcbm.messages import (
-    MOST_BATCH_IMAGES,
+    MAX_BATCH_IMAGES,
     BatchPrediction,
     Deletion,
     ModelDescription,
@@ -259,7 +259,7 @@ def _file_of(image: ImageLike) -> tuple[str, bytes]:
 def _batches(images: Iterable[ImageLike]) -> Iterator[list[tuple[str, bytes]]]:
     batch: list[tuple[str, bytes]] = []
     for file in map(_file_of, images):
-        if batch and (len(batch) == MOST_BATCH_IMAGES or sum(len(data) for _, data in [*batch, file]) > _BATCH_BYTES):
+        if batch and (len(batch) == MAX_BATCH_IMAGES or sum(len(data) for _, data in [*batch, file]) > _BATCH_BYTES):
             yield batch
             batch = []
         batch.append(file)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
-_MOST_LISTED = 12
+_MAX_LISTED = 12
 
 
 class DCBMError(Exception):
@@ -38,6 +38,6 @@ def unknown_name(kind: str, name: str, known: Iterable[str]) -> str:
         return f"{problem} Did you mean {choices[nearest[0]]!r}?"
     if not choices:
         return f"{problem} There are none."
-    listed = ", ".join(list(choices.values())[:_MOST_LISTED])
-    more = f" and {len(choices) - _MOST_LISTED} more" if len(choices) > _MOST_LISTED else ""
+    listed = ", ".join(list(choices.values())[:_MAX_LISTED])
+    more = f" and {len(choices) - _MAX_LISTED} more" if len(choices) > _MAX_LISTED else ""
     return f"{problem} Choose from: {listed}{more}."

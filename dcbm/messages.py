@@ -8,8 +8,8 @@ from pydantic import BaseModel, ConfigDict, Field, FiniteFloat
 from dcbm.answers import Prediction
 from dcbm.errors import DCBMError
 
-MOST_BATCH_IMAGES = 64
-MOST_REVIEWS = 500  # in one page of the list
+MAX_BATCH_IMAGES = 64
+MAX_REVIEWS = 500  # in one page of the list
 REVIEW_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}")  # no dot and no slash, so it cannot name a path
 
 _CORRECTIONS = "All corrections so far: a concept to true or false, or a group to one of its values."
@@ -24,7 +24,7 @@ class PredictRequest(_Request):
 
 
 class BatchRequest(_Request):
-    images: list[str] = Field(min_length=1, max_length=MOST_BATCH_IMAGES, description="Image files in base64.")
+    images: list[str] = Field(min_length=1, max_length=MAX_BATCH_IMAGES, description="Image files in base64.")
 
 
 class InterveneRequest(_Request):

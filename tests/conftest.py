@@ -16,7 +16,7 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")  # the models are tiny, and Ray's 
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # A service finds its free ports some seconds before it binds them, so two services must not start at the same moment.
-STARTS_A_SERVICE = ("test_live.py", "test_reviews_live.py", "test_running.py", "test_manual.py")
+STARTS_A_SERVICE = ("test_live.py", "test_reviews_live.py", "test_run.py", "test_manual.py")
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -38,3 +38,10 @@ def shared_data():
     if not folder.is_dir():
         pytest.skip("the real datasets in ../shared/data are absent")
     return folder
+
+
+@pytest.fixture(scope="session")
+def reported(tmp_path_factory):
+    from support.tiny import TinyWorkspace  # loads torch, which must come after OMP_NUM_THREADS is set
+
+    return TinyWorkspace(tmp_path_factory.mktemp("reports"))

@@ -10,13 +10,13 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from dcbm.errors import DCBMError
-from dcbm.importance.agreement import Agreement, agreements
-from dcbm.importance.evidence import Finding
-from dcbm.importance.inputs import Function, Inputs, Question, examine
-from dcbm.importance.samplers import DensitySampler, Sampler, choose_sampler
-from dcbm.importance.settings import Settings
-from dcbm.importance.study import Map
-from dcbm.models.importance_results import ImportanceRun, save_run, to_parquet
+from dcbm.importance.betting.agreement import Agreement, agreements
+from dcbm.importance.betting.evidence import Finding
+from dcbm.importance.betting.inputs import Function, Inputs, Question, examine
+from dcbm.importance.betting.samplers import DensitySampler, Sampler, choose_sampler
+from dcbm.importance.betting.settings import Settings
+from dcbm.importance.betting.tournament import Map
+from dcbm.importance.records import ImportanceRecord, save_findings, to_parquet
 from dcbm.store.workspace import Workspace, open_workspace
 
 logger = logging.getLogger(__name__)
@@ -120,9 +120,9 @@ def _examine_stored(
     workspace: Workspace,
 ) -> list[Finding]:
     # Imported here, so that testing plain arrays does not load torch.
+    from dcbm.backbones.phrases import read_phrases
     from dcbm.data.dataset import load_dataset
-    from dcbm.data.phrases import read_phrases
-    from dcbm.models.importance import Target, examine_model
+    from dcbm.importance.targets import Target, examine_model
     from dcbm.models.registry import load_bundle
 
     store = open_workspace(workspace)
@@ -135,7 +135,7 @@ def _examine_stored(
     target = Target(bundle, load_dataset(store, dataset or bundle.manifest.dataset), **chosen)
     findings = examine_model(store, target, question, settings, map)
     sampler = None if question.test == "global" else settings.sampler
-    run = ImportanceRun(
+    run = ImportanceRecord(
         dataset=target.dataset.reference,
         test=question.test,
         head=target.head,
@@ -151,7 +151,7 @@ def _examine_stored(
         shuffles=settings.shuffles,
         seed=settings.seed,
     )
-    logger.info("Stored as %s/%s", store.uri, save_run(store, bundle.name, bundle.version, run, findings))
+    logger.info("Stored as %s/%s", store.uri, save_findings(store, bundle.name, bundle.version, run, findings))
     return findings
 
 

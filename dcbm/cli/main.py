@@ -7,18 +7,18 @@ from typing import Annotated
 import typer
 
 from dcbm.cli import (
-    comparing,
-    evaluating,
-    feedback,
+    compare,
+    evaluate,
+    import_dataset,
     importance,
-    importing,
-    predicting,
-    registry,
-    reporting,
-    running,
-    serving,
-    sweeping,
-    training,
+    models,
+    predict,
+    report,
+    reviews,
+    run,
+    serve,
+    sweep,
+    train,
 )
 from dcbm.errors import DCBMError
 
@@ -33,18 +33,18 @@ app = typer.Typer(
 
 # In the order of the work, which is how --help lists them.
 for _part in (
-    running,
-    importing,
-    training,
-    sweeping,
-    evaluating,
-    comparing,
-    reporting,
+    run,
+    import_dataset,
+    train,
+    sweep,
+    evaluate,
+    compare,
+    report,
     importance,
-    predicting,
-    registry,
-    serving,
-    feedback,
+    predict,
+    models,
+    serve,
+    reviews,
 ):
     app.add_typer(_part.commands)
 

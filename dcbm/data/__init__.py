@@ -1,1 +1,1 @@
-"""Datasets, images, backbones and features."""
+"""Datasets and their images."""

@@ -13,7 +13,7 @@ from dcbm.errors import DCBMError, unknown_name
 from dcbm.store.base import Store
 from dcbm.store.blobs import put_blob, read_blob
 from dcbm.store.records import Record, append_record, now, read_record
-from dcbm.store.versions import Shelf, parse_reference
+from dcbm.store.versions import VersionIndex, parse_reference
 
 SPLITS = ("train", "val", "test")
 
@@ -76,9 +76,9 @@ class EarlierSplits:
 
 def earlier_splits(store: Store, name: str) -> EarlierSplits:
     """From every version, so that a row which was left out for a while comes back to the same split."""
-    shelf, earlier = Shelf(store, "dataset"), EarlierSplits()
-    for version in shelf.versions(name):
-        manifest = read_record(store, shelf.key(name, version), DatasetManifest)
+    index, earlier = VersionIndex(store, "dataset"), EarlierSplits()
+    for version in index.versions(name):
+        manifest = read_record(store, index.key(name, version), DatasetManifest)
         file = pq.ParquetFile(pa.BufferReader(read_blob(store, manifest.rows)))
         table = file.read(["image", "path", "subject", "split"])
         # Training rows come last, and so win for an image that was in two splits.
@@ -91,9 +91,9 @@ def earlier_splits(store: Store, name: str) -> EarlierSplits:
 
 def save_dataset(store: Store, dataset: Dataset) -> Dataset:
     """Store the dataset, whose images are stored already. If it equals the newest version, that one is returned."""
-    shelf = Shelf(store, "dataset")
+    index = VersionIndex(store, "dataset")
     table = _to_table(dataset)
-    if shelf.versions(dataset.name):
+    if index.versions(dataset.name):
         newest = load_dataset(store, dataset.name)
         if (newest.classes, newest.concepts) == (dataset.classes, dataset.concepts) and _to_table(newest).equals(table):
             return newest
@@ -104,18 +104,18 @@ def save_dataset(store: Store, dataset: Dataset) -> Dataset:
         concepts=dataset.concepts,
         metadata=list(dataset.metadata),
         splits=dataset.split_counts(),
-        rows=put_blob(store, shelf.folder(dataset.name), sink.getvalue().to_pybytes(), ".parquet"),
+        rows=put_blob(store, index.folder(dataset.name), sink.getvalue().to_pybytes(), ".parquet"),
         created=now(),
     )
-    return replace(dataset, version=append_record(store, shelf.folder(dataset.name), manifest))
+    return replace(dataset, version=append_record(store, index.folder(dataset.name), manifest))
 
 
 def load_dataset(store: Store, reference: str) -> Dataset:
     """Load NAME@N, or the newest version of NAME."""
-    shelf = Shelf(store, "dataset")
+    index = VersionIndex(store, "dataset")
     name, wanted = parse_reference(reference)
-    version = shelf.find(name, wanted)
-    manifest = read_record(store, shelf.key(name, version), DatasetManifest)
+    version = index.find(name, wanted)
+    manifest = read_record(store, index.key(name, version), DatasetManifest)
     table = pq.read_table(pa.BufferReader(read_blob(store, manifest.rows)))
     values = np.empty((len(table), len(manifest.concepts)), dtype=np.int8)
     for position, concept in enumerate(manifest.concepts):

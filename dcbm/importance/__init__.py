@@ -1,1 +1,1 @@
-"""Betting tests of concept importance: arrays in, arrays out."""
+"""Which concepts matter to a stored model: banks, tests and their records."""

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, field, fields
 from typing import Any, Self
 
 from dcbm.errors import DCBMError, unknown_name
-from dcbm.method.intervention import VALUE_RULES
+from dcbm.method.corrections.intervention import VALUE_RULES
 
 BASELINES = ("independent", "sequential", "joint", "standard", "standard-bottleneck", "multitask", "cme", "cbm-auc")
 METHODS = ("dcbm", *BASELINES)

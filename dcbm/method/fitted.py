@@ -6,12 +6,12 @@ import torch
 from torch import Tensor, nn
 
 from dcbm.method.calibration import decide
-from dcbm.method.decoupling import Decoupler
-from dcbm.method.familiarity import strangeness
-from dcbm.method.intervention import correct, fallback_values
+from dcbm.method.corrections.decoupling import Decoupler
+from dcbm.method.corrections.intervention import correct, fallback_values
+from dcbm.method.familiarity import neighbour_distance
 from dcbm.method.losses import js_divergence
 from dcbm.method.network import DCBM
-from dcbm.method.problem import Rows
+from dcbm.method.rows import Rows
 
 EXPLAINED_JS = 0.1
 
@@ -79,9 +79,9 @@ class FittedModel(nn.Module):
     def remember(self, standardised: Tensor) -> None:
         self.remembered, self.remembered_lengths = standardised, standardised.square().sum(1)
 
-    def strangeness(self, features: Tensor) -> Tensor:
+    def neighbour_distance(self, features: Tensor) -> Tensor:
         """Above `familiar_limit`, an image is unfamiliar."""
-        return strangeness(self.network.scaler.rescale(features), self.remembered, self.remembered_lengths)
+        return neighbour_distance(self.network.scaler.rescale(features), self.remembered, self.remembered_lengths)
 
     def correct(self, encoding: Encoding, told: Tensor) -> Tensor:
         """The concept logits after an expert's corrections, [rows, concepts] of 1, 0 or UNKNOWN."""

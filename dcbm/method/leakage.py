@@ -8,7 +8,7 @@ from torch.nn import functional
 from dcbm.method.fitted import FittedModel
 from dcbm.method.logistic import fit_linear
 from dcbm.method.metrics import accuracy
-from dcbm.method.problem import Problem, Rows
+from dcbm.method.rows import Rows, TrainingData
 
 
 @dataclass(frozen=True)
@@ -17,7 +17,7 @@ class Leakage:
     leakage: float  # the explicit head's accuracy less that
 
 
-def measure_leakage(model: FittedModel, problem: Problem, rows: Rows) -> Leakage:
+def measure_leakage(model: FittedModel, problem: TrainingData, rows: Rows) -> Leakage:
     """Refit on the problem's rows, and score on `rows`."""
 
     def verdicts(part: Rows) -> Tensor:

@@ -9,7 +9,7 @@ from torch.nn import functional
 from dcbm.method.attributes import Attributes
 from dcbm.method.losses import js_divergence
 from dcbm.method.network import DCBM
-from dcbm.method.problem import Rows
+from dcbm.method.rows import Rows
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-_MOST_ROWS = 20_000
+_MAX_ROWS = 20_000
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class Spread:
 
 
 def measure_spread(features: Tensor) -> Spread:
-    sample = features[:: 1 + len(features) // _MOST_ROWS]
+    sample = features[:: 1 + len(features) // _MAX_ROWS]
     mean, scale = _moments(sample)
     rescaled = (sample - mean) / scale
     variances, axes = torch.linalg.eigh(rescaled.T @ rescaled / len(sample))

@@ -1,1 +1,1 @@
-"""Fitting, evaluating, storing and promoting models."""
+"""Stored model versions."""

@@ -5,19 +5,19 @@ from typing import Any
 
 import safetensors.torch
 
-from dcbm.data.backbones import BackboneRecord
+from dcbm.backbones.backbone import BackboneRecord
 from dcbm.data.concepts import Concept
 from dcbm.errors import DamagedError
-from dcbm.method.baselines import build_network
 from dcbm.method.config import TrainConfig
+from dcbm.method.families.baselines import build_network
 from dcbm.method.fitted import Choices, FittedModel
-from dcbm.models.runs import Finished
 from dcbm.models.summary import Summary, summarise
-from dcbm.models.tasks import Task, groups_of
 from dcbm.store.base import Store
 from dcbm.store.blobs import put_blob, read_blob
 from dcbm.store.records import Record, append_record, digest, now, read_record
-from dcbm.store.versions import Shelf
+from dcbm.store.versions import VersionIndex
+from dcbm.training.run import Finished
+from dcbm.training.tasks import Task, groups_of
 
 
 class ModelManifest(Record):
@@ -63,7 +63,7 @@ def default_model_name(dataset: str, method: str) -> str:
 
 def save_bundle(name: str, task: Task, config: TrainConfig, finished: Finished, *, sweep: str | None = None) -> Bundle:
     """Store a finished run as the next version of `name`."""
-    folder = Shelf(task.store, "model").folder(name)
+    folder = VersionIndex(task.store, "model").folder(name)
     summary = summarise(finished.model, finished.problem, config)
     weights = safetensors.torch.save({key: value.contiguous() for key, value in finished.model.state_dict().items()})
     manifest = ModelManifest(
@@ -83,7 +83,7 @@ def save_bundle(name: str, task: Task, config: TrainConfig, finished: Finished, 
 
 
 def read_manifest(store: Store, name: str, version: int) -> ModelManifest:
-    return read_record(store, Shelf(store, "model").key(name, version), ModelManifest)
+    return read_record(store, VersionIndex(store, "model").key(name, version), ModelManifest)
 
 
 def read_bundle(store: Store, name: str, version: int) -> Bundle:

@@ -10,16 +10,16 @@ from PIL import Image
 from torch import Tensor
 
 from dcbm.answers import Corrections, ImageLike, Prediction, Rectification, Suspect
-from dcbm.data.backbones import Backbone, load_backbone
+from dcbm.backbones.backbone import Backbone, load_backbone
 from dcbm.data.concepts import CorrectionReader, attributes
 from dcbm.data.decoding import decode_image, normalise_image
 from dcbm.data.images import read_image_file
 from dcbm.errors import DCBMError, unknown_name
+from dcbm.method.corrections.questions import priorities
+from dcbm.method.corrections.rectification import rectify
 from dcbm.method.devices import best_device
 from dcbm.method.fitted import Encoding, explained
-from dcbm.method.problem import UNKNOWN
-from dcbm.method.questions import priorities
-from dcbm.method.rectification import rectify
+from dcbm.method.rows import UNKNOWN
 from dcbm.models.bundles import Bundle
 from dcbm.models.states import StateCodec
 from dcbm.store.base import Store
@@ -78,7 +78,9 @@ class Predictor:
     def predict_features(self, features: Tensor) -> list[Prediction]:
         encoding = self._model.encode(features)
         predictions = []
-        for row, unfamiliar in enumerate((self._model.strangeness(features) > self._model.familiar_limit).tolist()):
+        for row, unfamiliar in enumerate(
+            (self._model.neighbour_distance(features) > self._model.familiar_limit).tolist()
+        ):
             one = encoding[row : row + 1]
             predictions.append(self._answer(one, self._nothing_told, unfamiliar, self._states.write(one, unfamiliar)))
         return predictions

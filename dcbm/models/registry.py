@@ -7,7 +7,7 @@ from dcbm.errors import DCBMError, NotFoundError
 from dcbm.models.bundles import Bundle, read_bundle
 from dcbm.store.base import Store
 from dcbm.store.records import Record, now, numbered_key, read_record, record_numbers, write_record
-from dcbm.store.versions import Shelf, check_name, parse_reference
+from dcbm.store.versions import VersionIndex, check_name, parse_reference
 
 
 class Release(Record):
@@ -32,13 +32,13 @@ def production_version(store: Store, name: str) -> int | None:
 def resolve(store: Store, reference: str) -> tuple[str, int]:
     """NAME@N is that version, and a bare NAME is production."""
     name, version = parse_reference(reference)
-    shelf = Shelf(store, "model")
-    shelf.find(name, version)
+    index = VersionIndex(store, "model")
+    index.find(name, version)
     version = version or production_version(store, name)
     if version is None:
         raise NotFoundError(
-            f"No version of {name!r} is in production. Name one of {shelf.listing(name)}, "
-            f"or run: dcbm promote {name}@{shelf.versions(name)[-1]}"
+            f"No version of {name!r} is in production. Name one of {index.listing(name)}, "
+            f"or run: dcbm promote {name}@{index.versions(name)[-1]}"
         )
     return name, version
 
@@ -61,7 +61,7 @@ def promote_version(store: Store, name: str, version: int, check: Callable[[int 
 
 def roll_back(store: Store, name: str, check: Callable[[int], object]) -> Release:
     """Undo the last promotion that still stands. `check` is given the version to return to, and may raise."""
-    Shelf(store, "model").find(name, None)
+    VersionIndex(store, "model").find(name, None)
 
     def next_release(releases: list[Release]) -> Release:
         standing: list[int] = []

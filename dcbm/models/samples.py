@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from dcbm.backbones.features import features_of
 from dcbm.data.dataset import Dataset
-from dcbm.data.features import features_of
-from dcbm.method.problem import Rows
+from dcbm.method.rows import Rows
 from dcbm.models.bundles import ModelManifest
 from dcbm.store.base import Store
 

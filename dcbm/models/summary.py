@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import torch
 
 from dcbm.method.config import TrainConfig
-from dcbm.method.finishing import shared_information
+from dcbm.method.fit.choices import shared_information
 from dcbm.method.fitted import FittedModel, explained
 from dcbm.method.leakage import Leakage, measure_leakage
 from dcbm.method.metrics import Scores, accuracy, score
-from dcbm.method.problem import Problem, Rows
+from dcbm.method.rows import Rows, TrainingData
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ def score_model(model: FittedModel, rows: Rows) -> Scores:
     return score(rows, logits, explicit, model.decide(logits), verdicts, model.attributes)
 
 
-def summarise(model: FittedModel, problem: Problem, config: TrainConfig) -> Summary:
+def summarise(model: FittedModel, problem: TrainingData, config: TrainConfig) -> Summary:
     train, val = model.encode(problem.train.features), model.encode(problem.val.features)
     corrected = explained_share = leakage = before = after = None
     if model.network.decides_by_concepts:

@@ -5,9 +5,9 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from dcbm.method.config import METHODS
-from dcbm.models.comparisons import Comparison
-from dcbm.models.experiments import TITLES
 from dcbm.report.charts import COLOURS, FAINT, drawn, in_percent, new_figure, questions_axis
+from dcbm.research.comparison.records import Comparison
+from dcbm.research.paper.records import TITLES
 
 METHOD_COLOURS = dict(zip(METHODS, COLOURS, strict=True))
 

@@ -7,9 +7,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from dcbm.models import experiments as arms
-from dcbm.models.experiments import Arm, Experiments
 from dcbm.report.charts import COLOURS, FAINT, INK, drawn, in_percent, new_figure
+from dcbm.research.paper import records as arms
+from dcbm.research.paper.records import Arm, Experiments
 
 _SIZE = 10, 3.1
 

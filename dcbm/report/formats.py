@@ -4,6 +4,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean, stdev
 from typing import Any
 
+from dcbm.words import counted
+
 _NOTHING = "\N{EN DASH}"
 
 
@@ -26,10 +28,6 @@ def span(interval: tuple[float, float] | None) -> str:
 
 def whole(count: int) -> str:
     return f"{count:,}"
-
-
-def counted(count: int, noun: str, plural: str | None = None) -> str:
-    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
 
 
 def spread(shares: Sequence[float]) -> str:

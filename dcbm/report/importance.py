@@ -7,15 +7,15 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, NullFormatter
 
-from dcbm.importance.evidence import MEANINGS, Finding, curve_rounds
-from dcbm.models.importance_results import ImportanceRun, stored_runs
+from dcbm.importance.betting.evidence import MEANINGS, Finding, curve_rounds
+from dcbm.importance.records import ImportanceRecord, stored_findings
 from dcbm.report.charts import COLOURS, FAINT, MUTED, drawn, in_percent, new_figure, shorten
 from dcbm.store.base import Store
 
-_MOST_PANELS = 16
+_MAX_PANELS = 16
 _CLASSES_PER_RUN = 8
-_MOST_BARS = 15
-_MOST_CURVES = 120
+_MAX_BARS = 15
+_MAX_CURVES = 120
 
 _QUESTIONS = {
     "global": "Global test",
@@ -31,8 +31,8 @@ def importance_section(store: Store, name: str, version: int) -> str | None:
     panels: list[Markup] = []
     answered: set[tuple[object, ...]] = set()
     verdicts: set[str] = set()
-    for run, findings in stored_runs(store, name, version):
-        room = min(_CLASSES_PER_RUN, _MOST_PANELS - len(panels))
+    for run, findings in stored_findings(store, name, version):
+        room = min(_CLASSES_PER_RUN, _MAX_PANELS - len(panels))
         for label, group in groupby(findings, lambda finding: finding.label):
             own = list(group)
             concepts = frozenset(finding.concept for finding in own)
@@ -53,7 +53,7 @@ def importance_section(store: Store, name: str, version: int) -> str | None:
     return Markup("<p>{}</p>").format(" ".join(notes)) + Markup().join(panels)
 
 
-def _panel(run: ImportanceRun, findings: list[Finding]) -> Markup:
+def _panel(run: ImportanceRecord, findings: list[Finding]) -> Markup:
     subject = _HEADS[run.head] + (f" on {run.image}" if run.image else "")
     method = (
         f"{_QUESTIONS[run.test]} of {subject} against {_BANKS[run.bank]}"
@@ -86,9 +86,9 @@ def _table(findings: list[Finding]) -> Markup:
 
 
 @drawn
-def _chart(run: ImportanceRun, findings: list[Finding]) -> Figure:
+def _chart(run: ImportanceRecord, findings: list[Finding]) -> Figure:
     tested = [finding for finding in findings if finding.wealth]
-    ranked = tested[:_MOST_BARS]
+    ranked = tested[:_MAX_BARS]
     figure = new_figure(10, max(2.6, 1 + 0.22 * len(ranked)))
     bars, curves = figure.subplots(1, 2)
     colours = [
@@ -96,7 +96,7 @@ def _chart(run: ImportanceRun, findings: list[Finding]) -> Figure:
         for rank, finding in enumerate(tested)
     ]
     _draw_bars(bars, ranked, colours)
-    for finding, colour in reversed(list(zip(tested, colours, strict=True))[:_MOST_CURVES]):
+    for finding, colour in reversed(list(zip(tested, colours, strict=True))[:_MAX_CURVES]):
         width = 1.8 if colour in COLOURS[:-1] else 0.6
         curves.plot(curve_rounds(finding.rounds), finding.wealth, color=colour, linewidth=width)
     curves.axhline(1 / run.level, color=MUTED, linestyle="--", linewidth=1)

@@ -7,10 +7,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from dcbm.models.corrections import MISTAKEN_SHARE, CurvePoint, InterventionScores
-from dcbm.models.evaluation import Calibration, Evaluation
-from dcbm.models.sweep_records import Standing, SweepResult
+from dcbm.evaluation.corrections import MISTAKEN_SHARE, CurvePoint, InterventionScores
+from dcbm.evaluation.scores import Calibration, Evaluation
 from dcbm.report.charts import COLOURS, FAINT, INK, MUTED, drawn, in_percent, new_figure, questions_axis, shorten
+from dcbm.tune.records import Standing, SweepResult
 
 BLUE, ORANGE, GREEN = COLOURS[:3]
 

@@ -8,22 +8,22 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from dcbm.data.dataset import load_dataset
+from dcbm.evaluation.cautions import cautions
+from dcbm.evaluation.corrections import MISTAKEN_SHARE
+from dcbm.evaluation.direction_table import DirectionTable
+from dcbm.evaluation.directions import Directions
+from dcbm.evaluation.scores import Evaluation
 from dcbm.method.fitted import EXPLAINED_JS
-from dcbm.models import experiments as arms
 from dcbm.models.bundles import Bundle
-from dcbm.models.comparisons import read_comparisons
-from dcbm.models.corrections import MISTAKEN_SHARE
-from dcbm.models.directions import Directions
-from dcbm.models.evaluation import Evaluation
 from dcbm.models.registry import production_version
-from dcbm.models.studies import read_studies
-from dcbm.models.sweep_records import read_result
 from dcbm.report import comparison_charts, experiment_charts, formats, model_charts
-from dcbm.report.cautions import cautions
-from dcbm.report.direction_table import DirectionTable
 from dcbm.report.importance import importance_section
+from dcbm.research.comparison.records import read_comparisons
+from dcbm.research.paper import records as arms
+from dcbm.research.results import read_results
 from dcbm.store.base import Store
 from dcbm.store.records import now
+from dcbm.tune.records import read_result
 
 _PAGES = Environment(
     loader=PackageLoader("dcbm.report"),
@@ -64,7 +64,7 @@ def render_report(
         "directions": table,
         "importance": Markup(importance_section(store, bundle.name, bundle.version) or ""),
         "comparisons": sorted(read_comparisons(store, manifest.dataset), key=lambda one: one.concepts != names),
-        "experiments": next(read_studies(store, manifest.dataset, arms.Experiments), None),
+        "experiments": next(read_results(store, manifest.dataset, arms.Experiments), None),
     }
     sections = _sections(context, evaluation)
     return _PAGES.get_template("report.html").render(context, sections=sections), list(sections)

@@ -8,11 +8,11 @@ from ray import serve
 from ray.serve.config import DeploymentActorConfig
 from ray.serve.context import _get_global_client
 
-from dcbm.serve.collecting import Call, Collector
-from dcbm.serve.logs import log_as_json
+from dcbm.serve.monitoring.collector import Call, Collector
+from dcbm.serve.monitoring.logs import log_as_json
 from dcbm.serve.network import check_exposure
+from dcbm.serve.replica_size import sized
 from dcbm.serve.settings import ServiceSettings, read_settings
-from dcbm.serve.sizing import sized
 from dcbm.store.workspace import open_workspace
 
 APPLICATION = "dcbm"
@@ -20,12 +20,12 @@ DEPLOYMENT = "Models"
 DRAIN_SECONDS = 60
 
 _COLLECTOR = "metrics"
-_MOST_REQUESTS = 2048  # far above the queue of images, so that Serve never makes a correction wait behind them
+_MAX_REQUESTS = 2048  # far above the queue of images, so that Serve never makes a correction wait behind them
 
 
 class Replica:
     def __init__(self, settings: ServiceSettings) -> None:
-        from dcbm.serve.backend import Backend  # only replicas need torch
+        from dcbm.serve.replica.backend import Backend  # only replicas need torch
 
         log_as_json()
         _keep_grpc_on_loopback()
@@ -33,7 +33,7 @@ class Replica:
         self._backend = Backend(settings, _connect_to_collector)
 
     def __serve_build_asgi_app__(self) -> Any:
-        from dcbm.serve.app import create_app
+        from dcbm.serve.http.app import create_app
 
         return create_app(self._backend)
 
@@ -70,8 +70,8 @@ def application(settings: ServiceSettings) -> serve.Application:
             "metrics_interval_s": 2,
             "look_back_period_s": 10,
         },
-        max_ongoing_requests=_MOST_REQUESTS,
-        max_queued_requests=_MOST_REQUESTS,
+        max_ongoing_requests=_MAX_REQUESTS,
+        max_queued_requests=_MAX_REQUESTS,
         backpressure_config={"retry_after_s": 1},
         health_check_period_s=2,
         health_check_timeout_s=60,

@@ -29,7 +29,7 @@ def parse_reference(reference: str) -> tuple[str, int | None]:
 
 
 @dataclass(frozen=True)
-class Shelf:
+class VersionIndex:
     """All versions of one kind of thing, each a manifest at `KINDs/NAME/N.json`."""
 
     store: Store

@@ -1,1 +1,1 @@
-"""Sweeps and comparisons on Ray Tune and Optuna."""
+"""Sweeps, on Optuna and Ray Tune."""

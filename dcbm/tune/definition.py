@@ -12,11 +12,11 @@ from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError,
 
 from dcbm.errors import DCBMError, unknown_name
 from dcbm.method.config import TrainConfig
-from dcbm.models.settings import train_config
-from dcbm.models.sweep_records import Params
+from dcbm.training.settings import train_config
+from dcbm.tune.records import Params
 from dcbm.tune.space import Range, Space, effective, extremes, parse_space, points
 
-MOST_TRIALS = 5000
+MAX_TRIALS = 5000
 _DEFAULT_TRIALS = 24
 _SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 
@@ -79,7 +79,7 @@ class TrialResources(_Section):
 
 class SweepDefinition(_Section):
     search: Literal["tpe", "grid"] = "tpe"
-    trials: Annotated[int, Field(ge=1, le=MOST_TRIALS)] | None = None
+    trials: Annotated[int, Field(ge=1, le=MAX_TRIALS)] | None = None
     seed: int = Field(0, ge=0, lt=2**31)
     space: dict[str, Any] = {}
     train: dict[str, Any] = {}
@@ -123,8 +123,8 @@ class SweepDefinition(_Section):
         for name, values in self.searched.items():
             if isinstance(values, Range):
                 raise DCBMError(f"A grid needs a list of values for {name}, not a range. Or use `search: tpe`.")
-        if (size := points(self.searched)) > MOST_TRIALS:
-            raise DCBMError(f"The grid has {size} points, and the limit is {MOST_TRIALS}. Use `search: tpe`.")
+        if (size := points(self.searched)) > MAX_TRIALS:
+            raise DCBMError(f"The grid has {size} points, and the limit is {MAX_TRIALS}. Use `search: tpe`.")
 
     @cached_property
     def base(self) -> TrainConfig:

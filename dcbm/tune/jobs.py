@@ -8,13 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dcbm.method.config import TrainConfig
-from dcbm.models.runs import Run
-from dcbm.models.sweep_records import Rung
-from dcbm.models.tasks import Task
+from dcbm.training.run import TrainingRun
+from dcbm.training.tasks import Task
+from dcbm.tune.records import Rung
 
 
 @dataclass(frozen=True, eq=False)
-class Material:
+class SweepData:
     """What a sweep trains on. It reaches each node once, through Ray's object store."""
 
     task: Task
@@ -32,7 +32,7 @@ class Job:
     checkpoints: str  # the folder
     checkpoint_seconds: float
     rungs: tuple[int, ...] = ()
-    conclude: Callable[[Run], Any] | None = None  # applied to the finished run, which then uses no folds
+    conclude: Callable[[TrainingRun], Any] | None = None  # applied to the finished run, which then uses no folds
 
 
 @dataclass(frozen=True)

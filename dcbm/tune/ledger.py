@@ -3,11 +3,20 @@
 import logging
 from typing import Any, TypeVar
 
-from dcbm.models.sweep_records import Params, SweepRecord, TrialPlan, TrialRecord, read_sweeps, sweep_folder
-from dcbm.models.tasks import Task
 from dcbm.store.records import Record, digest, now, numbered_key, read_record, record_numbers, write_record
-from dcbm.tune.checkpoints import Checkpoints, checkpoints_root, run_name
+from dcbm.training.checkpoints import Checkpoints
+from dcbm.training.tasks import Task
 from dcbm.tune.definition import SweepDefinition
+from dcbm.tune.records import (
+    Params,
+    SweepRecord,
+    TrialPlan,
+    TrialRecord,
+    checkpoints_root,
+    read_sweeps,
+    run_name,
+    sweep_folder,
+)
 
 logger = logging.getLogger(__name__)
 

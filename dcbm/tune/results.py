@@ -5,14 +5,14 @@ from functools import partial
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from dcbm.models.sweep_records import Standing, SweepResult, read_result
 from dcbm.store.blobs import put_blob
 from dcbm.store.records import append_record
-from dcbm.tune.study import importances, journal
+from dcbm.tune.optuna_study import importances, journal
+from dcbm.tune.records import Standing, SweepResult, read_result
 from dcbm.tune.sweep import Conclusion, Sweep
 from dcbm.tune.worker import store_model
 
-_MOST_DISAGREEMENT = 0.1
+_MAX_DISAGREEMENT = 0.1
 
 
 def storing_model(sweep: Sweep, name: str) -> Conclusion:
@@ -48,7 +48,7 @@ def save_result(sweep: Sweep) -> SweepResult:
 
 def _warnings(sweep: Sweep) -> list[str]:
     warnings, winner = [], sweep.standings[0]
-    if (share := winner.scores.get("disagreement") or 0) > _MOST_DISAGREEMENT:
+    if (share := winner.scores.get("disagreement") or 0) > _MAX_DISAGREEMENT:
         warnings.append(
             f"The explicit head disagrees with {share:.0%} of the winner's predictions, so the concepts do not explain "
             "those. Search higher values of beta, or add concepts."

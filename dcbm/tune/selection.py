@@ -6,8 +6,8 @@ from statistics import fmean, stdev
 
 from scipy.special import stdtrit
 
-from dcbm.models.sweep_records import Scores, Standing, TrialRecord, mean_scores
 from dcbm.tune.definition import Selection
+from dcbm.tune.records import Scores, Standing, TrialRecord, mean_scores
 
 _ROUNDING = 6  # scores are float32: decimals past this are not differences
 _JS_WEIGHT = 1e-3  # below one row's worth of accuracy in practice, so it only breaks ties

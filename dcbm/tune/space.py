@@ -7,7 +7,7 @@ from typing import Any
 
 from dcbm.errors import DCBMError, unknown_name
 from dcbm.method.config import TrainConfig
-from dcbm.models.settings import check_setting_names, typed
+from dcbm.training.settings import check_setting_names, typed
 
 _KINDS = {setting.name: setting.type for setting in fields(TrainConfig)}
 _NOT_SEARCHABLE = ("method", "seed", "refit", "signs", "min_recall")

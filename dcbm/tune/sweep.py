@@ -8,22 +8,21 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+from dcbm.data.holdout import fold_splits
 from dcbm.errors import DCBMError
-from dcbm.models.runs import Run
-from dcbm.models.sweep_records import Params, Rung, Standing, State, TrialRecord
-from dcbm.models.tasks import Task
 from dcbm.store.records import now
-from dcbm.tune.checkpoints import run_name
+from dcbm.training.run import TrainingRun
+from dcbm.training.tasks import Task
 from dcbm.tune.definition import SweepDefinition
-from dcbm.tune.folds import fold_splits
-from dcbm.tune.jobs import Job, Material, Order, Report, Stream
+from dcbm.tune.jobs import Job, Order, Report, Stream, SweepData
 from dcbm.tune.ledger import Concluded, Ledger
+from dcbm.tune.optuna_study import propose
+from dcbm.tune.records import Params, Rung, Standing, State, TrialRecord, run_name
 from dcbm.tune.selection import complete, falls_behind, leaderboard, objective, ranking
-from dcbm.tune.study import propose
 
 logger = logging.getLogger(__name__)
 
-_MOST_REASONS = 3
+_MAX_REASONS = 3
 
 
 @dataclass(frozen=True)
@@ -34,7 +33,7 @@ class Conclusion:
     """
 
     name: str
-    function: Callable[[Run], Any]
+    function: Callable[[TrainingRun], Any]
     seeds: int = 1
 
 
@@ -44,7 +43,7 @@ class Sweep:
     def __init__(self, task: Task, definition: SweepDefinition) -> None:
         self.task = task
         self.definition = definition
-        self.material = Material(task, fold_splits(task.dataset, definition.selection.folds, definition.seed))
+        self.sweep_data = SweepData(task, fold_splits(task.dataset, definition.selection.folds, definition.seed))
         self.ledger = Ledger(task, definition)
         self.standings: list[Standing] = []  # best first
         self.conclusions: list[Any] = []  # by seed
@@ -127,7 +126,7 @@ class Sweep:
         trials = sorted(self.ledger.trials.values(), key=lambda trial: trial.id)
         if not complete(trials):
             failed = [trial for trial in trials if trial.state == "failed"]
-            reasons = "".join(f"\n  Trial {trial.id}: {trial.reason}" for trial in failed[:_MOST_REASONS])
+            reasons = "".join(f"\n  Trial {trial.id}: {trial.reason}" for trial in failed[:_MAX_REASONS])
             raise DCBMError(
                 f"No trial of sweep {self.id} reached its last epoch: {len(failed)} of {len(trials)} failed.{reasons}\n"
                 "Change the settings, or if the machines were at fault, run it again with --retry-failed."
@@ -160,7 +159,7 @@ class Sweep:
     def _conclude(self, conclusion: Conclusion) -> Stream:
         winner, refit = self.standings[0].id, self.definition.base.refit
         # Without folds or a refit, this is a run that has been trained already, and its checkpoint is found.
-        variant = "-refit" if refit else "-final" if self.material.folds else ""
+        variant = "-refit" if refit else "-final" if self.sweep_data.folds else ""
         for seed in self._seeds(conclusion.seeds):
             key = f"{self.ledger.folder}/conclusions/{conclusion.name}/{run_name(winner, seed)}{variant}.json"
             if stored := self.ledger.find(key, Concluded):

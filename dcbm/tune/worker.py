@@ -9,45 +9,45 @@ import torch
 
 from dcbm.errors import DamagedError, DCBMError, NotFoundError
 from dcbm.method.config import TrainConfig
-from dcbm.method.problem import Problem
-from dcbm.method.training import DivergedError
+from dcbm.method.fit.trainer import DivergedError
+from dcbm.method.rows import TrainingData
 from dcbm.models.bundles import save_bundle
-from dcbm.models.runs import Run
-from dcbm.models.sweep_records import Rung, Scores, mean_scores
-from dcbm.tune.checkpoints import Checkpoint, Checkpoints
-from dcbm.tune.jobs import Job, Material, Report
+from dcbm.training.checkpoints import Checkpoint, Checkpoints
+from dcbm.training.run import TrainingRun
+from dcbm.tune.jobs import Job, Report, SweepData
+from dcbm.tune.records import Rung, Scores, mean_scores
 
 _TRAINING_PER_SAVE = 20  # large checkpoints are taken less often, to cost at most a twentieth of the time
 
 
-class Bench:
-    """Material made ready on this worker's device, where it stays from one job to the next."""
+class DeviceData:
+    """SweepData made ready on this worker's device, where it stays from one job to the next."""
 
-    def __init__(self, material: Material, device: torch.device) -> None:
-        self.material = material
+    def __init__(self, sweep_data: SweepData, device: torch.device) -> None:
+        self.sweep_data = sweep_data
         self._device = device
-        self._problems: dict[int | None, Problem] = {}
+        self._problems: dict[int | None, TrainingData] = {}
 
-    def runs(self, job: Job) -> list[Run]:
-        if job.conclude or not self.material.folds:
+    def runs(self, job: Job) -> list[TrainingRun]:
+        if job.conclude or not self.sweep_data.folds:
             return [self._run(job.config, None)]
-        return [self._run(job.config, fold) for fold in range(len(self.material.folds))]
+        return [self._run(job.config, fold) for fold in range(len(self.sweep_data.folds))]
 
-    def _run(self, config: TrainConfig, fold: int | None) -> Run:
-        task = self.material.task if fold is None else self.material.task.with_splits(self.material.folds[fold])
+    def _run(self, config: TrainConfig, fold: int | None) -> TrainingRun:
+        task = self.sweep_data.task if fold is None else self.sweep_data.task.with_splits(self.sweep_data.folds[fold])
         if fold not in self._problems:
             self._problems[fold] = task.problem().to(self._device)
-        return Run(task, config, self._problems[fold])
+        return TrainingRun(task, config, self._problems[fold])
 
 
-class Training:
+class JobRunner:
     """One job. `step` reports the job's own failure, and raises `DCBMError` for one that would hit every job."""
 
-    def __init__(self, bench: Bench, job: Job) -> None:
-        self._bench = bench
+    def __init__(self, data: DeviceData, job: Job) -> None:
+        self._data = data
         self._job = job
-        self._checkpoints = Checkpoints(bench.material.task.store, job.checkpoints)
-        self._runs: list[Run] = []
+        self._checkpoints = Checkpoints(data.sweep_data.task.store, job.checkpoints)
+        self._runs: list[TrainingRun] = []
         self._history: list[Rung] = []
         self._resumed_from: list[int] = []
         self._started = time.monotonic()
@@ -75,7 +75,7 @@ class Training:
         return self._runs[0].epoch if self._runs else 0
 
     def _start(self, saved: tuple[Checkpoint, list[bytes]] | None) -> None:
-        self._runs = self._bench.runs(self._job)
+        self._runs = self._data.runs(self._job)
         if not saved:
             return
         checkpoint, states = saved
@@ -83,7 +83,7 @@ class Training:
             for run, state in zip(self._runs, states, strict=True):
                 run.restore(state)
         except (KeyError, RuntimeError):  # from another version of dcbm
-            self._runs = self._bench.runs(self._job)
+            self._runs = self._data.runs(self._job)
             self._checkpoints.delete()
             return
         self._history = list(checkpoint.history)
@@ -120,7 +120,7 @@ class Training:
         return Report(self._epoch, self._history, time.monotonic() - self._started, self._resumed_from, **outcome)
 
 
-def store_model(name: str, sweep: str, run: Run) -> str:
+def store_model(name: str, sweep: str, run: TrainingRun) -> str:
     """Decouple and calibrate the run, and store it as the next version of `name`."""
     return save_bundle(name, run.task, run.config, run.finish(), sweep=sweep).reference
 

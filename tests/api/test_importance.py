@@ -12,9 +12,9 @@ from typer.testing import CliRunner
 import dcbm
 from dcbm.cli.main import app
 from dcbm.data.dataset import save_dataset
-from dcbm.data.demo import MARK_COLUMN, write_demo
-from dcbm.models.importance import Target, held_out_images
-from dcbm.models.importance_results import stored_runs
+from dcbm.data.demo.flowers import MARK_COLUMN, write_demo
+from dcbm.importance.records import stored_findings
+from dcbm.importance.targets import Target, held_out_images
 from dcbm.models.registry import load_bundle
 from dcbm.report.importance import importance_section
 
@@ -50,7 +50,7 @@ def command(tiny, *arguments):
 def test_a_class_depends_on_its_concept_and_the_result_is_stored(tiny):
     findings = examine(tiny)
     assert {found.concept: found.verdict for found in findings}["colour=blue"] == "important"
-    run, stored = next(stored_runs(tiny.store, "tiny", 1))
+    run, stored = next(stored_findings(tiny.store, "tiny", 1))
     assert (run.dataset, run.test, run.head, run.sampler, stored) == ("fresh@2", "global", "full", None, findings)
 
 

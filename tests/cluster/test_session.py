@@ -18,7 +18,8 @@ from dcbm.errors import DCBMError
 ORDINARY_USE = """
 import json, os, signal, time
 import ray  # before the session, as a user's notebook would
-from dcbm.cluster import parallel_map, ray_session
+from dcbm.cluster import parallel_map
+from dcbm.cluster import ray_session
 
 class EndedInFinaliser:
     def __del__(self):
@@ -43,7 +44,8 @@ print(json.dumps({
 
 WAITING = """
 import subprocess, sys, threading, time
-from dcbm.cluster import parallel_map, ray_session
+from dcbm.cluster import parallel_map
+from dcbm.cluster import ray_session
 
 with ray_session(cpus=1):
     list(parallel_map(lambda _: subprocess.Popen(["sleep", "600"], start_new_session=True).pid, [1]))

@@ -2,7 +2,7 @@ import pytest
 from PIL import Image
 from support.sheets import Desk, labels_of
 
-from dcbm.data.demo import KINDS, MARK_COLUMN, write_demo
+from dcbm.data.demo.flowers import KINDS, MARK_COLUMN, write_demo
 
 
 def test_the_concepts_leave_two_pairs_of_kinds_open(tmp_path):

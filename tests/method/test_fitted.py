@@ -8,11 +8,11 @@ from scipy.special import log_softmax
 from support.tiny import QUICK, synthetic_problem
 
 from dcbm.method.config import TrainConfig
+from dcbm.method.corrections.questions import interview, priorities, question_counts
+from dcbm.method.corrections.rectification import rectify
 from dcbm.method.devices import seeded
-from dcbm.method.finishing import finish_network, shared_information
-from dcbm.method.questions import interview, priorities, question_counts
-from dcbm.method.rectification import rectify
-from dcbm.method.training import Trainer
+from dcbm.method.fit.choices import finish_network, shared_information
+from dcbm.method.fit.trainer import Trainer
 
 PROBLEM = synthetic_problem(rows=1500, noise=2.5)
 VAL = PROBLEM.val

@@ -11,12 +11,12 @@ from scipy.special import expit, softmax
 
 from dcbm.method import network
 from dcbm.method.config import PLAIN, TrainConfig
+from dcbm.method.corrections.intervention import fallback_values
 from dcbm.method.devices import seeded
-from dcbm.method.intervention import fallback_values
+from dcbm.method.fit.objective import Objective
 from dcbm.method.losses import concept_loss, js_divergence
 from dcbm.method.network import DCBM
-from dcbm.method.objective import Objective
-from dcbm.method.problem import Rows
+from dcbm.method.rows import Rows
 
 
 @pytest.mark.parametrize(("classes", "scale"), [(2, 1), (5, 4), (200, 10)])
@@ -88,7 +88,7 @@ def test_the_method_imports_with_torch_alone():
 import importlib, pkgutil, sys
 sys.modules.update(dict.fromkeys(["ray", "optuna", "pydantic", "pyarrow", "scipy", "sklearn", "yaml"]))
 import dcbm.method
-for module in pkgutil.iter_modules(dcbm.method.__path__):
-    importlib.import_module(f"dcbm.method.{module.name}")
+for module in pkgutil.walk_packages(dcbm.method.__path__, "dcbm.method."):
+    importlib.import_module(module.name)
 """
     assert subprocess.run([sys.executable, "-c", program], check=False).returncode == 0

@@ -6,7 +6,7 @@ from sklearn import metrics as sklearn
 from dcbm.method import calibration, familiarity, metrics
 from dcbm.method.attributes import Attributes
 from dcbm.method.devices import seeded
-from dcbm.method.problem import Rows
+from dcbm.method.rows import Rows
 
 ATTRIBUTES = Attributes(4, [[1, 2, 3]])
 
@@ -73,7 +73,7 @@ def test_shifted_rows_are_unfamiliar_and_ordinary_ones_are_not():
     with seeded(0):
         train, val, new = torch.randn(3, 1000, 16)
     ordinary, shifted, known = (
-        familiarity.strangeness(rows, train, train.square().sum(1)) for rows in (new, new + 3, val)
+        familiarity.neighbour_distance(rows, train, train.square().sum(1)) for rows in (new, new + 3, val)
     )
     assert torch.allclose(known, torch.cdist(val, train).amin(1).square(), atol=1e-3)
     assert (ordinary > familiarity.familiar_limit(known)).float().mean() < 0.02

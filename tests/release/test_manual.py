@@ -59,7 +59,7 @@ def after_the_tutorial(tmp_path_factory):
     write_phrase_model(folder / "siglip")
     brief = asdict(TrainConfig(**QUICK | {"epochs": 4})).values()
     with pytest.MonkeyPatch.context() as patch, ray_session(cpus=2):
-        patch.setattr("dcbm.data.backbones.DEFAULT_BACKBONE", write_backbone(folder / "backbone"))
+        patch.setattr("dcbm.backbones.backbone.DEFAULT_BACKBONE", write_backbone(folder / "backbone"))
         patch.setattr(TrainConfig.__init__, "__defaults__", tuple(brief))
         with chdir(folder):
             assert run_examples(TUTORIAL) > 15

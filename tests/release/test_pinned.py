@@ -6,17 +6,17 @@ import numpy as np
 import pytest
 from support.tiny import CLASSES, CONCEPTS, synthetic_problem
 
-from dcbm.data.backbones import BackboneRecord
+from dcbm.backbones.backbone import BackboneRecord
+from dcbm.backbones.hubs import Preprocessing
 from dcbm.data.dataset import Dataset
-from dcbm.data.hubs import Preprocessing
 from dcbm.errors import DCBMError
 from dcbm.method.config import ADDED, TrainConfig
 from dcbm.method.devices import seeded
-from dcbm.models.fitting import _Checkpoints
-from dcbm.models.runs import Run
-from dcbm.models.tasks import Task
+from dcbm.training.fit import _Checkpoints
+from dcbm.training.run import TrainingRun
+from dcbm.training.tasks import Task
+from dcbm.tune.files import load_definition
 from dcbm.tune.ledger import Ledger
-from dcbm.tune.loading import load_definition
 
 FIRST_SETTINGS = """method seed alpha beta correction_weight correction_noise correction_blend correction_mistakes
     label_smoothing concept_smoothing balance_classes balance_concepts components implicit_dim hidden_dim dropout
@@ -59,7 +59,7 @@ def task(store):
 def losses(task, method):
     # Without principal components, whose signs differ between processors.
     config = TrainConfig.from_record({"method": method, "epochs": 2, "components": 0, "hidden_dim": 16})
-    run = Run(task, config, synthetic_problem())
+    run = TrainingRun(task, config, synthetic_problem())
     trainer = run._trainer
     with seeded(0):
         first = trainer._objective(trainer.rows[:64], trainer._values)[0].item()

@@ -12,9 +12,9 @@ from dcbm.cli.main import app
 from dcbm.data.concepts import Concept
 from dcbm.data.dataset import save_dataset
 from dcbm.errors import DCBMError
-from dcbm.models import directions
+from dcbm.evaluation import directions
+from dcbm.evaluation.cautions import cautions
 from dcbm.models.registry import load_bundle
-from dcbm.report.cautions import cautions
 
 SCRIPT = "</text><script>alert(1)</script>"
 IMAGE = '"><img src=x onerror=alert(1)>'

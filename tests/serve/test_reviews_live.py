@@ -17,7 +17,7 @@ from support.waiting import eventually
 
 import dcbm
 from dcbm.client import ServiceError
-from dcbm.data.reviews import bare_picture, read_picture, read_reviews
+from dcbm.reviews.records import bare_picture, read_picture, read_reviews
 from dcbm.store.workspace import open_workspace
 
 pytestmark = pytest.mark.slow

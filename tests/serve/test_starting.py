@@ -6,11 +6,11 @@ import pytest
 from support.service import copy_of, damage, weights_file
 
 import dcbm
-from dcbm.api import serving
+from dcbm.api import serve as serving
 from dcbm.cluster import capacity
 from dcbm.cluster.capacity import Resources
 from dcbm.errors import DCBMError
-from dcbm.serve import sizing
+from dcbm.serve import replica_size as sizing
 from dcbm.serve.network import check_exposure
 from dcbm.serve.settings import ServiceSettings, read_settings
 

@@ -6,7 +6,7 @@ import pytest
 from dcbm.errors import DamagedError, DCBMError, NotFoundError
 from dcbm.store.blobs import put_blob, read_blob
 from dcbm.store.records import Record, append_record, read_record, write_record
-from dcbm.store.versions import Shelf, parse_reference
+from dcbm.store.versions import VersionIndex, parse_reference
 
 
 class Note(Record):
@@ -55,13 +55,13 @@ def test_a_name_cannot_escape_the_workspace(reference):
 
 
 def test_a_missing_version_lists_the_others(store):
-    shelf = Shelf(store, "note")
+    index = VersionIndex(store, "note")
     with pytest.raises(NotFoundError, match="has no notes yet"):
-        shelf.find("blood", None)
+        index.find("blood", None)
     for _ in range(10):
-        append_record(store, shelf.folder("blood"), Note(text=""))
-    assert shelf.find("blood", None) == 10
+        append_record(store, index.folder("blood"), Note(text=""))
+    assert index.find("blood", None) == 10
     with pytest.raises(NotFoundError, match="Did you mean 'blood'"):
-        shelf.find("blod", None)
+        index.find("blod", None)
     with pytest.raises(NotFoundError, match="blood@1, blood@2"):
-        shelf.find("blood", 0)
+        index.find("blood", 0)

@@ -26,12 +26,12 @@ import dcbm
 from dcbm.cluster import Resources, ray_session, require
 from dcbm.cluster.embedded import patient_start
 from dcbm.errors import DCBMError
-from dcbm.models.runs import Run
-from dcbm.models.sweep_records import read_sweeps, read_trials
-from dcbm.models.tasks import prepare_task
 from dcbm.store.workspace import open_workspace
-from dcbm.tune.loading import load_definition
-from dcbm.tune.running import trial_resources
+from dcbm.training.run import TrainingRun
+from dcbm.training.tasks import prepare_task
+from dcbm.tune.driver import trial_resources
+from dcbm.tune.files import load_definition
+from dcbm.tune.records import read_sweeps, read_trials
 
 LONG_TRIALS = small_sweep(
     trials=3, early_stopping=False, train={"epochs": 80}, resources={"checkpoint_seconds": 0.3, "concurrent": 3}
@@ -107,7 +107,7 @@ def _sabotage(store, cluster, nodes):
 
 def _unbroken(store, backbone, result):
     trial = next(trial for trial in read_trials(store, result.sweep) if trial.resumed_from)
-    run = Run(prepare_task(store, "tiny", backbone), load_definition(LONG_TRIALS).config(trial.params))
+    run = TrainingRun(prepare_task(store, "tiny", backbone), load_definition(LONG_TRIALS).config(trial.params))
     run.advance()
     return {"id": trial.id, "label_loss": run.scores().label_loss}
 

@@ -5,7 +5,7 @@ import io
 from PIL import ExifTags, Image
 from support.tiny import CLASSES, CONCEPTS
 
-from dcbm.data.reviews import Reviewed, draft_review, save_review
+from dcbm.reviews.records import Reviewed, draft_review, save_review
 
 SECRET = "Jo Patient"
 

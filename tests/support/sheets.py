@@ -7,7 +7,7 @@ from pathlib import Path
 
 from PIL import Image
 
-from dcbm.api.importing import import_dataset
+from dcbm.api.import_dataset import import_dataset
 from dcbm.data.dataset import load_dataset
 from dcbm.data.importing.options import ImportOptions
 from dcbm.data.importing.pipeline import draft_dataset

@@ -12,8 +12,8 @@ from PIL import Image
 from pydantic_core import to_jsonable_python
 
 import dcbm
-from dcbm.data import reviews
 from dcbm.data.demo import write_demo
+from dcbm.reviews import records as reviews
 
 FOLDER = Path(__file__).parents[1] / "release"
 _SMALL = {"epochs": 10, "components": 12, "hidden_dim": 12, "implicit_dim": 4}

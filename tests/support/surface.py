@@ -14,7 +14,7 @@ import dcbm
 from dcbm.cli.main import app
 from dcbm.method.config import TrainConfig
 from dcbm.models.predictor import Predictor
-from dcbm.serve.app import create_app
+from dcbm.serve.http.app import create_app
 
 SNAPSHOT = Path(__file__).parents[1] / "release" / "surface.json"
 _PROSE = {"description", "summary", "title", "examples", "info", "tags"}

@@ -2,8 +2,8 @@
 
 import torch
 
-from dcbm.tune.loading import load_definition
-from dcbm.tune.worker import Bench, Training
+from dcbm.tune.files import load_definition
+from dcbm.tune.worker import DeviceData, JobRunner
 
 SMALL = {"epochs": 4, "hidden_dim": 16, "implicit_dim": 4, "decoupler": "none", "rectifier": "bayes"}
 
@@ -21,9 +21,9 @@ def small_definition(**keys):
 
 def steps(sweep, conclusion=None):
     """Run the sweep's jobs here, one at a time, and yield each job with each of its reports."""
-    bench = Bench(sweep.material, torch.device("cpu"))
+    data = DeviceData(sweep.sweep_data, torch.device("cpu"))
     for order in filter(None, sweep.stream(conclusion)):
-        training, goes_on = Training(bench, order.job), True
+        training, goes_on = JobRunner(data, order.job), True
         while goes_on:
             report = training.step()
             goes_on = order.on_report(report)

@@ -12,7 +12,7 @@ from dcbm.data.concepts import Concept
 from dcbm.data.dataset import Dataset, save_dataset
 from dcbm.data.images import put_image
 from dcbm.method.devices import seeded
-from dcbm.method.problem import Problem, Rows
+from dcbm.method.rows import Rows, TrainingData
 from dcbm.store.workspace import open_workspace
 
 COLOURS = {"red": (200, 60, 60), "green": (60, 200, 60), "blue": (60, 60, 200)}
@@ -95,4 +95,4 @@ def synthetic_problem(rows=600, noise=1.0, seed=0):
         causes = torch.cat([concepts, hidden[:, None]], 1).float()
         every = Rows(causes @ torch.randn(6, 24) + noise * torch.randn(rows, 24), labels, concepts.to(torch.int8))
     names = [concept.name for concept in CONCEPTS]
-    return Problem(every[: rows * 2 // 3], every[rows * 2 // 3 :], list("abcde"), names, [[0, 1, 2]])
+    return TrainingData(every[: rows * 2 // 3], every[rows * 2 // 3 :], list("abcde"), names, [[0, 1, 2]])

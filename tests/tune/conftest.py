@@ -3,8 +3,8 @@ import shutil
 import pytest
 from support.tiny import TinyWorkspace
 
-from dcbm.models.tasks import prepare_task
 from dcbm.store.workspace import open_workspace
+from dcbm.training.tasks import prepare_task
 
 
 @pytest.fixture(scope="session")

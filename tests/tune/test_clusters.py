@@ -7,8 +7,8 @@ from support.loopback import run_on_loopback_only
 from support.s3 import needs_seaweed
 
 from dcbm.models.registry import production_version
-from dcbm.models.sweep_records import read_sweeps
 from dcbm.store.workspace import open_workspace
+from dcbm.tune.records import read_sweeps
 
 pytestmark = pytest.mark.slow
 

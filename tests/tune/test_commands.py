@@ -14,12 +14,12 @@ from support.sweeps import small_definition, small_sweep
 from support.waiting import eventually
 
 import dcbm
-from dcbm.api.sweeping import clean
-from dcbm.cli.sweeping import show_sweep
+from dcbm.api.sweep import clean
+from dcbm.cli.sweep import show_sweep
 from dcbm.cluster import parallel_map, ray_session
 from dcbm.errors import DCBMError
-from dcbm.models.sweep_records import read_sweeps, read_trials
-from dcbm.tune.running import run_sweeps
+from dcbm.tune.driver import run_sweeps
+from dcbm.tune.records import read_sweeps, read_trials
 from dcbm.tune.sweep import Conclusion, Sweep
 
 pytestmark = pytest.mark.slow
@@ -75,7 +75,7 @@ def test_a_killed_sweep_goes_on_is_extended_and_ends_in_production(tiny_with_fea
 
 
 def test_a_worker_that_keeps_dying_ends_in_an_error_and_frees_its_slot(tiny_with_features, store, monkeypatch):
-    monkeypatch.setattr("dcbm.tune.execution._RETRIES", 0)
+    monkeypatch.setattr("dcbm.tune.executor.dispatcher._RETRIES", 0)
     sweep = Sweep(replace(tiny_with_features.task, store=store), small_definition(trials=1))
     with ray_session(cpus=1):
         with pytest.raises(DCBMError, match=r"could not be finished with seed 0\. Its worker died"):

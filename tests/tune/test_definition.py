@@ -5,9 +5,9 @@ import pytest
 from dcbm.errors import DCBMError
 from dcbm.method.config import TrainConfig
 from dcbm.tune.definition import EarlyStopping
-from dcbm.tune.loading import load_definition
+from dcbm.tune.files import load_definition
+from dcbm.tune.optuna_study import propose
 from dcbm.tune.space import Range
-from dcbm.tune.study import propose
 
 SHIPPED = Path(__file__).parents[2] / "tune"
 

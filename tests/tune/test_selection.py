@@ -1,8 +1,8 @@
 import pytest
 from scipy import stats
 
-from dcbm.models.sweep_records import Rung, TrialRecord
 from dcbm.tune.definition import Selection
+from dcbm.tune.records import Rung, TrialRecord
 from dcbm.tune.selection import best, falls_behind, leaderboard
 
 

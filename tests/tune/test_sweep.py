@@ -17,12 +17,12 @@ import pytest
 import torch
 from support.sweeps import small_definition, steps
 
+from dcbm.data.holdout import fold_splits
 from dcbm.errors import DCBMError
 from dcbm.models.bundles import read_manifest
-from dcbm.models.runs import Run
-from dcbm.models.sweep_records import read_result, read_trials
-from dcbm.tune.cleaning import delete_losing_checkpoints
-from dcbm.tune.folds import fold_splits
+from dcbm.training.run import TrainingRun
+from dcbm.tune.cleanup import delete_losing_checkpoints
+from dcbm.tune.records import read_result, read_trials
 from dcbm.tune.results import save_result, storing_model
 from dcbm.tune.sweep import Conclusion, Sweep
 
@@ -47,7 +47,7 @@ def to_model(task, **keys):
 
 
 def alone(task, config):
-    run = Run(task, config)
+    run = TrainingRun(task, config)
     run.advance()
     return asdict(run.scores())
 
@@ -101,7 +101,7 @@ def test_a_change_starts_a_new_sweep_and_says_which(task, caplog, monkeypatch):
     [(RuntimeError("no such kernel"), "RuntimeError: no such kernel"), (torch.OutOfMemoryError(), "Out of memory")],
 )
 def test_a_trial_that_raises_is_recorded_and_can_be_retried(task, monkeypatch, error, reason):
-    advance = Run.advance
+    advance = TrainingRun.advance
 
     def failing(run, epoch):
         if run.config.alpha == 2 and epoch == 3:
@@ -109,7 +109,7 @@ def test_a_trial_that_raises_is_recorded_and_can_be_retried(task, monkeypatch, e
         advance(run, epoch)
 
     with monkeypatch.context() as patched:
-        patched.setattr(Run, "advance", failing)
+        patched.setattr(TrainingRun, "advance", failing)
         sweep, _ = run(task, space={"alpha": [1, 2]})
     assert [(row.params["alpha"], row.state) for row in sweep.standings] == [(1, "complete"), (2, "failed")]
     assert sweep.standings[1].reason.startswith(reason)

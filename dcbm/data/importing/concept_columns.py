@@ -14,14 +14,14 @@ from dcbm.data.importing.findings import Findings
 from dcbm.data.importing.limits import check_limit
 from dcbm.data.importing.options import ImportOptions, as_list
 from dcbm.data.importing.spelling import UNKNOWN_WORDS, fold, listing, plain_number
-from dcbm.data.importing.table import Column, Rows, Table
+from dcbm.data.importing.table import Column, RowSelection, Table
 from dcbm.errors import DCBMError
 
 _MARKS = frozenset("x\u00d7\u2713\u2714")
 _NUMBER = re.compile(r"[-+\u2212]?[$\u20ac\u00a3]?(\d[\d.,' ]*|[.,]\d+)(e[-+]?\d+)? ?(%|[mc\u03bc]m|k?g)?")
 _DATE = re.compile(r"\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}\b.*")
-_MOST_VALUES = 30
-_MOST_LEVELS = 10  # of a numeric scale
+_MAX_VALUES = 30
+_MAX_LEVELS = 10  # of a numeric scale
 _STRAY_SHARE = 0.05
 
 
@@ -33,7 +33,7 @@ class Attribute:
     values: list[str] | None  # None for yes/no
     codes: NDArray[np.int16]  # [rows]: a position in `values`, or TRUE or FALSE; else UNKNOWN
 
-    def take(self, rows: Rows) -> "Attribute":
+    def take(self, rows: RowSelection) -> "Attribute":
         return replace(self, codes=self.codes[rows])
 
 
@@ -159,12 +159,12 @@ def _unlike_categories(known: Counter[str], repeats_expected: bool) -> str | Non
         return "holds dates"
     numbers = [word for word in known if _NUMBER.fullmatch(word)]
     if 2 * len(numbers) > len(known) and (
-        len(known) > _MOST_LEVELS or not all(re.fullmatch(r"-?\d{1,2}", word) for word in numbers)
+        len(known) > _MAX_LEVELS or not all(re.fullmatch(r"-?\d{1,2}", word) for word in numbers)
     ):
         return "holds measurements or ids"
     if sum(len(word.split()) for word in known) > 5 * len(known):
         return "holds free text"
-    if len(known) > _MOST_VALUES:
+    if len(known) > _MAX_VALUES:
         return f"has {len(known):,} different values"
     if repeats_expected and (len(known) == known.total() or len(known) > max(5, 0.7 * known.total())):
         return "its values hardly repeat"

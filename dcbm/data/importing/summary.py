@@ -12,7 +12,7 @@ from dcbm.data.importing.spelling import UNKNOWN_WORDS, counted, fold, listing
 
 _RARE_ROWS, _RARE_SHARE = 5, 0.005
 _LEAK = 0.98
-_MOST_COMPARED = 5000, 1000  # training and validation rows
+_MAX_COMPARED = 5000, 1000  # training and validation rows
 
 
 @dataclass(frozen=True)
@@ -84,9 +84,7 @@ def sufficiency(dataset: Dataset) -> Sufficiency | None:
 def _held_out(dataset: Dataset) -> float | None:
     """The better of two rules: the vote of the nearest training rows, and the nearest class mean."""
     random = np.random.default_rng(0)
-    train, val = (
-        random.permutation(dataset.rows_of(s))[:most] for s, most in zip(SPLITS, _MOST_COMPARED, strict=False)
-    )
+    train, val = (random.permutation(dataset.rows_of(s))[:most] for s, most in zip(SPLITS, _MAX_COMPARED, strict=False))
     if not len(val):
         return None
     signs = np.array([-1, 1, 0], dtype=np.float32)  # by FALSE, TRUE and UNKNOWN

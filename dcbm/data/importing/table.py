@@ -14,7 +14,7 @@ from dcbm.data.importing.options import Names, as_list
 from dcbm.data.importing.spelling import clean, fold
 from dcbm.errors import DCBMError, unknown_name
 
-Rows = NDArray[np.intp] | NDArray[np.bool_]
+RowSelection = NDArray[np.intp] | NDArray[np.bool_]
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class Column:
     def overwrite(self, rows: NDArray[np.bool_], value: str) -> "Column":
         return replace(self, values=[*self.values, value], codes=np.where(rows, np.int32(len(self.values)), self.codes))
 
-    def take(self, rows: Rows) -> "Column":
+    def take(self, rows: RowSelection) -> "Column":
         return replace(self, codes=self.codes[rows])
 
 
@@ -96,7 +96,7 @@ class Table:
         """The rows whose file has no such column."""
         return np.array([source.path in self.absent.get(column.name, ()) for source in self.sources])[self.source_of]
 
-    def take(self, rows: Rows) -> "Table":
+    def take(self, rows: RowSelection) -> "Table":
         columns = [column.take(rows) for column in self.columns]
         return replace(self, columns=columns, source_of=self.source_of[rows], lines=self.lines[rows])
 

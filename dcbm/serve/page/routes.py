@@ -14,13 +14,13 @@ from starlette.staticfiles import StaticFiles
 from dcbm.data.dataset import load_dataset
 from dcbm.data.decoding import decode_image
 from dcbm.data.images import read_image
-from dcbm.data.reviews import bare_picture
 from dcbm.errors import NotFoundError
 from dcbm.messages import PredictRequest, Sample
-from dcbm.serve import bodies
-from dcbm.serve.failures import documented
-from dcbm.serve.reviews import off_loop
-from dcbm.serve.routes import backend_of, served_model
+from dcbm.reviews.records import bare_picture
+from dcbm.serve.http import bodies
+from dcbm.serve.http.failures import documented
+from dcbm.serve.http.reviews import off_loop
+from dcbm.serve.http.routes import backend_of, served_model
 from dcbm.store.base import Store
 
 router = APIRouter(tags=["page"])

@@ -1,0 +1,11 @@
+"""`dcbm evaluate`."""
+
+from dcbm.evaluation.scores import Evaluation, evaluate_bundle
+from dcbm.models.registry import load_bundle
+from dcbm.store.workspace import Workspace, open_workspace
+
+
+def evaluate(model: str, *, split: str = "test", dataset: str | None = None, workspace: Workspace = None) -> Evaluation:
+    """Score a model on a split of its own dataset, or of another whose classes and concepts have the same names."""
+    store = open_workspace(workspace)
+    return evaluate_bundle(store, load_bundle(store, model), split, dataset)

@@ -1,0 +1,139 @@
+"""`import_dataset`: from tables and images to a stored dataset version."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from pathlib import Path
+
+from dcbm.backbones.phrases import DEFAULT_PHRASE_MODEL, label_with_phrases, read_phrases
+from dcbm.data.dataset import Dataset, save_dataset
+from dcbm.data.importing.findings import RowProblem
+from dcbm.data.importing.options import ImportOptions, Names, PathLike, as_list
+from dcbm.data.importing.pictures import store_pictures
+from dcbm.data.importing.pipeline import Draft, draft_dataset
+from dcbm.data.importing.roles import Roles
+from dcbm.data.importing.summary import (
+    AttributeSummary,
+    Sufficiency,
+    dataset_warnings,
+    sufficiency,
+    summarise_attributes,
+)
+from dcbm.errors import DCBMError
+from dcbm.store.base import Store
+from dcbm.store.versions import VersionIndex, check_name
+from dcbm.store.workspace import Workspace, open_workspace
+
+
+@dataclass(frozen=True)
+class ImportResult:
+    dataset: str | None  # NAME@N, or None after a dry run
+    created: bool  # False after a dry run, and if the newest version was the same already
+    rows: int  # one per image
+    classes: list[str]
+    concepts: list[str]
+    splits: dict[str, int]
+    split_source: str
+    columns: Roles
+    attributes: list[AttributeSummary]
+    sufficiency: Sufficiency | None
+    skipped: list[RowProblem]
+    notes: list[str]
+    warnings: list[str]
+
+
+def import_dataset(
+    tables: PathLike | Sequence[PathLike],
+    *,
+    name: str,
+    format: str | None = None,
+    images: PathLike | None = None,
+    image_column: Names | None = None,
+    label_column: str | None = None,
+    split_column: str | None = None,
+    subject_column: str | None = None,
+    concepts: Names | None = None,
+    metadata: Names | None = None,
+    ignore: Names | None = None,
+    categorical: Names | None = None,
+    class_concepts: PathLike | None = None,
+    label_map: Mapping[str, str | None] | PathLike | Sequence[PathLike] | None = None,
+    split_files: Mapping[str, PathLike] | PathLike | Sequence[PathLike] | None = None,
+    val_share: float = ImportOptions.val_share,
+    test_share: float = ImportOptions.test_share,
+    split_seed: int = 0,
+    blank: str | None = None,
+    unknown: Names | None = None,
+    encoding: str | None = None,
+    sheet: str | None = None,
+    skip_bad_rows: bool = False,
+    phrases: PathLike | Sequence[str] | None = None,
+    phrase_model: str | None = None,
+    dry_run: bool = False,
+    workspace: Workspace = None,
+) -> ImportResult:
+    """Check one or several tables and their images, and store them as the next version of the dataset `name`.
+
+    Everything is checked before the first write. Columns that are not named are guessed, where that is safe.
+
+    Args:
+        tables: CSV, TSV, xlsx or Parquet files; with `format` "cub" or "derm7pt", the download's folder.
+        images: The folder that image paths start from. By default, each table's own.
+        image_column: One column, or several that hold views of one case.
+        subject_column: A patient or case, whose rows never cross the splits that are made.
+        concepts: The concept columns. By default, every other column of yes/no answers or categories.
+        metadata: Columns that only slice the evaluation.
+        categorical: Columns to read as categories, whatever they look like.
+        class_concepts: A second table, with one row of concepts per class.
+        label_map: Old labels to new ones, where None drops the class; or a file with those two columns.
+        split_files: Splits to files that list their images, subjects or ids.
+        blank: "no" or "unknown": what a blank means in a column that otherwise holds only marks such as x.
+        unknown: More words that mean unknown in a concept column.
+        skip_bad_rows: Leave out rows with problems, rather than raising an error that lists them.
+        phrases: A file with one phrase a line, or a list. `phrase_model` labels each as one more concept.
+        dry_run: Check and describe, but store nothing.
+    """
+    arguments = locals()
+    options = ImportOptions(**{field.name: arguments[field.name] for field in fields(ImportOptions)})
+    if phrase_model and phrases is None:
+        raise DCBMError("--phrase-model has nothing to label. Give --phrases FILE too.")
+    wanted = [] if phrases is None else read_phrases(phrases)
+    store = open_workspace(workspace)
+    draft = draft_dataset(store, check_name(name), [Path(table).expanduser() for table in as_list(tables)], options)
+    if not draft.dataset.concepts and not wanted:
+        draft.findings.warnings.append("There are no concepts. Name columns in --concepts, or give --phrases.")
+    if dry_run:
+        if wanted:
+            draft.findings.notes.append(f"The import would add {len(wanted):,} model-labelled concepts from phrases.")
+        return _describe(draft, draft.dataset, created=False)
+    existing = VersionIndex(store, "dataset").versions(name)
+    dataset = save_dataset(store, _with_images(store, draft, wanted, phrase_model or DEFAULT_PHRASE_MODEL))
+    return _describe(draft, dataset, created=dataset.version not in existing)
+
+
+def _with_images(store: Store, draft: Draft, phrases: list[str], phrase_model: str) -> Dataset:
+    """Store the images, then add the concepts that need them."""
+    if phrases and not all(picture.stored for picture in draft.pictures):
+        from dcbm.backbones.vision_language import load_scorer  # loads torch
+
+        load_scorer(store, phrases, phrase_model)  # a model that does not load must fail before the first write
+    store_pictures(store, draft.pictures)
+    return label_with_phrases(store, draft.dataset, phrases, phrase_model) if phrases else draft.dataset
+
+
+def _describe(draft: Draft, dataset: Dataset, created: bool) -> ImportResult:
+    attributes = summarise_attributes(dataset)
+    return ImportResult(
+        dataset=dataset.reference if dataset.version else None,
+        created=created,
+        rows=len(dataset.labels),
+        classes=dataset.classes,
+        concepts=[concept.name for concept in dataset.concepts],
+        splits=dataset.split_counts(),
+        split_source=draft.split_source,
+        columns=draft.roles,
+        attributes=attributes,
+        sufficiency=sufficiency(dataset),
+        skipped=draft.findings.problems,
+        notes=draft.findings.notes,
+        warnings=draft.findings.warnings + dataset_warnings(dataset, attributes),
+    )

@@ -1,0 +1,107 @@
+"""`dcbm models`, `dcbm promote` and `dcbm rollback`."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from dcbm.errors import DamagedError, DCBMError, PromotionRefusedError
+from dcbm.models.bundles import read_manifest
+from dcbm.models.gate import objections, verified_bundle
+from dcbm.models.registry import Release, history, production_version, promote_version, roll_back
+from dcbm.models.summary import Summary
+from dcbm.store.base import Store
+from dcbm.store.versions import VersionIndex, parse_reference
+from dcbm.store.workspace import Workspace, open_workspace
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class VersionListing:
+    """A damaged version has only its number."""
+
+    model: str
+    version: int
+    dataset: str | None = None
+    method: str | None = None
+    backbone: str | None = None
+    created: str | None = None
+    summary: Summary | None = None
+
+
+@dataclass(frozen=True)
+class ModelListing:
+    name: str
+    production: int | None
+    versions: list[VersionListing]
+    history: list[Release]
+
+
+@dataclass(frozen=True)
+class Production:
+    model: str  # NAME@N, now in production
+    previous: str | None
+    overruled: list[str]
+
+
+def list_models(name: str | None = None, *, workspace: Workspace = None) -> list[ModelListing]:
+    store = open_workspace(workspace)
+    index = VersionIndex(store, "model")
+    if name is not None:
+        index.find(name, None)
+    return [
+        ModelListing(
+            name=each,
+            production=production_version(store, each),
+            versions=[_list_version(store, each, version) for version in index.versions(each)],
+            history=history(store, each),
+        )
+        for each in (index.names() if name is None else [name])
+    ]
+
+
+def promote(
+    model: str, *, force: bool = False, min_recall: Mapping[str, float] | None = None, workspace: Workspace = None
+) -> Production:
+    """Make NAME@N production, if it passes the checks on validation rows or `force` overrules them."""
+    store = open_workspace(workspace)
+    index = VersionIndex(store, "model")
+    name, version = parse_reference(model)
+    index.find(name, version)
+    if version is None:
+        raise DCBMError(f"Say which version to promote: {index.listing(name)}.")
+    candidate = verified_bundle(store, name, version)
+
+    def check(production: int | None) -> list[str]:
+        reasons = objections(store, candidate, production, min_recall or {})
+        if reasons and not force:
+            raise PromotionRefusedError(
+                f"{candidate.reference} is stored but not promoted, because {'; and '.join(reasons)}.\n"
+                f"To promote it all the same: dcbm promote {candidate.reference} --force"
+            )
+        for reason in reasons:
+            logger.warning("Promoting %s although %s.", candidate.reference, reason)
+        return reasons
+
+    return _production(name, promote_version(store, name, version, check))
+
+
+def rollback(name: str, *, workspace: Workspace = None) -> Production:
+    """Undo the last promotion that still stands."""
+    store = open_workspace(workspace)
+    return _production(name, roll_back(store, name, lambda version: verified_bundle(store, name, version)))
+
+
+def _production(name: str, release: Release) -> Production:
+    previous = None if release.previous is None else f"{name}@{release.previous}"
+    return Production(f"{name}@{release.version}", previous, release.overruled)
+
+
+def _list_version(store: Store, name: str, version: int) -> VersionListing:
+    try:
+        manifest = read_manifest(store, name, version)
+    except DamagedError as error:
+        logger.warning("%s", error)
+        return VersionListing(f"{name}@{version}", version)
+    details = manifest.dataset, manifest.config["method"], manifest.backbone.name, manifest.created, manifest.summary
+    return VersionListing(f"{name}@{version}", version, *details)

@@ -1,0 +1,151 @@
+"""`dcbm queue`: which new images an expert should see first."""
+
+import logging
+import os
+import shutil
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass
+from itertools import islice
+from pathlib import Path
+
+import pyarrow as pa
+from torch import Tensor
+
+from dcbm.api.load import load
+from dcbm.api.predict import find_images
+from dcbm.data.dataset import earlier_splits
+from dcbm.data.decoding import UnreadableImageError, decode_image
+from dcbm.data.images import read_image_file
+from dcbm.data.importing.options import PathLike, as_list
+from dcbm.data.table_writer import check_output, table_writer
+from dcbm.errors import DCBMError
+from dcbm.models.predictor import Predictor
+from dcbm.progress import progress
+from dcbm.reviews.priority import needs_of
+from dcbm.reviews.records import read_reviews
+from dcbm.store.base import Store
+from dcbm.store.blobs import sha256
+from dcbm.store.versions import parse_reference
+from dcbm.store.workspace import Workspace, open_workspace
+
+logger = logging.getLogger(__name__)
+
+_BATCH = 16
+_SCHEMA = pa.schema(
+    {"rank": pa.int64()}
+    | dict.fromkeys(("image", "label", "reasons"), pa.string())
+    | dict.fromkeys(("probability", "priority", "uncertain", "unexplained", "drifting"), pa.float64())
+)
+
+
+@dataclass(frozen=True)
+class QueuedImage:
+    image: str
+    label: str
+    probability: float
+    priority: float
+    reasons: list[str]  # those of the three below that reach a half
+    uncertain: float
+    unexplained: float
+    drifting: float
+
+
+@dataclass(frozen=True)
+class Queue:
+    model: str
+    images: list[QueuedImage]  # the most useful first
+    ranked: int  # before `top` cut the list
+    known: int  # left out: in the dataset, reviewed already, or a second copy of a file
+    unreadable: list[str]
+
+
+def review_queue(
+    model: str,
+    images: PathLike | Sequence[PathLike],
+    *,
+    top: int | None = None,
+    output: PathLike | None = None,
+    copy_to: PathLike | None = None,
+    workspace: Workspace = None,
+) -> Queue:
+    """Rank image files, and those in or below folders, by how much a review would help. The workspace is only read.
+
+    `output` is a .csv or .parquet file. `copy_to` is a new folder for copies whose names start with their rank.
+    """
+    files = find_images(as_list(images))
+    table, folder = (None if path is None else Path(path).expanduser() for path in (output, copy_to))
+    _check_options(top, table, folder)
+    predictor = load(model, workspace=workspace)
+    unreadable: list[str] = []
+    pending = _new_images(predictor, files, _known(open_workspace(workspace), predictor), unreadable)
+    ranked: list[tuple[Path, QueuedImage]] = []
+    while batch := list(islice(pending, _BATCH)):
+        ranked += _scored(predictor, batch)
+    if len(unreadable) == len(files):
+        raise DCBMError("\n".join(unreadable))
+    for problem in unreadable:
+        logger.warning("Skipped: %s", problem)
+    chosen = sorted(ranked, key=lambda pair: -pair[1].priority)[:top]
+    entries = [entry for _, entry in chosen]
+    if table:
+        _write(table, entries)
+    if folder:
+        _copy(folder, [file for file, _ in chosen])
+    known = len(files) - len(ranked) - len(unreadable)
+    return Queue(predictor.bundle.reference, entries, len(ranked), known, unreadable)
+
+
+def _check_options(top: int | None, table: Path | None, folder: Path | None) -> None:
+    if top is not None and top < 1:
+        raise DCBMError(f"--top must be at least 1, not {top}.")
+    if table:
+        check_output(table)
+    if folder and folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise DCBMError(f"{folder} is there already. Name a new or empty folder for the copies.")
+
+
+def _known(store: Store, predictor: Predictor) -> set[str]:
+    dataset = parse_reference(predictor.bundle.manifest.dataset)[0]
+    reviews = read_reviews(store, predictor.name)
+    return {*earlier_splits(store, dataset).images, *(r.original for r in reviews), *(r.image for r in reviews)}
+
+
+def _new_images(
+    predictor: Predictor, files: list[Path], seen: set[str], unreadable: list[str]
+) -> Iterator[tuple[Path, Tensor]]:
+    for file in progress("Ranking", files, unit="image"):
+        try:
+            data = read_image_file(file, _shown(file))
+            if (checksum := sha256(data)) not in seen:
+                yield file, predictor.prepare(decode_image(data, _shown(file)))
+                seen.add(checksum)
+        except UnreadableImageError as error:
+            unreadable.append(str(error))
+
+
+def _scored(predictor: Predictor, batch: list[tuple[Path, Tensor]]) -> Iterator[tuple[Path, QueuedImage]]:
+    features = predictor.extract([pixels for _, pixels in batch])
+    needs = needs_of(predictor.bundle.model, features)
+    for row, ((file, _), answer) in enumerate(zip(batch, predictor.predict_features(features), strict=True)):
+        each = {name: need[row].item() for name, need in vars(needs).items()}
+        probability, priority = answer.probabilities[answer.label], needs.priority[row].item()
+        yield file, QueuedImage(_shown(file), answer.label, probability, priority, needs.reasons(row), **each)
+
+
+def _shown(file: Path) -> str:
+    return os.fsencode(file).decode(errors="replace")
+
+
+def _write(path: Path, entries: list[QueuedImage]) -> None:
+    with table_writer(path, _SCHEMA, plain_ascii=all((e.image + e.label).isascii() for e in entries)) as write:
+        for rank, entry in enumerate(entries, 1):
+            write(asdict(entry) | {"rank": rank, "reasons": ", ".join(entry.reasons)})
+
+
+def _copy(folder: Path, files: list[Path]) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for rank, file in enumerate(files, 1):
+            shutil.copyfile(file, folder / f"{rank:0{len(str(len(files)))}}-{file.name}")
+    except OSError as error:
+        raise DCBMError(f"Cannot copy the images to {folder}: {error.strerror}. Choose another folder.") from error

@@ -1,0 +1,110 @@
+"""`dcbm report`."""
+
+import logging
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from dcbm.api.compare import check_seeds, check_testable
+from dcbm.backbones.features import features_of
+from dcbm.cluster import ray_session
+from dcbm.data.dataset import load_dataset
+from dcbm.errors import DCBMError
+from dcbm.evaluation.directions import directions
+from dcbm.evaluation.scores import evaluate_bundle
+from dcbm.models.bundles import Bundle, read_bundle
+from dcbm.models.registry import production_version
+from dcbm.report.page import render_report
+from dcbm.research.paper.spaces import Recipe
+from dcbm.store.base import Store
+from dcbm.store.versions import VersionIndex, parse_reference
+from dcbm.store.workspace import Workspace, open_workspace
+from dcbm.training.tasks import Task, check_trainable
+from dcbm.tune.files import Config
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class ReportResult:
+    path: str
+    model: str
+    sections: list[str]
+
+    def __fspath__(self) -> str:
+        return self.path
+
+
+def write_report(
+    model: str,
+    *,
+    output: str | os.PathLike[str] | None = None,
+    split: str = "test",
+    seeds: int = 3,
+    experiments: str | None = None,
+    config: Config = None,
+    retry_failed: bool = False,
+    address: str | None = None,
+    workspace: Workspace = None,
+) -> ReportResult:
+    """Write one self-contained HTML file about a model, with all that is stored about it and its dataset.
+
+    Args:
+        model: NAME@N, or NAME for production, or for the newest version while none is in production.
+        output: A file, or a folder for NAME-N-report.html. By default the working folder.
+        seeds: How many seeds, the model's own included, vote on the concepts' directions.
+        experiments: "small", "medium" or "full": first run the paper's experiments on the model's dataset, on Ray.
+        config: A sweep's definition with which the experiments train every model.
+    """
+    store = open_workspace(workspace)
+    check_seeds(seeds)
+    if not experiments and (config or address or retry_failed):
+        raise DCBMError("--config, --address and --retry-failed are for the paper's experiments. Add --experiments.")
+    recipe = Recipe(experiments, config) if experiments else None
+    bundle = _find(store, model)
+    path = _destination(output, bundle)
+    evaluation = evaluate_bundle(store, bundle, split)
+    if recipe:
+        _run_experiments(store, bundle, recipe, address, retry_failed)
+    pushes = directions(store, bundle, seeds) if bundle.model.network.decides_by_concepts else None
+    html, sections = render_report(store, bundle, evaluation, pushes)
+    try:
+        path.write_text(html, "utf-8")
+    except OSError as error:
+        raise DCBMError(f"Cannot write {path}: {error.strerror}. Choose another --output.") from error
+    return ReportResult(str(path), bundle.reference, sections)
+
+
+def _find(store: Store, reference: str) -> Bundle:
+    name, version = parse_reference(reference)
+    newest = VersionIndex(store, "model").find(name, version)
+    if version is None and (version := production_version(store, name)) is None:
+        logger.info("No version of %s is in production, so this is about the newest, %s@%d.", name, name, newest)
+    return read_bundle(store, name, version or newest)
+
+
+def _destination(output: str | os.PathLike[str] | None, bundle: Bundle) -> Path:
+    """Checked first, because experiments can take hours."""
+    path = Path(output or ".").expanduser().absolute()
+    if path.is_dir():
+        path /= f"{bundle.name}-{bundle.version}-report.html"
+    if not (path.parent.is_dir() and os.access(path if path.exists() else path.parent, os.W_OK)):
+        raise DCBMError(f"Cannot write {output or path}: its folder is missing or read-only. Choose another --output.")
+    return path
+
+
+def _run_experiments(store: Store, bundle: Bundle, recipe: Recipe, address: str | None, retry_failed: bool) -> None:
+    dataset, backbone = load_dataset(store, bundle.manifest.dataset), bundle.manifest.base_backbone
+    check_trainable(dataset, recipe.shared.base)
+    check_testable(dataset)
+    with ray_session(address):
+        from dcbm.cluster.storage import check_shared
+        from dcbm.research.paper.runs import run_experiments
+        from dcbm.tune.driver import prepare_on_cluster
+
+        if recipe.shared.backbone:
+            task = prepare_on_cluster(store, dataset.reference, recipe.shared)
+        else:  # by its record, because the folder that it came from may be gone
+            check_shared(store)
+            task = Task(store, dataset, backbone, features_of(store, backbone, dataset.images))
+        run_experiments(task, recipe, retry_failed=retry_failed)

@@ -1,0 +1,140 @@
+"""`dcbm serve`."""
+
+import atexit
+import logging
+import tempfile
+import threading
+from collections.abc import Iterable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, Self
+
+from dcbm.client import Client
+from dcbm.cluster import ray_session
+from dcbm.cluster.capacity import running_nodes
+from dcbm.cluster.storage import check_shared
+from dcbm.data.dataset import load_dataset
+from dcbm.data.decoding import decode_image
+from dcbm.data.images import read_image
+from dcbm.errors import DamagedError, DCBMError, NotFoundError
+from dcbm.models.gate import verified_bundle
+from dcbm.models.registry import production_version, resolve
+from dcbm.serve.network import check_exposure, free_port, resolve_host
+from dcbm.serve.replica.catalog import released_versions
+from dcbm.serve.settings import read_settings
+from dcbm.store.base import Store
+from dcbm.store.versions import VersionIndex
+from dcbm.store.workspace import Workspace, open_workspace
+
+logger = logging.getLogger(__name__)
+
+
+class Service:
+    """A running service. It stops at the end of its `with` block, at `stop()`, or when the program ends."""
+
+    def __init__(self, url: str, token: str | None, store: Store, running: ExitStack) -> None:
+        self.url, self.token = url, token
+        self._store, self._running = store, running
+        self._stopped = threading.Event()
+        atexit.register(self.stop)  # after Ray's own, so it runs before it
+
+    def client(self, model: str | None = None) -> Client:
+        return self._running.enter_context(Client(self.url, model, token=self.token))
+
+    def sample_image(self, model: str) -> Path | None:
+        """A file, there while the service runs, with one of the model's validation images; None without its dataset."""
+        try:
+            dataset = load_dataset(self._store, self.client().describe(model).dataset)
+            image = decode_image(read_image(self._store, dataset.images[dataset.rows_of("val")[0]]))
+        except (DCBMError, IndexError):
+            return None
+        path = Path(self._running.enter_context(tempfile.TemporaryDirectory(prefix="dcbm-")), "sample.png")
+        image.save(path)
+        return path
+
+    def wait(self, timeout: float | None = None) -> None:
+        """Block until another thread calls `stop()`. Ctrl-C raises `KeyboardInterrupt`, and SIGTERM `SystemExit`."""
+        self._stopped.wait(timeout)
+
+    def stop(self) -> None:
+        """Finish the requests in flight, then end every process that was started for the service."""
+        atexit.unregister(self.stop)
+        try:
+            self._running.close()
+        finally:
+            self._stopped.set()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
+
+def start_service(
+    *names: str | Iterable[str],
+    host: str = "127.0.0.1",
+    port: int = 8000,
+    token: str | None = None,
+    address: str | None = None,
+    workspace: Workspace = None,
+    **options: Any,
+) -> Service:
+    """Serve the production versions of these models, or of all, and return once a prediction would work.
+
+    Port 0 takes any free one. `token` defaults to `DCBM_TOKEN`. `options` are the other flags of `dcbm serve`, such as
+    `max_replicas=4`.
+    """
+    store, host = open_workspace(workspace), resolve_host(host)
+    models = [name for given in names for name in ([given] if isinstance(given, str) else given)]
+    settings = read_settings({**options, "workspace": store.uri, "models": models, "token": token})
+    check_exposure(host, settings)
+    if not (address and port):  # a cluster's Serve may hold the port already
+        port = free_port(host, port)
+    check_servable(store, models)
+    logger.info("Starting the service")
+    with ExitStack() as stack:
+        stack.enter_context(ray_session(address))
+        from dcbm.serve.launcher import deployed  # Serve reads the session's settings when it is imported
+
+        if len(running_nodes()) > 1:
+            check_shared(store)
+        url = stack.enter_context(deployed(settings, host, port))
+        return Service(url, settings.token.get_secret_value() if settings.token else None, store, stack.pop_all())
+
+
+def check_address(host: str, port: int, *, token: str | None = None, allow_unauthenticated: bool = False) -> None:
+    """Raise now what `start_service` would raise about this address after long work."""
+    check_exposure(host, read_settings({"token": token, "allow_unauthenticated": allow_unauthenticated}))
+    free_port(resolve_host(host), port)
+
+
+def check_servable(store: Store, names: list[str]) -> None:
+    """Find in a moment what a replica would take half a minute to report."""
+    for name in names:
+        if "@" in name:
+            raise DCBMError(f"The service follows production. Run `dcbm promote {name}`, and give only the name here.")
+        resolve(store, name)
+    released = names or [name for name in VersionIndex(store, "model").names() if production_version(store, name)]
+    if not released:
+        raise NotFoundError(
+            f"No model is in production in {store.uri}. `dcbm models` lists the versions, and `dcbm promote` takes one."
+        )
+    errors = [error for name in released if (error := _load_error(store, name))]
+    if errors and (names or len(errors) == len(released)):
+        raise errors[0]
+
+
+def _load_error(store: Store, name: str) -> DCBMError | None:
+    """What is wrong with production, unless an earlier release can stand in."""
+    errors: list[DCBMError] = []
+    for version in released_versions(store, name):
+        try:
+            verified_bundle(store, name, version)
+        except (DamagedError, NotFoundError) as error:
+            errors.append(error)
+        else:
+            if errors:
+                logger.warning("Serving %s@%d, because production cannot be loaded: %s", name, version, errors[0])
+            return None
+    return errors[0]

@@ -1,0 +1,94 @@
+"""`dcbm sweep` and `dcbm clean`."""
+
+import logging
+from typing import Any
+
+from dcbm.api import models
+from dcbm.cluster import ray_session
+from dcbm.data.dataset import load_dataset
+from dcbm.data.subsets import keep_concepts as select_concepts
+from dcbm.errors import DCBMError
+from dcbm.models.bundles import default_model_name
+from dcbm.store.versions import check_name
+from dcbm.store.workspace import Workspace, open_workspace
+from dcbm.training.tasks import KeptConcepts, check_trainable
+from dcbm.tune.cleanup import Cleaned, delete_losing_checkpoints
+from dcbm.tune.driver import prepare_on_cluster, run_sweeps
+from dcbm.tune.files import Config, load_definition
+from dcbm.tune.records import SweepResult
+from dcbm.tune.results import save_result, storing_model
+from dcbm.tune.sweep import Sweep
+
+logger = logging.getLogger(__name__)
+
+
+class SweepOutcome(SweepResult):
+    """Its `table` and `study` are whole paths or URIs."""
+
+    promoted: bool = False
+
+
+def sweep(
+    dataset: str,
+    *,
+    config: Config = None,
+    trials: int | None = None,
+    backbone: str | None = None,
+    keep_concepts: KeptConcepts = None,
+    name: str | None = None,
+    seed: int | None = None,
+    metric: str | None = None,
+    seeds: int | None = None,
+    folds: int | None = None,
+    time_budget: float | str | None = None,
+    plain: bool = False,
+    retry_failed: bool = False,
+    address: str | None = None,
+    promote: bool = False,
+    workspace: Workspace = None,
+    **settings: Any,
+) -> SweepOutcome:
+    """Search for the best settings, and store the winner. The same call again resumes or extends the sweep.
+
+    `config` is a YAML file, or a mapping with its keys; the other options override it. `settings` are training settings
+    such as `method`, `finetune`, `refit` and `min_recall`, which are then fixed rather than searched.
+    """
+    store = open_workspace(workspace)
+    definition = load_definition(
+        config,
+        trials=trials,
+        backbone=backbone,
+        seed=seed,
+        time_budget=time_budget,
+        plain=plain or None,
+        selection={"metric": metric, "seeds": seeds, "folds": folds},
+        train=settings,
+    )
+    loaded = load_dataset(store, dataset)
+    check_trainable(select_concepts(loaded, keep_concepts), definition.base)
+    name = check_name(name or default_model_name(loaded.name, definition.base.method))
+    if definition.trials and definition.wanted_trials < definition.trials:
+        logger.info("No configuration is trained twice, and the search space holds only %d.", definition.wanted_trials)
+
+    with ray_session(address):
+        search = Sweep(prepare_on_cluster(store, loaded.reference, definition, keep_concepts), definition)
+        if retry_failed:
+            search.ledger.forget_failures()
+        search.ledger.announce()
+        run_sweeps([search], storing_model(search, name))
+
+    result = save_result(search)
+    for warning in result.warnings:
+        logger.warning("%s", warning)
+    if promote:
+        models.promote(result.model, workspace=workspace)
+    places = {"table": f"{store.uri}/{result.table}", "study": f"{store.uri}/{result.study}"}
+    return SweepOutcome(**dict(result) | places, promoted=promote)
+
+
+def clean(*, dry_run: bool = False, workspace: Workspace = None) -> Cleaned:
+    """Delete the checkpoints of trials that lost. Models, trial records and unfinished trials are left alone."""
+    store = open_workspace(workspace)
+    if not store.children(""):
+        raise DCBMError(f"There is no workspace at {store.uri}. Name one with --workspace.")
+    return delete_losing_checkpoints(store, dry_run)

@@ -1,0 +1,153 @@
+"""`dcbm feedback` and `dcbm queue`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from dcbm.cli.common import Json, ModelName, Workspace, emit, percent, print_table
+
+if TYPE_CHECKING:
+    from dcbm.api.queue import Queue
+    from dcbm.api.reviews import Exported, ListedReview, Merged
+
+commands = typer.Typer()
+feedback = typer.Typer(help="List, export, delete and merge the reviews that experts saved.", no_args_is_help=True)
+commands.add_typer(feedback, name="feedback")
+
+_MAX_SHOWN = 20
+
+Reviewed = Annotated[str, typer.Argument(help="The model's name.", show_default=False)]
+
+
+@feedback.command("list")
+def list_(
+    model: Annotated[str | None, typer.Argument(help="Only this model's.", show_default=False)] = None,
+    conflicts: Annotated[bool, typer.Option("--conflicts", help="Only reviews that another contradicts.")] = False,
+    workspace: Workspace = None,
+    as_json: Json = False,
+) -> None:
+    """List reviews, and flag those that conflict."""
+    from dcbm.api.reviews import list_reviews
+
+    def show(reviews: "list[ListedReview]") -> None:
+        if reviews:
+            _show_reviews(reviews)
+        else:
+            print("No reviews conflict." if conflicts else "There are no reviews yet. Save one on the service's page.")
+
+    emit(list_reviews(model, conflicts=conflicts, workspace=workspace), as_json, show)
+
+
+@feedback.command("export")
+def export(
+    model: Reviewed,
+    output: Annotated[Path, typer.Argument(help="A .csv or .parquet file.", show_default=False)],
+    images: Annotated[bool, typer.Option(help="Write the images to a folder beside it.")] = True,
+    workspace: Workspace = None,
+    as_json: Json = False,
+) -> None:
+    """Write reviews to a table."""
+    from dcbm.api.reviews import export_reviews
+
+    def show(result: "Exported") -> None:
+        pictures = f", and the images to {result.images}" if result.images else ""
+        print(f"Wrote {_reviews(result.reviews)} to {result.table}{pictures}.")
+
+    emit(export_reviews(model, output, images=images, workspace=workspace), as_json, show)
+
+
+@feedback.command("delete")
+def delete(
+    model: Reviewed,
+    ids: Annotated[list[str], typer.Argument(help="The reviews' ids.", show_default=False)],
+    workspace: Workspace = None,
+    as_json: Json = False,
+) -> None:
+    """Delete reviews and their images."""
+    from dcbm.api.reviews import delete_reviews
+
+    def show(deleted: list[str]) -> None:
+        print(f"Deleted {_reviews(len(deleted))}. Dataset versions keep what was merged; the next merge leaves it out.")
+
+    emit(delete_reviews(model, ids, workspace=workspace), as_json, show)
+
+
+@feedback.command("merge")
+def merge(
+    model: Reviewed,
+    dataset: Annotated[str | None, typer.Option(help="Into this dataset.", show_default="the model's own")] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Say what would happen, and store nothing.")] = False,
+    workspace: Workspace = None,
+    as_json: Json = False,
+) -> None:
+    """Make a new version of the dataset, with the reviews among its training rows."""
+    from dcbm.api.reviews import merge_reviews
+
+    result = merge_reviews(model, dataset=dataset, dry_run=dry_run, workspace=workspace)
+    emit(result, as_json, lambda merged: _show_merge(merged, model))
+
+
+@commands.command("queue")
+def queue(
+    model: ModelName,
+    images: Annotated[list[Path], typer.Argument(help="Folders to search, or image files.")],
+    top: Annotated[int | None, typer.Option(help="Keep only this many.", show_default="all")] = None,
+    output: Annotated[Path | None, typer.Option(help="Write the ranking to this .csv or .parquet file.")] = None,
+    copy_to: Annotated[Path | None, typer.Option(help="Copy the images to this new folder, named by rank.")] = None,
+    workspace: Workspace = None,
+    as_json: Json = False,
+) -> None:
+    """Rank new images by how much an expert's review would help."""
+    from dcbm.api.queue import review_queue
+
+    result = review_queue(model, images, top=top, output=output, copy_to=copy_to, workspace=workspace)
+    emit(result, as_json, lambda ranking: _show_queue(ranking, top or _MAX_SHOWN))
+
+
+def _show_reviews(reviews: "list[ListedReview]") -> None:
+    rows = [
+        (r.id, r.time[:16], f"{r.model}@{r.version}", r.reviewer, r.case_id, r.label, len(r.concepts), _flag(r))
+        for r in reviews
+    ]
+    print_table(("Id", "Time (UTC)", "Model", "Reviewer", "Case", "Label", "Concepts", ""), rows)
+    for review in reviews:
+        for conflict in review.conflicts:
+            print(f"{review.id}: {conflict}")
+    if conflicting := sum(bool(review.conflicts) for review in reviews):
+        print(f"{_reviews(conflicting)} conflict. Their images stay out of a merge until the wrong ones are deleted.")
+
+
+def _show_merge(result: "Merged", model: str) -> None:
+    if rows := [(each.id, each.outcome.replace("_", " "), each.reason) for each in result.reviews if each.reason]:
+        print_table(("Review", "Outcome", "Why"), rows)
+    counts = ", ".join(f"{count:,} {fate.replace('_', ' ')}" for fate, count in result.counts.items() if count)
+    print(_reviews(len(result.reviews)) + (f": {counts}." if counts else "."))
+    sizes = f"{result.base} with reviews, {result.splits['train']:,} training rows"
+    if result.dataset is None:
+        print(f"Nothing was stored. The result would be {sizes}.")
+    elif result.created:
+        name = "" if result.dataset.partition("@")[0] == model else f" --name {model}"
+        print(f"Stored {result.dataset}: {sizes}. Next: dcbm sweep {result.dataset}{name} --promote")
+    else:
+        print(f"{result.dataset} is up to date, so no version was made.")
+
+
+def _show_queue(result: "Queue", most: int) -> None:
+    rows = [
+        (rank, each.image, each.label, percent(each.probability), f"{each.priority:.2f}", ", ".join(each.reasons))
+        for rank, each in enumerate(result.images[:most], 1)
+    ]
+    if rows:
+        print_table(("", "Image", "Label", "Probability", "Priority", "Why"), rows)
+    print(f"Ranked: {result.ranked:,}. In the dataset, reviewed already or repeated: {result.known:,}.")
+    if len(result.images) > most:
+        print("--top, --output or --json gives more of the list.")
+
+
+def _flag(review: "ListedReview") -> str:
+    return "conflict" if review.conflicts else ""
+
+
+def _reviews(count: int) -> str:
+    return f"{count:,} review{'s' * (count != 1)}"

@@ -1,0 +1,116 @@
+"""dcbm run and dcbm demo."""
+
+import sys
+from collections.abc import Callable
+from contextlib import redirect_stdout
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from dcbm.cli import common
+from dcbm.cli.evaluate import show_headline
+from dcbm.cli.import_dataset import Tables, show_import, with_import_options
+from dcbm.cli.models import Force, show_production
+from dcbm.cli.predict import show_prediction, show_rectification
+from dcbm.cli.serve import AllowUnauthenticated, Host, Token, serve_until_stopped, service_summary, show_service
+from dcbm.cli.sweep import Metric, SweepConfig, TimeBudget, Trials, show_leaderboard
+from dcbm.cli.train import BalanceClasses, MinRecall, Seed
+
+if TYPE_CHECKING:
+    from dcbm.api.run import RunResult, Step, Tour
+
+commands = typer.Typer()
+
+Exit = Annotated[bool, typer.Option("--exit", help="Call each route once, print the answers and stop.")]
+Port = Annotated[int | None, typer.Option(help="0 takes any free port.", show_default="8000; any with --exit")]
+
+
+@commands.command("demo")
+def demo(
+    exit: Exit = False,
+    trials: Trials = None,
+    backbone: common.Backbone = None,
+    host: Host = "127.0.0.1",
+    port: Port = None,
+    token: Token = None,
+    allow_unauthenticated: AllowUnauthenticated = False,
+    workspace: common.Workspace = None,
+    as_json: common.Json = False,
+) -> None:
+    """See it all work, on generated pictures."""
+    options = dict(locals())
+    from dcbm.api import run as api
+
+    _carry_out(api.demo, **options)
+
+
+@commands.command("run")
+@with_import_options
+def run(
+    tables: Tables,
+    name: Annotated[str, typer.Option(help="Of the dataset and the model.", show_default=False)],
+    exit: Exit = False,
+    config: SweepConfig = None,
+    trials: Trials = None,
+    time_budget: TimeBudget = None,
+    backbone: common.Backbone = None,
+    keep_concepts: common.KeepConcepts = None,
+    metric: Metric = None,
+    seed: Seed = None,
+    balance_classes: BalanceClasses = None,
+    min_recall: MinRecall = None,
+    force: Force = False,
+    host: Host = "127.0.0.1",
+    port: Port = None,
+    token: Token = None,
+    allow_unauthenticated: AllowUnauthenticated = False,
+    address: common.Address = None,
+    workspace: common.Workspace = None,
+    as_json: common.Json = False,
+    **import_options: Any,
+) -> None:
+    """Import, sweep, evaluate, promote and serve, in one go."""
+    options: dict[str, Any] = dict(locals()) | {"min_recall": common.read_recalls(min_recall)}
+    from dcbm.api import run as api
+
+    _carry_out(api.run, **options.pop("import_options"), **options)
+
+
+def _carry_out(pipeline: Callable[..., "RunResult"], as_json: bool, **options: Any) -> None:
+    def show_step(step: "Step") -> None:
+        with redirect_stdout(sys.stderr if as_json else sys.stdout):
+            _show_step(step)
+            print(flush=True)
+
+    with pipeline(on_step=show_step, **{key: value for key, value in options.items() if value is not None}) as result:
+        steps = {key: value for key, value in vars(result).items() if key != "service"}
+        if result.tour:
+            common.emit(steps, as_json, lambda steps: _show_tour(steps["tour"]))
+        else:
+            common.emit(steps | service_summary(result.service), as_json, show_service)
+            serve_until_stopped(result.service)
+
+
+def _show_step(step: "Step") -> None:
+    from dcbm.api.import_dataset import ImportResult
+    from dcbm.api.models import Production
+    from dcbm.api.sweep import SweepOutcome
+
+    if isinstance(step, ImportResult):
+        show_import(step)
+    elif isinstance(step, SweepOutcome):
+        show_leaderboard(step)
+    elif isinstance(step, Production):
+        show_production(step)
+    else:
+        show_headline(step)
+
+
+def _show_tour(tour: "Tour") -> None:
+    print(f"The hardest validation image is {tour.image}, whose label is {tour.true_label}.\n")
+    show_prediction(tour.prediction, "predict")
+    print(f"\nThe table corrects {len(tour.corrections)} of its attributes.")
+    show_prediction(tour.intervention, "intervene")
+    print("\nrectify: ", end="")
+    show_rectification(tour.rectification)
+    print("\n" + ", ".join(f"GET {path} {status}" for path, status in tour.statuses.items()))

@@ -1,0 +1,1 @@
+"""How well a stored model does."""

@@ -1,0 +1,1 @@
+"""Betting tests of concept importance: arrays in, arrays out."""

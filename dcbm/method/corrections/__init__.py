@@ -1,0 +1,1 @@
+"""How a head that reads logits takes an expert's corrections."""

@@ -1,0 +1,1 @@
+"""Comparisons with baselines, and the paper's experiments."""

@@ -1,0 +1,1 @@
+"""DCBM beside its baselines, each tuned alike."""

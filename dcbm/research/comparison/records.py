@@ -1,0 +1,130 @@
+"""Methods side by side on test rows: what is measured of each run, and what is stored."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel, Field
+
+from dcbm.data.dataset import Dataset
+from dcbm.evaluation.corrections import intervention_curve
+from dcbm.evaluation.intervals import mean_interval
+from dcbm.models.summary import score_model
+from dcbm.research.results import read_results, save_result
+from dcbm.store.base import Store
+from dcbm.store.records import Record
+from dcbm.training.run import TrainingRun
+from dcbm.tune.records import Params, Scores, mean_scores
+
+Interval = tuple[float, float]
+
+
+class Tested(BaseModel):
+    """One run on the test rows."""
+
+    scores: Scores
+    wrong_rows: list[int]
+    curve: list[tuple[int, float]]
+
+
+class MethodScores(BaseModel):
+    """Fractions, on test rows, as means over the seeds. None where the method has no such part."""
+
+    method: str
+    label_accuracy: float
+    label_interval: Interval = Field(description="95%, over test rows and seeds.")
+    difference: float | None = Field(description="Its label accuracy less DCBM's.")
+    difference_interval: Interval | None = Field(description="95%, paired by row.")
+    balanced_accuracy: float
+    explicit_accuracy: float | None
+    concept_accuracy: float | None
+    attribute_accuracy: float | None
+    js: float | None
+    corrected_accuracy: float | None = Field(description="With every concept corrected.")
+    curve: list[tuple[int, float]] = Field(description="Label accuracy after that many questions, least certain first.")
+    rows: int
+    errors: list[int] = Field(description="Misclassified rows, for each seed.")
+    seeds: list[Scores]
+    params: Params = Field(description="The searched settings, as chosen on validation rows.")
+    trials: int
+    sweep: str
+
+    @property
+    def verdict(self) -> str:
+        if self.difference_interval is None:
+            return ""
+        low, high = self.difference_interval
+        return "above DCBM" if low > 0 else "below DCBM" if high < 0 else "no clear difference"
+
+
+class Comparison(Record):
+    FORMAT = "dcbm.comparison"
+
+    dataset: str  # NAME@N
+    backbone: str
+    concepts: list[str]
+    settings: dict[str, Any]  # those that all methods shared, where they differ from the defaults
+    methods: list[MethodScores]
+
+
+def score_on_test(run: TrainingRun) -> dict[str, Any]:
+    """A `Tested`, as JSON."""
+    model, rows = run.fitted(), run.rows("test")
+    wrong = model.decide(model.classify(model.encode(rows.features))[0]) != rows.labels
+    curve = intervention_curve(model, rows, "least-certain") if model.network.decides_by_concepts else []
+    return Tested(
+        scores=asdict(score_model(model, rows)) | {"corrected_accuracy": curve[-1].label_accuracy if curve else None},
+        wrong_rows=wrong.nonzero().flatten().tolist(),
+        curve=[(point.questions, point.label_accuracy) for point in curve],
+    ).model_dump(mode="json")
+
+
+def judge(method: str, runs: Mapping[str, Sequence[Tested]], dataset: Dataset, **search: Any) -> MethodScores:
+    """One method against DCBM. `runs` has each method's, by seed."""
+    positions = dataset.rows_of("test")
+    subjects = dataset.subjects and [dataset.subjects[position] for position in positions]
+    right = _right_answers(runs[method], len(positions))
+    gain = right - _right_answers(runs["dcbm"], len(positions))
+    curves = zip(*(run.curve for run in runs[method]), strict=True)
+    return MethodScores.model_validate(
+        {
+            **mean_scores([run.scores for run in runs[method]]),
+            **search,
+            "method": method,
+            "label_interval": np.clip(mean_interval(right, subjects), 0, 1).tolist(),
+            "difference": None if method == "dcbm" else gain.mean(),
+            "difference_interval": None if method == "dcbm" else np.clip(mean_interval(gain, subjects), -1, 1).tolist(),
+            "curve": [np.mean(points, 0).tolist() for points in curves],
+            "rows": len(positions),
+            "errors": [len(run.wrong_rows) for run in runs[method]],
+            "seeds": [run.scores for run in runs[method]],
+        }
+    )
+
+
+def _right_answers(runs: Sequence[Tested], rows: int) -> NDArray[np.float64]:
+    return np.stack([np.isin(np.arange(rows), run.wrong_rows, invert=True) for run in runs]).astype(float)
+
+
+def save_comparison(store: Store, comparison: Comparison) -> None:
+    """Store it, unless it only repeats part of one that stands."""
+    for stored in read_comparisons(store, comparison.dataset):
+        if _replaces(stored, comparison) and all(row in stored.methods for row in comparison.methods):
+            return
+    save_result(store, comparison.dataset, comparison)
+
+
+def read_comparisons(store: Store, dataset: str) -> list[Comparison]:
+    """Those of a dataset version, newest first, without any that a newer one has replaced."""
+    current: list[Comparison] = []
+    for comparison in read_results(store, dataset, Comparison):
+        if not any(_replaces(newer, comparison) for newer in current):
+            current.append(comparison)
+    return current
+
+
+def _replaces(newer: Comparison, older: Comparison) -> bool:
+    alike = (newer.backbone, newer.concepts, newer.settings) == (older.backbone, older.concepts, older.settings)
+    return alike and {row.method for row in newer.methods} >= {row.method for row in older.methods}

@@ -1,0 +1,91 @@
+"""What the paper's tables and figures measure of one run."""
+
+import copy
+from dataclasses import asdict, replace
+from typing import Any
+
+import torch
+
+from dcbm.evaluation.breakdowns import by_class
+from dcbm.evaluation.corrections import score_rectification
+from dcbm.method.config import TrainConfig
+from dcbm.method.corrections.intervention import reveal
+from dcbm.method.fit.choices import shared_information
+from dcbm.method.fitted import FittedModel
+from dcbm.method.losses import js_divergence
+from dcbm.method.metrics import accuracy
+from dcbm.method.rows import Rows
+from dcbm.models.summary import score_model
+from dcbm.research.paper.records import Measured
+from dcbm.training.run import TrainingRun
+from dcbm.tune.records import Scores
+
+_CORRECTED_CONCEPTS = 11
+_CORRECTED_IN_DERM7PT = "pigment_network"
+
+# For models whose corrections are not measured. These finish in a moment, and change no prediction.
+NO_CORRECTIONS = {"decoupler": "none", "rectifier": "bayes"}
+
+
+def measure_for_paper(run: TrainingRun) -> dict[str, Any]:
+    """A `Measured`, as JSON."""
+    model, rows = run.fitted(), run.rows("test")
+    scores: Scores = asdict(score_model(model, rows))
+    classes: list[Any] = []
+    if run.config.method == "dcbm":
+        logits, explicit_logits = model.classify(model.encode(rows.features))
+        implicit_logits = logits - explicit_logits
+        scores["implicit_accuracy"] = accuracy(implicit_logits.argmax(1), rows.labels)
+        scores["js_between_heads"] = js_divergence(explicit_logits, implicit_logits).mean().item()
+        scores["implicit_magnitude"] = implicit_logits.abs().mean().item()
+        parts = by_class(model, run.task.dataset.classes, rows.labels, logits, explicit_logits)
+        classes = [(part.js, part.explicit_accuracy) for part in parts if part.rows]
+    if measures_corrections(run.config):
+        first = _first_attributes(run, model)
+        coupled = copy.deepcopy(model)
+        coupled.decoupler = None
+        scores |= _corrections(coupled, rows, first, "")
+        if run.config.method == "dcbm":
+            scores |= _corrections(model, rows, first, "_decoupled") | _decoupling(run, model, rows)
+    return Measured(scores=scores, classes=classes).model_dump(mode="json")
+
+
+def measures_corrections(config: TrainConfig) -> bool:
+    return any(getattr(config, name) != value for name, value in NO_CORRECTIONS.items())
+
+
+def _first_attributes(run: TrainingRun, model: FittedModel) -> torch.Tensor:
+    """[1, attributes]: those that the paper's expert corrects."""
+    concepts = run.task.dataset.concepts
+    chosen = [concept.group == _CORRECTED_IN_DERM7PT for concept in concepts]
+    if not any(chosen):
+        chosen = [position < _CORRECTED_CONCEPTS for position in range(len(concepts))]
+    return model.attributes.total(torch.tensor([chosen])) > 0
+
+
+def _corrections(model: FittedModel, rows: Rows, asked: torch.Tensor, suffix: str) -> Scores:
+    encoding = model.encode(rows.features)
+    logits, _ = model.classify(encoding, model.correct(encoding, reveal(rows.concepts, asked, model.attributes)))
+    rectified = score_rectification(model, rows)
+    return {
+        f"intervened_accuracy{suffix}": accuracy(model.decide(logits), rows.labels),
+        "misclassified_rows": rectified.rows,
+        "misclassified_concept_accuracy": rectified.accuracy_before,
+        f"rectified_accuracy{suffix}": rectified.accuracy_after,
+        f"rectified_tpr{suffix}": rectified.tpr,
+        f"rectified_fpr{suffix}": rectified.fpr,
+    }
+
+
+def _decoupling(run: TrainingRun, model: FittedModel, rows: Rows) -> Scores:
+    problem = replace(run.task.problem(), train=run.rows("train"), val=run.rows("val"))
+    before, after = shared_information(model, problem)
+    concept_logits = model.encode(rows.features).concept_logits
+    logits = model.network.explicit_head(model.network.read(concept_logits))
+    if model.decoupler is not None:
+        logits = logits + model.network.implicit_head(model.decoupler(concept_logits))
+    return {
+        "information_before": before,
+        "information_after": after,
+        "explicit_accuracy_decoupled": accuracy(logits.argmax(1), rows.labels),
+    }

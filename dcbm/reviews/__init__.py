@@ -1,0 +1,1 @@
+"""What experts saved, and how it returns to the dataset."""

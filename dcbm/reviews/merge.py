@@ -1,0 +1,186 @@
+"""The last imported version of a dataset, with reviews added to its training rows.
+
+A merge always starts from the import, never from an earlier merge, so a review that was deleted or has since been
+contradicted leaves the next version.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+import numpy as np
+
+from dcbm.data.concepts import TRUE, UNKNOWN, attributes
+from dcbm.data.dataset import Dataset, earlier_splits, load_dataset, save_dataset
+from dcbm.data.images import put_image
+from dcbm.data.importing.spelling import UNKNOWN_WORDS, counted, fold, listing
+from dcbm.errors import DamagedError, NotFoundError
+from dcbm.messages import Review
+from dcbm.progress import progress
+from dcbm.reviews.conflicts import ReviewReader, by_image
+from dcbm.reviews.copies import find_copies, sketch
+from dcbm.reviews.records import read_picture, read_reviews
+from dcbm.store.base import Store
+
+Fate = Literal["added", "updated", "held_out", "conflict", "unusable"]
+
+_SCHEME = "review://"  # no imported path holds two slashes in a row
+
+
+@dataclass
+class ReviewedImage:
+    reviews: list[Review]
+    fate: Fate = "added"
+    reason: str | None = None
+    rows: list[int] = field(default_factory=list)  # the training rows that hold it already
+
+    @property
+    def merged(self) -> bool:
+        return self.fate in ("added", "updated")
+
+    @property
+    def checksums(self) -> set[str]:
+        return {checksum for review in self.reviews for checksum in (review.image, review.original)}
+
+    @property
+    def cases(self) -> list[str]:
+        return [r.case_id for r in self.reviews if r.case_id and fold(r.case_id) not in UNKNOWN_WORDS]
+
+    @property
+    def path(self) -> str:
+        return " ".join(f"{_SCHEME}{review.model}/{review.id}" for review in self.reviews)
+
+    def leave_out(self, fate: Fate, reason: str) -> None:
+        self.fate, self.reason = fate, reason
+
+
+@dataclass(frozen=True)
+class Merge:
+    base: Dataset
+    dataset: Dataset  # not stored yet
+    images: list[ReviewedImage]
+    warnings: list[str]
+
+
+def plan_merge(store: Store, name: str, model: str) -> Merge:
+    """Takes the reviews of `model`, and of any other model whose reviews are in the dataset. Writes nothing."""
+    base, models = _last_import(store, name)
+    images = [ReviewedImage(group) for group in by_image(r for m in {model, *models} for r in read_reviews(store, m))]
+    reader = ReviewReader(base.concepts)
+    _leave_out_held(store, base, images)
+    training: dict[str, list[int]] = {}
+    for row in base.rows_of("train").tolist():
+        training.setdefault(base.images[row], []).append(row)
+    for image in (image for image in images if image.merged):
+        image.rows = sorted(row for checksum in image.checksums for row in training.get(checksum, ()))
+        _judge(base, reader, image)
+    merged = [image for image in images if image.merged]
+    return Merge(base, _with_reviews(base, reader, merged), images, _warnings(base, reader, merged))
+
+
+def save_merge(store: Store, merge: Merge) -> Dataset:
+    for image in progress("Storing images", [image for image in merge.images if image.fate == "added"], unit="image"):
+        put_image(store, read_picture(store, image.reviews[0]))
+    return save_dataset(store, merge.dataset)
+
+
+def _last_import(store: Store, name: str) -> tuple[Dataset, set[str]]:
+    """With the models whose reviews were merged after it."""
+    dataset, models = load_dataset(store, name), set()
+    while sources := [source for path in dataset.paths if path.startswith(_SCHEME) for source in path.split()]:
+        models |= {source.removeprefix(_SCHEME).partition("/")[0] for source in sources}
+        dataset = load_dataset(store, f"{name}@{dataset.version - 1}")
+    return dataset, models
+
+
+def _leave_out_held(store: Store, base: Dataset, images: list[ReviewedImage]) -> None:
+    """Rows that an earlier version held out count too, since they return to their split when imported again."""
+    earlier, rows = earlier_splits(store, base.name), np.flatnonzero(base.splits != "train").tolist()
+    held = {image: split for image, split in earlier.images.items() if split != "train"}
+    held |= {base.images[row]: str(base.splits[row]) for row in rows}
+    cases = {fold(subject): split for subject, split in earlier.subjects.items() if split != "train"}
+    cases |= {fold(base.subjects[row]): str(base.splits[row]) for row in rows} if base.subjects else {}
+    for image, checksum in _held_twins(store, images, held):
+        image.leave_out("held_out", f"The image is in the {held[checksum]} split.")
+        cases = {fold(case): held[checksum] for case in image.cases} | cases
+    for image in images:
+        if image.merged and (case := next((case for case in image.cases if fold(case) in cases), None)):
+            image.leave_out("held_out", f"The case {case!r} is in the {cases[fold(case)]} split.")
+
+
+def _held_twins(store: Store, images: list[ReviewedImage], held: dict[str, str]) -> list[tuple[ReviewedImage, str]]:
+    twins, others, sketches = [], [], []
+    for image in progress("Reading reviews", images, unit="image"):
+        if same := image.checksums & held.keys():
+            twins.append((image, min(same)))
+            continue
+        try:
+            sketches.append(sketch(read_picture(store, image.reviews[0])))
+            others.append(image)
+        except (DamagedError, NotFoundError) as error:
+            image.leave_out("unusable", str(error))
+    copies = zip(others, find_copies(store, sketches, list(held)), strict=True)
+    return twins + [(image, copy) for image, copy in copies if copy]
+
+
+def _judge(base: Dataset, reader: ReviewReader, image: ReviewedImage) -> None:
+    label = image.reviews[0].label
+    if any(reader.conflicts(image.reviews)):
+        ids = ", ".join(review.id for review in image.reviews)
+        image.leave_out("conflict", f"The reviews of this image disagree ({ids}). Delete those that are wrong.")
+    elif label not in base.classes:
+        image.leave_out("unusable", f"{base.reference} has no class {label!r}.")
+    elif image.rows:
+        before = base.classes[base.labels[image.rows[0]]]
+        image.fate, image.reason = "updated", None if before == label else f"Its label was {before!r}."
+
+
+def _with_reviews(base: Dataset, reader: ReviewReader, images: Sequence[ReviewedImage]) -> Dataset:
+    new = [image for image in images if not image.rows]
+    checksums = [image.reviews[0].image for image in new]
+    dataset = replace(
+        base,
+        images=base.images + checksums,
+        paths=base.paths + [""] * len(new),
+        labels=np.pad(base.labels, (0, len(new))),
+        concept_values=np.pad(base.concept_values, ((0, len(new)), (0, 0)), constant_values=UNKNOWN),
+        splits=np.array([*base.splits.tolist(), *["train"] * len(new)]),
+        subjects=base.subjects and base.subjects + _subjects(base.subjects, new),
+        metadata={column: cells + [None] * len(new) for column, cells in base.metadata.items()},
+        version=0,
+    )
+    new_rows, columns = iter(range(len(base.images), len(dataset.images))), list(attributes(base.concepts).values())
+    for image in images:
+        told = np.max([reader.values(review) for review in image.reviews], axis=0)  # they agree, where two speak
+        for row in image.rows or [next(new_rows)]:
+            dataset.paths[row], dataset.labels[row] = image.path, base.classes.index(image.reviews[0].label)
+            values = dataset.concept_values[row]
+            for members in columns:
+                # A group whose true value is only denied is open again.
+                if ((told[members] != UNKNOWN) & (values[members] == TRUE)).any():
+                    values[members] = UNKNOWN
+            np.copyto(values, told, where=told != UNKNOWN)
+    return dataset
+
+
+def _subjects(known: list[str], images: Sequence[ReviewedImage]) -> list[str]:
+    """A case keeps the dataset's spelling, and an image without one is its own subject, as in an import."""
+    spellings = {fold(subject): subject for subject in known}
+    names = [image.cases[0] if image.cases else f"image {image.reviews[0].image[:16]}" for image in images]
+    return [spellings.setdefault(fold(name), name) for name in names]
+
+
+def _warnings(base: Dataset, reader: ReviewReader, merged: Sequence[ReviewedImage]) -> list[str]:
+    new, warnings = [image for image in merged if not image.rows], []
+    if base.subjects and (nameless := sum(not image.cases for image in new)):
+        warnings.append(
+            f"Without a case id, {counted(nameless, 'new image')} could not be checked against the held-out subjects."
+        )
+    if not base.subjects and any(image.cases for image in new):
+        warnings.append(
+            f"{base.reference} has no subject column, so the case ids could not be checked against its held-out rows. "
+            "Import it with --subject-column."
+        )
+    if reader.unplaced:
+        warnings.append(f"What reviews say of {listing(sorted(reader.unplaced))} does not fit {base.reference}.")
+    return warnings

@@ -1,0 +1,41 @@
+"""How much an expert's look at an image would help."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from dcbm.method.fitted import FittedModel, explained
+
+_WORTH_NAMING = 0.5
+
+
+@dataclass(frozen=True)
+class Needs:
+    """Each is [rows], from 0 to 1, and at least a half where the image deserves that name."""
+
+    uncertain: Tensor
+    unexplained: Tensor
+    drifting: Tensor
+
+    @property
+    def priority(self) -> Tensor:
+        """High when any of the three is, and higher when several are."""
+        return 1 - (1 - self.uncertain) * (1 - self.unexplained) * (1 - self.drifting)
+
+    def reasons(self, row: int) -> list[str]:
+        return [name for name, need in vars(self).items() if need[row] >= _WORTH_NAMING]
+
+
+@torch.no_grad()
+def needs_of(model: FittedModel, features: Tensor) -> Needs:
+    logits, explicit_logits = model.classify(model.encode(features))
+    first, second = logits.double().softmax(1).topk(2).values.T
+    unexplained = torch.zeros_like(first)
+    if model.network.decides_by_concepts:
+        js, is_explained = explained(logits, explicit_logits)
+        share = (js.double() / math.log(2)).clamp(0, 1)
+        unexplained = torch.where(is_explained, share, (1 + share) / 2)
+    distance = model.neighbour_distance(features).double() / model.familiar_limit
+    return Needs(1 - (first - second), unexplained, torch.where(distance > 1, 1 - 0.5 / distance, 0))

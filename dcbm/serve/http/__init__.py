@@ -1,0 +1,1 @@
+"""What a request passes through: routes, bodies, limits and errors."""

@@ -1,0 +1,161 @@
+"""The model's routes, and those for whoever runs the service."""
+
+import logging
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from fastapi import APIRouter, Request, Response
+from pydantic import BaseModel
+from starlette.exceptions import HTTPException
+
+from dcbm.answers import Prediction, Rectification
+from dcbm.errors import DCBMError, StaleStateError
+from dcbm.messages import (
+    BatchItem,
+    BatchPrediction,
+    BatchRequest,
+    InterveneRequest,
+    ModelDescription,
+    ModelEntry,
+    PredictRequest,
+    RectifyRequest,
+    Status,
+)
+from dcbm.models.predictor import Predictor
+from dcbm.serve.http.bodies import read_image, read_images, read_json, takes
+from dcbm.serve.http.failures import documented, problem_of
+from dcbm.serve.replica.backend import Backend
+from dcbm.serve.replica.catalog import describe
+
+logger = logging.getLogger(__name__)
+
+models = APIRouter(prefix="/v1/models", tags=["models"], responses=documented(401))
+operations = APIRouter(tags=["operations"])
+
+_IMAGE_FAILURES = documented(404, 413, 415, 422, 503)
+_STATE_FAILURES = documented(404, 409, 413, 422, 503)
+
+
+def backend_of(request: Request) -> Backend:
+    return request.app.state.backend
+
+
+def served_model(request: Request, name: str) -> Predictor:
+    """The version of `name` that is served now, which also labels this request's metrics and log line."""
+    predictor, visit = backend_of(request).catalog.find(name), request.scope["visit"]
+    visit.model, visit.version = predictor.name, str(predictor.version)
+    return predictor
+
+
+@models.post(
+    "/{name}/intervene", response_model=Prediction, responses=_STATE_FAILURES, openapi_extra=takes(InterveneRequest)
+)
+async def intervene(request: Request, name: str) -> Response:
+    """The answer once some concepts are corrected. It skips the backbone."""
+    predictor, body = served_model(request, name), await read_json(request, InterveneRequest)
+    return await _follow_up(request, predictor, backend_of(request).intervene, body.state, body.concepts)
+
+
+@models.post(
+    "/{name}/predict",
+    response_model=Prediction,
+    responses=_IMAGE_FAILURES,
+    openapi_extra=takes(PredictRequest, image=False),
+)
+async def predict(request: Request, name: str) -> Response:
+    """The label of one image, and the concepts behind it. The image is not kept."""
+    backend, predictor = backend_of(request), served_model(request, name)
+    with backend.admit():
+        return _json(await backend.predict(predictor, await read_image(request), "predict"))
+
+
+@models.post(
+    "/{name}/rectify", response_model=Rectification, responses=_STATE_FAILURES, openapi_extra=takes(RectifyRequest)
+)
+async def rectify(request: Request, name: str) -> Response:
+    """The concepts that the model suspects once it is told the right label."""
+    predictor, body = served_model(request, name), await read_json(request, RectifyRequest)
+    arguments = body.state, body.label, body.concepts or {}
+    return await _follow_up(request, predictor, backend_of(request).rectify, *arguments)
+
+
+@models.post(
+    "/{name}/predict-batch",
+    response_model=BatchPrediction,
+    responses=_IMAGE_FAILURES,
+    openapi_extra=takes(BatchRequest, images=True),
+)
+async def predict_batch(request: Request, name: str) -> Response:
+    """Up to 64 images, all by one version. An image that cannot be read gets an error of its own."""
+    backend, predictor = backend_of(request), served_model(request, name)
+    uploads = await read_images(request)
+    with backend.admit(len(uploads)):
+        outcomes = await backend.predict_many(predictor, uploads, "predict_batch")
+    results = []
+    for upload, outcome in zip(uploads, outcomes, strict=True):
+        if isinstance(outcome, DCBMError):
+            results.append(BatchItem(filename=upload.filename, error=problem_of(outcome)))
+        elif isinstance(outcome, BaseException):
+            raise outcome
+        else:
+            results.append(BatchItem(filename=upload.filename, prediction=outcome))
+    return _json(BatchPrediction(model=predictor.name, version=predictor.version, results=results))
+
+
+@models.get("")
+async def list_models(request: Request) -> list[ModelEntry]:
+    """The models that are served, each with its version."""
+    served = backend_of(request).catalog.served
+    return [ModelEntry(name=name, version=served[name].version) for name in sorted(served)]
+
+
+@models.get("/{name}", responses=documented(404, 422, 503))
+async def describe_model(request: Request, name: str) -> ModelDescription:
+    """The served version's classes, concepts and validation scores."""
+    return describe(served_model(request, name))
+
+
+@operations.get("/healthz")
+async def healthz() -> Status:
+    """A replica answers."""
+    return Status(status="alive")
+
+
+@operations.get("/readyz", responses=documented(503))
+async def readyz(request: Request) -> Status:
+    """A prediction would work."""
+    try:
+        await backend_of(request).check()
+    except Exception as error:
+        logger.error("not ready", extra={"fields": {"cause": str(error)}})
+        raise HTTPException(503, "A prediction would fail. The service's log says why.") from error
+    return Status(status="ready")
+
+
+@operations.get(
+    "/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}} | documented(401, 503)
+)
+async def metrics(request: Request) -> Response:
+    """Prometheus metrics, summed over all replicas."""
+    text = await backend_of(request).reporter.scrape()
+    if text is None:
+        raise HTTPException(503, "The metrics collector is restarting. Retry shortly.")
+    return Response(text, media_type="text/plain; version=0.0.4")
+
+
+async def _follow_up(
+    request: Request, predictor: Predictor, answer: Callable[..., Awaitable[BaseModel]], *arguments: Any
+) -> Response:
+    try:
+        return _json(await answer(predictor, *arguments))
+    except StaleStateError:
+        # The state may come from a replica that saw a promotion a moment before this one. The first refresh may be
+        # one that began before the promotion.
+        for _ in range(2):
+            await backend_of(request).catalog.refresh()
+        return _json(await answer(served_model(request, predictor.name), *arguments))
+
+
+def _json(answer: BaseModel) -> Response:
+    """FastAPI would validate the answer a second time."""
+    return Response(answer.__pydantic_serializer__.to_json(answer), media_type="application/json")

@@ -1,0 +1,174 @@
+"""The service's one Prometheus registry, fed by the reports of all replicas."""
+
+from collections import Counter as Tally
+from collections import OrderedDict
+from collections.abc import Collection
+from typing import Any
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, disable_created_metrics, generate_latest
+
+from dcbm.serve.monitoring.drift import DriftWindow
+from dcbm.serve.monitoring.recorder import Baseline, Report, Version
+
+_MILLISECONDS = (
+    0.5,
+    1,
+    2,
+    3,
+    4,
+    5,
+    7.5,
+    10,
+    15,
+    25,
+    50,
+    75,
+    100,
+    150,
+    250,
+    500,
+    750,
+    1000,
+    1500,
+    2500,
+    5000,
+    10000,
+    30000,
+)
+_SECONDS = [ms / 1000 for ms in _MILLISECONDS]
+_JS = (0.001, 0.003, 0.01, 0.03, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7)
+_SIZES = (1, 2, 4, 8, 16, 32, 64, 128)
+_MODEL_ROUTES = ("predict", "predict_batch", "intervene", "rectify")
+_REMEMBERED_CORRECTIONS = 100_000
+
+
+class Metrics:
+    def __init__(self) -> None:
+        disable_created_metrics()
+        self._registry = CollectorRegistry()
+        self._windows: dict[Version, DriftWindow] = {}
+        self._corrected: OrderedDict[tuple[str, str], None] = OrderedDict()
+        self._gauges: list[Gauge] = []
+        self._declare_service()
+        self._declare_model_health()
+
+    def _declare_service(self) -> None:
+        make, gauge = self._make, self._gauge
+        self.requests = make(Counter, "requests", "Requests answered.", "route", "status")
+        self.request_seconds = make(
+            Histogram,
+            "request_duration_seconds",
+            "Time in a replica of successful requests.",
+            "route",
+            buckets=_SECONDS,
+        )
+        self.stage_seconds = make(
+            Histogram,
+            "stage_duration_seconds",
+            "Time of an image or correction in a stage.",
+            "route",
+            "stage",
+            buckets=_SECONDS,
+        )
+        self.batch_size = make(Histogram, "batch_size", "Images in each pass of the backbone.", buckets=_SIZES)
+        self.replicas = Gauge("dcbm_replicas", "Replicas that are reporting.", registry=self._registry)
+        self.queued = Gauge("dcbm_queued_images", "Images admitted and not yet answered.", registry=self._registry)
+        self.model_replicas = gauge("model_replicas", "Replicas that serve this version.")
+        self.not_loaded = Gauge(
+            "dcbm_production_not_loaded",
+            "Replicas that cannot load the production version, or read which it is.",
+            ["model"],
+            registry=self._registry,
+        )
+        self._gauges.append(self.not_loaded)
+
+    def _declare_model_health(self) -> None:
+        make, gauge = self._make, self._gauge
+        self.predictions = make(Counter, "predictions", "Images, by the label that they were given.", "label")
+        self.unexplained = make(Counter, "unexplained", "Images whose label the concepts do not explain.")
+        self.unfamiliar = make(Counter, "unfamiliar", "Images unlike the training images.")
+        self.js = make(Histogram, "js_divergence", "Between the concepts' answer and the full one.", buckets=_JS)
+        self.corrections = make(
+            Counter, "corrections", "Images on which a caller set this concept or group.", "concept"
+        )
+        self.expected_unexplained = gauge("validation_unexplained_ratio", "Share of validation rows not explained.")
+        self.drift = gauge("drift", "Distance of the latest answers from those on training rows, 0 to 1.", "kind")
+        self.window = gauge("drift_window_images", "How many of the latest images drift is measured on.")
+        self.recent = gauge("recent_ratio", "Share of the latest images with this label or concept.", "kind", "name")
+        self.training = gauge("training_ratio", "Share of training rows with this label or concept.", "kind", "name")
+
+    def add(self, report: Report) -> None:
+        for version, baseline in report.serving.items():
+            if version not in self._windows:
+                self._introduce(version, baseline)
+        for (metric, *labels), count in report.counts.items():
+            getattr(self, metric).labels(*labels).inc(count)
+        for (metric, *labels), values in report.observations.items():
+            series = getattr(self, metric).labels(*labels)
+            for value in values:
+                series.observe(value)
+        for version, label, concepts in report.verdicts:
+            if version in self._windows:
+                self._windows[version].add(label, concepts)
+        for version, image, names in report.corrections:
+            if version in self._windows:
+                self._count_corrections(version, image, names)
+
+    def render(self, latest: Collection[Report]) -> bytes:
+        """`latest` has the last report of each replica that is alive."""
+        for gauge in self._gauges:
+            gauge.clear()
+        self.replicas.set(len(latest))
+        self.queued.set(sum(report.queued_images for report in latest))
+        for version, replicas in Tally(version for report in latest for version in report.serving).items():
+            self.model_replicas.labels(*version).set(replicas)
+            self.not_loaded.labels(version[0])
+            self._show_drift(version, self._windows[version])
+        for model in (model for report in latest for model in report.not_loaded):
+            self.not_loaded.labels(model).inc()
+        return generate_latest(self._registry)
+
+    def _introduce(self, version: Version, baseline: Baseline) -> None:
+        """Counters start at zero, or Prometheus would miss their first rise."""
+        self._windows[version] = DriftWindow(baseline)
+        self.unfamiliar.labels(*version)
+        if baseline.unexplained is not None:
+            self.unexplained.labels(*version)
+        for label in baseline.labels:
+            self.predictions.labels(*version, label)
+        for attribute in baseline.attributes.values():
+            self.corrections.labels(*version, attribute)
+        for route in _MODEL_ROUTES:
+            for status in (200, 500, 503):
+                self.requests.labels(*version, route, status)
+
+    def _count_corrections(self, version: Version, image: str, names: list[str]) -> None:
+        """Each call repeats the corrections so far, so one counts only the first time that it is seen."""
+        for attribute in map(self._windows[version].baseline.attributes.__getitem__, names):
+            if (image, attribute) not in self._corrected:
+                self._corrected[image, attribute] = None
+                self.corrections.labels(*version, attribute).inc()
+                if len(self._corrected) > _REMEMBERED_CORRECTIONS:
+                    self._corrected.popitem(last=False)
+
+    def _show_drift(self, version: Version, window: DriftWindow) -> None:
+        baseline = window.baseline
+        self.window.labels(*version).set(len(window))
+        if baseline.unexplained is not None:
+            self.expected_unexplained.labels(*version).set(baseline.unexplained)
+        shares = [(self.training, "label", baseline.labels), (self.training, "concept", baseline.concepts)]
+        if len(window):
+            shares += [(self.recent, "label", window.label_shares()), (self.recent, "concept", window.concept_shares())]
+            self.drift.labels(*version, "label").set(window.label_drift())
+            self.drift.labels(*version, "concept").set(window.concept_drift())
+        for gauge, kind, values in shares:
+            for name, share in values.items():
+                gauge.labels(*version, kind, name).set(share)
+
+    def _make(self, kind: Any, name: str, meaning: str, *labels: str, **options: Any) -> Any:
+        return kind(f"dcbm_{name}", meaning, ["model", "version", *labels], registry=self._registry, **options)
+
+    def _gauge(self, name: str, meaning: str, *labels: str) -> Gauge:
+        """One that is set afresh at each scrape, so that a retired version drops out."""
+        self._gauges.append(self._make(Gauge, name, meaning, *labels))
+        return self._gauges[-1]

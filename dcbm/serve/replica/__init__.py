@@ -1,0 +1,1 @@
+"""One replica's work, without HTTP or Ray."""

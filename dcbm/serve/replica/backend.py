@@ -1,0 +1,128 @@
+"""One replica's work, without HTTP or Ray: the three answers, admission, and health."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from typing import Any
+
+import torch
+from starlette.exceptions import HTTPException
+from torch import Tensor
+
+from dcbm.answers import Prediction, Rectification
+from dcbm.models.predictor import Predictor
+from dcbm.serve.http.bodies import Upload
+from dcbm.serve.monitoring.collector import Collector, Reporter, connect_directly
+from dcbm.serve.monitoring.logs import AccessLog
+from dcbm.serve.monitoring.recorder import Recorder
+from dcbm.serve.replica.batcher import Batcher, one_core_pool, use_cores
+from dcbm.serve.replica.catalog import BLANK, Catalog
+from dcbm.serve.settings import ServiceSettings
+from dcbm.store.workspace import open_workspace
+
+_STUCK_SECONDS = 120
+_CPU_BATCH, _GPU_BATCH = 4, 64
+
+
+class Backend:
+    """Loads the models when it is made. `connect` reaches the metrics collector; by default it keeps its own."""
+
+    def __init__(self, settings: ServiceSettings, connect: Callable[[], Any] | None = None) -> None:
+        self.settings = settings
+        self.store = open_workspace(settings.workspace)
+        self.catalog = Catalog(self.store, settings.models)
+        self.catalog.load()
+        self.catalog.check_complete()
+        self.recorder, self.log = Recorder(), AccessLog()
+        self.reporter = Reporter(connect or connect_directly(Collector()), self._report)
+        threads = settings.threads or 1
+        batch_size, lanes = (_GPU_BATCH, 1) if torch.cuda.is_available() else (_CPU_BATCH, threads)
+        batch_size = settings.max_batch_size or batch_size
+        self._batcher = Batcher(batch_size, lanes)
+        self._images_per_turn = 2 * batch_size * lanes
+        self._decoders = one_core_pool("decode", threads)
+        self._rectifiers = one_core_pool("rectify", 2)
+        self._admitted = 0
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        use_cores(1)  # the heads are too small to share out, and run on this thread
+        tasks = [asyncio.create_task(work) for work in (self.catalog.follow(), self.reporter.run(), self._flush_log())]
+        try:
+            yield
+        finally:
+            for task in tasks:
+                task.cancel()
+            self.log.flush()
+            await self.reporter.leave()
+
+    @contextmanager
+    def admit(self, images: int = 1) -> Iterator[None]:
+        """A place in the queue for some images, or a 503. Corrections need none."""
+        if self._admitted >= self.settings.max_queued_images:
+            raise HTTPException(503, "The service is overloaded. Retry shortly, or send fewer images at once.")
+        self._admitted += images
+        try:
+            yield
+        finally:
+            self._admitted -= images
+
+    async def predict(self, predictor: Predictor, upload: Upload, route: str) -> Prediction:
+        """Call it inside `admit`."""
+        arrived = time.perf_counter()
+        pixels, decoding = await asyncio.get_running_loop().run_in_executor(self._decoders, _prepare, predictor, upload)
+        waited = time.perf_counter() - arrived - decoding
+        outcome = await self._batcher.predict(predictor, pixels)
+        stages = outcome.seconds | {"decode": decoding, "queue": waited + outcome.seconds["queue"]}
+        self.recorder.stages(predictor, route, stages)
+        self.recorder.prediction(predictor, outcome.prediction)
+        if outcome.first_of_batch:
+            self.recorder.batch(predictor, outcome.batch_size)
+        return outcome.prediction
+
+    async def predict_many(self, predictor: Predictor, uploads: list[Upload], route: str) -> list[Any]:
+        """A prediction or an exception for each. They enter the queue a few at a time, so others' images get a turn."""
+        turns = asyncio.Semaphore(self._images_per_turn)
+
+        async def one(upload: Upload) -> Prediction:
+            async with turns:
+                return await self.predict(predictor, upload, route)
+
+        return await asyncio.gather(*map(one, uploads), return_exceptions=True)
+
+    async def intervene(self, predictor: Predictor, state: str, concepts: dict[str, Any]) -> Prediction:
+        started = time.perf_counter()
+        prediction = predictor.intervene_state(state, concepts)  # quicker than the hop to a thread and back
+        self.recorder.stages(predictor, "intervene", {"head": time.perf_counter() - started})
+        self.recorder.corrections(predictor, state, concepts)
+        return prediction
+
+    async def rectify(self, predictor: Predictor, state: str, label: str, concepts: dict[str, Any]) -> Rectification:
+        started, loop = time.perf_counter(), asyncio.get_running_loop()
+        answer = await loop.run_in_executor(self._rectifiers, predictor.rectify_state, state, label, concepts)
+        self.recorder.stages(predictor, "rectify", {"head": time.perf_counter() - started})
+        self.recorder.corrections(predictor, state, concepts)
+        return answer
+
+    async def check(self) -> None:
+        """Raise unless a prediction would work. Each model has made one; after a failure, each makes another."""
+        self.catalog.check_complete()
+        if self._batcher.busy_seconds > _STUCK_SECONDS:
+            raise RuntimeError(f"One batch has run for over {_STUCK_SECONDS} seconds.")
+        if self._batcher.last_failed:
+            for predictor in self.catalog.served.values():
+                await self._batcher.predict(predictor, predictor.prepare(BLANK))
+
+    def _report(self) -> Any:
+        return self.recorder.take(self.catalog.served.values(), list(self.catalog.problems), self._admitted)
+
+    async def _flush_log(self) -> None:
+        while True:
+            await asyncio.sleep(0.25)
+            self.log.flush()
+
+
+def _prepare(predictor: Predictor, upload: Upload) -> tuple[Tensor, float]:
+    started = time.perf_counter()
+    return predictor.prepare(upload.read()), time.perf_counter() - started

@@ -1,0 +1,81 @@
+"""Running sweeps inside a Ray session: the features, the resources, and the progress display."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from tqdm import tqdm
+
+from dcbm.cluster import Resources, cluster_has_gpu, parallel_map, require
+from dcbm.cluster.capacity import running_nodes
+from dcbm.cluster.storage import check_shared
+from dcbm.progress import progress
+from dcbm.store.base import Store
+from dcbm.training.tasks import KeptConcepts, Task, prepare_task
+from dcbm.tune.definition import SweepDefinition
+from dcbm.tune.jobs import Stream
+from dcbm.tune.selection import best, complete
+from dcbm.tune.sweep import Conclusion, Sweep
+
+_TRIALS_PER_GPU = 4
+_MAX_CPUS_PER_GPU = 8  # for decoding images
+
+
+def trial_resources(definition: SweepDefinition) -> Resources:
+    """What one trial takes. Raises unless some node has it."""
+    asked = definition.resources
+    gpus = asked.gpus
+    if gpus is None:
+        gpus = (1 if definition.fine_tunes else 1 / _TRIALS_PER_GPU) if cluster_has_gpu() else 0
+    need = Resources(asked.cpus or (_cpus_per_gpu() if gpus and definition.fine_tunes else 1), gpus)
+    require(need, "Each trial")
+    return need
+
+
+def prepare_on_cluster(store: Store, dataset: str, definition: SweepDefinition, keep: KeptConcepts = None) -> Task:
+    """Check that the cluster can run the sweep at all, then extract the missing features on it."""
+    on_gpus = bool(trial_resources(definition).gpus)
+    check_shared(store)
+    spread = partial(parallel_map, cpus=_cpus_per_gpu(), gpus=1) if on_gpus else parallel_map
+    return prepare_task(store, dataset, definition.backbone, keep, config=definition.base, map=spread)
+
+
+def run_sweeps(sweeps: Sequence[Sweep], conclusion: Conclusion | None = None) -> None:
+    """Run what is missing from each sweep, on one set of workers with the first sweep's `resources`."""
+    from dcbm.tune.executor.dispatcher import execute  # Ray Tune is slow to import
+
+    first = sweeps[0].definition
+    need = trial_resources(first)
+    total = sum(max(sweep.definition.wanted_trials, len(sweep.ledger.trials)) for sweep in sweeps)
+    with progress("Sweeping", total=total, unit="trial") as bar:
+        bar.n = bar.initial = bar.last_print_n = _finished(sweeps)
+        bar.miniters = 0  # redraw for a new stage too
+        work = [(sweep.sweep_data, _shown(sweep, sweep.stream(conclusion), sweeps, bar)) for sweep in sweeps]
+        execute(work, need, first.resources.concurrent)
+
+
+def _shown(sweep: Sweep, stream: Stream, sweeps: Sequence[Sweep], bar: tqdm) -> Stream:
+    shown, prefix = None, f"{sweep.definition.base.method}, " if len(sweeps) > 1 else ""
+    for order in stream:
+        if shown != (shown := (len(sweep.ledger.trials), sweep.stage)):
+            bar.set_postfix_str(prefix + _status(sweep), refresh=False)
+        bar.update(_finished(sweeps) - bar.n)
+        yield order
+    bar.set_postfix_str(prefix + _status(sweep), refresh=False)
+    bar.update(_finished(sweeps) - bar.n)
+
+
+def _status(sweep: Sweep) -> str:
+    if not (scores := complete(sweep.ledger.trials.values())):
+        return sweep.stage
+    selection = sweep.definition.selection
+    leader = sweep.standings[0].id if sweep.standings else best(scores, selection)
+    return f"best: trial {leader}, {selection.metric} {scores[leader][selection.metric] or 0:.1%}; {sweep.stage}"
+
+
+def _finished(sweeps: Sequence[Sweep]) -> int:
+    return sum(len(sweep.ledger.trials) for sweep in sweeps)
+
+
+def _cpus_per_gpu() -> int:
+    shares = [int(node.cpus / node.gpus) for node in running_nodes().values() if node.gpus]
+    return max(1, min([*shares, _MAX_CPUS_PER_GPU])) if shares else 1

@@ -1,0 +1,54 @@
+"""From a YAML file and command-line options to a checked sweep definition."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from dcbm.errors import DCBMError
+from dcbm.training.settings import read_yaml
+from dcbm.tune.definition import SweepDefinition, is_blank
+
+Config = str | os.PathLike[str] | Mapping[str, Any] | None
+
+_DEFAULT = Path(__file__).with_name("default.yaml")
+
+
+def load_definition(config: Config = None, **overrides: Any) -> SweepDefinition:
+    """Read a file, or take a mapping with a file's keys. `overrides` have the same keys, and None changes nothing.
+
+    A setting that `train` fixes is no longer searched, unless the same file both fixes and searches it.
+    """
+    given = dict(config) if isinstance(config, Mapping) else read_yaml(config) if config else {}
+    try:
+        return SweepDefinition.model_validate(_overridden(given, overrides))
+    except ValidationError as error:
+        first = error.errors()[0]
+        place, problem = ".".join(map(str, first["loc"])), first["msg"].removeprefix("Value error, ")
+        problem = "it must be a section of keys and values" if first["type"] in ("model_type", "dict_type") else problem
+        message = f"{place} cannot be {first['input']!r:.100}: {problem[0].lower()}{problem[1:]}."
+    except DCBMError as error:
+        message = str(error)
+    raise DCBMError(message if config is None or isinstance(config, Mapping) else f"In the sweep {config}: {message}")
+
+
+def _overridden(given: dict[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
+    merged = {key: None if is_blank(value) else value for key, value in given.items()}
+    fixed = _set(overrides.get("train") or {})
+    for key, value in _set(overrides).items():
+        if not isinstance(value, Mapping):
+            merged[key] = value
+        elif isinstance(section := merged.get(key) or {}, Mapping):
+            merged[key] = {**section, **_set(value)}
+    if merged.get("space") is None:
+        merged["space"] = read_yaml(_DEFAULT)["space"]
+        fixed = dict(train) if isinstance(train := merged.get("train"), Mapping) else {}
+    if isinstance(merged["space"], Mapping):
+        merged["space"] = {name: values for name, values in merged["space"].items() if name not in fixed}
+    return merged
+
+
+def _set(options: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}

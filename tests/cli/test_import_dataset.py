@@ -1,0 +1,86 @@
+import inspect
+import json
+
+import pytest
+from support.sheets import Desk
+from typer.testing import CliRunner
+
+from dcbm.api.import_dataset import import_dataset
+from dcbm.cli.import_dataset import import_
+from dcbm.cli.main import app
+from dcbm.errors import DCBMError
+
+
+def run(desk, *arguments):
+    command = ["import", *map(str, arguments), "--workspace", str(desk.workspace)]
+    return CliRunner().invoke(app, command, catch_exceptions=False).stdout
+
+
+def test_the_command_has_every_option_of_the_function():
+    assert set(inspect.signature(import_).parameters) - {"as_json"} == set(inspect.signature(import_dataset).parameters)
+
+
+def test_dry_run_then_import(tmp_path):
+    desk = Desk(tmp_path)
+    table = desk.table(wet=["x", "", ""] * 4, site=["[red]"] * 12, row=range(12))
+    options = [table, "--name", "pets", "--blank", "no", "--metadata", "site", "--label-map", "cat=feline"]
+    shown = run(desk, *options, "--dry-run")
+    for text in ("nothing was stored: 12 images, 2 classes", "label (guessed)", "left out  row", "wet", "at most"):
+        assert text in shown
+    assert not desk.workspace.exists()
+
+    result = json.loads(run(desk, *options, "--json"))
+    assert {key: result[key] for key in ("dataset", "rows", "classes", "concepts", "splits")} == {
+        "dataset": "pets@1",
+        "rows": 12,
+        "classes": ["dog", "feline"],
+        "concepts": ["wet"],
+        "splits": {"train": 8, "val": 2, "test": 2},
+    }
+    assert "Nothing changed since pets@1" in run(desk, *options)
+
+
+@pytest.mark.parametrize("name", ["../pets", "/tmp/pets", "a/b", "..", ""])
+def test_a_name_cannot_escape_the_workspace(tmp_path, name):
+    desk = Desk(tmp_path)
+    with pytest.raises(DCBMError, match="cannot be a name"):
+        run(desk, desk.table(rows=2), "--name", name)
+    assert not desk.workspace.exists()
+
+
+@pytest.mark.slow
+def test_a_phrase_model_that_does_not_load_leaves_the_workspace_as_it_was(tmp_path):
+    desk = Desk(tmp_path)
+    (tmp_path / "empty").mkdir()
+    phrases = desk.write("phrases.txt", "a wet pet\n")
+    with pytest.raises(DCBMError, match="Cannot load the phrase model"):
+        run(desk, desk.table(rows=6), "--name", "pets", "--phrases", phrases, "--phrase-model", tmp_path / "empty")
+    assert not desk.workspace.exists()
+
+
+@pytest.mark.slow
+def test_phrases_give_concepts_to_a_table_that_has_none(tmp_path):
+    from support.phrase_model import write_phrase_model
+
+    desk, model = Desk(tmp_path), write_phrase_model(tmp_path / "model")
+    phrases = desk.write("phrases.txt", "a wet pet\n")
+    options = [desk.table(rows=12), "--name", "pets", "--phrases", phrases, "--phrase-model", model]
+    assert json.loads(run(desk, *options, "--json"))["concepts"] == ["a wet pet"]
+    shown = run(desk, *options)
+    assert "Nothing changed since pets@1" in shown
+    assert "(model-labelled)" in shown
+
+
+@pytest.mark.slow
+def test_blood_needs_no_flag(tmp_path, shared_data):
+    result = Desk(tmp_path).describe(*(shared_data / "blood" / f"{split}.csv" for split in ("train", "val", "test")))
+    assert (len(result.classes), len(result.attributes), len(result.concepts)) == (5, 11, 29)
+    assert result.splits == {"train": 2000, "val": 400, "test": 1000}
+    assert (list(result.columns.left_out), result.warnings) == (["img_name"], [])
+
+
+@pytest.mark.slow
+def test_birds_need_no_flag(tmp_path, shared_data):
+    result = Desk(tmp_path).describe(shared_data / "birds" / "labels.csv")
+    assert (len(result.classes), len(result.concepts)) == (100, 112)
+    assert result.splits == {"train": 2400, "val": 599, "test": 2903}

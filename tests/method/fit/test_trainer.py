@@ -1,0 +1,135 @@
+from dataclasses import replace
+
+import pytest
+import torch
+from support.tiny import QUICK, synthetic_problem
+
+from dcbm.errors import DCBMError
+from dcbm.method.config import METHODS, PLAIN, TrainConfig
+from dcbm.method.families.baselines import fit_second_stage
+from dcbm.method.fit.choices import finish_network
+from dcbm.method.fit.trainer import DivergedError, Trainer, learning_rate
+from dcbm.method.leakage import measure_leakage
+from dcbm.method.metrics import score_network
+from dcbm.method.rows import Rows
+
+PROBLEM = synthetic_problem()
+
+
+def trained(problem=PROBLEM, **settings):
+    trainer = Trainer(problem, TrainConfig(**QUICK | settings))
+    while trainer.epoch < trainer.config.epochs:
+        trainer.run_epoch()
+    fit_second_stage(trainer.network, trainer.config.method, problem)
+    return trainer
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_every_method_learns(method):
+    problem = PROBLEM.without_concepts() if method == "standard" else PROBLEM
+    scores = score_network(trained(problem, method=method).network, problem.val)
+    # One pair of classes differs by a trait that is no concept, so yes/no concepts allow 5/6 at best.
+    assert scores.label_accuracy > (0.72 if method in ("independent", "sequential", "cme") else 0.84)
+    assert method == "standard" or scores.concept_accuracy > 0.85
+    assert (scores.explicit_accuracy is None) == (method in ("standard", "standard-bottleneck", "multitask"))
+
+
+def test_the_implicit_channel_carries_what_the_concepts_miss():
+    scores = score_network(trained(**PLAIN | {"beta": 0, "epochs": 15, "learning_rate": 0.02}).network, PROBLEM.val)
+    assert scores.label_accuracy > scores.explicit_accuracy + 0.1
+
+
+def test_beta_makes_the_heads_agree():
+    free, bound = (score_network(trained(beta=beta).network, PROBLEM.val).js for beta in (0, 3))
+    assert bound < free / 3
+
+
+def test_thresholded_concepts_do_not_leak():
+    def leakage(**settings):
+        trainer = trained(method="joint", alpha=0.1, epochs=15, **settings)
+        return measure_leakage(finish_network(trainer.network, PROBLEM, trainer.config), PROBLEM, PROBLEM.val).leakage
+
+    assert leakage() > 0.05
+    assert abs(leakage(threshold_concepts=True)) < 0.03
+
+
+def test_a_restored_run_ends_like_an_unbroken_one_and_seeds_differ():
+    whole = trained(epochs=3)
+    first, second = Trainer(PROBLEM, whole.config), Trainer(PROBLEM, whole.config)
+    first.run_epoch()
+    second.restore(first.state())
+    second.run_epoch()
+    second.run_epoch()
+    assert all(value.equal(second.state()[name]) for name, value in whole.state().items())
+    assert not trained(epochs=3, seed=1).network.explicit_head.weight.equal(whole.network.explicit_head.weight)
+
+
+def test_training_leaves_the_callers_random_numbers_alone():
+    before = torch.get_rng_state()
+    trained(epochs=1)
+    assert torch.get_rng_state().equal(before)
+
+
+def test_declared_signs_hold_against_the_data():
+    trainer = trained(signs={"bar": {"a": "+"}, "colour=blue": {"e": "-"}})
+    model = finish_network(trainer.network, PROBLEM, replace(trainer.config, decoupler="auto"))
+    encoding = model.encode(PROBLEM.val.features)
+
+    def probabilities(*told):
+        return model.classify(encoding, model.correct(encoding, torch.tensor([told])))[0].softmax(1)
+
+    assert (probabilities(-1, -1, -1, 1, -1)[:, 0] >= probabilities(-1, -1, -1, 0, -1)[:, 0] - 1e-5).all()
+    assert (probabilities(0, 0, 1, -1, -1)[:, 4] <= probabilities(1, 0, 0, -1, -1)[:, 4] + 1e-5).all()
+
+
+def test_balancing_lifts_a_rare_class():
+    hard = synthetic_problem(rows=1500, noise=3)
+    rare = hard.train[(hard.train.labels != 3) | (torch.arange(len(hard.train)) % 12 == 0)]
+    rows = hard.val[hard.val.labels == 3]
+    plain, balanced = (
+        score_network(trained(replace(hard, train=rare), balance_classes=balance).network, rows).label_accuracy
+        for balance in (False, True)
+    )
+    assert balanced > plain + 0.2
+
+
+def test_constant_features_and_a_concept_never_known_do_no_harm():
+    def spoil(rows):
+        concepts = rows.concepts.index_fill(1, torch.tensor([4]), -1)
+        return Rows(torch.cat([rows.features, torch.ones(len(rows), 3)], 1), rows.labels, concepts)
+
+    problem = replace(PROBLEM, train=spoil(PROBLEM.train), val=spoil(PROBLEM.val))
+    trainer = trained(problem)
+    model = finish_network(trainer.network, problem, trainer.config)
+    assert score_network(model.network, problem.val).label_accuracy > 0.88
+    assert not any(value.isnan().any() for value in model.state_dict().values())
+
+
+def test_divergence_is_an_error():
+    with pytest.raises(DivergedError, match="Lower learning_rate"):
+        trained(optimizer="sgd", learning_rate=1e9)
+
+
+def test_the_step_schedule_stops_at_its_floor():
+    config = TrainConfig(schedule="step", step_epochs=10, learning_rate=0.01, epochs=50)
+    assert [learning_rate(config, epoch) for epoch in (0, 9.9, 10, 20, 45)] == pytest.approx(
+        [1e-2, 1e-2, 1e-3, 1e-4, 1e-4]
+    )
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"alpha": -1}, "alpha must be a number from 0"),
+        ({"beta": float("nan")}, "beta must be"),
+        ({"epochs": 2.5}, "epochs must be a whole number"),
+        ({"method": "jiont"}, "Did you mean 'joint'"),
+        ({"finetune": "some"}, "number of blocks or 'all'"),
+        ({"min_recall": {"a": 90}}, "up to 1"),
+        ({"signs": {"bar": {"a": "up"}}}, "'\\+' or '-'"),
+        ({"refit": True, "min_recall": {"a": 0.9}}, "Leave out refit"),
+    ],
+)
+def test_a_bad_setting_is_named(settings, message):
+    with pytest.raises(DCBMError, match=message):
+        TrainConfig(**settings)

@@ -1,0 +1,101 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from support.reviewing import resaved, review, with_exif
+from support.tiny import CLASSES, CONCEPTS, picture, store_dataset
+
+from dcbm.data.dataset import load_dataset, save_dataset
+from dcbm.data.images import put_image, read_image
+from dcbm.reviews.merge import plan_merge, save_merge
+from dcbm.reviews.records import delete_review
+
+NEW = picture("green", seed=1000)
+TRAIN, VAL, TEST = 0, 4, 6
+
+
+@pytest.fixture
+def base(store):
+    return store_dataset(store, rows=8)
+
+
+def merge(store, model="tiny"):
+    plan = plan_merge(store, "tiny", model)
+    dataset = load_dataset(store, save_merge(store, plan).reference)
+    return dataset, {each.id: image.fate for image in plan.images for each in image.reviews}, plan.warnings
+
+
+def test_a_new_image_joins_training_with_what_was_said_and_the_rest_unknown(store, base):
+    review(store, "a", NEW, "green", {"colour": "green"}, case_id="SUBJECT  0")
+    review(store, "b", with_exif(NEW), "green", {"bar": False})
+    merged, fates, _ = merge(store)
+    assert (merged.version, fates) == (2, {"a": "added", "b": "added"})
+    assert (merged.splits.tolist(), merged.images[:-1]) == ([*base.splits, "train"], base.images)
+    assert (CLASSES[merged.labels[-1]], merged.subjects[-1]) == ("green", "subject 0")
+    assert merged.concept_values.tolist() == [*base.concept_values.tolist(), [0, 1, 0, 0, -1]]
+    assert merge(store)[0].version == 2
+
+
+@pytest.mark.parametrize("row", [VAL, TEST])
+def test_no_form_of_a_held_out_image_is_merged(store, base, row):
+    bare = resaved(picture("blue", bar=True, dot=True, seed=1001), side=128)
+    held = with_exif(bare, "JPEG", quality=95)
+    images = [put_image(store, held) if at == row else image for at, image in enumerate(base.images)]
+    save_dataset(store, replace(base, images=images))
+    copies = {"same": held, "pasted": resaved(held), "compressed": resaved(held, "JPEG", quality=80)}
+    copies |= {"scaled": resaved(held, side=100), "dropped-since": read_image(store, base.images[row])}
+    for name, image in (copies | {"lookalike": picture("blue", bar=True, seed=1002)}).items():
+        review(store, name, image, "blue")
+    merged, fates, _ = merge(store)
+    assert fates == dict.fromkeys(copies, "held_out") | {"lookalike": "added"}
+    assert len(merged.images) == len(base.images) + 1
+
+
+def test_a_held_out_case_is_not_merged_however_it_is_known(store, base):
+    review(store, "by-name", NEW, case_id=base.subjects[TEST].upper())
+    review(store, "the-image", read_image(store, base.images[VAL]), case_id="alias")
+    review(store, "by-its-image", picture(seed=1001), case_id="Alias")
+    merged, fates, _ = merge(store)
+    assert (list(fates.values()), merged.version) == (["held_out"] * 3, 1)
+
+
+def test_what_cannot_be_checked_or_placed_is_said(store, base):
+    review(store, "a", NEW, concepts={"dot": True, "bar": True})
+    assert "Without a case id, 1 new image" in merge(store)[2][0]
+    review(store, "b", picture(seed=1001), case_id="7")
+    review(store, "c", picture(seed=1002), "blue")
+    save_dataset(store, replace(base.with_concepts(CONCEPTS[:-1]), subjects=None, classes=[*CLASSES[:-1], "navy"]))
+    merged, fates, (no_subjects, unplaced) = merge(store)
+    assert fates == {"a": "added", "b": "added", "c": "unusable"}
+    assert merged.concept_values[-2].tolist() == [-1, -1, -1, 1]
+    assert "no subject column" in no_subjects and "'dot'" in unplaced
+
+
+def test_a_review_of_a_training_image_corrects_its_row_until_it_is_deleted(store, base):
+    colour = CONCEPTS[base.concept_values[TRAIN, :3].argmax()].name
+    label, bar = CLASSES[base.labels[TRAIN] - 1], base.concept_values[TRAIN, 3]
+    review(store, "a", read_image(store, base.images[TRAIN]), label, {colour: False, "bar": not bar})
+    merged, fates, _ = merge(store)
+    assert (fates, merged.images, CLASSES[merged.labels[TRAIN]]) == ({"a": "updated"}, base.images, label)
+    assert sorted(merged.concept_values[TRAIN, :3]) == [-1, -1, 0]
+    assert merged.concept_values[TRAIN, 3:].tolist() == [1 - bar, base.concept_values[TRAIN, 4]]
+    delete_review(store, "tiny", "a")
+    restored = merge(store)[0]
+    assert restored.version == 3
+    assert np.array_equal(restored.labels, base.labels) and np.array_equal(restored.concept_values, base.concept_values)
+
+
+def test_a_later_conflict_takes_the_image_out_and_an_old_version_keeps_its_copy(store, base):
+    review(store, "a", NEW, "green")
+    second = merge(store)[0]
+    review(store, "b", NEW, "blue", model="other")
+    third, fates, _ = merge(store, "other")
+    assert (fates, third.images) == ({"a": "conflict", "b": "conflict"}, base.images)
+    delete_review(store, "tiny", "a"), delete_review(store, "other", "b")
+    assert read_image(store, second.images[-1])
+
+
+def test_a_damaged_image_costs_only_its_own_review(store, base):
+    review(store, "a", NEW), review(store, "b", picture(seed=1001))
+    next(store.root.glob("reviews/tiny/images/*.a")).write_bytes(b"x")
+    assert merge(store)[1] == {"a": "unusable", "b": "added"}

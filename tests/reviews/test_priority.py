@@ -1,0 +1,36 @@
+import torch
+
+from dcbm.method.fitted import Choices, FittedModel
+from dcbm.reviews.priority import needs_of
+
+
+class Scripted(FittedModel):
+    """Each row of features is the two class logits, the two explicit ones, and the distance."""
+
+    def __init__(self, by_concepts=True):
+        torch.nn.Module.__init__(self)
+        self.network = type("Network", (), {"decides_by_concepts": by_concepts})
+        self.choices, self.familiar_limit = Choices(), torch.tensor(10.0)
+
+    def encode(self, features):
+        return features
+
+    def classify(self, encoding):
+        return encoding[:, :2], encoding[:, 2:4]
+
+    def neighbour_distance(self, features):
+        return features[:, 4]
+
+
+ROWS = torch.tensor([[5, 0, 5, 0, 9], [0.3, 0, 0.3, 0, 9], [5, 0, 0, 1, 9], [5, 0, 5, 0, 11], [0.3, 0, 0, 1, 11]])
+
+
+def test_each_reason_is_named_and_together_they_rank_highest():
+    needs = needs_of(Scripted(), ROWS)
+    every = ["uncertain", "unexplained", "drifting"]
+    assert [needs.reasons(row) for row in range(5)] == [[], *([reason] for reason in every), every]
+    assert (needs.priority.argmin(), needs.priority.argmax()) == (0, 4)
+
+
+def test_a_model_without_concepts_is_never_unexplained():
+    assert not needs_of(Scripted(by_concepts=False), ROWS).unexplained.any()
