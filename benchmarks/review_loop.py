@@ -20,7 +20,7 @@ from dcbm.data.concepts import TRUE, UNKNOWN, attributes
 from dcbm.data.dataset import save_dataset
 from dcbm.data.images import read_image
 from dcbm.evaluation.intervals import mean_interval
-from dcbm.reviews.merge import plan_merge, save_merge
+from dcbm.reviews.merge import store_merge
 from dcbm.reviews.priority import needs_of
 from dcbm.reviews.records import Reviewed, draft_review, save_review
 from dcbm.store.workspace import open_workspace
@@ -103,7 +103,7 @@ def reviewed_task(whole: Task, start: Task, rows: Positions, verdicts: list[list
         )
         save_review(store, review, picture)
         row_of[review.image] = row
-    merged = save_merge(store, plan_merge(store, name, name))
+    _, merged = store_merge(store, name, name)
     return replace(whole, dataset=merged, features=whole.features[[row_of[image] for image in merged.images]])
 
 

@@ -9,7 +9,6 @@ from typing import get_args
 
 import pyarrow as pa
 
-from dcbm.data.dataset import load_dataset
 from dcbm.data.importing.options import PathLike
 from dcbm.data.table_writer import check_output, table_writer
 from dcbm.errors import DCBMError, NotFoundError
@@ -19,7 +18,7 @@ from dcbm.models.registry import production_version
 from dcbm.progress import progress
 from dcbm.reviews import records as stored
 from dcbm.reviews.conflicts import ReviewReader, by_image
-from dcbm.reviews.merge import Fate, plan_merge, save_merge
+from dcbm.reviews.merge import Fate, plan_merge, store_merge
 from dcbm.store.base import Store
 from dcbm.store.versions import VersionIndex, parse_reference
 from dcbm.store.workspace import Workspace, open_workspace
@@ -124,15 +123,14 @@ def merge_reviews(
     name, version = parse_reference(dataset or trained_on)
     if version is not None:
         raise DCBMError(f"Reviews are merged into the last import of a dataset. Write {name}, not {dataset}.")
-    newest, merge = load_dataset(store, name).version, plan_merge(store, name, model)
-    saved = None if dry_run else save_merge(store, merge)
+    merge, saved = (plan_merge(store, name, model), None) if dry_run else store_merge(store, name, model)
     for warning in merge.warnings:
         logger.warning("%s", warning)
     outcomes = [Outcome(r.id, r.model, image.fate, image.reason) for image in merge.images for r in image.reviews]
     counts = Counter(outcome.outcome for outcome in outcomes)
     return Merged(
         dataset=saved.reference if saved else None,
-        created=saved is not None and saved.version != newest,
+        created=saved is not None and saved.version != merge.newest,
         base=merge.base.reference,
         splits=merge.dataset.split_counts(),
         counts={fate: counts[fate] for fate in get_args(Fate)},

@@ -18,9 +18,8 @@ from dcbm.data.decoding import decode_image
 from dcbm.data.images import read_image
 from dcbm.errors import DamagedError, DCBMError, NotFoundError
 from dcbm.models.gate import verified_bundle
-from dcbm.models.registry import production_version, resolve
+from dcbm.models.registry import production_version, resolve, standing_versions
 from dcbm.serve.network import check_exposure, free_port, resolve_host
-from dcbm.serve.replica.catalog import released_versions
 from dcbm.serve.settings import read_settings
 from dcbm.store.base import Store
 from dcbm.store.versions import VersionIndex
@@ -128,7 +127,7 @@ def check_servable(store: Store, names: list[str]) -> None:
 def _load_error(store: Store, name: str) -> DCBMError | None:
     """What is wrong with production, unless an earlier release can stand in."""
     errors: list[DCBMError] = []
-    for version in released_versions(store, name):
+    for version in standing_versions(store, name):
         try:
             verified_bundle(store, name, version)
         except (DamagedError, NotFoundError) as error:

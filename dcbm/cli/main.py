@@ -13,6 +13,7 @@ from dcbm.cli import (
     importance,
     models,
     predict,
+    queue,
     report,
     reviews,
     run,
@@ -44,6 +45,7 @@ for _part in (
     predict,
     models,
     serve,
+    queue,
     reviews,
 ):
     app.add_typer(_part.commands)

@@ -1,21 +1,18 @@
-"""`dcbm feedback` and `dcbm queue`."""
+"""`dcbm feedback`."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from dcbm.cli.common import Json, ModelName, Workspace, emit, percent, print_table
+from dcbm.cli.common import Json, Workspace, emit, print_table
 
 if TYPE_CHECKING:
-    from dcbm.api.queue import Queue
     from dcbm.api.reviews import Exported, ListedReview, Merged
 
 commands = typer.Typer()
 feedback = typer.Typer(help="List, export, delete and merge the reviews that experts saved.", no_args_is_help=True)
 commands.add_typer(feedback, name="feedback")
-
-_MAX_SHOWN = 20
 
 Reviewed = Annotated[str, typer.Argument(help="The model's name.", show_default=False)]
 
@@ -88,23 +85,6 @@ def merge(
     emit(result, as_json, lambda merged: _show_merge(merged, model))
 
 
-@commands.command("queue")
-def queue(
-    model: ModelName,
-    images: Annotated[list[Path], typer.Argument(help="Folders to search, or image files.")],
-    top: Annotated[int | None, typer.Option(help="Keep only this many.", show_default="all")] = None,
-    output: Annotated[Path | None, typer.Option(help="Write the ranking to this .csv or .parquet file.")] = None,
-    copy_to: Annotated[Path | None, typer.Option(help="Copy the images to this new folder, named by rank.")] = None,
-    workspace: Workspace = None,
-    as_json: Json = False,
-) -> None:
-    """Rank new images by how much an expert's review would help."""
-    from dcbm.api.queue import review_queue
-
-    result = review_queue(model, images, top=top, output=output, copy_to=copy_to, workspace=workspace)
-    emit(result, as_json, lambda ranking: _show_queue(ranking, top or _MAX_SHOWN))
-
-
 def _show_reviews(reviews: "list[ListedReview]") -> None:
     rows = [
         (r.id, r.time[:16], f"{r.model}@{r.version}", r.reviewer, r.case_id, r.label, len(r.concepts), _flag(r))
@@ -131,18 +111,6 @@ def _show_merge(result: "Merged", model: str) -> None:
         print(f"Stored {result.dataset}: {sizes}. Next: dcbm sweep {result.dataset}{name} --promote")
     else:
         print(f"{result.dataset} is up to date, so no version was made.")
-
-
-def _show_queue(result: "Queue", most: int) -> None:
-    rows = [
-        (rank, each.image, each.label, percent(each.probability), f"{each.priority:.2f}", ", ".join(each.reasons))
-        for rank, each in enumerate(result.images[:most], 1)
-    ]
-    if rows:
-        print_table(("", "Image", "Label", "Probability", "Priority", "Why"), rows)
-    print(f"Ranked: {result.ranked:,}. In the dataset, reviewed already or repeated: {result.known:,}.")
-    if len(result.images) > most:
-        print("--top, --output or --json gives more of the list.")
 
 
 def _flag(review: "ListedReview") -> str:

@@ -12,7 +12,7 @@ from dcbm.data.concepts import UNKNOWN, Concept
 from dcbm.errors import DCBMError, unknown_name
 from dcbm.store.base import Store
 from dcbm.store.blobs import put_blob, read_blob
-from dcbm.store.records import Record, append_record, now, read_record
+from dcbm.store.records import Record, append_record, now, read_record, write_record
 from dcbm.store.versions import VersionIndex, parse_reference
 
 SPLITS = ("train", "val", "test")
@@ -89,8 +89,15 @@ def earlier_splits(store: Store, name: str) -> EarlierSplits:
     return earlier
 
 
-def save_dataset(store: Store, dataset: Dataset) -> Dataset:
-    """Store the dataset, whose images are stored already. If it equals the newest version, that one is returned."""
+class OvertakenError(DCBMError):
+    """A dataset got a new version while another was being derived from the one before."""
+
+
+def save_dataset(store: Store, dataset: Dataset, *, after: int | None = None) -> Dataset:
+    """Store the dataset, whose images are stored already. If it equals the newest version, that one is returned.
+
+    With `after`, it must directly follow that version, or `OvertakenError` is raised.
+    """
     index = VersionIndex(store, "dataset")
     table = _to_table(dataset)
     if index.versions(dataset.name):
@@ -107,7 +114,11 @@ def save_dataset(store: Store, dataset: Dataset) -> Dataset:
         rows=put_blob(store, index.folder(dataset.name), sink.getvalue().to_pybytes(), ".parquet"),
         created=now(),
     )
-    return replace(dataset, version=append_record(store, index.folder(dataset.name), manifest))
+    if after is None:
+        return replace(dataset, version=append_record(store, index.folder(dataset.name), manifest))
+    if not write_record(store, index.key(dataset.name, after + 1), manifest):
+        raise OvertakenError(f"{dataset.name}@{after + 1} was stored meanwhile. Run the same command again.")
+    return replace(dataset, version=after + 1)
 
 
 def load_dataset(store: Store, reference: str) -> Dataset:

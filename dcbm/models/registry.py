@@ -29,6 +29,11 @@ def production_version(store: Store, name: str) -> int | None:
     return _read(store, name, numbers[-1]).version if numbers else None
 
 
+def standing_versions(store: Store, name: str) -> list[int]:
+    """Production, then the versions that may stand in for it: those that rollbacks would return to, in that order."""
+    return list(dict.fromkeys(reversed(_standing(history(store, name)))))
+
+
 def resolve(store: Store, reference: str) -> tuple[str, int]:
     """NAME@N is that version, and a bare NAME is production."""
     name, version = parse_reference(reference)
@@ -64,15 +69,21 @@ def roll_back(store: Store, name: str, check: Callable[[int], object]) -> Releas
     VersionIndex(store, "model").find(name, None)
 
     def next_release(releases: list[Release]) -> Release:
-        standing: list[int] = []
-        for release in releases:
-            standing = [*standing, release.version] if release.action == "promote" else standing[:-1]
+        standing = _standing(releases)
         if len(standing) < 2:
             raise DCBMError(f"{name!r} has no earlier production version to roll back to. See: dcbm models {name}")
         check(standing[-2])
         return Release(action="rollback", version=standing[-2], previous=standing[-1], overruled=[], time=now())
 
     return _append(store, name, next_release)
+
+
+def _standing(releases: list[Release]) -> list[int]:
+    """The versions whose promotions no rollback has undone, oldest first."""
+    standing: list[int] = []
+    for release in releases:
+        standing = [*standing, release.version] if release.action == "promote" else standing[:-1]
+    return standing
 
 
 def _append(store: Store, name: str, next_release: Callable[[list[Release]], Release]) -> Release:

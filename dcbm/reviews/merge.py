@@ -5,13 +5,14 @@ contradicted leaves the next version.
 """
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
 
 from dcbm.data.concepts import TRUE, UNKNOWN, attributes
-from dcbm.data.dataset import Dataset, earlier_splits, load_dataset, save_dataset
+from dcbm.data.dataset import Dataset, OvertakenError, earlier_splits, load_dataset, save_dataset
 from dcbm.data.images import put_image
 from dcbm.data.importing.spelling import UNKNOWN_WORDS, counted, fold, listing
 from dcbm.errors import DamagedError, NotFoundError
@@ -56,6 +57,7 @@ class ReviewedImage:
 
 @dataclass(frozen=True)
 class Merge:
+    newest: int  # the dataset's version when this was planned
     base: Dataset
     dataset: Dataset  # not stored yet
     images: list[ReviewedImage]
@@ -64,7 +66,8 @@ class Merge:
 
 def plan_merge(store: Store, name: str, model: str) -> Merge:
     """Takes the reviews of `model`, and of any other model whose reviews are in the dataset. Writes nothing."""
-    base, models = _last_import(store, name)
+    newest = load_dataset(store, name)
+    base, models = _last_import(store, newest)
     images = [ReviewedImage(group) for group in by_image(r for m in {model, *models} for r in read_reviews(store, m))]
     reader = ReviewReader(base.concepts)
     _leave_out_held(store, base, images)
@@ -75,21 +78,26 @@ def plan_merge(store: Store, name: str, model: str) -> Merge:
         image.rows = sorted(row for checksum in image.checksums for row in training.get(checksum, ()))
         _judge(base, reader, image)
     merged = [image for image in images if image.merged]
-    return Merge(base, _with_reviews(base, reader, merged), images, _warnings(base, reader, merged))
+    return Merge(newest.version, base, _with_reviews(base, reader, merged), images, _warnings(base, reader, merged))
 
 
-def save_merge(store: Store, merge: Merge) -> Dataset:
-    for image in progress("Storing images", [image for image in merge.images if image.fate == "added"], unit="image"):
-        put_image(store, read_picture(store, image.reviews[0]))
-    return save_dataset(store, merge.dataset)
+def store_merge(store: Store, name: str, model: str) -> tuple[Merge, Dataset]:
+    """A merge is planned against the version that it follows, and planned again if another came between."""
+    while True:
+        merge = plan_merge(store, name, model)
+        added = [image for image in merge.images if image.fate == "added"]
+        for image in progress("Storing images", added, unit="image"):
+            put_image(store, read_picture(store, image.reviews[0]))
+        with suppress(OvertakenError):
+            return merge, save_dataset(store, merge.dataset, after=merge.newest)
 
 
-def _last_import(store: Store, name: str) -> tuple[Dataset, set[str]]:
+def _last_import(store: Store, newest: Dataset) -> tuple[Dataset, set[str]]:
     """With the models whose reviews were merged after it."""
-    dataset, models = load_dataset(store, name), set()
+    dataset, models = newest, set()
     while sources := [source for path in dataset.paths if path.startswith(_SCHEME) for source in path.split()]:
         models |= {source.removeprefix(_SCHEME).partition("/")[0] for source in sources}
-        dataset = load_dataset(store, f"{name}@{dataset.version - 1}")
+        dataset = load_dataset(store, f"{dataset.name}@{dataset.version - 1}")
     return dataset, models
 
 

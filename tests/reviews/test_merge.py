@@ -3,11 +3,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from support.reviewing import resaved, review, with_exif
-from support.tiny import CLASSES, CONCEPTS, picture, store_dataset
+from support.tiny import CLASSES, CONCEPTS, TinyWorkspace, picture, store_dataset
 
+import dcbm
 from dcbm.data.dataset import load_dataset, save_dataset
 from dcbm.data.images import put_image, read_image
-from dcbm.reviews.merge import plan_merge, save_merge
+from dcbm.reviews.merge import store_merge
 from dcbm.reviews.records import delete_review
 
 NEW = picture("green", seed=1000)
@@ -20,8 +21,8 @@ def base(store):
 
 
 def merge(store, model="tiny"):
-    plan = plan_merge(store, "tiny", model)
-    dataset = load_dataset(store, save_merge(store, plan).reference)
+    plan, saved = store_merge(store, "tiny", model)
+    dataset = load_dataset(store, saved.reference)
     return dataset, {each.id: image.fate for image in plan.images for each in image.reviews}, plan.warnings
 
 
@@ -99,3 +100,20 @@ def test_a_damaged_image_costs_only_its_own_review(store, base):
     review(store, "a", NEW), review(store, "b", picture(seed=1001))
     next(store.root.glob("reviews/tiny/images/*.a")).write_bytes(b"x")
     assert merge(store)[1] == {"a": "unusable", "b": "added"}
+
+
+def test_a_merge_that_an_import_overtakes_keeps_the_imported_rows(tmp_path, monkeypatch):
+    tiny = TinyWorkspace(tmp_path)
+    tiny.train(epochs=1)
+    review(tiny.store, "a", NEW, "green")
+    imports = []
+
+    def import_meanwhile(store, data):
+        if not imports:
+            imports.append(store_dataset(store, rows=248))
+        return put_image(store, data)
+
+    monkeypatch.setattr("dcbm.reviews.merge.put_image", import_meanwhile)
+    result = dcbm.merge_reviews("tiny", workspace=tiny.path)
+    assert load_dataset(tiny.store, "tiny").images[:-1] == imports[0].images
+    assert (result.base, result.dataset, result.created) == ("tiny@2", "tiny@3", True)

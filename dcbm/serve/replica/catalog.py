@@ -16,7 +16,7 @@ from dcbm.messages import ConceptDescription, ModelDescription
 from dcbm.method.fitted import EXPLAINED_JS
 from dcbm.models.bundles import read_bundle
 from dcbm.models.predictor import Predictor
-from dcbm.models.registry import history, production_version
+from dcbm.models.registry import production_version, standing_versions
 from dcbm.store.base import Store
 from dcbm.store.versions import VersionIndex
 
@@ -83,7 +83,7 @@ class Catalog:
             self.problems = {other: why for other, why in self.problems.items() if other != name}
         elif current is None:
             # A new replica joins the others on the last version that worked.
-            any(self._try(name, version) for version in released_versions(self._store, name))
+            any(self._try(name, version) for version in standing_versions(self._store, name))
 
     def _try(self, name: str, version: int) -> bool:
         if time.monotonic() < self._retry_at.get((name, version), 0):
@@ -112,11 +112,6 @@ class Catalog:
         if self.problems.get(name) != why:
             logger.error("model not loaded", extra={"fields": {"model": name, "cause": why}})
         self.problems = self.problems | {name: why}
-
-
-def released_versions(store: Store, name: str) -> list[int]:
-    """Production, then the versions that were production before it, the latest first."""
-    return list(dict.fromkeys(release.version for release in reversed(history(store, name))))
 
 
 def describe(predictor: Predictor) -> ModelDescription:

@@ -10,8 +10,10 @@ from support.tiny import picture
 from support.waiting import eventually
 
 import dcbm
+from dcbm.api.serve import check_servable
 from dcbm.errors import DCBMError
 from dcbm.serve.replica import catalog
+from dcbm.store.workspace import open_workspace
 
 URL = "/v1/models/tiny"
 
@@ -96,6 +98,16 @@ def test_a_damaged_version_takes_no_traffic_until_it_is_mended(path, monkeypatch
         refresh(http)
         assert predict(http).json()["version"] == 2
         assert total(http.get("/metrics").text, "dcbm_production_not_loaded") == 0
+
+
+def test_a_version_that_was_rolled_back_never_stands_in(path):
+    force_release(path, "tiny", 2)
+    dcbm.rollback("tiny", workspace=path)
+    damage(weights_file(path, "tiny", 1))
+    with pytest.raises(DCBMError, match=r"tiny@1 cannot be loaded"):
+        application(path)
+    with pytest.raises(DCBMError, match="damaged"):
+        check_servable(open_workspace(path), ["tiny"])
 
 
 def test_an_unreadable_registry_changes_nothing(path):
