@@ -39,14 +39,14 @@ ARMS = ("random", "queue", "queue-corrections-only")
 def measure(every_row: torch.Tensor, run: TrainingRun) -> Measured:
     """Scores for each test row, and the winner's view of each row of the whole dataset."""
     model, test = run.fitted(), run.rows("test")
-    encoding = model.encode(test.features)
-    wrong = (model.attributes.verdicts(encoding.concept_logits) != test.concepts) & (test.concepts != UNKNOWN)
+    answer, everywhere = model.predict(test.features), model.predict(every_row)
+    wrong = (answer.verdicts != test.concepts) & (test.concepts != UNKNOWN)
     return {
-        "label": (model.decide(model.classify(encoding)[0]) == test.labels).tolist(),
+        "label": (answer.labels == test.labels).tolist(),
         "attribute": (model.attributes.total(wrong) == 0).double().mean(1).tolist(),
         "priority": needs_of(model, every_row).priority.tolist(),
-        "labels": model.decide(model.classify(model.encode(every_row))[0]).tolist(),
-        "verdicts": model.attributes.verdicts(model.encode(every_row).concept_logits).tolist(),
+        "labels": everywhere.labels.tolist(),
+        "verdicts": everywhere.verdicts.tolist(),
     }
 
 

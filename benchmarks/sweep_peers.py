@@ -17,9 +17,8 @@ from torch.utils.data import DataLoader, TensorDataset
 
 from dcbm.method.config import TrainConfig
 from dcbm.method.corrections.intervention import fallback_values, intervention_values
-from dcbm.method.families.baselines import build_network
+from dcbm.method.fit.choices import score_network
 from dcbm.method.fit.objective import Objective
-from dcbm.method.metrics import score_network
 from dcbm.method.rows import Rows, TrainingData
 from dcbm.tune.definition import SweepDefinition
 from dcbm.tune.records import Params, Scores
@@ -33,7 +32,7 @@ def plain_loop(problem: TrainingData, config: TrainConfig) -> Iterator[Scores]:
     """Yields the validation scores after each epoch."""
     torch.manual_seed(config.seed)
     train = problem.train
-    network = build_network(
+    network = config.family.build(
         config, train.features.shape[1], len(problem.concepts), len(problem.classes), problem.groups
     )
     network.adapt(train.features, train.concepts, train.spread)

@@ -31,7 +31,7 @@ class Prediction(BaseModel):
     concepts: list[ConceptAnswer]
     explicit_label: str | None = Field(description="The label from the concepts alone.")
     js: float | None = Field(description="Divergence between the concepts' answer and the full one, 0 to ln 2.")
-    explained: bool = Field(description="The concepts alone give the same likeliest class, and `js` is at most 0.1.")
+    explained: bool = Field(description="The concepts alone give the same label, and `js` is at most 0.1.")
     unfamiliar: bool = Field(description="The image is further from the training images than validation images are.")
     suggestion: str | None = Field(description="The concept or group most worth checking next.")
     state: str = Field(description="Opaque. Send it to intervene or rectify, with all corrections so far.")

@@ -1,7 +1,5 @@
 """Predictions for many files, where one bad image does not lose the rest."""
 
-import logging
-import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,18 +9,12 @@ from pydantic import BaseModel
 
 from dcbm.answers import Prediction
 from dcbm.api.load import load
-from dcbm.data.decoding import UnreadableImageError, decode_image
-from dcbm.data.images import image_files, read_image_file
 from dcbm.data.importing.options import PathLike, as_list
 from dcbm.data.table_writer import check_output, table_writer
-from dcbm.errors import DCBMError
+from dcbm.models.image_files import features_of_files, find_images, shown
 from dcbm.models.predictor import Predictor
-from dcbm.progress import progress
 from dcbm.store.workspace import Workspace
 
-logger = logging.getLogger(__name__)
-
-_BATCH = 16
 _COLUMNS = {
     "image": pa.string(),
     "label": pa.string(),
@@ -68,45 +60,12 @@ def predict_files(
     return _written(results, target, predictor, files) if target else results
 
 
-def find_images(given: list[str]) -> list[Path]:
-    files: list[Path] = []
-    for path in (Path(item).expanduser() for item in given):
-        if not path.exists():
-            raise DCBMError(f"There is no image or folder {path}. Check the path.")
-        files += image_files(path) if path.is_dir() else [path]
-    if not files:
-        raise DCBMError(f"There are no JPEG, PNG, TIFF, WebP or BMP images in {', '.join(given)}.")
-    return files
-
-
 def _predict(predictor: Predictor, files: list[Path]) -> Iterator[FileResult]:
-    failures: list[str] = []
-    with progress("Predicting", total=len(files), unit="image") as bar:
-        for start in range(0, len(files), _BATCH):
-            for result in _predict_batch(predictor, files[start : start + _BATCH]):
-                failures += [result.error] if result.error else []
-                bar.update()
-                yield result
-    if len(failures) == len(files):
-        raise DCBMError("\n".join(failures))
-    for failure in failures:
-        logger.warning("Skipped: %s", failure)
-
-
-def _predict_batch(predictor: Predictor, files: list[Path]) -> Iterator[FileResult]:
-    names = [os.fsencode(file).decode(errors="replace") for file in files]
-    pixels, errors = [], {}
-    for position, (file, name) in enumerate(zip(files, names, strict=True)):
-        try:
-            pixels.append(predictor.prepare(decode_image(read_image_file(file, name), name)))
-        except UnreadableImageError as error:
-            errors[position] = str(error)
-    predictions = iter(predictor.predict_features(predictor.extract(pixels)) if pixels else ())
-    for position, name in enumerate(names):
-        if position in errors:
-            yield FileFailure(image=name, error=errors[position])
+    for file, features in features_of_files(predictor, files, "Predicting"):
+        if isinstance(features, str):
+            yield FileFailure(image=shown(file), error=features)
         else:
-            yield FilePrediction(image=name, **dict(next(predictions)))
+            yield FilePrediction(image=shown(file), **dict(predictor.predict_features(features)[0]))
 
 
 def _written(

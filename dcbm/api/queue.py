@@ -1,36 +1,26 @@
 """`dcbm queue`: which new images an expert should see first."""
 
-import logging
-import os
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from itertools import islice
 from pathlib import Path
 
 import pyarrow as pa
 from torch import Tensor
 
 from dcbm.api.load import load
-from dcbm.api.predict import find_images
 from dcbm.data.dataset import earlier_splits
-from dcbm.data.decoding import UnreadableImageError, decode_image
-from dcbm.data.images import read_image_file
 from dcbm.data.importing.options import PathLike, as_list
 from dcbm.data.table_writer import check_output, table_writer
 from dcbm.errors import DCBMError
+from dcbm.models.image_files import features_of_files, find_images, shown
 from dcbm.models.predictor import Predictor
-from dcbm.progress import progress
 from dcbm.reviews.priority import needs_of
 from dcbm.reviews.records import read_reviews
 from dcbm.store.base import Store
-from dcbm.store.blobs import sha256
 from dcbm.store.versions import parse_reference
 from dcbm.store.workspace import Workspace, open_workspace
 
-logger = logging.getLogger(__name__)
-
-_BATCH = 16
 _SCHEMA = pa.schema(
     {"rank": pa.int64()}
     | dict.fromkeys(("image", "label", "reasons"), pa.string())
@@ -77,14 +67,12 @@ def review_queue(
     _check_options(top, table, folder)
     predictor = load(model, workspace=workspace)
     unreadable: list[str] = []
-    pending = _new_images(predictor, files, _known(open_workspace(workspace), predictor), unreadable)
     ranked: list[tuple[Path, QueuedImage]] = []
-    while batch := list(islice(pending, _BATCH)):
-        ranked += _scored(predictor, batch)
-    if len(unreadable) == len(files):
-        raise DCBMError("\n".join(unreadable))
-    for problem in unreadable:
-        logger.warning("Skipped: %s", problem)
+    for file, features in features_of_files(predictor, files, "Ranking", _known(open_workspace(workspace), predictor)):
+        if isinstance(features, str):
+            unreadable.append(features)
+        else:
+            ranked.append((file, _scored(predictor, file, features)))
     chosen = sorted(ranked, key=lambda pair: -pair[1].priority)[:top]
     entries = [entry for _, entry in chosen]
     if table:
@@ -110,30 +98,11 @@ def _known(store: Store, predictor: Predictor) -> set[str]:
     return {*earlier_splits(store, dataset).images, *(r.original for r in reviews), *(r.image for r in reviews)}
 
 
-def _new_images(
-    predictor: Predictor, files: list[Path], seen: set[str], unreadable: list[str]
-) -> Iterator[tuple[Path, Tensor]]:
-    for file in progress("Ranking", files, unit="image"):
-        try:
-            data = read_image_file(file, _shown(file))
-            if (checksum := sha256(data)) not in seen:
-                yield file, predictor.prepare(decode_image(data, _shown(file)))
-                seen.add(checksum)
-        except UnreadableImageError as error:
-            unreadable.append(str(error))
-
-
-def _scored(predictor: Predictor, batch: list[tuple[Path, Tensor]]) -> Iterator[tuple[Path, QueuedImage]]:
-    features = predictor.extract([pixels for _, pixels in batch])
-    needs = needs_of(predictor.bundle.model, features)
-    for row, ((file, _), answer) in enumerate(zip(batch, predictor.predict_features(features), strict=True)):
-        each = {name: need[row].item() for name, need in vars(needs).items()}
-        probability, priority = answer.probabilities[answer.label], needs.priority[row].item()
-        yield file, QueuedImage(_shown(file), answer.label, probability, priority, needs.reasons(row), **each)
-
-
-def _shown(file: Path) -> str:
-    return os.fsencode(file).decode(errors="replace")
+def _scored(predictor: Predictor, file: Path, features: Tensor) -> QueuedImage:
+    needs, (answer,) = needs_of(predictor.bundle.model, features), predictor.predict_features(features)
+    each = {name: need.item() for name, need in vars(needs).items()}
+    probability = answer.probabilities[answer.label]
+    return QueuedImage(shown(file), answer.label, probability, needs.priority.item(), needs.reasons(0), **each)
 
 
 def _write(path: Path, entries: list[QueuedImage]) -> None:

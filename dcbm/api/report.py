@@ -66,7 +66,7 @@ def write_report(
     evaluation = evaluate_bundle(store, bundle, split)
     if recipe:
         _run_experiments(store, bundle, recipe, address, retry_failed)
-    pushes = directions(store, bundle, seeds) if bundle.model.network.decides_by_concepts else None
+    pushes = directions(store, bundle, seeds) if bundle.model.decides_by_concepts else None
     html, sections = render_report(store, bundle, evaluation, pushes)
     try:
         path.write_text(html, "utf-8")

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from dcbm.data.concepts import UNKNOWN, Concept
+from dcbm.data.concepts import TRUE, UNKNOWN, Concept, attributes
 from dcbm.errors import DCBMError, unknown_name
 from dcbm.store.base import Store
 from dcbm.store.blobs import put_blob, read_blob
@@ -51,6 +51,10 @@ class Dataset:
         for column, concept in enumerate(concepts):
             if concept.name in positions:
                 values[:, column] = self.concept_values[:, positions[concept.name]]
+        wanted, kept = attributes(concepts), {concept.name for concept in concepts}
+        for position, own in enumerate(self.concepts):
+            if own.group in wanted and own.name not in kept:  # a value that has no place leaves its group unknown
+                values[np.ix_(self.concept_values[:, position] == TRUE, wanted[own.attribute])] = UNKNOWN
         return replace(self, concepts=concepts, concept_values=values)
 
 

@@ -1,12 +1,39 @@
-"""Cross-validation folds that never split a subject."""
+"""Which rows stay together, and which a model has not seen."""
 
 import warnings
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 
 from dcbm.data.dataset import Dataset
+from dcbm.data.importing.spelling import fold
 from dcbm.errors import DCBMError
+
+
+def together(dataset: Dataset) -> NDArray[np.intp]:
+    """Rows that must share a split get one number: those of one subject, and copies of one image."""
+    images = np.unique(dataset.images, return_inverse=True)[1]
+    if dataset.subjects is None:
+        return images
+    subjects = np.unique(dataset.subjects, return_inverse=True)[1] + len(images)
+    links = coo_array((np.ones(len(images)), (images, subjects)), shape=(2 * len(images),) * 2)
+    return connected_components(links, directed=False)[1][images]
+
+
+def unseen(dataset: Dataset, trained_on: Dataset, splits: Sequence[str]) -> NDArray[np.bool_]:
+    """The rows of `dataset` that do not belong together with any row in those splits of `trained_on`."""
+    learnt = np.flatnonzero(np.isin(trained_on.splits, splits))
+    images = {trained_on.images[row] for row in learnt}
+    seen = np.array([image in images for image in dataset.images])
+    # In a dataset of another name, the same id is another subject.
+    if dataset.subjects and trained_on.subjects and dataset.name == trained_on.name:
+        subjects = {fold(trained_on.subjects[row]) for row in learnt}
+        seen |= np.array([fold(subject) in subjects for subject in dataset.subjects])
+    units = together(dataset)
+    return ~np.isin(units, units[seen])
 
 
 def fold_splits(dataset: Dataset, folds: int | None, seed: int) -> list[NDArray[np.str_]]:
@@ -16,7 +43,9 @@ def fold_splits(dataset: Dataset, folds: int | None, seed: int) -> list[NDArray[
     from sklearn.model_selection import StratifiedGroupKFold
 
     pooled = np.flatnonzero(dataset.splits != "test")
-    groups = np.array(dataset.subjects or dataset.images)[pooled]
+    _, first_rows, units = np.unique(together(dataset), return_index=True, return_inverse=True)
+    # By name, not number: the splitter's choice depends on their order, and stored sweeps keep their folds.
+    groups = np.array(dataset.subjects or dataset.images)[first_rows][units][pooled]
     labels = dataset.labels[pooled]
     if (most := min(len(set(groups)), np.bincount(labels).max())) < folds:
         raise DCBMError(f"{dataset.reference} has too few subjects for {folds} folds. It allows at most {most}.")

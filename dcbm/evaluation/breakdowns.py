@@ -12,8 +12,8 @@ from torch.nn import functional
 
 from dcbm.data.concepts import Concept, attributes
 from dcbm.method import metrics
+from dcbm.method.answer import Answer
 from dcbm.method.fitted import FittedModel
-from dcbm.method.losses import js_divergence
 
 _MAX_SLICES = 100
 
@@ -62,32 +62,24 @@ class SliceScore(LabelScore):
     value: str | None
 
 
-def by_class(
-    model: FittedModel, classes: list[str], labels: Tensor, logits: Tensor, explicit_logits: Tensor
-) -> list[ClassScore]:
-    members = functional.one_hot(labels, len(classes))
-    counts = members.sum(0)
-    per_row = [
-        model.decide(logits) == labels,
-        explicit_logits.argmax(1) == labels,
-        js_divergence(explicit_logits, logits),
-    ]
+def by_class(classes: list[str], labels: Tensor, answer: Answer) -> list[ClassScore]:
+    members, alone = functional.one_hot(labels, len(classes)), answer.explanation
+    counts, absent = members.sum(0), torch.full((len(labels),), torch.nan)
+    per_row = [answer.labels == labels, alone.labels == labels if alone else absent, alone.js if alone else absent]
     recall, explicit, js = torch.stack(per_row).double() @ members.double() / counts
-    if not model.network.decides_by_concepts:
-        explicit = js = torch.full_like(js, torch.nan)
-    columns = _optional(recall, metrics.aurocs(logits.log_softmax(1), members), explicit, js)
+    columns = _optional(recall, metrics.aurocs(answer.logits.log_softmax(1), members), explicit, js)
     return [ClassScore(*cells) for cells in zip(classes, counts.tolist(), *columns, strict=True)]
 
 
 def by_concept(
-    model: FittedModel, concepts: list[Concept], truth: Tensor, concept_logits: Tensor, commonest: Tensor
+    model: FittedModel, concepts: list[Concept], truth: Tensor, answer: Answer, commonest: Tensor
 ) -> list[ConceptScore]:
-    verdicts = model.attributes.verdicts(concept_logits)
+    verdicts = answer.verdicts
     columns = _optional(
         metrics.concept_accuracies(verdicts, truth),
         metrics.concept_accuracies(commonest, truth),
         metrics.f1_scores(verdicts, truth),
-        metrics.aurocs(model.concept_probabilities(concept_logits.double()), truth),
+        metrics.aurocs(model.concept_probabilities(answer.concept_logits.double()), truth),
     )
     return [
         ConceptScore(concept.name, concept.model_labelled, *cells)

@@ -51,9 +51,9 @@ def intervention_curve(model: FittedModel, rows: Rows, policy: str, mistaken_sha
     curve = []
     with seeded(0):
         answers = with_mistakes(rows.concepts, mistaken_share, model.attributes)
-        for questions, asked, logits in interview(model, model.encode(rows.features), answers, policy):
+        for questions, asked, answer in interview(model, model.encode(rows.features), answers, policy):
             settled = round(model.attributes.spread(asked).sum().item() / len(rows))
-            errors = int((model.decide(logits) != rows.labels).sum())
+            errors = int((answer.labels != rows.labels).sum())
             curve.append(CurvePoint(questions, settled, (len(rows) - errors) / len(rows), errors))
     return curve
 

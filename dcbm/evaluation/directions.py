@@ -74,13 +74,14 @@ def directions(store: Store, bundle: Bundle, seeds: int) -> Directions:
     features = torch.from_numpy(features_of(store, manifest.backbone, [dataset.images[row] for row in sample]))
     by_seed = [pushes(bundle.model, features).tolist()]
     for seed in ((config.seed + step) % _SEEDS for step in range(1, seeds)):
-        key = f"pushes/{bundle.name}/{bundle.version}/seed{seed}.json"
+        # The first release kept a fine-tuned model's under the plain name, from another architecture.
+        key = f"pushes/{bundle.name}/{bundle.version}/seed{seed}{'-tuned' if config.finetune else ''}.json"
         if not store.exists(key):
             logger.info("Training %s again with seed %d, to see whether its directions hold.", bundle.reference, seed)
             # A fine-tuned backbone stays as it is: training it again would take hours.
             task = Task(store, dataset, manifest.backbone, features_of(store, manifest.backbone, dataset.images))
             try:
-                other = fit(task, replace(config, seed=seed, finetune=0)).model
+                other = fit(task, replace(config, seed=seed, finetune=0, components=config.kept_components)).model
             except DivergedError as error:
                 logger.warning("Seed %d is left out. %s", seed, error)
                 continue

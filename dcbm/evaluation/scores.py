@@ -8,16 +8,16 @@ import torch
 from torch import Tensor
 
 from dcbm.data.dataset import Dataset, load_dataset
+from dcbm.data.holdout import unseen
 from dcbm.errors import DCBMError
 from dcbm.evaluation import breakdowns, corrections
 from dcbm.method import metrics
 from dcbm.method.calibration import Bin, reliability
-from dcbm.method.fitted import FittedModel, explained
+from dcbm.method.fitted import FittedModel
 from dcbm.method.leakage import Leakage
 from dcbm.method.rows import Rows
 from dcbm.models.bundles import Bundle
-from dcbm.models.samples import class_positions, rows_for, unseen
-from dcbm.models.summary import score_model
+from dcbm.models.samples import class_positions, rows_for
 from dcbm.store.base import Store
 
 logger = logging.getLogger(__name__)
@@ -72,24 +72,22 @@ def evaluate_bundle(store: Store, bundle: Bundle, split: str = "test", dataset: 
     positions = source.rows_of(split)
     _check_rows(bundle, source, split, trained_on)
     rows = rows_for(store, manifest, source, positions)
-    encoding = model.encode(rows.features)
-    logits, explicit_logits = model.classify(encoding)
-    decided, verdicts = model.decide(logits), model.attributes.verdicts(encoding.concept_logits)
+    answer = model.predict(rows.features)
+    logits, decided, verdicts, alone = answer.logits, answer.labels, answer.verdicts, answer.explanation
     usual_label, usual_concepts = _commonest(bundle, trained_on)
-    by_concepts = model.network.decides_by_concepts
     confidences, likeliest = logits.softmax(1).max(1)
     known = rows.concepts >= 0
     subjects = source.subjects and [source.subjects[position] for position in positions]
     metadata = {column: [cells[position] for position in positions] for column, cells in source.metadata.items()}
     return Evaluation(
-        **vars(score_model(model, rows)),
+        **vars(metrics.score(rows, answer, model.attributes)),
         model=bundle.reference,
         dataset=source.reference,
         split=split,
         rows=len(rows),
         concept_macro_f1=metrics.macro_f1(verdicts, rows.concepts, model.attributes),
-        explained_share=corrections.share(explained(logits, explicit_logits)[1]) if by_concepts else None,
-        unfamiliar_share=(model.neighbour_distance(rows.features) > model.familiar_limit).double().mean().item(),
+        explained_share=corrections.share(alone.explained) if alone else None,
+        unfamiliar_share=model.unfamiliar(rows.features).double().mean().item(),
         commonest=_guessing(model, rows, manifest.classes, usual_label, usual_concepts),
         class_lookup_concept_accuracy=metrics.mean(
             metrics.concept_accuracies(corrections.class_lookup(model, decided), rows.concepts)
@@ -97,17 +95,15 @@ def evaluate_bundle(store: Store, bundle: Bundle, split: str = "test", dataset: 
         leakage=manifest.summary.leakage,
         label_calibration=_calibration(confidences, likeliest == rows.labels),
         concept_calibration=_calibration(
-            model.concept_probabilities(encoding.concept_logits)[known], rows.concepts[known]
+            model.concept_probabilities(answer.concept_logits)[known], rows.concepts[known]
         ),
-        classes=breakdowns.by_class(model, manifest.classes, rows.labels, logits, explicit_logits),
+        classes=breakdowns.by_class(manifest.classes, rows.labels, answer),
         confusion_matrix=metrics.confusion_matrix(decided, rows.labels, len(manifest.classes)).tolist(),
-        concepts=breakdowns.by_concept(
-            model, manifest.concepts, rows.concepts, encoding.concept_logits, usual_concepts
-        ),
+        concepts=breakdowns.by_concept(model, manifest.concepts, rows.concepts, answer, usual_concepts),
         attributes=breakdowns.by_attribute(model, manifest.concepts, rows.concepts, verdicts, usual_concepts),
         subjects=breakdowns.by_subject(model, subjects, rows.labels, logits, usual_label) if subjects else None,
         slices=breakdowns.by_slice(metadata, rows.labels, decided, usual_label),
-        intervention=corrections.score_intervention(model, rows) if by_concepts else None,
+        intervention=corrections.score_intervention(model, rows) if alone else None,
         rectification=corrections.score_rectification(model, rows) if manifest.concepts else None,
     )
 
@@ -122,7 +118,8 @@ def _check_rows(bundle: Bundle, source: Dataset, split: str, trained_on: Dataset
             f"{source.reference} has classes that {bundle.reference} does not know: {', '.join(strangers[:10])}. "
             "Import it with a --label-map that merges or drops them."
         )
-    if split != "train" and (seen := len(positions) - len(unseen(source, positions, bundle.manifest, trained_on))):
+    fresh = unseen(source, trained_on, bundle.manifest.train_config.learnt_splits)[positions]
+    if split != "train" and (seen := int((~fresh).sum())):
         logger.warning(
             "%d of these rows share an image or a subject with its training rows, which flatters the model.", seen
         )

@@ -13,6 +13,7 @@ from dcbm.backbones.features import Map, features_of
 from dcbm.backbones.phrases import DEFAULT_PHRASE_MODEL
 from dcbm.data.dataset import Dataset, load_dataset
 from dcbm.data.decoding import decode_image
+from dcbm.data.holdout import together, unseen
 from dcbm.data.images import read_image_file
 from dcbm.errors import DCBMError, unknown_name
 from dcbm.importance.banks import BANKS, Bank, Features, model_bank, phrase_bank, probe_bank
@@ -80,20 +81,16 @@ def examine_model(store: Store, target: Target, question: Question, settings: Se
 
 def held_out_images(store: Store, target: Target, seed: int, skipped: str | None = None) -> tuple[list[str], list[str]]:
     """Validation images and test images: one for each subject, none twice, and none that was trained on."""
-    dataset, own = target.dataset, target.bundle.manifest.dataset
-    trained_on = dataset if dataset.reference == own else load_dataset(store, own)
-    seen = {skipped, *(source.images[row] for source in (dataset, trained_on) for row in source.rows_of("train"))}
-    subjects = set()
-    if trained_on.subjects and trained_on.name == dataset.name:  # elsewhere the same id is another subject
-        subjects = {trained_on.subjects[row] for row in trained_on.rows_of("train")}
+    dataset, manifest = target.dataset, target.bundle.manifest
+    usable = unseen(dataset, load_dataset(store, manifest.dataset), manifest.train_config.learnt_splits)
+    usable &= unseen(dataset, dataset, ["train"])  # probes learn from those
+    units, taken = together(dataset), set()
     chosen: dict[str, list[str]] = {"val": [], "test": []}
     for split, images in chosen.items():
         for row in np.random.default_rng(seed).permutation(dataset.rows_of(split)):
-            image, subject = dataset.images[row], dataset.subjects[row] if dataset.subjects else None
-            if image not in seen and not (subject and subject in subjects):
-                images.append(image)
-                seen.add(image)
-                subjects.add(subject or "")
+            if usable[row] and units[row] not in taken and dataset.images[row] != skipped:
+                images.append(dataset.images[row])
+                taken.add(units[row])
     if not chosen["test"]:
         raise DCBMError(
             f"{dataset.reference} has no test rows that {target.bundle.reference} has not seen. "
@@ -127,11 +124,12 @@ def _features(
 
 def _class_scores(target: Target, features: Features) -> tuple[Features, list[int]]:
     """The head's logits less their mean over classes, which decides nothing; and the whole model's labels."""
-    model = target.bundle.model
-    logits, explicit = model.classify(model.encode(torch.from_numpy(features)))
+    answer = target.bundle.model.predict(torch.from_numpy(features))
+    logits = answer.logits
+    explicit = answer.explanation.logits if answer.explanation else torch.zeros_like(logits)
     chosen = {"full": logits, "explicit": explicit, "implicit": logits - explicit}[target.head]
-    absent = {"explicit": not model.network.decides_by_concepts, "implicit": torch.equal(logits, explicit)}
+    absent = {"explicit": not answer.explanation, "implicit": torch.equal(logits, explicit)}
     if absent.get(target.head):
         method = target.bundle.manifest.train_config.method
         raise DCBMError(f"{target.bundle.reference}, a {method} model, has no {target.head} head. Use --head full.")
-    return (chosen - chosen.mean(1, keepdim=True)).numpy(), model.decide(logits).tolist()
+    return (chosen - chosen.mean(1, keepdim=True)).numpy(), answer.labels.tolist()

@@ -3,13 +3,15 @@
 import math
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, fields
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from dcbm.errors import DCBMError, unknown_name
 from dcbm.method.corrections.intervention import VALUE_RULES
 
-BASELINES = ("independent", "sequential", "joint", "standard", "standard-bottleneck", "multitask", "cme", "cbm-auc")
-METHODS = ("dcbm", *BASELINES)
+if TYPE_CHECKING:
+    from dcbm.method.families import Family
+
+DEFAULT_METHOD = "dcbm"
 
 # The settings that turn off everything that we added to the paper's method.
 PLAIN: Mapping[str, Any] = {
@@ -31,7 +33,6 @@ PLAIN: Mapping[str, Any] = {
 ADDED: dict[str, Any] = {}
 
 _CHOICES = {
-    "method": METHODS,
     "optimizer": ("adamw", "sgd"),
     "schedule": ("one-cycle", "step"),
     "decoupler": ("auto", "none", "least-squares", "min-max"),
@@ -65,7 +66,7 @@ _RANGES = {
 
 @dataclass(frozen=True)
 class TrainConfig:
-    method: str = "dcbm"
+    method: str = DEFAULT_METHOD
     seed: int = 0
 
     alpha: float = 1.0  # the weight of each concept's loss against the label's
@@ -110,6 +111,23 @@ class TrainConfig:
             _check(setting.name, getattr(self, setting.name), setting.type)
         self._check_compound_settings()
 
+    @property
+    def family(self) -> "Family":
+        from dcbm.method.families import FAMILIES  # each of them imports this module
+
+        if not isinstance(self.method, str) or self.method not in FAMILIES:
+            raise DCBMError(unknown_name("method", str(self.method), FAMILIES))
+        return FAMILIES[self.method]
+
+    @property
+    def learnt_splits(self) -> tuple[str, ...]:
+        return ("train", "val") if self.refit else ("train",)
+
+    @property
+    def kept_components(self) -> int:
+        """Axes measured on the pretrained features would not suit a backbone that is changing."""
+        return 0 if self.finetune else self.components
+
     @classmethod
     def from_record(cls, stored: Mapping[str, Any]) -> Self:
         """A setting that the record lacks means what it meant then, whatever its default is now."""
@@ -133,7 +151,7 @@ class TrainConfig:
             for pushes in self.signs.values()
         ):
             raise DCBMError(f"signs maps each concept to classes, and each class to '+' or '-', not {self.signs!r}.")
-        if self.signs and (self.method not in ("dcbm", "joint") or self.decoupler not in ("auto", "none")):
+        if not (self.family.takes_signs and self.decoupler in ("auto", "none")) and self.signs:
             raise DCBMError(
                 "signs need the method dcbm or joint, and the decoupler auto or none: another could undo them."
             )

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from dcbm.method.answer import Answer, Encoding, Explanation
 from dcbm.method.calibration import decide
 from dcbm.method.corrections.decoupling import Decoupler
 from dcbm.method.corrections.intervention import correct, fallback_values
@@ -27,20 +28,6 @@ class Choices:
     policy: str = "expected-change"
 
 
-@dataclass(frozen=True)
-class Encoding:
-    """What the model saw in some images. Corrections start from here, and never change it."""
-
-    concept_logits: Tensor  # [rows, concepts]
-    implicit_concepts: Tensor  # [rows, implicit_dim]
-
-    def __len__(self) -> int:
-        return len(self.concept_logits)
-
-    def __getitem__(self, index: Tensor | slice) -> "Encoding":
-        return Encoding(self.concept_logits[index], self.implicit_concepts[index])
-
-
 class FittedModel(nn.Module):
     values: Tensor  # [2, concepts], the logits that stand for false and true
     mean_reading: Tensor  # [concepts], what the explicit head reads on average
@@ -57,6 +44,7 @@ class FittedModel(nn.Module):
         self.network = network
         self.attributes = network.attributes
         self.choices = choices
+        self.decides_by_concepts = network.decides_by_concepts
         classes, concepts = network.explicit_head.weight.shape
         self.decoupler = None
         if choices.decoupler != "none":
@@ -80,8 +68,26 @@ class FittedModel(nn.Module):
         self.remembered, self.remembered_lengths = standardised, standardised.square().sum(1)
 
     def neighbour_distance(self, features: Tensor) -> Tensor:
-        """Above `familiar_limit`, an image is unfamiliar."""
         return neighbour_distance(self.network.scaler.rescale(features), self.remembered, self.remembered_lengths)
+
+    def unfamiliar(self, features: Tensor) -> Tensor:
+        return self.neighbour_distance(features) > self.familiar_limit
+
+    def predict(self, features: Tensor, told: Tensor | None = None) -> Answer:
+        return self.answer(self.encode(features), told)
+
+    def answer(self, encoding: Encoding, told: Tensor | None = None) -> Answer:
+        """`told` is an expert's word, [rows, concepts] of 1, 0 or UNKNOWN."""
+        return self.answer_with(encoding, None if told is None else self.correct(encoding, told))
+
+    def answer_with(self, encoding: Encoding, concept_logits: Tensor | None) -> Answer:
+        logits, explicit_logits = self.classify(encoding, concept_logits)
+        concept_logits = encoding.concept_logits if concept_logits is None else concept_logits
+        labels, explanation = self.decide(logits), None
+        if self.decides_by_concepts:
+            alone, js = self.decide(explicit_logits), js_divergence(explicit_logits, logits)
+            explanation = Explanation(explicit_logits, alone, js, (js <= EXPLAINED_JS) & (alone == labels))
+        return Answer(logits, labels, concept_logits, self.attributes.verdicts(concept_logits), explanation)
 
     def correct(self, encoding: Encoding, told: Tensor) -> Tensor:
         """The concept logits after an expert's corrections, [rows, concepts] of 1, 0 or UNKNOWN."""
@@ -103,7 +109,7 @@ class FittedModel(nn.Module):
         return decide(logits.softmax(1), self.thresholds)
 
     def misclassified(self, rows: Rows) -> Rows:
-        return rows[self.decide(self.classify(self.encode(rows.features))[0]) != rows.labels]
+        return rows[self.predict(rows.features).labels != rows.labels]
 
     def concept_probabilities(self, concept_logits: Tensor) -> Tensor:
         return self.attributes.probabilities(concept_logits / self.concept_temperatures)
@@ -115,16 +121,11 @@ class FittedModel(nn.Module):
             weights = weights + self.network.implicit_head.weight @ self.decoupler.slope.T
         return weights / self.label_temperature
 
-    def contributions(self, encoding: Encoding, concept_logits: Tensor, labels: Tensor) -> Tensor:
+    def contributions(self, encoding: Encoding, answer: Answer) -> Tensor:
         """[rows, concepts]: each concept's push for the row's label, against other classes and an average image."""
-        if not self.network.decides_by_concepts:
+        concept_logits, labels = answer.concept_logits, answer.labels
+        if not self.decides_by_concepts:
             return torch.zeros_like(concept_logits)
         weights = self.network.concept_weights(encoding.implicit_concepts)
         centred = weights[torch.arange(len(labels)), labels] - weights.mean(1)
         return centred * (self.network.read(concept_logits) - self.mean_reading) / self.label_temperature
-
-
-def explained(logits: Tensor, explicit_logits: Tensor) -> tuple[Tensor, Tensor]:
-    """Each row's JS, and whether the concepts explain it: alone they give the same class, and nearly the same odds."""
-    js = js_divergence(explicit_logits, logits)
-    return js, (js <= EXPLAINED_JS) & (logits.argmax(1) == explicit_logits.argmax(1))

@@ -2,13 +2,12 @@
 
 from dataclasses import dataclass
 
-from torch import Tensor
 from torch.nn import functional
 
 from dcbm.method.fitted import FittedModel
 from dcbm.method.logistic import fit_linear
 from dcbm.method.metrics import accuracy
-from dcbm.method.rows import Rows, TrainingData
+from dcbm.method.rows import TrainingData
 
 
 @dataclass(frozen=True)
@@ -17,14 +16,11 @@ class Leakage:
     leakage: float  # the explicit head's accuracy less that
 
 
-def measure_leakage(model: FittedModel, problem: TrainingData, rows: Rows) -> Leakage:
-    """Refit on the problem's rows, and score on `rows`."""
-
-    def verdicts(part: Rows) -> Tensor:
-        return model.attributes.verdicts(model.encode(part.features).concept_logits).float()
-
-    train, val = ((verdicts(part), part.labels) for part in (problem.train, problem.val))
-    head = fit_linear(train, val, len(problem.classes))
-    thresholded = accuracy(functional.linear(verdicts(rows), *head).argmax(1), rows.labels)
-    explicit = accuracy(model.classify(model.encode(rows.features))[1].argmax(1), rows.labels)
-    return Leakage(thresholded, explicit - thresholded)
+def measure_leakage(model: FittedModel, data: TrainingData) -> Leakage:
+    """Refit on the training rows, and score on the validation rows."""
+    answers = [model.predict(part.features) for part in (data.train, data.val)]
+    train, val = (answer.verdicts.float() for answer in answers)
+    head = fit_linear((train, data.train.labels), (val, data.val.labels), len(data.classes))
+    thresholded = accuracy(model.decide(functional.linear(val, *head)), data.val.labels)
+    assert answers[1].explanation
+    return Leakage(thresholded, accuracy(answers[1].explanation.labels, data.val.labels) - thresholded)

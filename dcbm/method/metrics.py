@@ -6,9 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from dcbm.method.answer import Answer
 from dcbm.method.attributes import Attributes
-from dcbm.method.losses import js_divergence
-from dcbm.method.network import DCBM
 from dcbm.method.rows import Rows
 
 
@@ -27,37 +26,18 @@ class Scores:
     disagreement: float | None  # the share of rows on which the explicit head gives another label
 
 
-@torch.no_grad()
-def score_network(network: DCBM, rows: Rows) -> Scores:
-    logits, explicit_logits, concept_logits, _ = network.eval()(rows.features)
-    explicit = explicit_logits if network.decides_by_concepts else None
-    verdicts = network.attributes.verdicts(concept_logits)
-    return score(rows, logits, explicit, logits.argmax(1), verdicts, network.attributes)
-
-
-def score(
-    rows: Rows,
-    logits: Tensor,
-    explicit_logits: Tensor | None,
-    decided: Tensor,
-    verdicts: Tensor,
-    attributes: Attributes,
-) -> Scores:
-    explicit_accuracy = js = disagreement = None
-    if explicit_logits is not None:
-        explicit_accuracy = accuracy(explicit_logits.argmax(1), rows.labels)
-        js = js_divergence(explicit_logits, logits).mean().item()
-        disagreement = 1 - accuracy(explicit_logits.argmax(1), logits.argmax(1))
+def score(rows: Rows, answer: Answer, attributes: Attributes) -> Scores:
+    logits, decided, verdicts, alone = answer.logits, answer.labels, answer.verdicts, answer.explanation
     return Scores(
         label_accuracy=accuracy(decided, rows.labels),
         balanced_accuracy=recalls(confusion_matrix(decided, rows.labels, logits.shape[1])).nanmean().item(),
         auroc=mean(aurocs(logits.log_softmax(1), functional.one_hot(rows.labels, logits.shape[1]))),
         label_loss=functional.cross_entropy(logits, rows.labels).item(),
-        explicit_accuracy=explicit_accuracy,
+        explicit_accuracy=accuracy(alone.labels, rows.labels) if alone else None,
         concept_accuracy=mean(concept_accuracies(verdicts, rows.concepts)),
         attribute_accuracy=mean(attribute_accuracies(verdicts, rows.concepts, attributes)),
-        js=js,
-        disagreement=disagreement,
+        js=alone.js.mean().item() if alone else None,
+        disagreement=1 - accuracy(alone.labels, decided) if alone else None,
     )
 
 

@@ -70,6 +70,14 @@ class DCBM(nn.Module):
         self.implicit_layer = linear(hidden_dim or self.scaler.width, implicit_dim)
         self.explicit_head = linear(concepts, classes)
         self.implicit_head = linear(implicit_dim, classes, bias=False)
+        self.extend(concepts, classes, implicit_dim)
+
+    def extend(self, concepts: int, classes: int, implicit_dim: int) -> None:
+        """Where a subclass adds or replaces layers."""
+
+    def regulariser(self, scaled: Tensor) -> Tensor | float:
+        """What a subclass adds to the label's loss."""
+        return 0.0
 
     @property
     def decides_by_concepts(self) -> bool:

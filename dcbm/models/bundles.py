@@ -8,8 +8,7 @@ import safetensors.torch
 from dcbm.backbones.backbone import BackboneRecord
 from dcbm.data.concepts import Concept
 from dcbm.errors import DamagedError
-from dcbm.method.config import TrainConfig
-from dcbm.method.families.baselines import build_network
+from dcbm.method.config import DEFAULT_METHOD, TrainConfig
 from dcbm.method.fitted import Choices, FittedModel
 from dcbm.models.summary import Summary, summarise
 from dcbm.store.base import Store
@@ -58,7 +57,7 @@ class Bundle:
 
 
 def default_model_name(dataset: str, method: str) -> str:
-    return dataset if method == "dcbm" else f"{dataset}-{method}"
+    return dataset if method == DEFAULT_METHOD else f"{dataset}-{method}"
 
 
 def save_bundle(name: str, task: Task, config: TrainConfig, finished: Finished, *, sweep: str | None = None) -> Bundle:
@@ -90,7 +89,8 @@ def read_bundle(store: Store, name: str, version: int) -> Bundle:
     manifest = read_manifest(store, name, version)
     state = safetensors.torch.load(read_blob(store, manifest.weights))
     sizes = manifest.backbone.width, len(manifest.concepts), len(manifest.classes)
-    network = build_network(manifest.train_config, *sizes, groups_of(manifest.concepts))
+    config = manifest.train_config
+    network = config.family.build(config, *sizes, groups_of(manifest.concepts))
     try:
         model = FittedModel(network, manifest.choices)
         model.remember(state["remembered"])

@@ -9,9 +9,10 @@ from scipy.stats import binomtest
 from torch import Tensor
 
 from dcbm.data.dataset import Dataset, load_dataset
+from dcbm.data.holdout import unseen
 from dcbm.errors import DamagedError, DCBMError, NotFoundError, unknown_name
 from dcbm.models.bundles import Bundle, read_bundle
-from dcbm.models.samples import rows_for, unseen
+from dcbm.models.samples import rows_for
 from dcbm.store.base import Store
 from dcbm.store.blobs import read_blob
 
@@ -38,13 +39,15 @@ def objections(store: Store, candidate: Bundle, production: int | None, min_reca
     if config.refit:
         return ["it was refitted on the validation rows, so no rows are left to check it on"]
     dataset = load_dataset(store, candidate.manifest.dataset)
-    positions = unseen(dataset, dataset.rows_of("val"), candidate.manifest, dataset)
+    usable = (dataset.splits == "val") & unseen(dataset, dataset, config.learnt_splits)
     required = {**config.min_recall, **min_recall}
     rival = _production(store, candidate.name, production)
     if rival:
-        positions = unseen(dataset, positions, rival.manifest, load_dataset(store, rival.manifest.dataset))
+        usable &= unseen(
+            dataset, load_dataset(store, rival.manifest.dataset), rival.manifest.train_config.learnt_splits
+        )
         required = {**rival.manifest.train_config.min_recall, **required}
-    if not len(positions):
+    if not len(positions := np.flatnonzero(usable)):
         return ["every validation row was used to train it or the production model, so it cannot be checked"]
     return list(_failed_checks(store, candidate, rival, dataset, positions, required))
 
@@ -84,10 +87,8 @@ def _right_answers(
 ) -> tuple[Tensor, Tensor]:
     """Which rows the model gets right, alone and with every concept corrected."""
     rows, model = rows_for(store, bundle.manifest, dataset, positions), bundle.model
-    encoding = model.encode(rows.features)
-    alone, _ = model.classify(encoding)
-    corrected, _ = model.classify(encoding, model.correct(encoding, rows.concepts))
-    return model.decide(alone) == rows.labels, model.decide(corrected) == rows.labels
+    alone, corrected = model.predict(rows.features), model.predict(rows.features, rows.concepts)
+    return alone.labels == rows.labels, corrected.labels == rows.labels
 
 
 def _clear_loss(before: Tensor, after: Tensor) -> str | None:

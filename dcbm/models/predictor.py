@@ -1,9 +1,10 @@
 """A stored model's three answers, by concept name. The API, the commands and the service all come through here."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
+from typing import TypeVar
 
 import torch
 from PIL import Image
@@ -12,17 +13,19 @@ from torch import Tensor
 from dcbm.answers import Corrections, ImageLike, Prediction, Rectification, Suspect
 from dcbm.backbones.backbone import Backbone, load_backbone
 from dcbm.data.concepts import CorrectionReader, attributes
-from dcbm.data.decoding import decode_image, normalise_image
+from dcbm.data.decoding import UnreadableImageError, decode_image, normalise_image
 from dcbm.data.images import read_image_file
 from dcbm.errors import DCBMError, unknown_name
+from dcbm.method.answer import Answer, Encoding
 from dcbm.method.corrections.questions import priorities
 from dcbm.method.corrections.rectification import rectify
 from dcbm.method.devices import best_device
-from dcbm.method.fitted import Encoding, explained
 from dcbm.method.rows import UNKNOWN
 from dcbm.models.bundles import Bundle
 from dcbm.models.states import StateCodec
 from dcbm.store.base import Store
+
+Item = TypeVar("Item")
 
 _BATCH = 16
 
@@ -50,9 +53,11 @@ class Predictor:
         return self.predict_many([image])[0]
 
     def predict_many(self, images: Iterable[ImageLike]) -> list[Prediction]:
-        pending, predictions = iter(images), []
-        while batch := [self.prepare(image) for image in islice(pending, _BATCH)]:
-            predictions += self.predict_features(self.extract(batch))
+        predictions = []
+        for _, features in self.extract_each(images, lambda image: image):
+            if isinstance(features, UnreadableImageError):
+                raise features
+            predictions += self.predict_features(features)
         return predictions
 
     def intervene(self, image: ImageLike | Prediction, concepts: Corrections) -> Prediction:
@@ -75,12 +80,25 @@ class Predictor:
     def extract(self, pixels: list[Tensor]) -> Tensor:
         return self.backbone(torch.stack(pixels)).cpu()
 
+    def extract_each(
+        self, items: Iterable[Item], load: Callable[[Item], ImageLike]
+    ) -> Iterator[tuple[Item, Tensor | UnreadableImageError]]:
+        """Each item with its features, [1, width], or with why it has none. The backbone takes them in batches."""
+        pending = iter(items)
+        while batch := list(islice(pending, _BATCH)):
+            pixels, errors = [], {}
+            for position, item in enumerate(batch):
+                try:
+                    pixels.append(self.prepare(load(item)))
+                except UnreadableImageError as error:
+                    errors[position] = error
+            features = iter(self.extract(pixels).split(1) if pixels else ())
+            yield from ((item, errors.get(position) or next(features)) for position, item in enumerate(batch))
+
     def predict_features(self, features: Tensor) -> list[Prediction]:
         encoding = self._model.encode(features)
         predictions = []
-        for row, unfamiliar in enumerate(
-            (self._model.neighbour_distance(features) > self._model.familiar_limit).tolist()
-        ):
+        for row, unfamiliar in enumerate(self._model.unfamiliar(features).tolist()):
             one = encoding[row : row + 1]
             predictions.append(self._answer(one, self._nothing_told, unfamiliar, self._states.write(one, unfamiliar)))
         return predictions
@@ -104,22 +122,19 @@ class Predictor:
             if value == UNKNOWN
         ]
         suspects.sort(key=lambda suspect: -abs(suspect.after - suspect.before))
-        reached = int(model.decide(model.classify(encoding, rectified)[0])) == position
+        reached = int(model.answer_with(encoding, rectified).labels) == position
         return Rectification(model=self.name, version=self.version, label=label, suspects=suspects, reached=reached)
 
     @torch.inference_mode()
     def _answer(self, encoding: Encoding, told: Tensor, unfamiliar: bool, state: str) -> Prediction:
         model = self._model
-        concept_logits = model.correct(encoding, told)
-        logits, explicit_logits = model.classify(encoding, concept_logits)
-        label = model.decide(logits)
-        js, is_explained = explained(logits, explicit_logits)
-        by_concepts = model.network.decides_by_concepts
-        probabilities, order = logits[0].softmax(0).sort(descending=True, stable=True)
+        answer = model.answer(encoding, told)
+        alone = answer.explanation
+        probabilities, order = answer.logits[0].softmax(0).sort(descending=True, stable=True)
         columns = (
-            model.concept_probabilities(concept_logits),
-            model.attributes.verdicts(concept_logits),
-            model.contributions(encoding, concept_logits, label),
+            model.concept_probabilities(answer.concept_logits),
+            answer.verdicts,
+            model.contributions(encoding, answer),
             told != UNKNOWN,
         )
         concepts = [
@@ -134,24 +149,24 @@ class Predictor:
             {
                 "model": self.name,
                 "version": self.version,
-                "label": self.classes[int(label)],
+                "label": self.classes[int(answer.labels)],
                 "probabilities": dict(
                     zip(map(self.classes.__getitem__, order.tolist()), probabilities.tolist(), strict=True)
                 ),
                 "concepts": concepts,
-                "explicit_label": self.classes[int(model.decide(explicit_logits))] if by_concepts else None,
-                "js": js.item() if by_concepts else None,
-                "explained": by_concepts and bool(is_explained),
+                "explicit_label": self.classes[int(alone.labels)] if alone else None,
+                "js": alone.js.item() if alone else None,
+                "explained": bool(alone and alone.explained),
                 "unfamiliar": unfamiliar,
-                "suggestion": self._suggest(encoding, concept_logits, logits, told) if by_concepts else None,
+                "suggestion": self._suggest(encoding, answer, told) if alone else None,
                 "state": state,
             }
         )
 
-    def _suggest(self, encoding: Encoding, concept_logits: Tensor, logits: Tensor, told: Tensor) -> str | None:
+    def _suggest(self, encoding: Encoding, answer: Answer, told: Tensor) -> str | None:
         model = self._model
         settled = model.attributes.total(told == UNKNOWN) == 0
-        ranking = priorities(model, encoding, concept_logits, logits, model.choices.policy)
+        ranking = priorities(model, encoding, answer, model.choices.policy)
         return None if settled.all() else self._attributes[int(ranking.masked_fill(settled, -1).argmax())]
 
     def _state_of(self, image: ImageLike | Prediction) -> str:

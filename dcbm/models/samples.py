@@ -26,17 +26,3 @@ def rows_for(store: Store, manifest: ModelManifest, dataset: Dataset, positions:
 def class_positions(names: Sequence[str], classes: Sequence[str]) -> NDArray[np.int64]:
     known = {name: position for position, name in enumerate(classes)}
     return np.array([known.get(name, UNKNOWN_CLASS) for name in names], dtype=np.int64)
-
-
-def unseen(
-    dataset: Dataset, positions: NDArray[np.intp], manifest: ModelManifest, trained_on: Dataset
-) -> NDArray[np.intp]:
-    """Those of `positions` whose image and subject were not among the model's training rows."""
-    seen = np.flatnonzero(np.isin(trained_on.splits, ["train", "val"] if manifest.train_config.refit else ["train"]))
-    images = {trained_on.images[row] for row in seen}
-    subjects = {trained_on.subjects[row] for row in seen} if trained_on.subjects else set()
-    fresh = [
-        dataset.images[row] not in images and not (dataset.subjects and dataset.subjects[row] in subjects)
-        for row in positions
-    ]
-    return positions[np.array(fresh, dtype=bool)]

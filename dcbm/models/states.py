@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from dcbm.errors import DCBMError, StaleStateError
-from dcbm.method.fitted import Encoding
+from dcbm.method.answer import Encoding
 from dcbm.models.bundles import Bundle
 
 _IDENTITY_BYTES = 16

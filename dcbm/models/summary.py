@@ -6,10 +6,10 @@ import torch
 
 from dcbm.method.config import TrainConfig
 from dcbm.method.fit.choices import shared_information
-from dcbm.method.fitted import FittedModel, explained
+from dcbm.method.fitted import FittedModel
 from dcbm.method.leakage import Leakage, measure_leakage
 from dcbm.method.metrics import Scores, accuracy, score
-from dcbm.method.rows import Rows, TrainingData
+from dcbm.method.rows import TrainingData
 
 
 @dataclass(frozen=True)
@@ -26,35 +26,25 @@ class Summary:
     concept_rates: list[float]  # ...and each concept; drift is measured against these
 
 
-def score_model(model: FittedModel, rows: Rows) -> Scores:
-    encoding = model.encode(rows.features)
-    logits, explicit_logits = model.classify(encoding)
-    explicit = explicit_logits if model.network.decides_by_concepts else None
-    verdicts = model.attributes.verdicts(encoding.concept_logits)
-    return score(rows, logits, explicit, model.decide(logits), verdicts, model.attributes)
-
-
 def summarise(model: FittedModel, problem: TrainingData, config: TrainConfig) -> Summary:
-    train, val = model.encode(problem.train.features), model.encode(problem.val.features)
+    train, val = model.predict(problem.train.features), model.predict(problem.val.features)
     corrected = explained_share = leakage = before = after = None
-    if model.network.decides_by_concepts:
-        logits, _ = model.classify(val, model.correct(val, problem.val.concepts))
-        corrected = accuracy(model.decide(logits), problem.val.labels)
-        explained_share = explained(*model.classify(val))[1].double().mean().item()
-        leakage = measure_leakage(model, problem, problem.val)
-    if config.method == "dcbm" and config.implicit_dim:
+    if val.explanation:
+        corrected = accuracy(model.predict(problem.val.features, problem.val.concepts).labels, problem.val.labels)
+        explained_share = val.explanation.explained.double().mean().item()
+        leakage = measure_leakage(model, problem)
+    if config.family.decouples and config.implicit_dim:
         before, after = shared_information(model, problem)
-    decided = model.decide(model.classify(train)[0])
     thresholds = zip(problem.classes, model.thresholds.tolist(), strict=True)
     return Summary(
-        validation=score_model(model, problem.val),
-        validation_rows=len(val),
+        validation=score(problem.val, val, model.attributes),
+        validation_rows=len(problem.val),
         corrected_accuracy=corrected,
         explained_share=explained_share,
         leakage=leakage,
         information_before=before,
         information_after=after,
         thresholds={label: threshold for label, threshold in thresholds if threshold < torch.inf},
-        label_rates=(torch.bincount(decided, minlength=len(problem.classes)) / len(train)).tolist(),
-        concept_rates=model.attributes.verdicts(train.concept_logits).double().mean(0).tolist(),
+        label_rates=(torch.bincount(train.labels, minlength=len(problem.classes)) / len(problem.train)).tolist(),
+        concept_rates=train.verdicts.double().mean(0).tolist(),
     )

@@ -4,12 +4,9 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from dcbm.method.config import METHODS
+from dcbm.method.families import FAMILIES
 from dcbm.report.charts import COLOURS, FAINT, drawn, in_percent, new_figure, questions_axis
 from dcbm.research.comparison.records import Comparison
-from dcbm.research.paper.records import TITLES
-
-METHOD_COLOURS = dict(zip(METHODS, COLOURS, strict=True))
 
 
 @drawn
@@ -19,18 +16,18 @@ def methods(comparison: Comparison) -> Figure:
     rows = comparison.methods
     intervals.axvline(rows[0].label_accuracy, color=FAINT, linestyle="--", linewidth=1)
     for place, row in enumerate(rows):
-        colour = METHOD_COLOURS[row.method]
+        colour = COLOURS[list(FAMILIES).index(row.method) % len(COLOURS)]
         intervals.plot(row.label_interval, [place, place], color=colour, solid_capstyle="round")
         intervals.plot(row.label_accuracy, place, "o", color=colour, markersize=6)
         if row.curve:
             style: dict[str, Any] = {
                 "color": colour,
-                "label": TITLES[row.method],
+                "label": FAMILIES[row.method].title,
                 "zorder": 20 - place,
                 "markersize": 3,
             }
             curves.plot(*zip(*row.curve, strict=True), "o-", **style)
-    intervals.set_yticks(range(len(rows)), [TITLES[row.method] for row in rows])
+    intervals.set_yticks(range(len(rows)), [FAMILIES[row.method].title for row in rows])
     intervals.set(title="Label accuracy, with 95% intervals", ylim=(len(rows) - 0.4, -0.6))
     in_percent(intervals.xaxis)
     curves.set(title="With corrections, least certain first")

@@ -13,6 +13,7 @@ from dcbm.evaluation.corrections import MISTAKEN_SHARE
 from dcbm.evaluation.direction_table import DirectionTable
 from dcbm.evaluation.directions import Directions
 from dcbm.evaluation.scores import Evaluation
+from dcbm.method.families import FAMILIES
 from dcbm.method.fitted import EXPLAINED_JS
 from dcbm.models.bundles import Bundle
 from dcbm.models.registry import production_version
@@ -35,6 +36,7 @@ _PAGES = Environment(
 _PAGES.filters |= formats.FILTERS
 _PAGES.globals |= {
     "arms": arms,
+    "FAMILIES": FAMILIES,
     "model_charts": model_charts,
     "comparison_charts": comparison_charts,
     "experiment_charts": experiment_charts,

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from dcbm.method.fitted import FittedModel, explained
+from dcbm.method.fitted import FittedModel
 
 _WORTH_NAMING = 0.5
 
@@ -30,12 +30,11 @@ class Needs:
 
 @torch.no_grad()
 def needs_of(model: FittedModel, features: Tensor) -> Needs:
-    logits, explicit_logits = model.classify(model.encode(features))
-    first, second = logits.double().softmax(1).topk(2).values.T
+    answer = model.predict(features)
+    first, second = answer.logits.double().softmax(1).topk(2).values.T
     unexplained = torch.zeros_like(first)
-    if model.network.decides_by_concepts:
-        js, is_explained = explained(logits, explicit_logits)
-        share = (js.double() / math.log(2)).clamp(0, 1)
-        unexplained = torch.where(is_explained, share, (1 + share) / 2)
+    if alone := answer.explanation:
+        share = (alone.js.double() / math.log(2)).clamp(0, 1)
+        unexplained = torch.where(alone.explained, share, (1 + share) / 2)
     distance = model.neighbour_distance(features).double() / model.familiar_limit
     return Needs(1 - (first - second), unexplained, torch.where(distance > 1, 1 - 0.5 / distance, 0))

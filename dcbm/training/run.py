@@ -8,11 +8,10 @@ import torch
 from dcbm.backbones.backbone import BackboneRecord, store_backbone
 from dcbm.method.config import TrainConfig
 from dcbm.method.devices import best_device
-from dcbm.method.families.baselines import SECOND_STAGE, fit_second_stage
-from dcbm.method.fit.choices import finish_network
+from dcbm.method.fit.choices import finish_network, score_network
 from dcbm.method.fit.trainer import Trainer, section
 from dcbm.method.fitted import FittedModel
-from dcbm.method.metrics import Scores, score_network
+from dcbm.method.metrics import Scores
 from dcbm.method.rows import Rows, TrainingData
 from dcbm.training.finetuning import LearningBackbone
 from dcbm.training.tasks import Task
@@ -34,7 +33,7 @@ class TrainingRun:
         self.task = task
         self.config = config
         self._problem = task.problem().to(best_device()) if problem is None else problem
-        if config.method == "standard":
+        if not config.family.uses_concepts:
             self._problem = self._problem.without_concepts()
         device = self._problem.train.features.device
         self._backbone = LearningBackbone(task, config, device) if config.finetune else None
@@ -86,9 +85,10 @@ class TrainingRun:
         record = store_backbone(self.task.store, self._backbone.backbone) if self._backbone else self.task.backbone
         return Finished(model, record, self._problem.to("cpu"))
 
+    @torch.no_grad()
     def _settle(self) -> None:
-        if self.config.method in SECOND_STAGE:
-            fit_second_stage(self._trainer.network, self.config.method, self._current("train", "val"))
+        if self.config.family.has_second_stage:
+            self.config.family.fit_second_stage(self._trainer.network.eval(), self._current("train", "val"))
 
     def _current(self, *splits: str) -> TrainingData:
         """The problem, with those splits' features brought up to date with a backbone that learns."""

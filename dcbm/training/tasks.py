@@ -68,7 +68,7 @@ def check_trainable(dataset: Dataset, config: TrainConfig) -> None:
     for split in ("train", "val"):
         if not len(dataset.rows_of(split)):
             raise DCBMError(f"{dataset.reference} has no {split} rows. Import it again with some.")
-    if not dataset.concepts and config.method != "standard":
+    if not dataset.concepts and config.family.uses_concepts:
         raise DCBMError(f"{dataset.reference} has no concepts. Import it with some, or use the method standard.")
     required_recalls(config.min_recall, dataset.classes, torch.from_numpy(dataset.labels[dataset.rows_of("val")]))
     names = [concept.name for concept in dataset.concepts]

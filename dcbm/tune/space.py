@@ -7,20 +7,11 @@ from typing import Any
 
 from dcbm.errors import DCBMError, unknown_name
 from dcbm.method.config import TrainConfig
+from dcbm.method.families import FAMILIES
 from dcbm.training.settings import check_setting_names, typed
 
 _KINDS = {setting.name: setting.type for setting in fields(TrainConfig)}
 _NOT_SEARCHABLE = ("method", "seed", "refit", "signs", "min_recall")
-_WITHOUT_EFFECT = {
-    "independent": {"alpha", "beta", "implicit_dim"},
-    "sequential": {"alpha", "beta", "implicit_dim"},
-    "joint": {"beta", "implicit_dim"},
-    "standard": {"alpha", "beta"},
-    "standard-bottleneck": {"alpha", "beta", "implicit_dim"},
-    "multitask": {"beta"},
-    "cme": {"alpha", "beta"},
-    "cbm-auc": {"beta"},
-}
 
 
 @dataclass(frozen=True)
@@ -47,7 +38,7 @@ def parse_space(entries: Mapping[str, Any]) -> Space:
 
 def effective(space: Space, method: str) -> Space:
     """Without the settings that the method ignores: trials that differ only in those would train the same model."""
-    return {name: values for name, values in space.items() if name not in _WITHOUT_EFFECT.get(method, ())}
+    return {name: values for name, values in space.items() if name not in FAMILIES[method].ignores}
 
 
 def extremes(values: Range | list[Any]) -> list[Any]:

@@ -13,6 +13,8 @@ from dcbm.method.corrections.rectification import rectify
 from dcbm.method.devices import seeded
 from dcbm.method.fit.choices import finish_network, shared_information
 from dcbm.method.fit.trainer import Trainer
+from dcbm.method.leakage import measure_leakage
+from dcbm.method.metrics import score
 
 PROBLEM = synthetic_problem(rows=1500, noise=2.5)
 VAL = PROBLEM.val
@@ -41,7 +43,7 @@ def test_corrections_help_and_good_questions_help_sooner(model):
     def errors(policy):
         with seeded(0):
             steps = interview(model, model.encode(VAL.features), VAL.concepts, policy)
-            return [int((logits.argmax(1) != VAL.labels).sum()) for _, _, logits in steps]
+            return [int((answer.labels != VAL.labels).sum()) for _, _, answer in steps]
 
     clever, blind = errors("expected-change"), errors("random")
     assert clever[-1] == blind[-1] < 0.8 * clever[0]
@@ -57,7 +59,7 @@ def test_expected_change_equals_trying_each_answer(model):
         told = torch.tensor([[-1, -1, -1, value, -1]])
         moved = model.classify(encoding, model.correct(encoding, told))[0].softmax(1) - logits.softmax(1)
         expected += (chances[:, 3] if value else 1 - chances[:, 3]) * moved.abs().sum(1) / 2
-    found = priorities(model, encoding, encoding.concept_logits, logits, "expected-change")
+    found = priorities(model, encoding, model.answer(encoding), "expected-change")
     assert torch.allclose(found[:, 1], expected, atol=1e-5)
 
 
@@ -72,7 +74,7 @@ def test_contributions_add_up_to_the_explicit_logit(model):
     lead = explicit - model.classify(model.encode(PROBLEM.train.features))[1].mean(0)
     expected = lead[torch.arange(len(VAL)), VAL.labels] - lead.mean(1)
     assert torch.allclose(
-        model.contributions(encoding, encoding.concept_logits, VAL.labels).sum(1), expected, atol=1e-3
+        model.contributions(encoding, replace(model.answer(encoding), labels=VAL.labels)).sum(1), expected, atol=1e-3
     )
 
 
@@ -117,3 +119,17 @@ def test_rectification_mends_concepts_and_keeps_the_experts_word(model, rectifie
     before, after = ((model.attributes.verdicts(logits) != rows.concepts).sum() for logits in (start, rectified))
     assert after < 0.7 * before
     assert rectified[:, 4].equal(start[:, 4])
+
+
+def test_one_rule_decides_the_label_the_explanation_and_their_scores(trainer):
+    model = finish_network(trainer.network, PROBLEM, replace(trainer.config, min_recall={"d": 0.99}))
+    answer = model.predict(VAL.features)
+    alone = answer.explanation
+    only_a_threshold_parts = (alone.labels != answer.labels) & (alone.logits.argmax(1) == answer.logits.argmax(1))
+    assert (only_a_threshold_parts & (alone.js < 0.1)).any()
+    assert not alone.explained[alone.labels != answer.labels].any()
+    decided = (model.decide(alone.logits) == VAL.labels).double().mean().item()
+    assert decided != (alone.logits.argmax(1) == VAL.labels).double().mean().item()
+    assert score(VAL, answer, model.attributes).explicit_accuracy == decided
+    leakage = measure_leakage(model, PROBLEM)
+    assert leakage.thresholded_accuracy + leakage.leakage == pytest.approx(decided)

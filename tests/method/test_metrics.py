@@ -4,6 +4,7 @@ import torch
 from sklearn import metrics as sklearn
 
 from dcbm.method import calibration, familiarity, metrics
+from dcbm.method.answer import Answer
 from dcbm.method.attributes import Attributes
 from dcbm.method.devices import seeded
 from dcbm.method.rows import Rows
@@ -16,7 +17,9 @@ def test_label_scores_match_scikit_learn():
         labels = torch.randint(4, (200,))
         logits = (torch.randn(200, 4) + torch.eye(4)[labels]).double()
     decided, nothing = logits.argmax(1), torch.zeros(200, 0)
-    scores = metrics.score(Rows(nothing, labels, nothing), logits, None, decided, nothing, Attributes(0))
+    scores = metrics.score(
+        Rows(nothing, labels, nothing), Answer(logits, decided, nothing, nothing, None), Attributes(0)
+    )
     assert scores.balanced_accuracy == pytest.approx(sklearn.balanced_accuracy_score(labels, decided))
     assert scores.auroc == pytest.approx(sklearn.roc_auc_score(labels, logits.softmax(1), multi_class="ovr"))
     assert metrics.confusion_matrix(decided, labels, 4).tolist() == sklearn.confusion_matrix(labels, decided).tolist()

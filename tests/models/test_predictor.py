@@ -7,7 +7,6 @@ from support.tiny import TinyWorkspace, picture
 
 import dcbm
 from dcbm.errors import DCBMError, StaleStateError
-from dcbm.method.config import BASELINES
 
 BARRED = picture("red", bar=True, seed=999)
 
@@ -106,14 +105,3 @@ def test_a_state_belongs_to_its_version(workspace, predictor):
     for state in ("", "é", answer.state[:-8], answer.state[:40] + "AAAA" + answer.state[44:]):
         with pytest.raises(DCBMError, match="malformed"):
             predictor.intervene_state(state, {})
-
-
-@pytest.mark.parametrize("method", BASELINES)
-def test_a_baseline_is_stored_and_answers_like_any_model(workspace, method):
-    model = workspace.train(method=method, epochs=4)
-    assert model == f"tiny-{method}@1"
-    predictor = dcbm.load(model, workspace=workspace.path)
-    answer = predictor.predict(picture("blue"))
-    assert predictor.intervene(answer, {}).label == answer.label == "blue"
-    assert len(predictor.rectify(answer, "green").suspects) == len(answer.concepts) == (method != "standard") * 5
-    assert (answer.js is None) == (dcbm.evaluate(model, workspace=workspace.path).intervention is None)

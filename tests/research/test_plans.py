@@ -8,8 +8,9 @@ import pytest
 import dcbm
 from dcbm.data.dataset import save_dataset
 from dcbm.errors import DCBMError
-from dcbm.method.config import METHODS
+from dcbm.method.families import FAMILIES
 from dcbm.research.comparison import records as comparisons
+from dcbm.research.comparison.scores import judge
 from dcbm.research.comparison.spaces import contenders
 from dcbm.research.paper import records as arms
 from dcbm.research.paper.spaces import Recipe
@@ -18,10 +19,10 @@ from dcbm.research.results import save_result
 
 def test_each_method_searches_only_what_it_uses_with_the_same_number_of_trials():
     definitions = contenders(None, None, {}, trials=5)
-    assert list(definitions) == list(METHODS)
+    assert list(definitions) == list(FAMILIES)
     assert {definition.wanted_trials for definition in definitions.values()} == {5}
     assert 0 in definitions["standard"].searched["hidden_dim"]
-    assert [method for method in METHODS if "beta" in definitions[method].searched] == ["dcbm"]
+    assert [method for method in FAMILIES if "beta" in definitions[method].searched] == ["dcbm"]
     assert "alpha" in definitions["joint"].searched.keys() - definitions["sequential"].searched.keys()
 
 
@@ -63,9 +64,7 @@ def test_the_paired_interval_sees_a_gap_that_the_separate_ones_hide(reported, st
         return [comparisons.Tested(scores=scores, wrong_rows=list(range(errors)), curve=[])] * 3
 
     tested = {"dcbm": runs(20), "joint": runs(28), "standard": runs(19)}
-    ours, joint, standard = (
-        comparisons.judge(method, tested, dataset, params={}, trials=1, sweep="") for method in tested
-    )
+    ours, joint, standard = (judge(method, tested, dataset, params={}, trials=1, sweep="") for method in tested)
     assert joint.label_interval[1] > ours.label_interval[0]
     assert (ours.difference, joint.verdict, standard.verdict) == (None, "below DCBM", "no clear difference")
 
@@ -86,7 +85,7 @@ def test_the_paired_interval_sees_a_gap_that_the_separate_ones_hide(reported, st
 def test_the_experiments_follow_the_paper_and_only_one_arm_our_defaults():
     recipe = Recipe("full")
     plan = arms.planned(recipe.size.shares)
-    assert {arm.method for arm, _ in plan} == set(METHODS)
+    assert {arm.method for arm, _ in plan} == set(FAMILIES)
     paper, ours = recipe.definition(arms.DCBM), recipe.definition(arms.OURS)
     assert (paper.base.alpha, paper.base.beta, paper.base.decoupler, paper.base.refit) == (0.1, 1, "min-max", True)
     assert (paper.wanted_trials, paper.base.hidden_dim) == (4, 0)

@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 import dcbm
 from dcbm.cli.main import app
 from dcbm.cluster import ray_session
-from dcbm.method.config import METHODS
+from dcbm.method.families import FAMILIES
 from dcbm.research.comparison.records import Comparison
 from dcbm.research.paper import records as arms
 from dcbm.research.paper import spaces as recipes
@@ -40,7 +40,7 @@ def files(tiny):
 
 
 def test_every_method_gets_the_same_budget_and_a_trial_without_its_hidden_layer(tiny, compared):
-    assert [row.method for row in compared] == list(METHODS)
+    assert [row.method for row in compared] == list(FAMILIES)
     for row in compared:
         first, second = read_trials(tiny.store, row.sweep)
         assert first.params["hidden_dim"] > second.params["hidden_dim"] == (128 if row.method == "multitask" else 0)
@@ -49,7 +49,7 @@ def test_every_method_gets_the_same_budget_and_a_trial_without_its_hidden_layer(
 
 def test_a_methods_score_is_that_of_the_model_that_train_gives(tiny, compared):
     assert tiny.store.children("models") == ["plain"]
-    dcbm_row, joint = compared[0], compared[METHODS.index("joint")]
+    dcbm_row, joint = compared[0], compared[list(FAMILIES).index("joint")]
     trained = dcbm.train(
         "tiny", method="joint", seed=1, backbone=tiny.backbone, workspace=tiny.path, **BRIEF, **joint.params
     )
@@ -68,7 +68,7 @@ def test_the_same_command_again_trains_nothing_and_prints_the_same(tiny, compare
     printed = json.loads(CliRunner().invoke(app, [*command, "--json"], catch_exceptions=False).stdout)
     assert not [path for path in before if "checkpoints" in path.parts]
     assert printed == [row.model_dump(mode="json") for row in compared]
-    assert printed[METHODS.index("standard")]["concept_accuracy"] is None
+    assert printed[list(FAMILIES).index("standard")]["concept_accuracy"] is None
 
     table = CliRunner().invoke(app, [*command, "--methods", "joint"], catch_exceptions=False).stdout
     assert "joint" in table
@@ -97,7 +97,7 @@ def test_the_report_shows_the_sweep_the_comparison_and_the_experiments(tiny, com
 
     assert {f"Winner: trial {swept.winner}", "Pareto front"} <= page.chart_text["leaderboard"]
     assert page.rows["leaderboard"][1][0].startswith(f"{swept.winner} winner")
-    assert page.row("baselines", "CME")[1] == f"{compared[METHODS.index('cme')].label_accuracy:.1%}"
+    assert page.row("baselines", "CME")[1] == f"{compared[list(FAMILIES).index('cme')].label_accuracy:.1%}"
 
     (study,) = read_results(tiny.store, "tiny@1", arms.Experiments)
     (accuracy,) = study.values(arms.JOINT, 0.5, "label_accuracy")

@@ -1,6 +1,8 @@
 import torch
 
-from dcbm.method.fitted import Choices, FittedModel
+from dcbm.method.answer import Encoding
+from dcbm.method.attributes import Attributes
+from dcbm.method.fitted import FittedModel
 from dcbm.reviews.priority import needs_of
 
 
@@ -9,14 +11,14 @@ class Scripted(FittedModel):
 
     def __init__(self, by_concepts=True):
         torch.nn.Module.__init__(self)
-        self.network = type("Network", (), {"decides_by_concepts": by_concepts})
-        self.choices, self.familiar_limit = Choices(), torch.tensor(10.0)
+        self.decides_by_concepts, self.attributes = by_concepts, Attributes(5)
+        self.thresholds, self.familiar_limit = torch.full((2,), torch.inf), torch.tensor(10.0)
 
     def encode(self, features):
-        return features
+        return Encoding(features, features)
 
-    def classify(self, encoding):
-        return encoding[:, :2], encoding[:, 2:4]
+    def classify(self, encoding, concept_logits):
+        return encoding.concept_logits[:, :2], encoding.concept_logits[:, 2:4]
 
     def neighbour_distance(self, features):
         return features[:, 4]

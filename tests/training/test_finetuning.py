@@ -4,6 +4,7 @@ from support.tiny import TinyWorkspace, picture
 
 import dcbm
 from dcbm.backbones.backbone import fetch_backbone, load_backbone
+from dcbm.evaluation.directions import directions, pushes
 from dcbm.training.finetuning import augment
 from dcbm.training.run import TrainingRun
 
@@ -54,3 +55,15 @@ def test_a_mild_crop_keeps_its_share_of_the_image_at_any_aspect(smallest_crop):
     for aspect in (0, 0.5, 1):
         width, height = augment(Image.new("RGB", (400, 400)), [0, aspect, *[0.5] * 5], smallest_crop).size
         assert width * height == pytest.approx(smallest_crop * 400**2, rel=0.01)
+
+
+def test_its_other_seeds_have_its_architecture(workspace, tuned, monkeypatch):
+    shapes = []
+
+    def record_shapes(model, features):
+        shapes.append({name: value.shape for name, value in model.network.state_dict().items()})
+        return pushes(model, features)
+
+    monkeypatch.setattr("dcbm.evaluation.directions.pushes", record_shapes)
+    directions(workspace.store, tuned.bundle, seeds=2)
+    assert shapes[0] == shapes[1]

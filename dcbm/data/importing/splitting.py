@@ -6,10 +6,9 @@ from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from dcbm.data.dataset import SPLITS, Dataset, EarlierSplits
+from dcbm.data.holdout import together
 from dcbm.data.importing.findings import Findings
 from dcbm.data.importing.given_splits import OPEN, TEST, TRAIN, VAL, Splits
 from dcbm.data.importing.options import ImportOptions
@@ -27,7 +26,7 @@ def complete_splits(
     if (splits != given).any():
         made = "validation and test" if test else "validation"
         findings.notes.append(f"No {made} rows were given, so they were taken from the training rows.")
-    units, before = _units(dataset), _earlier(dataset, earlier)
+    units, before = together(dataset), _earlier(dataset, earlier)
     _follow(splits, units, splits, only=given == OPEN)
     _follow(splits, units, np.where((given == OPEN) | (shares[before] > 0), before, OPEN))
     _deal(splits, units, dataset, shares, options.split_seed)
@@ -39,16 +38,6 @@ def complete_splits(
             "with a subject. Models of earlier versions may have trained on rows that are now held out."
         )
     return names
-
-
-def _units(dataset: Dataset) -> NDArray[np.intp]:
-    """Rows that must share a split get one number: those of one subject, and copies of one image."""
-    images = np.unique(dataset.images, return_inverse=True)[1]
-    if dataset.subjects is None:
-        return images
-    subjects = np.unique(dataset.subjects, return_inverse=True)[1] + len(images)
-    links = coo_array((np.ones(len(images)), (images, subjects)), shape=(2 * len(images),) * 2)
-    return connected_components(links, directed=False)[1][images]
 
 
 def _earlier(dataset: Dataset, earlier: EarlierSplits) -> Splits:

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
+from dcbm.method.answer import Answer, Encoding
 from dcbm.method.corrections.intervention import reveal
-from dcbm.method.fitted import Encoding, FittedModel
+from dcbm.method.fitted import FittedModel
 
 POLICIES = ("expected-change", "least-certain", "random")
 
@@ -14,13 +15,12 @@ _SINGLE_QUESTIONS = 12
 _VALUES_AT_ONCE = 2**21
 
 
-def priorities(model: FittedModel, encoding: Encoding, concept_logits: Tensor, logits: Tensor, policy: str) -> Tensor:
-    """[rows, attributes], the highest first, for the current concept and class logits. None is negative."""
-    attributes = model.attributes
+def priorities(model: FittedModel, encoding: Encoding, answer: Answer, policy: str) -> Tensor:
+    """[rows, attributes], the highest first, given the current answer. None is negative."""
+    attributes, logits, concept_logits = model.attributes, answer.logits, answer.concept_logits
     if policy == "random":
         return torch.rand(len(logits), attributes.count, device=logits.device)
-    present = attributes.verdicts(concept_logits)
-    probabilities = model.concept_probabilities(concept_logits)
+    present, probabilities = answer.verdicts, model.concept_probabilities(concept_logits)
     # The chance of each answer that would contradict the model: the other side, or another value of the group.
     surprise = torch.where(present, (1 - probabilities) * ~attributes.grouped, probabilities)
     if policy == "expected-change":
@@ -57,16 +57,14 @@ def question_counts(attributes: int) -> list[int]:
 
 def interview(
     model: FittedModel, encoding: Encoding, answers: Tensor, policy: str
-) -> Iterator[tuple[int, Tensor, Tensor]]:
-    """Simulate an expert who gives `answers`. Yields the question count, the attributes asked and the class logits."""
+) -> Iterator[tuple[int, Tensor, Answer]]:
+    """Simulate an expert who gives `answers`. Yields the question count, the attributes asked and the answer."""
     asked = torch.zeros(len(encoding), model.attributes.count, dtype=torch.bool, device=answers.device)
-    concept_logits, (logits, _) = encoding.concept_logits, model.classify(encoding)
-    previous = 0
+    answer, previous = model.answer(encoding), 0
     for count in question_counts(model.attributes.count):
         if count:
-            ranking = priorities(model, encoding, concept_logits, logits, policy).masked_fill(asked, -1)
+            ranking = priorities(model, encoding, answer, policy).masked_fill(asked, -1)
             asked = asked.scatter(1, ranking.topk(count - previous).indices, True)
-            concept_logits = model.correct(encoding, reveal(answers, asked, model.attributes))
-            logits, _ = model.classify(encoding, concept_logits)
+            answer = model.answer(encoding, reveal(answers, asked, model.attributes))
         previous = count
-        yield count, asked, logits
+        yield count, asked, answer

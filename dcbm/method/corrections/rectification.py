@@ -4,7 +4,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from dcbm.method.fitted import Encoding, FittedModel
+from dcbm.method.answer import Encoding
+from dcbm.method.fitted import FittedModel
 
 STRENGTHS = {"bayes": (0.5, 1.0, 1.5, 2.0, 3.0), "newton": (1e-2, 1e-3, 1e-4, 1e-5), "adam": (0.0, 0.01, 0.1)}
 

@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from dcbm.method import calibration, familiarity
+from dcbm.method.answer import Encoding
 from dcbm.method.config import TrainConfig
 from dcbm.method.corrections import decoupling
 from dcbm.method.corrections.information import mutual_information
@@ -17,8 +18,8 @@ from dcbm.method.corrections.intervention import VALUE_RULES, intervention_value
 from dcbm.method.corrections.questions import POLICIES, interview
 from dcbm.method.corrections.rectification import STRENGTHS, rectify
 from dcbm.method.devices import seeded
-from dcbm.method.fitted import Choices, Encoding, FittedModel
-from dcbm.method.metrics import concept_accuracies, mean
+from dcbm.method.fitted import Choices, FittedModel
+from dcbm.method.metrics import Scores, concept_accuracies, mean, score
 from dcbm.method.network import DCBM
 from dcbm.method.rows import Rows, TrainingData
 
@@ -39,13 +40,19 @@ def finish_network(network: DCBM, problem: TrainingData, config: TrainConfig) ->
         if config.calibrate and not config.refit:  # rows that were trained on would only teach overconfidence
             _calibrate(model, val)
         recalls = calibration.required_recalls(config.min_recall, problem.classes, problem.val.labels)
-        probabilities = model.classify(model.encode(problem.val.features))[0].softmax(1)
+        probabilities = model.predict(problem.val.features).logits.softmax(1)
         model.thresholds = calibration.decision_thresholds(probabilities, problem.val.labels, recalls)
         if problem.concepts:
             _choose_corrections(model, config, seen, train.concepts, val)
             _choose_rectifier(model, config, _hardest(model, val))
             _choose_policy(model, val[:2000])
     return model
+
+
+def score_network(network: DCBM, rows: Rows) -> Scores:
+    """As it stands: uncalibrated, and with no thresholds."""
+    model = FittedModel(copy.deepcopy(network), Choices()).to(rows.labels.device)
+    return score(rows, model.predict(rows.features), model.attributes)
 
 
 @torch.no_grad()
@@ -112,7 +119,7 @@ def _choose_corrections(model: FittedModel, config: TrainConfig, seen: Encoding,
             decoupling.min_max, seen.concept_logits, seen.implicit_concepts, partial(loss, values[rules[0]])
         ),
     }
-    can_decouple = config.method == "dcbm" and config.implicit_dim > 0 and not config.signs
+    can_decouple = config.family.decouples and config.implicit_dim > 0 and not config.signs
     decouplers = {kind: fits[kind]() for kind in (_allowed(config.decoupler, *fits) if can_decouple else ["none"])}
     losses = {(rule, kind): loss(values[rule], decouplers[kind]) for kind in decouplers for rule in values}
     # The plainest choice stands unless it loses by a nat in all. But rows without an error cannot show a stale copy
@@ -125,7 +132,7 @@ def _choose_corrections(model: FittedModel, config: TrainConfig, seen: Encoding,
 
 def _hardest(model: FittedModel, rows: Rows) -> Rows:
     """The misclassified rows; when those are few, also the ones that nearly were."""
-    logits, _ = model.classify(model.encode(rows.features))
+    logits = model.predict(rows.features).logits
     order = functional.cross_entropy(logits, rows.labels, reduction="none").argsort(descending=True)
     return rows[order[: min(max(len(model.misclassified(rows)), _MIN_HARD_ROWS), _MAX_HARD_ROWS)]]
 
@@ -138,7 +145,7 @@ def _choose_rectifier(model: FittedModel, config: TrainConfig, rows: Rows) -> No
         return mean(concept_accuracies(model.attributes.verdicts(rectified), rows.concepts)) or 0.0
 
     kinds = _allowed(config.rectifier, "bayes", "newton")
-    if not model.network.decides_by_concepts or (model.network.reads != "logits" and kinds != ["adam"]):
+    if not model.decides_by_concepts or (model.network.reads != "logits" and kinds != ["adam"]):
         kinds = ["bayes"]  # a solver needs a head whose answer moves with the concept logits
     kind, strength = max(((kind, strength) for kind in kinds for strength in STRENGTHS[kind]), key=accuracy)
     model.choices = replace(model.choices, rectifier=kind, rectifier_strength=strength)
@@ -149,11 +156,11 @@ def _choose_policy(model: FittedModel, val: Rows) -> None:
 
     def merit(policy: str) -> float:
         steps = interview(model, encoding, val.concepts, policy)
-        return sum(int((model.decide(logits) == val.labels).sum()) for _, _, logits in steps)
+        return sum(int((answer.labels == val.labels).sum()) for _, _, answer in steps)
 
     # Asking at random is the yardstick, not advice.
     policies = [policy for policy in POLICIES if policy != "random"]
-    best = max(policies, key=merit) if model.network.decides_by_concepts else "least-certain"
+    best = max(policies, key=merit) if model.decides_by_concepts else "least-certain"
     model.choices = replace(model.choices, policy=best)
 
 

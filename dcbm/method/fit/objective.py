@@ -6,13 +6,10 @@ from torch import Tensor
 from dcbm.method.config import TrainConfig
 from dcbm.method.corrections.intervention import correct, reveal, with_mistakes
 from dcbm.method.devices import has_bfloat16
-from dcbm.method.families.baselines import SelfExplaining
 from dcbm.method.losses import combine, concept_loss, js_divergence, label_loss
 from dcbm.method.network import DCBM
 from dcbm.method.rows import Rows
 
-_CONCEPTS_ONLY = ("independent", "sequential")
-_LABEL_ONLY = ("standard", "standard-bottleneck", "cme")
 _WIDTH_FOR_BFLOAT16 = 256  # narrower layers gain less than the casts cost
 
 
@@ -20,8 +17,9 @@ class Objective:
     def __init__(self, network: DCBM, config: TrainConfig, rows: Rows) -> None:
         self.network = network
         self.config = config
-        self.alpha = 0.0 if config.method in _LABEL_ONLY else config.alpha
-        self.beta = config.beta if config.method == "dcbm" else 0.0
+        self.family = config.family
+        self.alpha = 0.0 if "alpha" in self.family.ignores else config.alpha
+        self.beta = 0.0 if "beta" in self.family.ignores else config.beta
         self.class_weights = self.positive_weights = None
         # On a GPU these small steps wait for launches, not for arithmetic, and casting would add launches.
         self._in_bfloat16 = (
@@ -41,7 +39,7 @@ class Objective:
         clean_logits = concept_logits[:size]
         truth = batch.concepts.repeat(len(views), 1)
         concept = concept_loss(concept_logits, truth, self.positive_weights, config.concept_smoothing)
-        if config.method in _CONCEPTS_ONLY:
+        if not self.family.learns_label:
             return concept, clean_logits
         if config.correction_weight:
             concept_logits = torch.cat([clean_logits, self._partly_correct(concept_logits[size:], batch, values)])
@@ -49,8 +47,7 @@ class Objective:
         label = self._label_loss(logits[:size], batch)
         if config.correction_weight:
             label = label + config.correction_weight * self._label_loss(logits[size:], batch)
-        if isinstance(network, SelfExplaining):
-            label = label + network.regulariser(batch.features)
+        label = label + network.regulariser(batch.features)
         js = js_divergence(explicit_logits[:size], logits[:size]).mean()
         return combine(label, concept, js, alpha=self.alpha, beta=self.beta, concepts=truth.shape[1]), clean_logits
 

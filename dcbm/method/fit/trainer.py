@@ -12,8 +12,6 @@ from dcbm.errors import DCBMError
 from dcbm.method.config import TrainConfig
 from dcbm.method.corrections.intervention import fallback_values, intervention_values
 from dcbm.method.devices import seeded
-from dcbm.method.families.baselines import build_network
-from dcbm.method.fit.objective import Objective
 from dcbm.method.rows import Rows, TrainingData
 from dcbm.method.signs import enforce_signs, sign_matrix
 
@@ -47,11 +45,11 @@ class Trainer:
         self.epoch = 0
         with seeded(config.seed, self.device):
             sizes = rows.features.shape[1], len(problem.concepts), len(problem.classes)
-            self.network = build_network(config, *sizes, problem.groups).to(self.device)
+            self.network = config.family.build(config, *sizes, problem.groups).to(self.device)
         self.network.adapt(rows.features, rows.concepts, rows.spread if self.network.scaler.components else None)
         self._features = rows.features
         self.rows = replace(rows, features=self.network.scaler(rows.features))
-        self._objective = Objective(self.network, config, self.rows)
+        self._objective = config.family.objective(self.network, config, self.rows)
         self._signs = sign_matrix(config.signs, problem.classes, problem.concepts, problem.groups).to(self.device)
         self._values = fallback_values(len(problem.concepts)).to(self.device)
         self._optimizer = self._build_optimizer()

@@ -2,8 +2,9 @@
 
 from collections.abc import Mapping
 
-from dcbm.method.config import TrainConfig
-from dcbm.research.comparison.records import Comparison, Tested, judge, save_comparison, score_on_test
+from dcbm.method.config import DEFAULT_METHOD, TrainConfig
+from dcbm.research.comparison.records import Comparison, Tested, save_comparison
+from dcbm.research.comparison.scores import judge, score_on_test
 from dcbm.research.winners import measure_winners, search_outcome, unusual_settings
 from dcbm.training.tasks import Task
 from dcbm.tune.definition import SweepDefinition
@@ -24,7 +25,7 @@ def run_comparison(
         dataset=task.dataset.reference,
         backbone=task.backbone.name,
         concepts=[concept.name for concept in task.dataset.concepts],
-        settings=unusual_settings(definitions["dcbm"].base, TrainConfig()),
+        settings=unusual_settings(definitions[DEFAULT_METHOD].base, TrainConfig()),
         methods=[judge(method, runs, task.dataset, **search_outcome(sweep)) for method, sweep in sweeps.items()],
     )
     save_comparison(task.store, comparison)

@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from dcbm.errors import DCBMError, unknown_name
-from dcbm.method.config import METHODS, TrainConfig
+from dcbm.method.config import DEFAULT_METHOD, TrainConfig
+from dcbm.method.families import FAMILIES
 from dcbm.tune.definition import SweepDefinition
 from dcbm.tune.files import Config, load_definition
 
@@ -16,8 +17,8 @@ def contenders(
 ) -> dict[str, SweepDefinition]:
     """A sweep for DCBM and for each of `methods`. `train` and `overrides` are as for `load_definition`."""
     for method in methods or ():
-        if method not in METHODS:
-            raise DCBMError(unknown_name("method", method, METHODS))
+        if method not in FAMILIES:
+            raise DCBMError(unknown_name("method", method, FAMILIES))
     shared = load_definition(config, train=train, **overrides)
     if "method" in shared.train:
         raise DCBMError("A comparison sets each sweep's method itself. Choose the baselines with --methods.")
@@ -25,8 +26,8 @@ def contenders(
         raise DCBMError("A time_budget would give the methods unequal numbers of trials. Use `trials` instead.")
     return {
         method: load_definition(config or _default(method, shared), train={**train, "method": method}, **overrides)
-        for method in METHODS
-        if methods is None or method in ("dcbm", *methods)
+        for method in FAMILIES
+        if methods is None or method in (DEFAULT_METHOD, *methods)
     }
 
 
@@ -35,10 +36,10 @@ def _default(method: str, sweep: SweepDefinition) -> dict[str, Any]:
     space = {**sweep.space, "alpha": {"low": 0.01, "high": 10, "log": True}}  # Joint's labels gain from a low alpha
     if not sweep.plain:
         width = TrainConfig().hidden_dim
-        space["hidden_dim"] = [width // 4 if method == "multitask" else 0, width]  # Multitask needs a shared layer
+        space["hidden_dim"] = [FAMILIES[method].shared_dim // 4, width]
         space["dropout"] = {"low": 0, "high": 0.6}
-    if method in ("standard", "multitask", "cme"):
-        space.pop("implicit_dim", None)  # here only the rank of the label head, and a low one would be a handicap
+    if FAMILIES[method].label_from_implicit:
+        space.pop("implicit_dim", None)  # a low rank would be a handicap
     if sweep.fine_tunes:
         space["backbone_rate_factor"] = {"low": 0.003, "high": 0.3, "log": True}
     return {"trials": DEFAULT_TRIALS, "space": space, "selection": {"finalists": 1}}

@@ -6,6 +6,7 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
+from dcbm.method.families import FAMILIES
 from dcbm.research.paper.linear_experiment import LinearFit
 from dcbm.store.records import Record
 from dcbm.tune.records import Params, Scores
@@ -29,20 +30,8 @@ class Arm:
         if not self.plain:
             return "DCBM, our defaults"
         settings = [f"{name} {value:g}" for name in ("alpha", "beta") if (value := getattr(self, name)) is not None]
-        return ", ".join([TITLES[self.method], *settings])
+        return ", ".join([FAMILIES[self.method].title, *settings])
 
-
-TITLES = {
-    "dcbm": "DCBM",
-    "independent": "Independent",
-    "sequential": "Sequential",
-    "joint": "Joint",
-    "standard": "Standard",
-    "standard-bottleneck": "Standard with a bottleneck",
-    "multitask": "Multitask",
-    "cme": "CME",
-    "cbm-auc": "CBM-AUC",
-}
 
 INDEPENDENT, SEQUENTIAL, STANDARD = Arm("independent"), Arm("sequential"), Arm("standard")
 JOINT = Arm("joint", 0.01)

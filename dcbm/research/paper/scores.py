@@ -13,9 +13,8 @@ from dcbm.method.corrections.intervention import reveal
 from dcbm.method.fit.choices import shared_information
 from dcbm.method.fitted import FittedModel
 from dcbm.method.losses import js_divergence
-from dcbm.method.metrics import accuracy
+from dcbm.method.metrics import accuracy, score
 from dcbm.method.rows import Rows
-from dcbm.models.summary import score_model
 from dcbm.research.paper.records import Measured
 from dcbm.training.run import TrainingRun
 from dcbm.tune.records import Scores
@@ -30,22 +29,23 @@ NO_CORRECTIONS = {"decoupler": "none", "rectifier": "bayes"}
 def measure_for_paper(run: TrainingRun) -> dict[str, Any]:
     """A `Measured`, as JSON."""
     model, rows = run.fitted(), run.rows("test")
-    scores: Scores = asdict(score_model(model, rows))
+    answer = model.predict(rows.features)
+    scores: Scores = asdict(score(rows, answer, model.attributes))
     classes: list[Any] = []
-    if run.config.method == "dcbm":
-        logits, explicit_logits = model.classify(model.encode(rows.features))
-        implicit_logits = logits - explicit_logits
+    if run.config.family.decouples and answer.explanation:
+        explicit_logits = answer.explanation.logits
+        implicit_logits = answer.logits - explicit_logits
         scores["implicit_accuracy"] = accuracy(implicit_logits.argmax(1), rows.labels)
         scores["js_between_heads"] = js_divergence(explicit_logits, implicit_logits).mean().item()
         scores["implicit_magnitude"] = implicit_logits.abs().mean().item()
-        parts = by_class(model, run.task.dataset.classes, rows.labels, logits, explicit_logits)
+        parts = by_class(run.task.dataset.classes, rows.labels, answer)
         classes = [(part.js, part.explicit_accuracy) for part in parts if part.rows]
     if measures_corrections(run.config):
         first = _first_attributes(run, model)
         coupled = copy.deepcopy(model)
         coupled.decoupler = None
         scores |= _corrections(coupled, rows, first, "")
-        if run.config.method == "dcbm":
+        if run.config.family.decouples:
             scores |= _corrections(model, rows, first, "_decoupled") | _decoupling(run, model, rows)
     return Measured(scores=scores, classes=classes).model_dump(mode="json")
 
@@ -64,11 +64,10 @@ def _first_attributes(run: TrainingRun, model: FittedModel) -> torch.Tensor:
 
 
 def _corrections(model: FittedModel, rows: Rows, asked: torch.Tensor, suffix: str) -> Scores:
-    encoding = model.encode(rows.features)
-    logits, _ = model.classify(encoding, model.correct(encoding, reveal(rows.concepts, asked, model.attributes)))
+    corrected = model.predict(rows.features, reveal(rows.concepts, asked, model.attributes))
     rectified = score_rectification(model, rows)
     return {
-        f"intervened_accuracy{suffix}": accuracy(model.decide(logits), rows.labels),
+        f"intervened_accuracy{suffix}": accuracy(corrected.labels, rows.labels),
         "misclassified_rows": rectified.rows,
         "misclassified_concept_accuracy": rectified.accuracy_before,
         f"rectified_accuracy{suffix}": rectified.accuracy_after,

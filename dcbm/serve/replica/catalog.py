@@ -126,7 +126,7 @@ def describe(predictor: Predictor) -> ModelDescription:
         created=manifest.created,
         classes=manifest.classes,
         concepts=[ConceptDescription(**asdict(concept)) for concept in manifest.concepts],
-        decides_by_concepts=predictor.bundle.model.network.decides_by_concepts,
+        decides_by_concepts=predictor.bundle.model.decides_by_concepts,
         thresholds=summary.thresholds,
         explained_js=EXPLAINED_JS,
         validation={

@@ -5,12 +5,11 @@ import torch
 from support.tiny import QUICK, synthetic_problem
 
 from dcbm.errors import DCBMError
-from dcbm.method.config import METHODS, PLAIN, TrainConfig
-from dcbm.method.families.baselines import fit_second_stage
-from dcbm.method.fit.choices import finish_network
+from dcbm.method.config import PLAIN, TrainConfig
+from dcbm.method.devices import seeded
+from dcbm.method.fit.choices import finish_network, score_network
 from dcbm.method.fit.trainer import DivergedError, Trainer, learning_rate
 from dcbm.method.leakage import measure_leakage
-from dcbm.method.metrics import score_network
 from dcbm.method.rows import Rows
 
 PROBLEM = synthetic_problem()
@@ -20,18 +19,7 @@ def trained(problem=PROBLEM, **settings):
     trainer = Trainer(problem, TrainConfig(**QUICK | settings))
     while trainer.epoch < trainer.config.epochs:
         trainer.run_epoch()
-    fit_second_stage(trainer.network, trainer.config.method, problem)
     return trainer
-
-
-@pytest.mark.parametrize("method", METHODS)
-def test_every_method_learns(method):
-    problem = PROBLEM.without_concepts() if method == "standard" else PROBLEM
-    scores = score_network(trained(problem, method=method).network, problem.val)
-    # One pair of classes differs by a trait that is no concept, so yes/no concepts allow 5/6 at best.
-    assert scores.label_accuracy > (0.72 if method in ("independent", "sequential", "cme") else 0.84)
-    assert method == "standard" or scores.concept_accuracy > 0.85
-    assert (scores.explicit_accuracy is None) == (method in ("standard", "standard-bottleneck", "multitask"))
 
 
 def test_the_implicit_channel_carries_what_the_concepts_miss():
@@ -47,7 +35,7 @@ def test_beta_makes_the_heads_agree():
 def test_thresholded_concepts_do_not_leak():
     def leakage(**settings):
         trainer = trained(method="joint", alpha=0.1, epochs=15, **settings)
-        return measure_leakage(finish_network(trainer.network, PROBLEM, trainer.config), PROBLEM, PROBLEM.val).leakage
+        return measure_leakage(finish_network(trainer.network, PROBLEM, trainer.config), PROBLEM).leakage
 
     assert leakage() > 0.05
     assert abs(leakage(threshold_concepts=True)) < 0.03
@@ -68,6 +56,15 @@ def test_training_leaves_the_callers_random_numbers_alone():
     before = torch.get_rng_state()
     trained(epochs=1)
     assert torch.get_rng_state().equal(before)
+
+
+def test_seeding_the_cpu_does_not_seed_gpus_that_it_would_not_restore(monkeypatch):
+    seeds = []
+    for name in ("manual_seed", "manual_seed_all"):
+        monkeypatch.setattr(torch.cuda, name, seeds.append)
+    with seeded(3):
+        assert torch.initial_seed() == 3
+    assert seeds == []
 
 
 def test_declared_signs_hold_against_the_data():

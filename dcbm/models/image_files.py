@@ -1,0 +1,68 @@
+"""Many image files through a model's backbone, where one bad file does not lose the rest."""
+
+import logging
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from PIL import Image
+from torch import Tensor
+
+from dcbm.data.decoding import UnreadableImageError, decode_image
+from dcbm.data.images import image_files, read_image_file
+from dcbm.errors import DCBMError
+from dcbm.models.predictor import Predictor
+from dcbm.progress import progress
+from dcbm.store.blobs import sha256
+
+logger = logging.getLogger(__name__)
+
+
+def find_images(given: list[str]) -> list[Path]:
+    files: list[Path] = []
+    for path in (Path(item).expanduser() for item in given):
+        if not path.exists():
+            raise DCBMError(f"There is no image or folder {path}. Check the path.")
+        files += image_files(path) if path.is_dir() else [path]
+    if not files:
+        raise DCBMError(f"There are no JPEG, PNG, TIFF, WebP or BMP images in {', '.join(given)}.")
+    return files
+
+
+def features_of_files(
+    predictor: Predictor, files: list[Path], activity: str, known: set[str] | None = None
+) -> Iterator[tuple[Path, Tensor | str]]:
+    """Each file with its features, or with why it cannot be read. It is an error if none can.
+
+    Given `known` checksums, files with one of them are left out, and so are second copies.
+    """
+    pending = (file for file in progress(activity, files, unit="image") if known is None or _is_new(file, known))
+    failures = []
+    for file, features in predictor.extract_each(pending, _decode):
+        if isinstance(features, UnreadableImageError):
+            failures.append(str(features))
+            yield file, str(features)
+        else:
+            yield file, features
+    if len(failures) == len(files):
+        raise DCBMError("\n".join(failures))
+    for failure in failures:
+        logger.warning("Skipped: %s", failure)
+
+
+def shown(file: Path) -> str:
+    return os.fsencode(file).decode(errors="replace")
+
+
+def _decode(file: Path) -> Image.Image:
+    return decode_image(read_image_file(file, shown(file)), shown(file))
+
+
+def _is_new(file: Path, known: set[str]) -> bool:
+    try:
+        checksum = sha256(read_image_file(file, shown(file)))
+    except UnreadableImageError:
+        return True  # so that it is reported
+    is_new = checksum not in known
+    known.add(checksum)
+    return is_new
