@@ -1,15 +1,21 @@
-"""Training states in the workspace, so that a trial can go on wherever it lands."""
+"""Training states in the workspace, so that a trial or a fine-tuning goes on from where it was interrupted."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Self
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from dcbm.errors import DamagedError, NotFoundError
 from dcbm.store.base import Store
 from dcbm.store.blobs import put_blob, read_blob
-from dcbm.store.records import Record, numbered_key, read_record, record_numbers, write_record
+from dcbm.store.records import Record, digest, numbered_key, read_record, record_numbers, write_record
+
+if TYPE_CHECKING:
+    from dcbm.method.config import TrainConfig
+    from dcbm.training.run import TrainingRun
+    from dcbm.training.tasks import Task
 
 Scores = dict[str, float | None]  # the fields of `dcbm.method.metrics.Scores`, on validation rows
 
@@ -24,10 +30,10 @@ class Rung(BaseModel):
 class Checkpoint(Record):
     FORMAT = "dcbm.checkpoint"
 
-    states: list[str]  # one for each fold
-    history: list[Rung]
-    seconds: float
-    resumed_from: list[int]
+    states: list[str] = Field(default_factory=list)  # one for each fold
+    history: list[Rung] = Field(default_factory=list)
+    seconds: float = 0
+    resumed_from: list[int] = Field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -37,11 +43,22 @@ class Checkpoints:
     store: Store
     folder: str
 
-    def save(self, epoch: int, states: list[bytes], **progress: Any) -> None:
-        with suppress(NotFoundError):  # another driver trains the same run, and has just replaced these files
-            keys = [put_blob(self.store, self.folder, state, ".safetensors") for state in states]
-            write_record(self.store, numbered_key(self.folder, epoch), Checkpoint(states=keys, **progress))
-            self.delete(keep={numbered_key(self.folder, epoch), *keys})
+    @classmethod
+    def of_training(cls, task: "Task", config: "TrainConfig") -> Self:
+        """Outside a sweep, a run is known by all that decides its result."""
+        concepts = [concept.name for concept in task.dataset.concepts]
+        identity = digest([task.dataset.reference, concepts, task.backbone.id, config.identity()])
+        return cls(task.store, f"checkpoints/{identity}")
+
+    def save(self, runs: Sequence["TrainingRun"], progress: Checkpoint, *, resumable: bool = True) -> None:
+        """Replace the earlier checkpoints with the runs' states, and what `progress` says of them."""
+        key = numbered_key(self.folder, runs[0].epoch)
+        with suppress(NotFoundError):  # another process trains the same run, and has just replaced these files
+            states = [
+                put_blob(self.store, self.folder, run.checkpoint(resumable=resumable), ".safetensors") for run in runs
+            ]
+            write_record(self.store, key, progress.model_copy(update={"states": states}))
+            self.delete(keep={key, *states})
 
     def newest(self) -> tuple[Checkpoint, list[bytes]] | None:
         for epoch in reversed(record_numbers(self.store, self.folder)):
@@ -50,11 +67,30 @@ class Checkpoints:
                 return checkpoint, [read_blob(self.store, key) for key in checkpoint.states]
             except (DamagedError, NotFoundError):
                 self.store.delete(numbered_key(self.folder, epoch))
+        for key in reversed(self._bare_states()):
+            with suppress(DamagedError, NotFoundError):
+                return Checkpoint(states=[key]), [read_blob(self.store, key)]
         return None
 
+    def restore(self, runs: Sequence["TrainingRun"], states: Sequence[bytes]) -> bool:
+        """False if the states are from a dcbm with other tensors. They are then deleted, and the runs are spoilt."""
+        try:
+            for run, state in zip(runs, states, strict=True):
+                run.restore(state)
+        except (KeyError, RuntimeError):
+            self.delete()
+            return False
+        return True
+
     def keys(self) -> list[str]:
-        return [f"{self.folder}/{name}" for name in self.store.children(self.folder)]
+        files = [f"{self.folder}/{name}" for name in self.store.children(self.folder) if not name.isdecimal()]
+        return files + self._bare_states()
 
     def delete(self, keep: set[str] | None = None) -> None:
         for key in set(self.keys()) - (keep or set()):
             self.store.delete(key)
+
+    def _bare_states(self) -> list[str]:
+        """The first release kept a fine-tuning's state with no record, in a folder named for the epoch."""
+        folders = [f"{self.folder}/{name}" for name in self.store.children(self.folder) if name.isdecimal()]
+        return [f"{folder}/{name}" for folder in folders for name in self.store.children(folder)]

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict, Unpack
 
 from pydantic import ValidationError
 
@@ -16,8 +16,20 @@ Config = str | os.PathLike[str] | Mapping[str, Any] | None
 _DEFAULT = Path(__file__).with_name("default.yaml")
 
 
-def load_definition(config: Config = None, **overrides: Any) -> SweepDefinition:
-    """Read a file, or take a mapping with a file's keys. `overrides` have the same keys, and None changes nothing.
+class Overrides(TypedDict, total=False):
+    """The keys of a sweep file that commands have options for. None changes nothing, also inside a section."""
+
+    trials: int | None
+    seed: int | None
+    backbone: str | None
+    plain: bool | None
+    time_budget: float | str | None
+    selection: Mapping[str, Any]
+    train: Mapping[str, Any]
+
+
+def load_definition(config: Config = None, **overrides: Unpack[Overrides]) -> SweepDefinition:
+    """Read a file, or take a mapping with a file's keys.
 
     A setting that `train` fixes is no longer searched, unless the same file both fixes and searches it.
     """
@@ -34,7 +46,7 @@ def load_definition(config: Config = None, **overrides: Any) -> SweepDefinition:
     raise DCBMError(message if config is None or isinstance(config, Mapping) else f"In the sweep {config}: {message}")
 
 
-def _overridden(given: dict[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
+def _overridden(given: dict[str, Any], overrides: Overrides) -> dict[str, Any]:
     merged = {key: None if is_blank(value) else value for key, value in given.items()}
     fixed = _set(overrides.get("train") or {})
     for key, value in _set(overrides).items():

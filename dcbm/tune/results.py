@@ -5,19 +5,24 @@ from functools import partial
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from dcbm.models.bundles import save_bundle
 from dcbm.store.blobs import put_blob
 from dcbm.store.records import append_record
+from dcbm.training.run import TrainingRun
 from dcbm.tune.optuna_study import importances, journal
 from dcbm.tune.records import Standing, SweepResult, read_result
 from dcbm.tune.sweep import Conclusion, Sweep
-from dcbm.tune.worker import store_model
 
 _MAX_DISAGREEMENT = 0.1
 
 
 def storing_model(sweep: Sweep, name: str) -> Conclusion:
     """Makes the winner a version of `name`, unless it is one already."""
-    return Conclusion(f"model-{name}", partial(store_model, name, sweep.id))
+    return Conclusion(f"model-{name}", partial(_store_model, name, sweep.id))
+
+
+def _store_model(name: str, sweep: str, run: TrainingRun) -> str:
+    return save_bundle(name, run.task, run.config, run.finish(), sweep=sweep).reference
 
 
 def save_result(sweep: Sweep) -> SweepResult:

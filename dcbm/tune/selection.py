@@ -1,7 +1,9 @@
 """Judging trials: which to stop early, which wins, and which cannot be told from the winner."""
 
 import math
+from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
+from heapq import heappop, heappush
 from statistics import fmean, stdev
 
 from scipy.special import stdtrit
@@ -20,31 +22,42 @@ def explanation(scores: Scores) -> float:
 
 
 def objective(scores: Scores, metric: str) -> float:
-    """The selection rule as one number, for Optuna and early stopping."""
+    """What Optuna maximises. It needs one number, which `ranking` cannot give, so it only proposes."""
     return fmean([_of(scores, metric), explanation(scores)]) - _JS_WEIGHT * _of(scores, "js")
 
 
-def falls_behind(value: float, rivals: Sequence[float], keep_one_in: int) -> bool:
-    """Successive halving: go on only among the best of the trials that came this far, once there are enough."""
-    places = math.ceil((len(rivals) + 1) / keep_one_in)
-    return len(rivals) >= keep_one_in and sum(rival > value for rival in rivals) >= places
+def ranking(scores: Mapping[int, Scores], selection: Selection) -> list[int]:
+    """The one rule by which trials are stopped and chosen.
+
+    Within the tolerance of the best label score, the best explanation comes first, and the lower JS breaks a tie. The
+    rest are ranked in the same way.
+    """
+    label = {trial: _of(scores[trial], selection.metric) for trial in scores}
+
+    def preference(trial: int) -> tuple[float, float, float, int]:
+        return -round(explanation(scores[trial]), _ROUNDING), _of(scores[trial], "js"), -label[trial], trial
+
+    by_label = sorted(scores, key=lambda trial: -label[trial])
+    waiting = deque(by_label)
+    close: list[tuple[float, float, float, int]] = []  # a heap of those within the tolerance of `top`
+    ranks: dict[int, int] = {}
+    for top in by_label:
+        while waiting and round(label[top] - label[waiting[0]], _ROUNDING) <= selection.tolerance:
+            heappush(close, preference(waiting.popleft()))
+        while top not in ranks:
+            ranks[heappop(close)[-1]] = len(ranks)
+    return list(ranks)
 
 
 def best(scores: Mapping[int, Scores], selection: Selection) -> int:
-    """Within the tolerance of the best label score, the best explanation; then the lowest JS."""
-    label = {trial: _of(scores[trial], selection.metric) for trial in scores}
-    top = max(label.values())
-    close = [trial for trial in scores if round(top - label[trial], _ROUNDING) <= selection.tolerance]
-    return min(close, key=lambda t: (-round(explanation(scores[t]), _ROUNDING), _of(scores[t], "js"), -label[t], t))
+    return ranking(scores, selection)[0]
 
 
-def ranking(scores: Mapping[int, Scores], selection: Selection) -> list[int]:
-    """The best, then the best of the rest, and so on."""
-    rest, order = dict(scores), []
-    while rest:
-        order.append(best(rest, selection))
-        del rest[order[-1]]
-    return order
+def falls_behind(scores: Scores, rivals: Sequence[Scores], selection: Selection, keep_one_in: int) -> bool:
+    """Successive halving: go on only among the best of the trials that came this far, once there are enough."""
+    field = dict(enumerate([scores, *rivals]))  # as trial 0, it wins a tie
+    places = math.ceil(len(field) / keep_one_in)
+    return len(rivals) >= keep_one_in and 0 not in ranking(field, selection)[:places]
 
 
 def complete(trials: Iterable[TrialRecord]) -> dict[int, Scores]:

@@ -18,7 +18,7 @@ from dcbm.tune.jobs import Job, Order, Report, Stream, SweepData
 from dcbm.tune.ledger import Concluded, Ledger
 from dcbm.tune.optuna_study import propose
 from dcbm.tune.records import Params, Rung, Standing, State, TrialRecord, run_name
-from dcbm.tune.selection import complete, falls_behind, leaderboard, objective, ranking
+from dcbm.tune.selection import complete, falls_behind, leaderboard, ranking
 
 logger = logging.getLogger(__name__)
 
@@ -117,10 +117,10 @@ class Sweep:
     def _is_behind(self, number: int, history: list[Rung]) -> bool:
         """Only earlier trials count, which makes the verdict nearly independent of who reports first."""
         assert self.definition.early_stopping
-        metric, rung = self.definition.selection.metric, len(history) - 1
+        rung, keep_one_in = len(history) - 1, self.definition.early_stopping.keep_one_in
         histories = self._histories | {trial.id: trial.history for trial in self.ledger.trials.values()}
-        rivals = [objective(h[rung].scores, metric) for id, h in histories.items() if id < number and len(h) > rung]
-        return falls_behind(objective(history[rung].scores, metric), rivals, self.definition.early_stopping.keep_one_in)
+        rivals = [other[rung].scores for id, other in histories.items() if id < number and len(other) > rung]
+        return falls_behind(history[rung].scores, rivals, self.definition.selection, keep_one_in)
 
     def _check_some_completed(self) -> None:
         trials = sorted(self.ledger.trials.values(), key=lambda trial: trial.id)

@@ -2,8 +2,7 @@
 
 import math
 import time
-from dataclasses import asdict
-from typing import Any
+from dataclasses import asdict, replace
 
 import torch
 
@@ -11,7 +10,6 @@ from dcbm.errors import DamagedError, DCBMError, NotFoundError
 from dcbm.method.config import TrainConfig
 from dcbm.method.fit.trainer import DivergedError
 from dcbm.method.rows import TrainingData
-from dcbm.models.bundles import save_bundle
 from dcbm.training.checkpoints import Checkpoint, Checkpoints
 from dcbm.training.run import TrainingRun
 from dcbm.tune.jobs import Job, Report, SweepData
@@ -64,11 +62,11 @@ class JobRunner:
         except (DamagedError, NotFoundError):
             raise
         except Exception as error:  # whatever a trial's settings can cause, from NaN to a lack of memory
-            return self._report(failure=_describe(error))
+            return replace(self._report(), failure=_describe(error))
         if trained and (over or time.monotonic() >= self._next_save):
             self._save(resumable=not over)
         conclusion = self._job.conclude(self._runs[0]) if over and self._job.conclude else None
-        return self._report(complete=over, conclusion=conclusion)
+        return replace(self._report(), complete=over, conclusion=conclusion)
 
     @property
     def _epoch(self) -> int:
@@ -79,12 +77,8 @@ class JobRunner:
         if not saved:
             return
         checkpoint, states = saved
-        try:
-            for run, state in zip(self._runs, states, strict=True):
-                run.restore(state)
-        except (KeyError, RuntimeError):  # from another version of dcbm
+        if not self._checkpoints.restore(self._runs, states):
             self._runs = self._data.runs(self._job)
-            self._checkpoints.delete()
             return
         self._history = list(checkpoint.history)
         self._resumed_from = [*checkpoint.resumed_from, self._epoch]
@@ -110,19 +104,13 @@ class JobRunner:
 
     def _save(self, resumable: bool) -> None:
         began = time.monotonic()
-        states = [run.checkpoint(resumable=resumable) for run in self._runs]
-        progress = {"history": self._history, "seconds": began - self._started, "resumed_from": self._resumed_from}
-        self._checkpoints.save(self._epoch, states, **progress)
+        progress = Checkpoint(history=self._history, seconds=began - self._started, resumed_from=self._resumed_from)
+        self._checkpoints.save(self._runs, progress, resumable=resumable)
         if interval := self._job.checkpoint_seconds:
             self._next_save = time.monotonic() + max(interval, _TRAINING_PER_SAVE * (time.monotonic() - began))
 
-    def _report(self, **outcome: Any) -> Report:
-        return Report(self._epoch, self._history, time.monotonic() - self._started, self._resumed_from, **outcome)
-
-
-def store_model(name: str, sweep: str, run: TrainingRun) -> str:
-    """Decouple and calibrate the run, and store it as the next version of `name`."""
-    return save_bundle(name, run.task, run.config, run.finish(), sweep=sweep).reference
+    def _report(self) -> Report:
+        return Report(self._epoch, self._history, time.monotonic() - self._started, self._resumed_from)
 
 
 def _describe(error: Exception) -> str:

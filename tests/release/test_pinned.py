@@ -12,7 +12,7 @@ from dcbm.data.dataset import Dataset
 from dcbm.errors import DCBMError
 from dcbm.method.config import ADDED, TrainConfig
 from dcbm.method.devices import seeded
-from dcbm.training.fit import _Checkpoints
+from dcbm.training.checkpoints import Checkpoints
 from dcbm.training.run import TrainingRun
 from dcbm.training.tasks import Task
 from dcbm.tune.files import load_definition
@@ -88,7 +88,7 @@ def test_a_sweep_keeps_its_id(task, options, expected):
 
 
 def test_fine_tuning_keeps_its_checkpoints_key(task):
-    folder = _Checkpoints(task, TrainConfig.from_record({"finetune": 1}))._folder
+    folder = Checkpoints.of_training(task, TrainConfig.from_record({"finetune": 1})).folder
     assert folder == "checkpoints/4026d34173a6e9f84d6dd493d57acda1684bc767bdc448d4f578603d9102aeda"
 
 

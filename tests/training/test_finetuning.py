@@ -1,3 +1,5 @@
+import os
+
 import pytest
 from PIL import Image
 from support.tiny import TinyWorkspace, picture
@@ -32,7 +34,21 @@ def test_only_the_last_block_changes_and_the_model_serves(workspace, tuned):
     assert validation.label_loss == pytest.approx(tuned.bundle.manifest.summary.validation.label_loss, rel=0.1)
 
 
-def test_an_interrupted_run_goes_on_to_the_same_model(workspace, tuned, monkeypatch):
+def as_the_first_release_left_it(state):
+    state.with_name("2.json").unlink()
+    os.renames(state, state.parent / "000002" / state.name)
+
+
+@pytest.mark.parametrize(
+    ("change", "trained_again"),
+    [
+        (lambda state: None, [3]),
+        (as_the_first_release_left_it, [3]),
+        (lambda state: state.write_text("torn"), [1, 2, 3]),
+    ],
+    ids=["whole", "first release", "damaged"],
+)
+def test_an_interrupted_run_goes_on_to_the_same_model(workspace, tuned, monkeypatch, change, trained_again):
     advance, epochs = TrainingRun.advance, []
 
     def advance_until_interrupted(run, to_epoch):
@@ -44,8 +60,9 @@ def test_an_interrupted_run_goes_on_to_the_same_model(workspace, tuned, monkeypa
     monkeypatch.setattr(TrainingRun, "advance", advance_until_interrupted)
     with pytest.raises(KeyboardInterrupt):
         workspace.train(**OPTIONS)
+    change(*workspace.path.glob("checkpoints/*/*.safetensors"))
     resumed = dcbm.load(workspace.train(**OPTIONS), workspace=workspace.path)
-    assert epochs == [1, 2, 3, 3]
+    assert epochs == [1, 2, 3, *trained_again]
     assert resumed.bundle.manifest.checksum == tuned.bundle.manifest.checksum
     assert not list(workspace.path.glob("checkpoints/**/*.safetensors"))
 

@@ -1,9 +1,11 @@
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from scipy import stats
 
 from dcbm.tune.definition import Selection
 from dcbm.tune.records import Rung, TrialRecord
-from dcbm.tune.selection import best, falls_behind, leaderboard
+from dcbm.tune.selection import best, falls_behind, leaderboard, ranking
 
 
 def scores(label, concept=0.9, explicit=0.9, js=0.1, balanced=0.5):
@@ -72,5 +74,18 @@ def test_the_pareto_front():
 
 
 def test_early_stopping_keeps_the_best_third_once_it_has_seen_three():
-    assert not falls_behind(0, [1, 2], 3)
-    assert [falls_behind(value, [1, 2, 3, 4, 5], 3) for value in (3.5, 4, 6)] == [True, False, False]
+    rivals = [scores(label) for label in (0.1, 0.2, 0.3, 0.4, 0.5)]
+    assert not falls_behind(scores(0), rivals[:2], Selection(), 3)
+    assert [falls_behind(scores(label), rivals, Selection(), 3) for label in (0.35, 0.4, 0.6)] == [True, False, False]
+
+
+@given(st.lists(st.builds(scores, *[st.integers(90, 96).map(lambda points: points / 100)] * 2), max_size=12))
+def test_each_place_goes_to_the_best_of_the_rest_and_the_first_is_never_stopped(field):
+    rest, selection = dict(enumerate(field)), Selection(tolerance=0.02)
+    order = ranking(rest, selection)
+    assert not order or not falls_behind(field[order[0]], [field[id] for id in order[1:]], selection, 3)
+    for id in order:
+        top = max(each["label_accuracy"] for each in rest.values())
+        close = [each for each in rest.values() if each["label_accuracy"] > top - 0.025]
+        assert rest.pop(id) == max(close, key=lambda each: (each["concept_accuracy"], each["label_accuracy"]))
+    assert not rest

@@ -22,7 +22,8 @@ from dcbm.errors import DCBMError
 from dcbm.models.bundles import read_manifest
 from dcbm.training.run import TrainingRun
 from dcbm.tune.cleanup import delete_losing_checkpoints
-from dcbm.tune.records import read_result, read_trials
+from dcbm.tune.jobs import Report
+from dcbm.tune.records import Rung, read_result, read_trials
 from dcbm.tune.results import save_result, storing_model
 from dcbm.tune.sweep import Conclusion, Sweep
 
@@ -140,6 +141,18 @@ def test_two_drivers_of_one_sweep_share_its_trials(task):
     assert sweeps[0].standings == sweeps[1].standings
 
 
+def test_the_trial_that_would_win_is_not_stopped_early(task):
+    """The last trial has by far the best labels, and the others the better concepts."""
+    sweep = Sweep(task, small_definition(trials=4))
+    for number, order in enumerate(filter(None, sweep.stream(None)), 1):
+        label, concept = (0.95, 0.7) if number == 4 else (0.85, 0.9)
+        scores = {"label_accuracy": label, "concept_accuracy": concept}
+        history = [Rung(epoch=epoch, scores=scores) for epoch in (1, 4)]
+        if order.on_report(Report(1, history[:1])):
+            order.on_report(Report(4, history, complete=True))
+    assert sweep.standings[0].id == 4
+
+
 @pytest.mark.parametrize("writes", range(0, 26, 3))
 def test_a_disk_that_fills_up_at_any_point_loses_nothing(task, monkeypatch, writes):
     keys = {"trials": 2, "train": {"epochs": 2}, "resources": {"checkpoint_seconds": 0}}
@@ -172,7 +185,7 @@ def test_folds_keep_subjects_whole_and_test_rows_out(task):
 def test_cross_validation_averages_the_folds_and_the_winner_trains_on_the_real_split(task):
     sweep = Sweep(task, small_definition(trials=1, selection={"folds": 2}))
     *_, (job, _) = steps(sweep, Conclusion("scores", lambda run: asdict(run.scores())))
-    losses = [alone(task.with_splits(fold), job.config)["label_loss"] for fold in sweep.material.folds]
+    losses = [alone(task.with_splits(fold), job.config)["label_loss"] for fold in sweep.sweep_data.folds]
     assert sweep.standings[0].scores["label_loss"] == pytest.approx(np.mean(losses))
     assert sweep.conclusions == [alone(task, job.config)]
 
