@@ -4,8 +4,8 @@ import logging
 import math
 import time
 from dataclasses import dataclass
-from typing import Any
 
+from dcbm.cluster.ray_private import cluster_status
 from dcbm.errors import DCBMError
 
 logger = logging.getLogger(__name__)
@@ -91,7 +91,7 @@ class Watch:
 
 
 def has_autoscaler() -> bool:
-    return any(node.ray_node_type_name for node in _status().cluster_resource_state.node_states)
+    return any(node.ray_node_type_name for node in cluster_status().cluster_resource_state.node_states)
 
 
 def _grow(need: Resources) -> bool:
@@ -106,7 +106,7 @@ def _grow(need: Resources) -> bool:
     first_heard: dict[int, float] = {}
     try:
         while not slots(need):
-            state = _status().autoscaling_state
+            state = cluster_status().autoscaling_state
             if any(
                 dict(request.resources_bundle) == need.as_bundle() for request in state.infeasible_resource_requests
             ):
@@ -124,10 +124,3 @@ def _grow(need: Resources) -> bool:
     finally:
         if not slots(need):  # cancelling a task just as it starts can abort this process
             ray.cancel(demand)
-
-
-def _status() -> Any:
-    from ray._private.worker import global_worker
-    from ray.core.generated.autoscaler_pb2 import GetClusterStatusReply  # type: ignore[attr-defined]
-
-    return GetClusterStatusReply.FromString(global_worker.gcs_client.get_cluster_status())  # type: ignore[attr-defined]

@@ -8,6 +8,8 @@ from contextlib import contextmanager
 from importlib.util import find_spec
 from typing import Any
 
+from dcbm.cluster.ray_private import WORKER_HOOK_VARIABLE, keep_metrics_on_loopback
+
 
 def prefer_fast_serving() -> None:
     """Switch on Ray Serve's fast data path, unless the user chose otherwise. Call it before importing `ray.serve`."""
@@ -34,8 +36,7 @@ def embedded_environment() -> dict[str, str]:
         "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN": secrets.token_hex(32),  # without one, Ray writes a token into the home folder
         "RAY_worker_niceness": "0",
-        # The runtime_env spelling of this hook would make Ray discard the workers that it starts in advance.
-        "__RAY_WORKER_PROCESS_SETUP_HOOK_ENV_VAR": "dcbm.cluster.environment.prepare_worker",
+        WORKER_HOOK_VARIABLE: "dcbm.cluster.environment.prepare_worker",
     }
 
 
@@ -53,13 +54,6 @@ def exit_quietly() -> None:
             sys.__unraisablehook__(unraisable)
 
     sys.unraisablehook = report
-
-
-def keep_metrics_on_loopback() -> None:
-    """Serve's HAProxy exporter has no host setting, and listens on all interfaces by default."""
-    from ray._private.authentication.http_token_authentication import start_metrics_wsgi_server
-
-    start_metrics_wsgi_server.__defaults__ = ("127.0.0.1", False)
 
 
 @contextmanager

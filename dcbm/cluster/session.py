@@ -9,10 +9,10 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
-from unittest.mock import patch
 
 import dcbm
 from dcbm.cluster.embedded import embedded_ray
+from dcbm.cluster.ray_private import output_on_stderr
 from dcbm.errors import DCBMError
 
 _SECONDS_TO_CONNECT = 10
@@ -34,7 +34,7 @@ def ray_session(address: str | None = None, *, cpus: int | None = None) -> Itera
     address = address or os.environ.get("RAY_ADDRESS")
     handler, termination = signal.getsignal(signal.SIGTERM), _Termination()
     try:
-        with _joined(address) if address and address != "local" else embedded_ray(cpus), _output_on_stderr():
+        with _joined(address) if address and address != "local" else embedded_ray(cpus), output_on_stderr():
             _on_sigterm(termination if handler in (signal.SIG_DFL, None) else handler)  # Ray has put in its own
             yield
     except SystemExit as leaving:
@@ -88,21 +88,6 @@ def _check_reachable(address: str) -> None:
             f"No Ray cluster answers at {address}: {error}. Check the address with `ray status`, "
             "or leave --address out to use this machine."
         ) from error
-
-
-@contextmanager
-def _output_on_stderr() -> Iterator[None]:
-    """Ray relays workers' output, and its own notices of dead workers, to stdout, where they would break --json."""
-    from ray._private.worker import print_worker_logs
-
-    def relay(batch: Any, _stream: Any, ignore_prefix: bool = False) -> None:
-        print_worker_logs(batch, sys.stderr, ignore_prefix)
-
-    with (
-        patch("ray._private.worker.print_worker_logs", relay),
-        patch("ray._private.ray_logging.RAY_DEDUP_LOGS", False),  # it would drop log lines that look alike
-    ):
-        yield
 
 
 def _on_sigterm(handler: Any) -> None:

@@ -6,8 +6,8 @@ from typing import Any
 import ray
 from ray import serve
 from ray.serve.config import DeploymentActorConfig
-from ray.serve.context import _get_global_client
 
+from dcbm.cluster.ray_private import HEAD_NODE, keep_grpc_on_loopback, listening_on
 from dcbm.serve.monitoring.collector import Call, Collector
 from dcbm.serve.monitoring.logs import log_as_json
 from dcbm.serve.network import check_exposure
@@ -28,7 +28,7 @@ class Replica:
         from dcbm.serve.replica.backend import Backend  # only replicas need torch
 
         log_as_json()
-        _keep_grpc_on_loopback()
+        keep_grpc_on_loopback()
         sys.setswitchinterval(0.001)  # each torch call of a correction waits this long for a busy Python thread
         self._backend = Backend(settings, _connect_to_collector)
 
@@ -55,7 +55,7 @@ def application(settings: ServiceSettings) -> serve.Application:
         name=_COLLECTOR,
         actor_class=ray.remote(Collector),
         # The head is the one node that no autoscaler takes away.
-        actor_options={"num_cpus": 0, "resources": {"node:__internal_head__": 0.001}},
+        actor_options={"num_cpus": 0, "resources": {HEAD_NODE: 0.001}},
     )
     deployment = serve.deployment(
         serve.ingress()(Replica),
@@ -82,21 +82,6 @@ def application(settings: ServiceSettings) -> serve.Application:
         deployment_actors=[collector],
     )
     return deployment.bind(settings)
-
-
-def listening_on() -> tuple[str, int]:
-    """Serve takes its host and port from whoever started it, and has no public way to ask for them."""
-    options = _get_global_client().http_config  # type: ignore[union-attr]
-    return options.host or "0.0.0.0", options.port
-
-
-def _keep_grpc_on_loopback() -> None:
-    """Serve opens a port for calls between deployments on all interfaces, even where its one node is 127.0.0.1."""
-    from ray.serve._private import replica
-
-    if ray.util.get_node_ip_address() == "127.0.0.1":
-        add_port = replica.add_port_to_grpc_server
-        replica.add_port_to_grpc_server = lambda server, _address: add_port(server, "127.0.0.1:0")
 
 
 def _connect_to_collector() -> Call:

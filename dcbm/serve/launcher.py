@@ -5,18 +5,16 @@ import re
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
-from typing import Any
-from unittest.mock import patch
+from contextlib import ExitStack, contextmanager, suppress
 
 import ray
 from ray import serve
 from ray.exceptions import ActorDiedError
-from ray.serve.context import _get_global_client
 
 from dcbm.client import Client
+from dcbm.cluster.ray_private import listening_on, plain_serve_logs, serve_is_running
 from dcbm.errors import DCBMError
-from dcbm.serve.deployment import APPLICATION, application, listening_on
+from dcbm.serve.deployment import APPLICATION, application
 from dcbm.serve.network import controller_environment, url_of
 from dcbm.serve.settings import ServiceSettings
 
@@ -37,8 +35,8 @@ def deployed(settings: ServiceSettings, host: str, port: int) -> Iterator[str]:
     """Yields the URL once a prediction would work. On the way out, requests in flight are finished."""
     logging.getLogger("ray.serve").setLevel(logging.ERROR)
     with ExitStack() as stack:
-        stack.enter_context(_plain_logs())
-        if _get_global_client(raise_if_no_controller_running=False) is None:
+        stack.enter_context(plain_serve_logs())
+        if not serve_is_running():
             folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="dcbm-", dir="/tmp"))  # short, for sockets
             stack.callback(serve.shutdown)
             _start_serve(host, port, folder)
@@ -53,18 +51,6 @@ def deployed(settings: ServiceSettings, host: str, port: int) -> Iterator[str]:
         url = url_of(*listening_on())
         _wait_for_route(url)
         yield url
-
-
-def _plain_logs() -> AbstractContextManager[Any]:
-    """Ray would put a coloured prefix before each JSON line, and add Serve's banners to them."""
-    relay = ray._private.worker.print_worker_logs
-
-    def plain(batch: Any, stream: Any, ignore_prefix: bool = False) -> None:
-        source = batch.get("actor_name") or ""
-        if source != "ServeController" and "ServeController.graceful_shutdown" not in "".join(batch["lines"]):
-            relay(batch, stream, ignore_prefix or source.startswith("ServeReplica"))
-
-    return patch("ray._private.worker.print_worker_logs", plain)
 
 
 def _start_serve(host: str, port: int, folder: str) -> None:

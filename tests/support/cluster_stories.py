@@ -24,7 +24,7 @@ from support.waiting import eventually
 
 import dcbm
 from dcbm.cluster import Resources, ray_session, require
-from dcbm.cluster.embedded import patient_start
+from dcbm.cluster.ray_private import patient_start
 from dcbm.errors import DCBMError
 from dcbm.store.workspace import open_workspace
 from dcbm.training.run import TrainingRun

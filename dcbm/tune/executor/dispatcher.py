@@ -16,6 +16,7 @@ from ray.tune.search import Searcher
 
 from dcbm.cluster.capacity import Resources, Watch, has_autoscaler
 from dcbm.cluster.environment import environment
+from dcbm.cluster.ray_private import release_tune_workers
 from dcbm.errors import DCBMError
 from dcbm.tune.executor.actor import TrialActor
 from dcbm.tune.jobs import Order, Report, Stream, SweepData
@@ -141,7 +142,7 @@ class _Scheduler(FIFOScheduler):
         self._controller: Any = None
 
     def on_trial_add(self, tune_controller: Any, trial: Trial) -> None:
-        self._controller = tune_controller._tune_controller
+        self._controller = tune_controller
 
     def on_trial_result(self, tune_controller: Any, trial: Trial, result: dict[str, Any]) -> str:
         with _halting():
@@ -153,7 +154,7 @@ class _Scheduler(FIFOScheduler):
 
     def release_workers(self) -> None:
         if self._controller and ray.is_initialized():
-            self._controller._actor_manager.cleanup()
+            release_tune_workers(self._controller)
 
 
 class _Deaths(tune.Callback):
