@@ -2,8 +2,9 @@
 
 import logging
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,18 @@ logger = logging.getLogger(__name__)
 
 PathLike = str | os.PathLike[str]
 Names = str | Sequence[str | int]
+
+
+@dataclass(frozen=True)
+class _TargetChoice:
+    """What to test of a stored model, as the caller named it."""
+
+    model: str
+    dataset: str | None
+    head: str
+    bank: str | None
+    phrases: PathLike | Sequence[str] | None
+    phrase_model: str | None
 
 
 def concept_importance(
@@ -71,18 +84,18 @@ def concept_importance(
     settings = Settings(level, shuffles, rounds, choose_sampler(sampler, neighbours, test), seed)
     if output is not None and not (Path(output).parent.is_dir() and Path(output).suffix == ".parquet"):
         raise DCBMError(f"Cannot write {output}. Name a .parquet file in a folder that exists.")
+    named_bank = bank if isinstance(bank, str) else None
     with _spread(ray, address) as map:
         if isinstance(model, str):
             arrays = {"embeddings": embeddings, "scores": scores, "bank": None if isinstance(bank, str) else bank}
-            _refuse("a stored model", **arrays, class_names=class_names, concept_names=concept_names)
-            choices = {"head": head, "bank": bank, "phrases": phrases, "phrase_model": phrase_model}
-            findings = _examine_stored(model, dataset, choices, question, settings, map, workspace)
+            _refuse("a stored model", {**arrays, "class_names": class_names, "concept_names": concept_names})
+            choice = _TargetChoice(model, dataset, head, named_bank, phrases, phrase_model)
+            findings = _examine_stored(choice, question, settings, map, workspace)
         else:
-            named = {"head": None if head == "full" else head, "bank": bank if isinstance(bank, str) else None}
-            _refuse("arrays or a callable", **named, dataset=dataset, phrases=phrases, phrase_model=phrase_model)
-            findings = examine(
-                Inputs(model, embeddings, bank, scores, class_names, concept_names), question, settings, map
-            )
+            named = {"head": None if head == "full" else head, "bank": named_bank, "dataset": dataset}
+            _refuse("arrays or a callable", {**named, "phrases": phrases, "phrase_model": phrase_model})
+            inputs = Inputs(model, embeddings, bank, scores, class_names, concept_names)
+            findings = examine(inputs, question, settings, map)
     if output is not None:
         try:
             Path(output).write_bytes(to_parquet(findings))
@@ -111,28 +124,22 @@ def compare_importance(
 
 
 def _examine_stored(
-    model: str,
-    dataset: str | None,
-    choices: dict[str, Any],
-    question: Question,
-    settings: Settings,
-    map: Map,
-    workspace: Workspace,
+    choice: _TargetChoice, question: Question, settings: Settings, map: Map, workspace: Workspace
 ) -> list[Finding]:
     # Imported here, so that testing plain arrays does not load torch.
-    from dcbm.backbones.phrases import read_phrases
+    from dcbm.backbones.phrases import DEFAULT_PHRASE_MODEL, read_phrases
     from dcbm.data.dataset import load_dataset
     from dcbm.importance.targets import Target, examine_model
     from dcbm.models.registry import load_bundle
 
     store = open_workspace(workspace)
-    bundle = load_bundle(store, model)
-    chosen = {option: value for option, value in choices.items() if value is not None}
-    if "phrases" in chosen:
-        chosen = {"bank": "phrases", **chosen, "phrases": read_phrases(chosen["phrases"])}
-    elif "phrase_model" in chosen:
+    bundle = load_bundle(store, choice.model)
+    phrases = None if choice.phrases is None else read_phrases(choice.phrases)
+    if choice.phrase_model and phrases is None:
         raise DCBMError("--phrase-model scores the phrases of --phrases FILE. Give those too.")
-    target = Target(bundle, load_dataset(store, dataset or bundle.manifest.dataset), **chosen)
+    dataset = load_dataset(store, choice.dataset or bundle.manifest.dataset)
+    bank = choice.bank or ("model" if phrases is None else "phrases")
+    target = Target(bundle, dataset, choice.head, bank, phrases, choice.phrase_model or DEFAULT_PHRASE_MODEL)
     findings = examine_model(store, target, question, settings, map)
     sampler = None if question.test == "global" else settings.sampler
     run = ImportanceRecord(
@@ -175,6 +182,6 @@ def _listed(names: Any) -> list[str | int] | None:
     return list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
 
 
-def _refuse(kind: str, **options: Any) -> None:
+def _refuse(kind: str, options: Mapping[str, object]) -> None:
     if unused := [name for name, value in options.items() if value is not None]:
         raise DCBMError(f"With {kind}, {unused[0]}= as given has no meaning. Leave it out.")

@@ -1,7 +1,6 @@
-"""`dcbm run` and `dcbm demo`: from a table and its images to a running service."""
+"""`dcbm run`: from a table and its images to a running service."""
 
 import inspect
-import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -15,7 +14,6 @@ from dcbm.api.models import Production, promote
 from dcbm.api.serve import Service, check_address, start_service
 from dcbm.api.sweep import SweepOutcome, sweep
 from dcbm.data.dataset import Dataset, load_dataset
-from dcbm.data.demo import write_demo
 from dcbm.data.images import read_image
 from dcbm.data.importing.options import PathLike
 from dcbm.evaluation.scores import Evaluation
@@ -108,12 +106,6 @@ def run(
         return result
     with result:
         return replace(result, tour=_tour(service, swept.model, workspace))
-
-
-def demo(*, name: str = "demo", **options: Any) -> RunResult:
-    """`run` on drawn flowers, whose concepts are known and cannot settle the label."""
-    with tempfile.TemporaryDirectory(prefix="dcbm-demo-") as folder:
-        return run(write_demo(folder), name=name, **options)
 
 
 def _tour(service: Service, model: str, workspace: Workspace) -> Tour:

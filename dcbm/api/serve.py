@@ -7,7 +7,7 @@ import threading
 from collections.abc import Iterable
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, Self
+from typing import Self, TypedDict, Unpack
 
 from dcbm.client import Client
 from dcbm.cluster import ray_session
@@ -26,6 +26,24 @@ from dcbm.store.versions import VersionIndex
 from dcbm.store.workspace import Workspace, open_workspace
 
 logger = logging.getLogger(__name__)
+
+
+class ServiceOptions(TypedDict, total=False):
+    """None leaves the default of `ServiceSettings`."""
+
+    allow_unauthenticated: bool
+    min_replicas: int | None
+    max_replicas: int | None
+    cpus: float | None
+    gpus: float | None
+    threads: int | None
+    target_requests: float | None
+    upscale_delay_s: float | None
+    downscale_delay_s: float | None
+    max_batch_size: int | None
+    max_queued_images: int | None
+    max_body_mb: float | None
+    access_log: bool
 
 
 class Service:
@@ -77,7 +95,7 @@ def start_service(
     token: str | None = None,
     address: str | None = None,
     workspace: Workspace = None,
-    **options: Any,
+    **options: Unpack[ServiceOptions],
 ) -> Service:
     """Serve the production versions of these models, or of all, and return once a prediction would work.
 
@@ -86,7 +104,8 @@ def start_service(
     """
     store, host = open_workspace(workspace), resolve_host(host)
     models = [name for given in names for name in ([given] if isinstance(given, str) else given)]
-    settings = read_settings({**options, "workspace": store.uri, "models": models, "token": token})
+    chosen = {option: value for option, value in options.items() if value is not None}
+    settings = read_settings({**chosen, "workspace": store.uri, "models": models, "token": token})
     check_exposure(host, settings)
     if not (address and port):  # a cluster's Serve may hold the port already
         port = free_port(host, port)

@@ -1,5 +1,6 @@
 """`dcbm importance`"""
 
+from functools import partial
 from itertools import groupby
 from pathlib import Path
 from typing import Annotated, Any
@@ -70,32 +71,33 @@ def importance(
     """Test which concepts a model depends on, with a controlled error rate."""
     from dcbm.api.importance import compare_importance, concept_importance
 
-    options: dict[str, Any] = {
-        "test": test,
-        "classes": classes,
-        "concepts": split_commas(concepts),
-        "image": image,
-        "given": None if given is None else int(given) if given.isdecimal() else split_commas([given]),
-        "bank": bank,
-        "head": head,
-        "dataset": dataset,
-        "phrases": phrases,
-        "phrase_model": phrase_model,
-        "level": level,
-        "shuffles": shuffles,
-        "rounds": rounds,
-        "sampler": sampler,
-        "neighbours": neighbours,
-        "seed": seed,
-        "ray": ray,
-        "address": address,
-        "output": output,
-        "workspace": workspace,
-    }
+    examine = partial(
+        concept_importance,
+        test=test,
+        classes=classes,
+        concepts=split_commas(concepts),
+        image=image,
+        given=None if given is None else int(given) if given.isdecimal() else split_commas([given]),
+        bank=bank,
+        head=head,
+        dataset=dataset,
+        phrases=phrases,
+        phrase_model=phrase_model,
+        level=level,
+        shuffles=shuffles,
+        rounds=rounds,
+        sampler=sampler,
+        neighbours=neighbours,
+        seed=seed,
+        ray=ray,
+        address=address,
+        output=output,
+        workspace=workspace,
+    )
     if against is None:
-        emit(concept_importance(model, **options), as_json, _show_findings)
+        emit(examine(model), as_json, _show_findings)
     else:
-        emit(compare_importance(model, against, **options), as_json, lambda rows: _show_agreement(model, against, rows))
+        emit(compare_importance(model, against, **examine.keywords), as_json, partial(_show_agreement, model, against))
 
 
 def _show_findings(findings: list[Any]) -> None:

@@ -1,8 +1,9 @@
 """dcbm run and dcbm demo."""
 
 import sys
-from collections.abc import Callable
+import tempfile
 from contextlib import redirect_stdout
+from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -38,10 +39,24 @@ def demo(
     as_json: common.Json = False,
 ) -> None:
     """See it all work, on generated pictures."""
-    options = dict(locals())
     from dcbm.api import run as api
+    from dcbm.data.demo import write_demo
 
-    _carry_out(api.demo, **options)
+    with tempfile.TemporaryDirectory(prefix="dcbm-demo-") as folder:
+        result = api.run(
+            write_demo(folder),
+            name="demo",
+            exit=exit,
+            trials=trials,
+            backbone=backbone,
+            host=host,
+            port=port,
+            token=token,
+            allow_unauthenticated=allow_unauthenticated,
+            workspace=workspace,
+            on_step=partial(_show_step, as_json),
+        )
+    _show_and_serve(result, as_json)
 
 
 @commands.command("run")
@@ -70,19 +85,36 @@ def run(
     **import_options: Any,
 ) -> None:
     """Import, sweep, evaluate, promote and serve, in one go."""
-    options: dict[str, Any] = dict(locals()) | {"min_recall": common.read_recalls(min_recall)}
     from dcbm.api import run as api
 
-    _carry_out(api.run, **options.pop("import_options"), **options)
+    result = api.run(
+        tables,
+        name=name,
+        exit=exit,
+        config=config,
+        trials=trials,
+        time_budget=time_budget,
+        backbone=backbone,
+        keep_concepts=keep_concepts,
+        metric=metric,
+        seed=seed,
+        balance_classes=balance_classes,
+        min_recall=common.read_recalls(min_recall),
+        force=force,
+        host=host,
+        port=port,
+        token=token,
+        allow_unauthenticated=allow_unauthenticated,
+        address=address,
+        workspace=workspace,
+        on_step=partial(_show_step, as_json),
+        **import_options,
+    )
+    _show_and_serve(result, as_json)
 
 
-def _carry_out(pipeline: Callable[..., "RunResult"], as_json: bool, **options: Any) -> None:
-    def show_step(step: "Step") -> None:
-        with redirect_stdout(sys.stderr if as_json else sys.stdout):
-            _show_step(step)
-            print(flush=True)
-
-    with pipeline(on_step=show_step, **{key: value for key, value in options.items() if value is not None}) as result:
+def _show_and_serve(result: "RunResult", as_json: bool) -> None:
+    with result:
         steps = {key: value for key, value in vars(result).items() if key != "service"}
         if result.tour:
             common.emit(steps, as_json, lambda steps: _show_tour(steps["tour"]))
@@ -91,19 +123,21 @@ def _carry_out(pipeline: Callable[..., "RunResult"], as_json: bool, **options: A
             serve_until_stopped(result.service)
 
 
-def _show_step(step: "Step") -> None:
+def _show_step(as_json: bool, step: "Step") -> None:
     from dcbm.api.import_dataset import ImportResult
     from dcbm.api.models import Production
     from dcbm.api.sweep import SweepOutcome
 
-    if isinstance(step, ImportResult):
-        show_import(step)
-    elif isinstance(step, SweepOutcome):
-        show_leaderboard(step)
-    elif isinstance(step, Production):
-        show_production(step)
-    else:
-        show_headline(step)
+    with redirect_stdout(sys.stderr if as_json else sys.stdout):
+        if isinstance(step, ImportResult):
+            show_import(step)
+        elif isinstance(step, SweepOutcome):
+            show_leaderboard(step)
+        elif isinstance(step, Production):
+            show_production(step)
+        else:
+            show_headline(step)
+        print(flush=True)
 
 
 def _show_tour(tour: "Tour") -> None:

@@ -51,10 +51,29 @@ def serve(
     as_json: common.Json = False,
 ) -> None:
     """Serve production versions over HTTP, following promotions and rollbacks."""
-    options = {key: value for key, value in locals().items() if value is not None and key not in ("names", "as_json")}
     from dcbm.api.serve import start_service
 
-    with start_service(names or [], **options) as service:
+    with start_service(
+        names or [],
+        host=host,
+        port=port,
+        token=token,
+        allow_unauthenticated=allow_unauthenticated,
+        min_replicas=min_replicas,
+        max_replicas=max_replicas,
+        cpus=cpus,
+        gpus=gpus,
+        threads=threads,
+        target_requests=target_requests,
+        upscale_delay_s=upscale_delay_s,
+        downscale_delay_s=downscale_delay_s,
+        max_batch_size=max_batch_size,
+        max_queued_images=max_queued_images,
+        max_body_mb=max_body_mb,
+        access_log=access_log,
+        address=address,
+        workspace=workspace,
+    ) as service:
         common.emit(service_summary(service), as_json, show_service)
         serve_until_stopped(service)
 
