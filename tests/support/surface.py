@@ -1,61 +1,75 @@
-"""What programs may rely on. Run this file to record today's surface."""
+"""What programs may rely on. At a release: PYTHONPATH=tests python -m support.surface VERSION"""
 
+import ast
 import dataclasses
 import inspect
 import json
+import pkgutil
+import sys
 import typing
 from pathlib import Path
 from types import SimpleNamespace
 
 import typer
 from pydantic import BaseModel
+from pydantic_core import to_jsonable_python
+from support.annotations import hints, spell
 
 import dcbm
+from dcbm import errors
 from dcbm.cli.main import app
-from dcbm.method.config import TrainConfig
-from dcbm.models.predictor import Predictor
+from dcbm.method.config import PLAIN, TrainConfig
 from dcbm.serve.http.app import create_app
+from dcbm.serve.settings import ServiceSettings
+from dcbm.tune.definition import SweepDefinition
+from dcbm.tune.space import Range
 
-SNAPSHOT = Path(__file__).parents[1] / "release" / "surface.json"
+FOLDER = Path(__file__).parents[1] / "release"
+DOCUMENTED_PATHS = (
+    "dcbm.serve.deployment:build",
+    "dcbm.data.demo:write_demo",
+    "dcbm.importance.samplers:Sampler",
+    "dcbm.importance.evidence:curve_rounds",
+)
 _PROSE = {"description", "summary", "title", "examples", "info", "tags"}
 
 
 def today():
+    model, service = hints(dcbm.load)["return"], hints(dcbm.start_service)["return"]
+    sampler = pkgutil.resolve_name("dcbm.importance.samplers:Sampler")
     callables = {name: getattr(dcbm, name) for name in dcbm.__all__ if name != "DCBMError"}
+    callables |= {path: pkgutil.resolve_name(path) for path in DOCUMENTED_PATHS}
     for owner, names in {
-        Predictor: ["predict", "predict_many", "intervene", "rectify"],
+        model: ["predict", "predict_many", "intervene", "rectify"],
         dcbm.DCBM: ["forward", "loss"],
-        dcbm.Client: [name for name, value in vars(dcbm.Client).items() if name[0] != "_" and callable(value)],
+        **{owner: _methods(owner) for owner in (dcbm.Client, service, sampler)},
     }.items():
         callables |= {f"{owner.__name__}.{name}": getattr(owner, name) for name in names}
+    results = _results(hints(value).get("return") for value in callables.values())
+    commands = dict(_commands("dcbm", typer.main.get_command(app)))
     return {
         "names": sorted(dcbm.__all__),
-        "python": {name: _signature(value) for name, value in callables.items()},
-        "results": _results(typing.get_type_hints(value).get("return") for value in callables.values()),
+        "python": {name: _signature(value) | _types(value) for name, value in callables.items()},
+        "members": {owner.__name__: _members(owner) for owner in (model, service, dcbm.Client)},
+        "protocols": {"Sampler": {"required": _methods(sampler)}},  # users write their own
+        "errors": {name: _error(kind) for name, kind in vars(errors).items() if name.endswith("Error")},
+        "results": {name: list(fields) for name, fields in results.items()},
+        "fields": {name: {field: _gives(kind) for field, kind in fields.items()} for name, fields in results.items()},
         "settings": [setting.name for setting in dataclasses.fields(TrainConfig)],
-        "commands": dict(_commands("dcbm", typer.main.get_command(app))),
+        "training": _types(TrainConfig)["arguments"],
+        "plain": {name: {"default": _plain(value)} for name, value in PLAIN.items()},
+        "sweep file": _keys(SweepDefinition),
+        "sweep range": _signature(Range),
+        "service settings": _keys(ServiceSettings),
+        "commands": commands,
         "openapi": _without_prose(create_app(SimpleNamespace(settings=None, recorder=None, log=None)).openapi()),
     }
 
 
-def breaks(promised, found, path=""):
-    """Where `found` lacks or alters something promised, or requires something new."""
-    if isinstance(promised, dict) and isinstance(found, dict):
-        if (required := found.get("required")) and "required" not in promised and isinstance(required, list):
-            yield f"{path}: now requires {required}"
-        for key, value in promised.items():
-            yield from breaks(value, found[key], f"{path}/{key}") if key in found else [f"{path}/{key}: is gone"]
-    elif isinstance(promised, list) and isinstance(found, list):
-        if path.endswith("/positional"):
-            kept = found[: len(promised)] == promised
-        elif path.endswith("/required"):
-            kept = set(found) <= set(promised) or ("/schemas/" in path and "Request" not in path)
-        else:
-            kept = all(any(not list(breaks(old, new)) for new in found) for old in promised)
-        if not kept:
-            yield f"{path}: was {promised}, is {found}"
-    elif promised != found:
-        yield f"{path}: was {promised}, is {found}"
+def freeze(version):
+    text = json.dumps(today(), indent=1) + "\n"
+    with (FOLDER / f"surface-{version}.json").open("x") as file:  # never over a release's snapshot
+        file.write(text)
 
 
 def _signature(function):
@@ -68,6 +82,60 @@ def _signature(function):
     }
 
 
+def _types(function):
+    kinds = hints(function.__init__ if inspect.isclass(function) else function)
+    arguments = {}
+    for p in inspect.signature(function).parameters.values():
+        if p.name != "self" and p.kind is not p.VAR_KEYWORD:
+            default = {} if p.default is p.empty else {"default": _plain(p.default)}
+            arguments[p.name] = {"takes": spell(kinds.get(p.name, typing.Any)), **default}
+    return {"arguments": arguments} | ({} if inspect.isclass(function) else _gives(kinds.get("return", typing.Any)))
+
+
+def _gives(kind):
+    return {"gives": spell(kind, literals=False)}
+
+
+def _plain(value):
+    return to_jsonable_python(value, fallback=lambda other: type(other).__name__)
+
+
+def _methods(owner):
+    return [name for name in dir(owner) if name[0] != "_" and inspect.isfunction(getattr(owner, name))]
+
+
+def _members(owner):
+    """Also the attributes that only an instance has, and whether it works in a `with` block."""
+    names = {*dir(owner), *hints(owner)}
+    for base in (base for base in owner.__mro__ if base.__module__.startswith("dcbm.")):
+        for node in ast.walk(ast.parse(inspect.getsource(base))):
+            if (
+                isinstance(node, ast.Attribute)
+                and isinstance(node.ctx, ast.Store)
+                and ast.unparse(node.value) == "self"
+            ):
+                names.add(node.attr)
+    return sorted(name for name in names if name[0] != "_" or name in ("__enter__", "__exit__"))
+
+
+def _error(kind):
+    return {"caught as": [base.__name__ for base in kind.__mro__], "exit code": kind.exit_code}
+
+
+def _keys(section):
+    """Of a file that the pydantic model reads."""
+    keys = {"required": [name for name, field in section.model_fields.items() if field.is_required()]}
+    for name, field in section.model_fields.items():
+        if isinstance(field.default, BaseModel):
+            keys[name] = _keys(type(field.default))
+        else:
+            keys[name] = {
+                "takes": spell(field.annotation),
+                "default": _plain(field.get_default(call_default_factory=True)),
+            }
+    return keys
+
+
 def _results(kinds, found=None):
     """The fields of every type that is returned, which are also what --json prints."""
     found = {} if found is None else found
@@ -77,11 +145,11 @@ def _results(kinds, found=None):
             continue
         if issubclass(kind, BaseModel):
             fields = {name: field.annotation for name, field in kind.model_fields.items()}
-        elif dataclasses.is_dataclass(kind):
-            fields = typing.get_type_hints(kind)
+        elif dataclasses.is_dataclass(kind) or hasattr(kind, "_fields"):
+            fields = hints(kind)
         else:
             continue
-        found[kind.__name__] = list(fields)
+        found[kind.__name__] = fields
         _results(fields.values(), found)
     return found
 
@@ -95,10 +163,17 @@ def _commands(name, command):
                 flag for p in command.params if p.param_type_name == "option" for flag in p.opts + p.secondary_opts
             ],
             "required": [p.name for p in command.params if p.required],
+            "values": {p.opts[0]: _value(p, hints(command.callback)) for p in command.params if command.callback},
         },
     )
     for word, inner in getattr(command, "commands", {}).items():
         yield from _commands(f"{name} {word}", inner)
+
+
+def _value(parameter, kinds):
+    takes = spell(kinds.get(parameter.name, typing.Any)).replace("Path", "str")  # the same on a command line
+    default = {} if parameter.required else {"default": _plain(parameter.default)}
+    return {"takes": takes, **default, **({"variable": parameter.envvar} if parameter.envvar else {})}
 
 
 def _without_prose(value, inside=None):
@@ -109,4 +184,4 @@ def _without_prose(value, inside=None):
 
 
 if __name__ == "__main__":
-    SNAPSHOT.write_text(json.dumps(today(), indent=1) + "\n")
+    freeze(sys.argv[1])
