@@ -1,5 +1,6 @@
 """A stored model version: a manifest and its weights, both checksummed."""
 
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -13,7 +14,7 @@ from dcbm.method.fitted import Choices, FittedModel
 from dcbm.models.summary import Summary, summarise
 from dcbm.store.base import Store
 from dcbm.store.blobs import put_blob, read_blob
-from dcbm.store.records import Record, append_record, digest, now, read_record
+from dcbm.store.records import Record, append_record, digest, now, read_record, write_record
 from dcbm.store.versions import VersionIndex
 from dcbm.training.run import Finished
 from dcbm.training.tasks import Task, groups_of
@@ -78,7 +79,24 @@ def save_bundle(name: str, task: Task, config: TrainConfig, finished: Finished, 
         sweep=sweep,
         created=now(),
     )
+    if sweep:
+        return read_bundle(task.store, name, _append_winner(task.store, name, manifest))
     return Bundle(name, append_record(task.store, folder, manifest), manifest, finished.model)
+
+
+def _append_winner(store: Store, name: str, manifest: ModelManifest) -> int:
+    """A sweep's winner becomes one version, however many drivers finish it."""
+    index = VersionIndex(store, "model")
+    while True:
+        versions = index.versions(name)
+        for version in reversed(versions):
+            with suppress(DamagedError):
+                other = read_manifest(store, name, version)
+                if other.sweep == manifest.sweep and other.train_config == manifest.train_config:
+                    return version
+        version = max(versions, default=0) + 1
+        if write_record(store, index.key(name, version), manifest):
+            return version
 
 
 def read_manifest(store: Store, name: str, version: int) -> ModelManifest:

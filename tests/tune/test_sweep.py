@@ -26,6 +26,7 @@ from dcbm.tune.jobs import Report
 from dcbm.tune.records import Rung, read_result, read_trials
 from dcbm.tune.results import save_result, storing_model
 from dcbm.tune.sweep import Conclusion, Sweep
+from dcbm.tune.worker import DeviceData, JobRunner
 
 pytestmark = pytest.mark.slow
 
@@ -139,6 +140,15 @@ def test_two_drivers_of_one_sweep_share_its_trials(task):
         jobs += [job for job, _ in turn]
     assert len(jobs) == 4
     assert sweeps[0].standings == sweeps[1].standings
+
+
+def test_two_drivers_that_finish_together_store_one_winner(task):
+    run(task, trials=1)
+    sweeps = [Sweep(task, small_definition(trials=1)) for _ in range(2)]
+    orders = [next(sweep.stream(storing_model(sweep, "tiny"))) for sweep in sweeps]
+    data = DeviceData(sweeps[0].sweep_data, torch.device("cpu"))
+    assert [JobRunner(data, order.job).step().conclusion for order in orders] == ["tiny@1", "tiny@1"]
+    assert not task.store.exists("models/tiny/2.json")
 
 
 def test_the_trial_that_would_win_is_not_stopped_early(task):
