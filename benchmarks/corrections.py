@@ -12,7 +12,7 @@ from dcbm.cli.common import percent, print_table
 from dcbm.data.dataset import load_dataset
 from dcbm.evaluation.corrections import score_rectification
 from dcbm.method.corrections.rectification import rectify
-from dcbm.method.fit.choices import finish_network
+from dcbm.method.fit.logit_choices import finish_network
 from dcbm.method.fitted import FittedModel
 from dcbm.method.rows import Rows
 from dcbm.models.registry import load_bundle

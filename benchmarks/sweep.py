@@ -94,7 +94,7 @@ def ours(task: Any, definition: Any, workers: int) -> tuple[list[Any], dict[str,
 
 
 def score_winners(results: dict[str, dict[str, Any]], options: argparse.Namespace) -> None:
-    from dcbm.method.fit.choices import score_network
+    from dcbm.method.fit.logit_choices import score_network
     from dcbm.method.fit.trainer import Trainer
 
     task, definition = prepare(options)

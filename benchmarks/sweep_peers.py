@@ -17,7 +17,7 @@ from torch.utils.data import DataLoader, TensorDataset
 
 from dcbm.method.config import TrainConfig
 from dcbm.method.corrections.intervention import fallback_values, intervention_values
-from dcbm.method.fit.choices import score_network
+from dcbm.method.fit.logit_choices import score_network
 from dcbm.method.fit.objective import Objective
 from dcbm.method.rows import Rows, TrainingData
 from dcbm.tune.definition import SweepDefinition

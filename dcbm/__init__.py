@@ -10,6 +10,7 @@ _HOMES = {
     "DCBMError": "dcbm.errors",
     "compare": "dcbm.api.compare",
     "compare_importance": "dcbm.api.importance",
+    "concept_gaps": "dcbm.api.gaps",
     "concept_importance": "dcbm.api.importance",
     "delete_reviews": "dcbm.api.reviews",
     "evaluate": "dcbm.api.evaluate",

@@ -1,6 +1,7 @@
 # What __init__.py imports on first use, for editors and type checkers.
 from dcbm.api.compare import compare as compare
 from dcbm.api.evaluate import evaluate as evaluate
+from dcbm.api.gaps import concept_gaps as concept_gaps
 from dcbm.api.import_dataset import import_dataset as import_dataset
 from dcbm.api.importance import compare_importance as compare_importance
 from dcbm.api.importance import concept_importance as concept_importance

@@ -7,7 +7,9 @@ from PIL import Image
 from pydantic import BaseModel, Field
 
 ImageLike = str | os.PathLike[str] | bytes | Image.Image
+Views = ImageLike | list[ImageLike] | tuple[ImageLike, ...]  # one image, or several of one case
 Corrections = Mapping[str, bool | str]
+Confidence = Mapping[str, float]  # a corrected concept or group, to the probability that the answer is right
 
 
 class ConceptAnswer(BaseModel):
@@ -15,12 +17,22 @@ class ConceptAnswer(BaseModel):
     group: str | None = Field(description="The categorical column that this concept is one value of.")
     value: str | None = Field(description="The value within `group`.")
     probability: float = Field(description="Calibrated. The values of a group sum to 1.")
-    present: bool = Field(description="The model's verdict. Exactly one value of a group is present.")
+    present: bool = Field(
+        description="The expert's word, or else the model's verdict. Exactly one value of a group is present."
+    )
     contribution: float = Field(
         description="The push towards (+) or away from (-) the label, in logits, against an average training image."
     )
     corrected: bool = Field(description="The caller's corrections settle this concept.")
     model_labelled: bool = Field(description="Its training labels came from a model, not from people.")
+    doubted: bool = Field(False, description="It is corrected, and the model still finds another value likelier.")
+
+
+class LogOdds(BaseModel):
+    """The label's natural log-odds against all other classes, in two parts that add up to them."""
+
+    concepts: float = Field(description="What the concept values shown give alone.")
+    rest: float = Field(description="What they do not describe, or the model is unsure of.")
 
 
 class Prediction(BaseModel):
@@ -31,10 +43,26 @@ class Prediction(BaseModel):
     concepts: list[ConceptAnswer]
     explicit_label: str | None = Field(description="The label from the concepts alone.")
     js: float | None = Field(description="Divergence between the concepts' answer and the full one, 0 to ln 2.")
-    explained: bool = Field(description="The concepts alone give the same label, and `js` is at most 0.1.")
+    explained: bool = Field(
+        description="The concepts alone give the same label, with a `concept_support` over 0.75. For a head that "
+        "reads logits, with a `js` of at most 0.1: read `leakage` beside it."
+    )
     unfamiliar: bool = Field(description="The image is further from the training images than validation images are.")
-    suggestion: str | None = Field(description="The concept or group most worth checking next.")
+    suggestion: str | None = Field(description="The concept or group most worth checking next; null if none is.")
     state: str = Field(description="Opaque. Send it to intervene or rectify, with all corrections so far.")
+    concept_support: float | None = Field(
+        None,
+        description="The probability that the concept values shown, alone, give to the label. "
+        "Null for a head that reads logits.",
+    )
+    alike: list[str] = Field(
+        default=[], description="The other classes that those values do not rule out, likeliest first."
+    )
+    log_odds: LogOdds | None = None
+    leakage: float | None = Field(
+        None, description="For a head that reads logits: the validation accuracy that it has beyond their yes or no."
+    )
+    explanation: str | None = Field(None, description="In words, how far the concepts explain this answer.")
 
 
 class Suspect(BaseModel):
@@ -50,3 +78,26 @@ class Rectification(BaseModel):
     label: str
     suspects: list[Suspect] = Field(description="Every uncorrected concept, by how far its probability moved.")
     reached: bool = Field(description="With the rectified concepts the model gives the label.")
+
+
+class GapImage(BaseModel):
+    image: str = Field(description="The SHA-256 of a training or validation image.")
+    path: str = Field(description="Where the dataset's table said that it was.")
+    label: str = Field(description="According to the dataset.")
+
+
+class GapSide(BaseModel):
+    classes: list[str]
+    images: list[GapImage] = Field(description="At this end of the implicit head's direction, the furthest first.")
+
+
+class Gap(BaseModel):
+    """Classes that the concepts' true values cannot tell apart. What differs between the sides is a missing concept."""
+
+    sides: list[GapSide] = Field(description="Two.")
+    rows: int = Field(description="The held-out images whose true values leave just these classes open.")
+    accuracy: float = Field(description="How often the model, by other means, puts those on the right side.")
+    would_explain: float = Field(
+        description="The share of all held-out images that a concept for it would also settle."
+    )
+    summary: str = Field(description="The same in words.")

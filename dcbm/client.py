@@ -13,7 +13,7 @@ import httpx
 import tenacity
 from PIL import Image, ImageOps
 
-from dcbm.answers import Corrections, ImageLike, Prediction, Rectification
+from dcbm.answers import Confidence, Corrections, ImageLike, Prediction, Rectification, Views
 from dcbm.errors import DCBMError, NotFoundError, StaleStateError
 from dcbm.messages import (
     MAX_BATCH_IMAGES,
@@ -79,9 +79,13 @@ class Client:
             trust_env=httpx.URL(url).host not in ("127.0.0.1", "localhost", "::1"),  # no proxy can reach those
         )
 
-    def predict(self, image: ImageLike, *, model: str | None = None) -> Prediction:
-        """`image` is a path, the bytes of an image file, or a PIL image."""
-        response = self._call("POST", f"{self._path(model)}/predict", files={"image": _file_of(image)})
+    def predict(self, image: Views, *, model: str | None = None) -> Prediction:
+        """`image` is a path, the bytes of an image file, or a PIL image; or a list of those, as views of one case."""
+        if isinstance(image, list | tuple):
+            files = [("images", _file_of(view)) for view in image]
+            response = self._call("POST", f"{self._path(model)}/predict-case", files=files)
+        else:
+            response = self._call("POST", f"{self._path(model)}/predict", files={"image": _file_of(image)})
         return Prediction.model_validate_json(response.content)
 
     def predict_many(self, images: Iterable[ImageLike], *, model: str | None = None) -> list[Prediction]:
@@ -98,24 +102,30 @@ class Client:
         return predictions
 
     def intervene(
-        self, image: ImageLike | Prediction, concepts: Corrections, *, model: str | None = None
+        self,
+        image: Views | Prediction,
+        concepts: Corrections,
+        confidence: Confidence | None = None,
+        *,
+        model: str | None = None,
     ) -> Prediction:
         """The answer once `concepts` are set. Always pass all corrections so far.
 
         Given an earlier prediction it skips the backbone, and raises `StaleStateError` if the version has changed.
         """
-        return self._follow_up(image, model, "intervene", {"concepts": dict(concepts)}, Prediction.model_validate_json)
+        return self._follow_up(image, model, "intervene", _said(concepts, confidence), Prediction.model_validate_json)
 
     def rectify(
         self,
-        image: ImageLike | Prediction,
+        image: Views | Prediction,
         label: str,
         concepts: Corrections | None = None,
+        confidence: Confidence | None = None,
         *,
         model: str | None = None,
     ) -> Rectification:
         """The concepts that the model suspects once it is told the right label."""
-        body = {"label": label, "concepts": dict(concepts or {})}
+        body = {"label": label, **_said(concepts or {}, confidence)}
         return self._follow_up(image, model, "rectify", body, Rectification.model_validate_json)
 
     def save_review(
@@ -176,7 +186,7 @@ class Client:
 
     def _follow_up(
         self,
-        image: ImageLike | Prediction,
+        image: Views | Prediction,
         model: str | None,
         route: str,
         body: dict[str, Any],
@@ -219,6 +229,11 @@ class Client:
         if not response.is_success:
             raise _error_of(response)
         return response
+
+
+def _said(concepts: Corrections, confidence: Confidence | None) -> dict[str, Any]:
+    """An earlier service refuses a field that it does not know, so an unused one is left out."""
+    return {"concepts": dict(concepts)} | ({"confidence": dict(confidence)} if confidence else {})
 
 
 def _error_of(response: httpx.Response) -> ServiceError:

@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat
 
-from dcbm.answers import Prediction
+from dcbm.answers import Gap, Prediction
 from dcbm.errors import DCBMError
 
 MAX_BATCH_IMAGES = 64
@@ -13,6 +13,7 @@ MAX_REVIEWS = 500  # in one page of the list
 REVIEW_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}")  # no dot and no slash, so it cannot name a path
 
 _CORRECTIONS = "All corrections so far: a concept to true or false, or a group to one of its values."
+_CONFIDENCE = "A corrected concept or group, to the probability that the answer is right."
 
 
 class _Request(BaseModel):
@@ -30,12 +31,14 @@ class BatchRequest(_Request):
 class InterveneRequest(_Request):
     state: str = Field(description="From predict, unchanged.")
     concepts: dict[str, bool | str | int | FiniteFloat] = Field(description=_CORRECTIONS)
+    confidence: dict[str, FiniteFloat] | None = Field(None, description=_CONFIDENCE)
 
 
 class RectifyRequest(_Request):
     state: str = Field(description="From predict, unchanged.")
     label: str = Field(description="The right label.")
     concepts: dict[str, bool | str | int | FiniteFloat] | None = Field(None, description=_CORRECTIONS)
+    confidence: dict[str, FiniteFloat] | None = Field(None, description=_CONFIDENCE)
 
 
 class Problem(BaseModel):
@@ -79,6 +82,13 @@ class ModelDescription(ModelEntry):
     thresholds: dict[str, float] = Field(description="A class here is the label once its probability reaches this.")
     explained_js: float = Field(description="The largest `js` of an explained answer.")
     validation: dict[str, Any] = Field(description="Scores on validation rows, with their number as `rows`.")
+    explained_support: float | None = Field(
+        None, description="An explained answer's `concept_support` is above this. Null for a head that reads logits."
+    )
+    error_rates: dict[str, float] | None = Field(
+        None, description="By attribute, how often an answer is taken to be wrong. Null if `confidence` is not taken."
+    )
+    gaps: list[Gap] | None = Field(None, description="What the concepts miss. Null if that was not looked for.")
 
 
 class Status(BaseModel):

@@ -73,7 +73,9 @@ def _written(
 ) -> Iterator[FileResult]:
     numbers = [f"probability:{label}" for label in predictor.classes]
     numbers += [f"concept:{concept.name}" for concept in predictor.concepts]
-    schema = pa.schema(_COLUMNS | dict.fromkeys(numbers, pa.float64()))
+    # Later columns come last, for programs that read by position.
+    later = {"concept_support": pa.float64(), "alike": pa.string()}
+    schema = pa.schema(_COLUMNS | dict.fromkeys(numbers, pa.float64()) | later)
     with table_writer(path, schema, plain_ascii=all(str(text).isascii() for text in (*numbers, *files))) as write:
         for result in results:
             write(_row(result))
@@ -83,6 +85,7 @@ def _written(
 def _row(result: FileResult) -> dict[str, Any]:
     row = {column: getattr(result, column, None) for column in _COLUMNS}
     if isinstance(result, FilePrediction):
+        row |= {"concept_support": result.concept_support, "alike": "; ".join(result.alike)}
         row["probability"] = result.probabilities[result.label]
         row |= {f"probability:{label}": probability for label, probability in result.probabilities.items()}
         row |= {f"concept:{concept.name}": concept.probability for concept in result.concepts}

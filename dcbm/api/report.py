@@ -43,6 +43,7 @@ def write_report(
     seeds: int = 3,
     experiments: str | None = None,
     config: Config = None,
+    pictures: bool = False,
     retry_failed: bool = False,
     address: str | None = None,
     workspace: Workspace = None,
@@ -55,6 +56,7 @@ def write_report(
         seeds: How many seeds, the model's own included, vote on the concepts' directions.
         experiments: "small", "medium" or "full": first run the paper's experiments on the model's dataset, on Ray.
         config: A sweep's definition with which the experiments train every model.
+        pictures: Include training images that show what the concepts miss. Without it, the file holds no image.
     """
     store = open_workspace(workspace)
     check_seeds(seeds)
@@ -67,7 +69,7 @@ def write_report(
     if recipe:
         _run_experiments(store, bundle, recipe, address, retry_failed)
     pushes = directions(store, bundle, seeds) if bundle.model.decides_by_concepts else None
-    html, sections = render_report(store, bundle, evaluation, pushes)
+    html, sections = render_report(store, bundle, evaluation, pushes, pictures)
     try:
         path.write_text(html, "utf-8")
     except OSError as error:

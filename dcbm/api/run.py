@@ -114,9 +114,8 @@ def _tour(service: Service, model: str, workspace: Workspace) -> Tour:
     bundle = load_bundle(store, model)
     dataset = load_dataset(store, bundle.manifest.dataset).with_concepts(bundle.manifest.concepts)
     rows = rows_for(store, bundle.manifest, dataset, dataset.rows_of("val"))
-    encoding = bundle.model.encode(rows.features)
-    misread = (bundle.model.attributes.verdicts(encoding.concept_logits) == 1 - rows.concepts).sum(1)
-    mislabelled = bundle.model.decide(bundle.model.classify(encoding)[0]) != rows.labels
+    answer = bundle.model.predict(rows.features)
+    misread, mislabelled = (answer.verdicts == 1 - rows.concepts).sum(1), answer.labels != rows.labels
     row = dataset.rows_of("val")[int((misread * (1 + mislabelled * len(dataset.concepts))).argmax())]
     label = dataset.classes[dataset.labels[row]]
 

@@ -77,11 +77,15 @@ def read_pairs(values: Iterable[str] | None, flag: str, shape: str) -> dict[str,
 
 
 def read_recalls(values: Iterable[str] | None) -> dict[str, float] | None:
-    pairs = read_pairs(values, "--min-recall", "CLASS=RECALL")
+    return read_shares(values, "--min-recall", "CLASS=RECALL")
+
+
+def read_shares(values: Iterable[str] | None, flag: str, shape: str) -> dict[str, float] | None:
+    pairs = read_pairs(values, flag, shape)
     try:
-        return {label: float(recall) for label, recall in pairs.items()} or None
+        return {name: float(share) for name, share in pairs.items()} or None
     except ValueError:
-        raise DCBMError(f"--min-recall takes a fraction such as 0.9, not {', '.join(pairs.values())}.") from None
+        raise DCBMError(f"{flag} takes a fraction such as 0.9, not {', '.join(pairs.values())}.") from None
 
 
 def _cell(value: object) -> str:

@@ -9,6 +9,7 @@ import typer
 from dcbm.cli import (
     compare,
     evaluate,
+    gaps,
     import_dataset,
     importance,
     models,
@@ -39,6 +40,7 @@ for _part in (
     train,
     sweep,
     evaluate,
+    gaps,
     compare,
     report,
     importance,

@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from dcbm.cli.common import Json, ModelName, Workspace, emit, percent, print_table
+from dcbm.cli.common import Json, ModelName, Workspace, emit, percent, print_table, read_shares
+from dcbm.errors import DCBMError
+from dcbm.words import counted
 
 if TYPE_CHECKING:
     from dcbm.answers import ConceptAnswer, Prediction, Rectification
@@ -23,17 +25,28 @@ _SET = typer.Option(
 )
 
 
+Confidence = Annotated[
+    list[str] | None,
+    typer.Option(metavar="NAME=0.8", help="The probability that an answer in --set is right. Repeat it for more."),
+]
+OtherViews = Annotated[list[Path] | None, typer.Option("--view", help="Another image of the same case. Repeatable.")]
+
+
 @commands.command("predict")
 def predict(
     model: ModelName,
     images: Annotated[list[Path], typer.Argument(help="Image files, or folders to search.")],
     output: Annotated[Path | None, typer.Option(help="Write a row per image to this .parquet or .csv file.")] = None,
+    case: Annotated[bool, typer.Option("--case", help="The images are views of one case: give one answer.")] = False,
     workspace: Workspace = None,
     as_json: Json = False,
 ) -> None:
     """Label images, and say which concepts led there."""
     from dcbm.api.predict import predict_files
 
+    if case:
+        _predict_case(model, images, output, workspace, as_json)
+        return
     results = predict_files(model, images, output=output, workspace=workspace)
     if output and not as_json:
         labelled = sum(result.error is None for result in results)
@@ -47,23 +60,26 @@ def intervene(
     model: ModelName,
     image: Image,
     assignments: Annotated[list[str], _SET],
+    confidence: Confidence = None,
+    views: OtherViews = None,
     workspace: Workspace = None,
     as_json: Json = False,
 ) -> None:
     """Correct concepts, and see the label that follows."""
     from dcbm.api.load import load
-    from dcbm.data.concepts import CorrectionReader, read_assignments
+    from dcbm.data.concepts import read_assignments
 
     predictor = load(model, workspace=workspace)
     corrections = read_assignments(assignments, predictor.concepts)
-    CorrectionReader(predictor.concepts).read(corrections)  # a slip is reported before the backbone loads
-    before = predictor.predict(image)
+    chances = read_shares(confidence, "--confidence", "NAME=PROBABILITY")
+    predictor.check(corrections, chances)
+    before = predictor.predict([image, *(views or [])])
 
     def show(after: "Prediction") -> None:
         print(f"Before the corrections: {_verdict(before)}")
         show_prediction(after, "After the corrections")
 
-    emit(predictor.intervene(before, corrections), as_json, show)
+    emit(predictor.intervene(before, corrections, chances), as_json, show)
 
 
 @commands.command("rectify")
@@ -72,6 +88,8 @@ def rectify(
     image: Image,
     label: Annotated[str, typer.Option(help="The right label.", show_default=False)],
     assignments: Annotated[list[str] | None, _SET] = None,
+    confidence: Confidence = None,
+    views: OtherViews = None,
     workspace: Workspace = None,
     as_json: Json = False,
 ) -> None:
@@ -81,7 +99,8 @@ def rectify(
 
     predictor = load(model, workspace=workspace)
     corrections = read_assignments(assignments or (), predictor.concepts)
-    emit(predictor.rectify(image, label, corrections), as_json, show_rectification)
+    chances = read_shares(confidence, "--confidence", "NAME=PROBABILITY")
+    emit(predictor.rectify([image, *(views or [])], label, corrections, chances), as_json, show_rectification)
 
 
 def show_prediction(prediction: "Prediction", heading: str) -> None:
@@ -90,16 +109,16 @@ def show_prediction(prediction: "Prediction", heading: str) -> None:
     print("Next likeliest: " + ", ".join(f"{label} ({percent(share)})" for label, share in others[:3]))
     if prediction.concepts:
         _show_concepts(prediction.concepts)
-    if prediction.explained:
-        print("The concepts explain this answer.")
-    elif prediction.explicit_label is not None:
-        agree = prediction.explicit_label == prediction.label
-        alone = "agree, but are less clear" if agree else f"give {prediction.explicit_label}"
-        print(f"The concepts do not explain this answer: alone they {alone} (JS {prediction.js:.2f}).")
+    if prediction.explanation:
+        print(prediction.explanation)
+    if odds := prediction.log_odds:
+        print(f"Log-odds of the label: {odds.concepts:+.1f} from the concepts, and {odds.rest:+.1f} from the rest.")
     if prediction.unfamiliar:
         print("This image is unlike the training images, so take the answer with care.")
     if prediction.suggestion:
         print(f"Most worth checking next: {prediction.suggestion}")
+    elif prediction.concept_support is not None:
+        print("No question is worth asking: no single answer is expected to tell much about the label.")
 
 
 def show_rectification(rectification: "Rectification") -> None:
@@ -116,6 +135,17 @@ def show_rectification(rectification: "Rectification") -> None:
         print(f"Changing concepts does not bring the model to {rectification.label}: the cause lies outside them.")
 
 
+def _predict_case(model: str, images: list[Path], output: Path | None, workspace: str | None, as_json: bool) -> None:
+    from dcbm.api.load import load
+    from dcbm.models.image_files import find_images
+
+    if output:
+        raise DCBMError("--case gives one answer, and --output a row per image. Use --case with --json.")
+    files = find_images([str(image) for image in images])
+    prediction = load(model, workspace=workspace).predict([*files])
+    emit(prediction, as_json, lambda answer: show_prediction(answer, f"One case in {counted(len(files), 'view')}"))
+
+
 def _show_files(results: Iterable["FileResult"]) -> None:
     from dcbm.api.predict import FilePrediction
 
@@ -128,7 +158,9 @@ def _show_files(results: Iterable["FileResult"]) -> None:
         (p.image, p.label, percent(p.probabilities[p.label]), _yes_no(p.explained), _yes_no(p.unfamiliar))
         for p in chain(first, predictions)
     ]
-    print_table(("Image", "Label", "Probability", "Explained", "Unfamiliar"), rows)
+    leakage = first[0].leakage if first else None
+    explained = "Explained" if leakage is None else f"Explained (leakage {100 * leakage:z.0f} points)"
+    print_table(("Image", "Label", "Probability", explained, "Unfamiliar"), rows)
 
 
 def _show_concepts(concepts: list["ConceptAnswer"]) -> None:
@@ -141,10 +173,11 @@ def _show_concepts(concepts: list["ConceptAnswer"]) -> None:
         chosen = max(members, key=lambda concept: concept.present)
         sureness = chosen.probability if chosen.present else 1 - chosen.probability
         source = "corrected" if any(c.corrected for c in members) else "model-labelled" * chosen.model_labelled
+        source += ", but doubted" * any(concept.doubted for concept in members)
         push = sum(concept.contribution for concept in members)
         rows.append((name, chosen.value or _yes_no(chosen.present), percent(sureness), push, source))
-    rows.sort(key=lambda row: (row[4] != "corrected", -abs(row[3])))
-    shown = max(_MAX_SHOWN, sum(row[4] == "corrected" for row in rows))
+    rows.sort(key=lambda row: (not row[4].startswith("corrected"), -abs(row[3])))
+    shown = max(_MAX_SHOWN, sum(row[4].startswith("corrected") for row in rows))
     cells = [(name, value, sure, f"{push:+.2f}", source) for name, value, sure, push, source in rows[:shown]]
     print_table(("Concept", "Value", "Probability", "Push to the label", ""), cells)
     if len(rows) > shown:

@@ -25,6 +25,7 @@ def report(
         str | None, typer.Option(metavar="small|medium|full", help="First run the paper's experiments, on Ray.")
     ] = None,
     config: Annotated[Path | None, typer.Option(help="A sweep's YAML file, with which the experiments train.")] = None,
+    pictures: Annotated[bool, typer.Option("--pictures", help="Include images of what the concepts miss.")] = False,
     retry_failed: RetryFailed = False,
     address: common.Address = None,
     workspace: common.Workspace = None,
@@ -40,6 +41,7 @@ def report(
         seeds=seeds,
         experiments=experiments,
         config=config,
+        pictures=pictures,
         retry_failed=retry_failed,
         address=address,
         workspace=workspace,

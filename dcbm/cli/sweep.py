@@ -55,7 +55,8 @@ def sweep(
     metric: Metric = None,
     seed: Annotated[int | None, typer.Option(help="Of the search and of each trial.", show_default="0")] = None,
     seeds: Annotated[
-        int | None, typer.Option(help="Judge the best few configurations on this many seeds.", show_default="3")
+        int | None,
+        typer.Option(help="Judge the best few configurations on this many seeds.", show_default="3; 1 if cross-fitted"),
     ] = None,
     folds: Annotated[int | None, typer.Option(help="Judge trials by cross-validation over subjects.")] = None,
     time_budget: TimeBudget = None,
@@ -133,19 +134,22 @@ def show_sweep(result: "SweepOutcome") -> None:
 def show_leaderboard(result: "SweepOutcome") -> None:
     searched = list(result.trials[0].params)
     label = result.metric.removesuffix("_accuracy")
+    second = "corrected" if "corrected_accuracy" in result.trials[0].scores else "explicit"
     headers = [
         "trial",
         label,
         "95% of seeds",
         "concept",
-        "explicit",
+        second,
         "JS",
         *(_HEADINGS.get(n, n) for n in searched),
         "",
     ]
     shown = [row for place, row in enumerate(result.trials) if place < _ROWS_SHOWN or row.pareto]
     common.print_table(
-        headers, (_row(row, result) for row in shown), f"Sweep {result.sweep} of {result.dataset}, on validation rows"
+        headers,
+        (_row(row, result, f"{second}_accuracy") for row in shown),
+        f"Sweep {result.sweep} of {result.dataset}, on held-out rows",
     )
     states = [row.state for row in result.trials]
     counts = (f"{states.count(state)} {state}" for state in ("complete", "pruned", "failed") if state in states)
@@ -157,7 +161,7 @@ def show_leaderboard(result: "SweepOutcome") -> None:
     print(f"Trial {result.winner} won, and is stored as {result.model}.")
 
 
-def _row(row: "Standing", result: "SweepOutcome") -> list[object]:
+def _row(row: "Standing", result: "SweepOutcome", second: str) -> list[object]:
     notes = {
         "winner": row.id == result.winner,
         "tied": row.tied,
@@ -170,7 +174,7 @@ def _row(row: "Standing", result: "SweepOutcome") -> list[object]:
         percent(row.scores.get(result.metric)),
         row.interval and f"{100 * row.interval[0]:.1f}-{100 * row.interval[1]:.1f}",
         percent(row.scores.get("concept_accuracy")),
-        percent(row.scores.get("explicit_accuracy")),
+        percent(row.scores.get(second)),
         *(
             f"{value:.2g}" if isinstance(value, float) and value < 10 else value
             for value in (row.scores.get("js"), *row.params.values())

@@ -33,7 +33,7 @@ Refit = Annotated[
 ]
 BalanceClasses = Annotated[bool | None, typer.Option("--balance-classes", help="Weigh rare classes up.")]
 ThresholdConcepts = Annotated[
-    bool | None, typer.Option("--threshold-concepts", help="Let the label head read only yes or no, against leakage.")
+    bool | None, typer.Option("--threshold-concepts", help="A head that reads logits, given only their sign.")
 ]
 MinRecall = Annotated[
     list[str] | None, typer.Option(metavar="CLASS=RECALL", help="Require this recall on validation rows. Repeatable.")
@@ -119,12 +119,13 @@ def _show(result: "TrainResult") -> None:
 
 def show_summary(model: str, summary: "Summary", choices: "Choices") -> None:
     scores = summary.validation
+    leakage = summary.leakage if choices.evidence_weight is None else None  # a head that reads values has none
     shares = {
         "Label accuracy": scores.label_accuracy,
         "... from the concepts alone": scores.explicit_accuracy,
-        "... from their yes or no alone": summary.leakage.thresholded_accuracy if summary.leakage else None,
+        "... from their yes or no alone": leakage.thresholded_accuracy if leakage else None,
         "... with every concept corrected": summary.corrected_accuracy,
-        "Leakage": summary.leakage.leakage if summary.leakage else None,
+        "Leakage": leakage.leakage if leakage else None,
         "Balanced accuracy": scores.balanced_accuracy,
         "Concept accuracy": scores.concept_accuracy,
         "Attribute accuracy": scores.attribute_accuracy,
@@ -135,4 +136,7 @@ def show_summary(model: str, summary: "Summary", choices: "Choices") -> None:
     if summary.information_before is not None:
         information = f"{summary.information_before:.2f} nats shared before, {summary.information_after:.2f} after"
         rows.append(("Decoupler", f"{choices.decoupler} ({information})"))
-    common.print_table([model, f"{summary.validation_rows} validation rows"], rows)
+    if choices.hidden_dim is not None:
+        rows.append(("Model", f"a hidden layer of {choices.hidden_dim}" if choices.hidden_dim else "linear"))
+    judged = "train and val rows, out of fold" if choices.folds else "validation rows"
+    common.print_table([model, f"{summary.validation_rows} {judged}"], rows)

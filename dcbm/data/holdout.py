@@ -36,13 +36,18 @@ def unseen(dataset: Dataset, trained_on: Dataset, splits: Sequence[str]) -> NDAr
     return ~np.isin(units, units[seen])
 
 
+def pooled_rows(dataset: Dataset) -> NDArray[np.intp]:
+    """The train and val rows, which folds are cut from."""
+    return np.flatnonzero(dataset.splits != "test")
+
+
 def fold_splits(dataset: Dataset, folds: int | None, seed: int) -> list[NDArray[np.str_]]:
     """Each row's split in each fold. Train and val rows are pooled and stratified by label; test rows stay out."""
     if not folds:
         return []
     from sklearn.model_selection import StratifiedGroupKFold
 
-    pooled = np.flatnonzero(dataset.splits != "test")
+    pooled = pooled_rows(dataset)
     _, first_rows, units = np.unique(together(dataset), return_index=True, return_inverse=True)
     # By name, not number: the splitter's choice depends on their order, and stored sweeps keep their folds.
     groups = np.array(dataset.subjects or dataset.images)[first_rows][units][pooled]

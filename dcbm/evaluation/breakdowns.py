@@ -99,11 +99,11 @@ def by_attribute(
 def by_subject(
     model: FittedModel, subjects: Sequence[str], labels: Tensor, logits: Tensor, commonest: int
 ) -> LabelScore:
-    """One answer for each subject, from the mean of its images' probabilities. A subject counts once per label."""
+    """One answer for each subject, from the mean of its images' logits. A subject counts once per label."""
     pairs = np.stack([np.unique(subjects, return_inverse=True)[1], labels.numpy()], 1)
     cases, case_of_row = (torch.from_numpy(part) for part in np.unique(pairs, axis=0, return_inverse=True))
-    pooled = logits.new_zeros(len(cases), logits.shape[1]).index_add(0, case_of_row.flatten(), logits.softmax(1))
-    return label_score(model.decide(pooled.log()), cases[:, 1], commonest)
+    pooled = logits.new_zeros(len(cases), logits.shape[1]).index_add(0, case_of_row.flatten(), logits)
+    return label_score(model.decide(pooled / case_of_row.flatten().bincount()[:, None]), cases[:, 1], commonest)
 
 
 def by_slice(

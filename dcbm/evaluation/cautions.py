@@ -29,10 +29,12 @@ def cautions(manifest: ModelManifest, scores: Evaluation, directions: DirectionT
     if scores.leakage and scores.leakage.leakage > _MAX_LEAKAGE:
         yield (
             f"Leakage is {100 * scores.leakage.leakage:.0f} points: the label is read from more than the concepts' yes "
-            "or no. Add concepts, or train with --threshold-concepts."
+            "or no. The default head, which reads their values, cannot do that."
         )
     if scores.explained_share is not None and scores.explained_share < _MIN_EXPLAINED:
-        yield f"The concepts explain only {scores.explained_share:.0%} of the answers. Raise beta, or add concepts."
+        # Raising beta would lift the figure of a head that reads logits, but only by leaking.
+        where = f" `dcbm gaps {scores.model}` shows what they miss." if manifest.gaps else ""
+        yield f"The concepts explain only {scores.explained_share:.0%} of the answers.{where}"
     if scores.intervention:
         yield from _about_corrections(scores.intervention)
     if directions and directions.seeds > 1 and directions.strong_agreement < _MIN_AGREEMENT:

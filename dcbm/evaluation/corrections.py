@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from dcbm.method.corrections.intervention import with_mistakes
-from dcbm.method.corrections.questions import POLICIES, interview
-from dcbm.method.corrections.rectification import rectify
+from dcbm.method.corrections.questions import interview
 from dcbm.method.devices import seeded
 from dcbm.method.fitted import FittedModel
 from dcbm.method.rows import Rows
@@ -25,7 +24,7 @@ class CurvePoint:
 
 @dataclass(frozen=True)
 class InterventionScores:
-    policy: str  # the better one on validation rows
+    policy: str  # the model's own
     curve: list[CurvePoint]  # that policy's
     curves: dict[str, list[CurvePoint]]  # every policy's
     curve_with_mistakes: list[CurvePoint]  # when a tenth of the answers are wrong
@@ -51,7 +50,7 @@ def intervention_curve(model: FittedModel, rows: Rows, policy: str, mistaken_sha
     curve = []
     with seeded(0):
         answers = with_mistakes(rows.concepts, mistaken_share, model.attributes)
-        for questions, asked, answer in interview(model, model.encode(rows.features), answers, policy):
+        for questions, asked, answer in interview(model, model.encode_rows(rows), answers, policy):
             settled = round(model.attributes.spread(asked).sum().item() / len(rows))
             errors = int((answer.labels != rows.labels).sum())
             curve.append(CurvePoint(questions, settled, (len(rows) - errors) / len(rows), errors))
@@ -60,9 +59,9 @@ def intervention_curve(model: FittedModel, rows: Rows, policy: str, mistaken_sha
 
 def score_intervention(model: FittedModel, rows: Rows) -> InterventionScores:
     best = model.choices.policy
-    plans = [*((policy, 0.0) for policy in POLICIES), (best, MISTAKEN_SHARE)]
+    plans = [*((policy, 0.0) for policy in model.POLICIES), (best, MISTAKEN_SHARE)]
     *honest, mistaken = (intervention_curve(model, rows, *plan) for plan in progress("Correcting", plans, unit="curve"))
-    curves = dict(zip(POLICIES, honest, strict=True))
+    curves = dict(zip(model.POLICIES, honest, strict=True))
     return InterventionScores(best, curves[best], curves, mistaken)
 
 
@@ -71,22 +70,17 @@ def class_lookup(model: FittedModel, labels: Tensor) -> Tensor:
     return model.attributes.verdicts(model.class_rates.logit())[labels]
 
 
-def score_rectification(
-    model: FittedModel, rows: Rows, rectifier: str | None = None, strength: float | None = None
-) -> RectificationScores:
+def score_rectification(model: FittedModel, rows: Rows) -> RectificationScores:
     rows = model.misclassified(rows)
-    encoding, known = model.encode(rows.features), rows.concepts >= 0
-    rectified = rectify(model, encoding, rows.labels, rectifier=rectifier, strength=strength)
-    before, after, looked_up = (
-        (verdicts == rows.concepts)[known]
-        for verdicts in (
-            model.attributes.verdicts(encoding.concept_logits),
-            model.attributes.verdicts(rectified),
-            class_lookup(model, rows.labels),
-        )
+    encoding, known = model.encode_rows(rows), rows.concepts >= 0
+    verdicts = (
+        model.answer(encoding).verdicts,
+        model.rectify(encoding, rows.labels).verdicts,
+        class_lookup(model, rows.labels),
     )
+    before, after, looked_up = ((each == rows.concepts)[known] for each in verdicts)
     return RectificationScores(
-        rectifier=rectifier or model.choices.rectifier,
+        rectifier=model.choices.rectifier,
         rows=len(rows),
         concepts=len(before),
         wrong_before=int((~before).sum()),

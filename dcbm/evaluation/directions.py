@@ -47,22 +47,14 @@ class Directions:
 def pushes(model: FittedModel, features: Tensor) -> Tensor:
     """[classes, concepts]: how far a class's logit rises above the others' when a concept is set true and not false.
 
-    A group's value is set against the group's other values. It is the mean over rows, and passes through the decoupler.
+    A group's value is set against the group's other values. It is the mean over rows.
     """
     encoding, attributes = model.encode(features), model.attributes
-    false, true = model.values
-
-    def logits(attribute: Tensor, chosen: Tensor) -> Tensor:
-        forced = torch.where(attribute, torch.where(chosen, true, false), encoding.concept_logits)
-        return model.classify(encoding, forced)[0].mean(0)
-
-    each = torch.eye(len(true), dtype=torch.bool)
-    effects = torch.zeros(len(true), len(model.thresholds))
+    effects = torch.zeros(len(attributes.grouped), len(model.thresholds))
     for number in range(attributes.count):
-        members = attributes.of_concept == number
-        chosen = torch.stack([logits(members, one) for one in each[members]])
-        others = (chosen.sum(0) - chosen) / (len(chosen) - 1) if len(chosen) > 1 else logits(members, ~members)
-        effects[members] = chosen - others
+        logits, members = model.answer_logits(encoding, number), attributes.of_concept == number
+        others = (logits.sum(0) - logits) / max(1, len(logits) - 1)
+        effects[members] = (logits - others)[-int(members.sum()) :]  # a yes/no concept's "no" comes first
     return (effects - effects.mean(1, keepdim=True)).T
 
 
@@ -81,7 +73,16 @@ def directions(store: Store, bundle: Bundle, seeds: int) -> Directions:
             # A fine-tuned backbone stays as it is: training it again would take hours.
             task = Task(store, dataset, manifest.backbone, features_of(store, manifest.backbone, dataset.images))
             try:
-                other = fit(task, replace(config, seed=seed, finetune=0, components=config.kept_components)).model
+                other = fit(
+                    task,
+                    replace(
+                        config,
+                        seed=seed,
+                        finetune=0,
+                        cross_fit=manifest.choices.folds,
+                        components=config.kept_components,
+                    ),
+                ).model
             except DivergedError as error:
                 logger.warning("Seed %d is left out. %s", seed, error)
                 continue

@@ -1,10 +1,11 @@
 """Scoring a stored model on one split."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from dcbm.data.dataset import Dataset, load_dataset
@@ -15,7 +16,7 @@ from dcbm.method import metrics
 from dcbm.method.calibration import Bin, reliability
 from dcbm.method.fitted import FittedModel
 from dcbm.method.leakage import Leakage
-from dcbm.method.rows import Rows
+from dcbm.method.rows import NO_FOLD, Rows
 from dcbm.models.bundles import Bundle
 from dcbm.models.samples import class_positions, rows_for
 from dcbm.store.base import Store
@@ -70,9 +71,13 @@ def evaluate_bundle(store: Store, bundle: Bundle, split: str = "test", dataset: 
     trained_on = load_dataset(store, manifest.dataset)
     source = load_dataset(store, dataset) if dataset else trained_on
     positions = source.rows_of(split)
-    _check_rows(bundle, source, split, trained_on)
+    _check_classes(bundle, source, split)
     rows = rows_for(store, manifest, source, positions)
-    answer = model.predict(rows.features)
+    if split == "train":
+        rows = replace(rows, folds=None)
+    else:
+        _warn_of_seen(rows, unseen(source, trained_on, manifest.learnt_splits)[positions])
+    answer = model.answer(model.encode_rows(rows))
     logits, decided, verdicts, alone = answer.logits, answer.labels, answer.verdicts, answer.explanation
     usual_label, usual_concepts = _commonest(bundle, trained_on)
     confidences, likeliest = logits.softmax(1).max(1)
@@ -87,7 +92,7 @@ def evaluate_bundle(store: Store, bundle: Bundle, split: str = "test", dataset: 
         rows=len(rows),
         concept_macro_f1=metrics.macro_f1(verdicts, rows.concepts, model.attributes),
         explained_share=corrections.share(alone.explained) if alone else None,
-        unfamiliar_share=model.unfamiliar(rows.features).double().mean().item(),
+        unfamiliar_share=model.unfamiliar(rows.features, rows.folds).double().mean().item(),
         commonest=_guessing(model, rows, manifest.classes, usual_label, usual_concepts),
         class_lookup_concept_accuracy=metrics.mean(
             metrics.concept_accuracies(corrections.class_lookup(model, decided), rows.concepts)
@@ -108,7 +113,7 @@ def evaluate_bundle(store: Store, bundle: Bundle, split: str = "test", dataset: 
     )
 
 
-def _check_rows(bundle: Bundle, source: Dataset, split: str, trained_on: Dataset) -> None:
+def _check_classes(bundle: Bundle, source: Dataset, split: str) -> None:
     positions = source.rows_of(split)
     if not len(positions):
         raise DCBMError(f"{source.reference} has no {split} rows. Choose another --split.")
@@ -118,8 +123,11 @@ def _check_rows(bundle: Bundle, source: Dataset, split: str, trained_on: Dataset
             f"{source.reference} has classes that {bundle.reference} does not know: {', '.join(strangers[:10])}. "
             "Import it with a --label-map that merges or drops them."
         )
-    fresh = unseen(source, trained_on, bundle.manifest.train_config.learnt_splits)[positions]
-    if split != "train" and (seen := int((~fresh).sum())):
+
+
+def _warn_of_seen(rows: Rows, fresh: NDArray[np.bool_]) -> None:
+    out_of_fold = False if rows.folds is None else rows.folds.numpy() != NO_FOLD
+    if seen := int((~(fresh | out_of_fold)).sum()):
         logger.warning(
             "%d of these rows share an image or a subject with its training rows, which flatters the model.", seen
         )

@@ -41,7 +41,7 @@ def model_bank(bundle: Bundle, wanted: Sequence[str] | None) -> Bank:
     return Bank(
         [concepts[position] for position in kept],
         bundle.manifest.backbone,
-        lambda features: bundle.model.encode(torch.from_numpy(features)).concept_logits[:, kept].numpy(),
+        lambda features: bundle.model.predict(torch.from_numpy(features)).concept_logits[:, kept].numpy(),
     )
 
 

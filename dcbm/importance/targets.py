@@ -82,7 +82,7 @@ def examine_model(store: Store, target: Target, question: Question, settings: Se
 def held_out_images(store: Store, target: Target, seed: int, skipped: str | None = None) -> tuple[list[str], list[str]]:
     """Validation images and test images: one for each subject, none twice, and none that was trained on."""
     dataset, manifest = target.dataset, target.bundle.manifest
-    usable = unseen(dataset, load_dataset(store, manifest.dataset), manifest.train_config.learnt_splits)
+    usable = unseen(dataset, load_dataset(store, manifest.dataset), manifest.learnt_splits)
     usable &= unseen(dataset, dataset, ["train"])  # probes learn from those
     units, taken = together(dataset), set()
     chosen: dict[str, list[str]] = {"val": [], "test": []}

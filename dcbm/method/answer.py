@@ -1,7 +1,9 @@
 """What a fitted model sees and answers, for a batch of rows."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor
 
 
@@ -9,14 +11,22 @@ from torch import Tensor
 class Encoding:
     """What the model saw in some images. Corrections start from here, and never change it."""
 
-    concept_logits: Tensor  # [rows, concepts]
-    implicit_concepts: Tensor  # [rows, implicit_dim]
+    concept_logits: Tensor  # [rows, concepts], from the image alone
+    implicit: Tensor  # all else that the label needs: the implicit concepts, or the class logits of a model on values
+    folds: Tensor | None = None  # as for `Rows`
 
     def __len__(self) -> int:
         return len(self.concept_logits)
 
     def __getitem__(self, index: Tensor | slice) -> "Encoding":
-        return Encoding(self.concept_logits[index], self.implicit_concepts[index])
+        folds = None if self.folds is None else self.folds[index]
+        return Encoding(self.concept_logits[index], self.implicit[index], folds)
+
+    @classmethod
+    def of_case(cls, views: Sequence["Encoding"]) -> "Encoding":
+        """The mean, and not the sum: views of one case are far from independent evidence."""
+        concept_logits = torch.cat([view.concept_logits for view in views]).mean(0, keepdim=True)
+        return cls(concept_logits, torch.cat([view.implicit for view in views]).mean(0, keepdim=True))
 
 
 @dataclass(frozen=True)
@@ -27,6 +37,7 @@ class Explanation:
     labels: Tensor  # [rows], by the same rule as the answer's
     js: Tensor  # [rows], between these logits and the answer's
     explained: Tensor  # [rows]
+    support: Tensor | None = None  # [rows], what the values alone give the label; None if the head reads logits
 
 
 @dataclass(frozen=True)

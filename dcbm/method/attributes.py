@@ -13,6 +13,9 @@ class Attributes(nn.Module):
     grouped: Tensor  # [concepts]
     members: Tensor  # [groups, largest group], padded by repeating the first member
     is_member: Tensor  # [groups, largest group], false on the padding
+    slots: Tensor  # [attributes, values]: each value's concept; past the concepts come a "no", and then padding
+    is_value: Tensor  # [attributes, values, 1], false on the padding
+    slot_of_concept: Tensor  # [concepts], in the flattened slots
 
     def __init__(self, concepts: int, groups: Sequence[Sequence[int]] = ()) -> None:
         super().__init__()
@@ -31,6 +34,29 @@ class Attributes(nn.Module):
         self.register_buffer("members", torch.tensor(members, dtype=torch.long), persistent=False)
         sizes = torch.tensor([len(group) for group in groups])
         self.register_buffer("is_member", torch.arange(width) < sizes[:, None], persistent=False)
+        slots = _slots(concepts, firsts.tolist(), groups)
+        self.register_buffer("slots", slots, persistent=False)
+        self.register_buffer("is_value", (slots <= concepts)[:, :, None], persistent=False)
+        self.register_buffer("slot_of_concept", slots.flatten().argsort()[:concepts], persistent=False)
+
+    def by_value(self, table: Tensor, no: float = 0.0, padding: float = -torch.inf) -> Tensor:
+        """[rows, concepts] as [attributes, values, rows]. A yes/no concept gains a first value, which is `no`."""
+        extra = table.new_tensor([[no], [padding]]).expand(2, len(table))
+        return torch.cat([table.T, extra])[self.slots]
+
+    def by_concept(self, table: Tensor) -> Tensor:
+        """[attributes, values, rows] as [rows, concepts]."""
+        return table.flatten(0, 1)[self.slot_of_concept].T
+
+    def chosen(self, table: Tensor) -> Tensor:
+        """[rows, concepts]: true for each attribute's value that is largest in the table."""
+        best = table.masked_fill(~self.is_value, -torch.inf).argmax(1, keepdim=True)
+        return self.by_concept(torch.zeros_like(table, dtype=torch.bool).scatter_(1, best, True))
+
+    def allowed(self, told: Tensor) -> Tensor:
+        """[attributes, values, rows]: the values that `told`, [rows, concepts] of 1, 0 or UNKNOWN, leaves open."""
+        said = self.by_value(told, no=-1, padding=0)
+        return torch.where((said == 1).any(1, keepdim=True), said == 1, said != 0)
 
     def total(self, values: Tensor) -> Tensor:
         """Sum [rows, concepts] to [rows, attributes]."""
@@ -57,3 +83,10 @@ class Attributes(nn.Module):
         within = concept_logits[:, self.members].masked_fill(~self.is_member, -torch.inf).softmax(2)
         alone = concept_logits.sigmoid() * ~self.grouped
         return alone.index_add(1, self.members.flatten(), within.flatten(1))
+
+
+def _slots(concepts: int, firsts: list[int], groups: Sequence[Sequence[int]]) -> Tensor:
+    members = {min(group): list(group) for group in groups}
+    width = max([2, *map(len, groups)])
+    rows = [members.get(first, [concepts, first]) for first in firsts]
+    return torch.tensor([row + [concepts + 1] * (width - len(row)) for row in rows], dtype=torch.long).view(-1, width)

@@ -1,8 +1,8 @@
 """Everything that decides how one model is trained."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, fields
+from collections.abc import Collection, Mapping
+from dataclasses import MISSING, asdict, dataclass, field, fields, replace
 from typing import TYPE_CHECKING, Any, Self
 
 from dcbm.errors import DCBMError, unknown_name
@@ -15,6 +15,7 @@ DEFAULT_METHOD = "dcbm"
 
 # The settings that turn off everything that we added to the paper's method.
 PLAIN: Mapping[str, Any] = {
+    "head": "logits",
     "components": 0,
     "hidden_dim": 0,
     "label_smoothing": 0.0,
@@ -30,9 +31,21 @@ PLAIN: Mapping[str, Any] = {
 }
 
 # Each setting that the first release lacked, with the value that does what dcbm did without it.
-ADDED: dict[str, Any] = {}
+ADDED: dict[str, Any] = {"head": "logits", "cross_fit": 0, "error_rate": 0.04, "error_rates": {}}
+
+# The settings that only one kind of head reads. Giving one chooses that head.
+HEAD_SETTINGS = {
+    "logits": (
+        *("correction_weight", "correction_mistakes", "balance_concepts", "threshold_concepts", "head_rate_factor"),
+        *("decoupler", "intervention_values", "rectifier"),
+    ),
+    "values": ("error_rate", "error_rates"),
+}
+MAX_FOLDS = 20
+_SEEDS, _MEMBER_STRIDE = 2**32, 2**24
 
 _CHOICES = {
+    "head": ("auto", *HEAD_SETTINGS),
     "optimizer": ("adamw", "sgd"),
     "schedule": ("one-cycle", "step"),
     "decoupler": ("auto", "none", "least-squares", "min-max"),
@@ -51,6 +64,7 @@ _RANGES = {
     "concept_smoothing": (0, 0.5),
     "correction_blend": (0, 1),
     "correction_mistakes": (0, 0.5),
+    "error_rate": (0, 0.5),
     "dropout": (0, 0.95),
     "epochs": (1, 100_000),
     "batch_size": (1, 65_536),
@@ -60,13 +74,14 @@ _RANGES = {
     "smallest_crop": (0.01, 1),
     "correction_weight": (0, 1e6),
     "correction_noise": (0, 100),
-    "seed": (0, 2**32 - 1),
+    "seed": (0, _SEEDS - 1),
 }
 
 
 @dataclass(frozen=True)
 class TrainConfig:
     method: str = DEFAULT_METHOD
+    head: str = "auto"  # what the explicit head reads: the concepts' values, or their logits
     seed: int = 0
 
     alpha: float = 1.0  # the weight of each concept's loss against the label's
@@ -98,6 +113,7 @@ class TrainConfig:
     finetune: int | str = 0  # how many of the backbone's last blocks learn, or "all"
     backbone_rate_factor: float = 0.1
     smallest_crop: float = 0.5  # the least share of an image that a random crop keeps while fine-tuning
+    cross_fit: int | str = "auto"  # how many folds the train and val rows are cut into; 0 for the one split
     refit: bool = False  # train on the validation rows too
 
     decoupler: str = "auto"
@@ -105,23 +121,20 @@ class TrainConfig:
     rectifier: str = "auto"
     calibrate: bool = True
     min_recall: Mapping[str, float] = field(default_factory=dict)  # class -> recall required on validation rows
+    error_rate: float = 0.04  # how often an expert's answer is wrong
+    error_rates: Mapping[str, float] = field(default_factory=dict)  # the same, by attribute
 
     def __post_init__(self) -> None:
         for setting in fields(self):
             _check(setting.name, getattr(self, setting.name), setting.type)
+        self._settle_head()
         self._check_compound_settings()
 
     @property
     def family(self) -> "Family":
-        from dcbm.method.families import FAMILIES  # each of them imports this module
+        from dcbm.method.families import family_of  # each family imports this module
 
-        if not isinstance(self.method, str) or self.method not in FAMILIES:
-            raise DCBMError(unknown_name("method", str(self.method), FAMILIES))
-        return FAMILIES[self.method]
-
-    @property
-    def learnt_splits(self) -> tuple[str, ...]:
-        return ("train", "val") if self.refit else ("train",)
+        return family_of(self.method, self.head)
 
     @property
     def kept_components(self) -> int:
@@ -135,9 +148,36 @@ class TrainConfig:
             raise DCBMError(f"This was trained with the setting {unknown[0]!r}, which is newer. Upgrade dcbm.")
         return cls(**{**ADDED, **stored})
 
+    def of_member(self, member: int) -> Self:
+        """The members of a cross-fitted model start from different weights, which their mean gains from."""
+        return replace(self, seed=(self.seed + member * _MEMBER_STRIDE) % _SEEDS)
+
     def identity(self) -> dict[str, Any]:
         """The settings as ids and keys hash them. A new setting changes no id until it is used."""
         return {name: value for name, value in asdict(self).items() if name not in ADDED or ADDED[name] != value}
+
+    def _settle_head(self) -> None:
+        usual = {
+            setting.name: setting.default if setting.default_factory is MISSING else setting.default_factory()
+            for setting in fields(self)
+        }
+        changed = [name for name, value in usual.items() if getattr(self, name) != value]
+        if self.head == "auto":
+            object.__setattr__(self, "head", head_for(self.method, changed))
+        for head, names in HEAD_SETTINGS.items():
+            if head != self.head and (misplaced := [name for name in names if name in changed]):
+                raise DCBMError(
+                    f"{misplaced[0]} is a setting of a head that reads {head}, and this one reads {self.head}. "
+                    "Leave it out, or the settings and the method that chose this head."
+                )
+        if self.cross_fit != "auto" and not (
+            type(self.cross_fit) is int and self.cross_fit in (0, *range(2, MAX_FOLDS + 1))
+        ):
+            raise DCBMError(f"cross_fit must be auto, 0, or from 2 to {MAX_FOLDS} folds, not {self.cross_fit!r}.")
+        if not self.family.cross_fits and self.cross_fit == "auto":
+            object.__setattr__(self, "cross_fit", 0)
+        if self.cross_fit not in ("auto", 0) and (self.finetune or self.refit or not self.family.cross_fits):
+            raise DCBMError("cross_fit needs a head that reads values, and neither finetune nor refit. Leave it out.")
 
     def _check_compound_settings(self) -> None:
         if self.finetune != "all" and not (isinstance(self.finetune, int) and self.finetune >= 0):
@@ -155,8 +195,17 @@ class TrainConfig:
             raise DCBMError(
                 "signs need the method dcbm or joint, and the decoupler auto or none: another could undo them."
             )
+        if not isinstance(self.error_rates, Mapping) or not all(
+            isinstance(rate, int | float) and 0 <= rate < 1 for rate in self.error_rates.values()
+        ):
+            raise DCBMError(f"error_rates maps attributes to shares from 0 to below 1, not {self.error_rates!r}.")
         if self.min_recall and self.refit:
             raise DCBMError("min_recall needs validation rows that the model did not train on. Leave out refit.")
+
+
+def head_for(method: str, given: Collection[str]) -> str:
+    """DCBM's head reads values, unless one of the settings `given` is for logits."""
+    return "values" if method == DEFAULT_METHOD and not set(given) & set(HEAD_SETTINGS["logits"]) else "logits"
 
 
 def _check(name: str, value: Any, kind: Any) -> None:

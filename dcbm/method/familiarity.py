@@ -9,12 +9,12 @@ _MAX_REMEMBERED = 2048
 _FAMILIAR_SHARE = 0.995
 
 
-def representatives(features: Tensor, labels: Tensor) -> Tensor:
-    """Training rows. If there are too many, each class gives its turn, so rare ones stay familiar."""
+def representatives(labels: Tensor) -> Tensor:
+    """Positions of training rows. If there are too many, each class gives its turn, so rare ones stay familiar."""
     order = torch.randperm(len(labels), device=labels.device)
     order = order[labels[order].argsort(stable=True)]
     turn = torch.arange(len(order), device=labels.device) - torch.searchsorted(labels[order], labels[order])
-    return features[order[turn.argsort(stable=True)[:_MAX_REMEMBERED]]]
+    return order[turn.argsort(stable=True)[:_MAX_REMEMBERED]]
 
 
 def neighbour_distance(standardised: Tensor, remembered: Tensor, lengths: Tensor) -> Tensor:

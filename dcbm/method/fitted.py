@@ -1,20 +1,17 @@
-"""A trained network together with all that was chosen for it afterwards."""
+"""A trained network together with all that was chosen for it afterwards. Callers ask it, whatever its family."""
 
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 
-from dcbm.method.answer import Answer, Encoding, Explanation
-from dcbm.method.calibration import decide
-from dcbm.method.corrections.decoupling import Decoupler
-from dcbm.method.corrections.intervention import correct, fallback_values
-from dcbm.method.familiarity import neighbour_distance
-from dcbm.method.losses import js_divergence
+from dcbm.method.answer import Answer, Encoding
+from dcbm.method.calibration import decide, decision_thresholds, required_recalls
+from dcbm.method.familiarity import familiar_limit, neighbour_distance, representatives
 from dcbm.method.network import DCBM
-from dcbm.method.rows import Rows
-
-EXPLAINED_JS = 0.1
+from dcbm.method.rows import Rows, TrainingData
 
 
 @dataclass(frozen=True)
@@ -26,11 +23,20 @@ class Choices:
     rectifier: str = "adam"
     rectifier_strength: float = 0.01  # lambda for the solvers, the size of the update for Bayes
     policy: str = "expected-change"
+    folds: int = 0  # of a cross-fitted model
+    hidden_dim: int | None = None  # where the data chose it
+    evidence_weight: float | None = None  # of an expert's answers on the label, where they count as evidence
 
 
-class FittedModel(nn.Module):
-    values: Tensor  # [2, concepts], the logits that stand for false and true
-    mean_reading: Tensor  # [concepts], what the explicit head reads on average
+class FittedModel(nn.Module, ABC):
+    """`told` is an expert's word, [rows, concepts] of 1, 0 or UNKNOWN.
+
+    `error_rates`, [rows, attributes], replace the model's own. A head that reads logits takes every answer as certain.
+    """
+
+    POLICIES: tuple[str, ...]  # for choosing the next question
+    MIN_PRIORITY = 0.0  # below this, its own policy takes a question not to be worth asking
+
     label_temperature: Tensor
     concept_temperatures: Tensor  # [concepts]
     thresholds: Tensor  # [classes]
@@ -46,12 +52,6 @@ class FittedModel(nn.Module):
         self.choices = choices
         self.decides_by_concepts = network.decides_by_concepts
         classes, concepts = network.explicit_head.weight.shape
-        self.decoupler = None
-        if choices.decoupler != "none":
-            implicit_dim = network.implicit_layer.out_features
-            self.decoupler = Decoupler(concepts, implicit_dim, nonlinear=choices.decoupler == "min-max")
-        self.register_buffer("values", fallback_values(concepts))
-        self.register_buffer("mean_reading", torch.zeros(concepts))
         self.register_buffer("label_temperature", torch.ones(()))
         self.register_buffer("concept_temperatures", torch.ones(concepts))
         self.register_buffer("thresholds", torch.full((classes,), torch.inf))
@@ -59,73 +59,76 @@ class FittedModel(nn.Module):
         self.register_buffer("remembered", torch.zeros(0, len(network.scaler.mean)))
         self.register_buffer("remembered_lengths", torch.zeros(0), persistent=False)
         self.register_buffer("familiar_limit", torch.tensor(torch.inf))
-        self.eval().requires_grad_(False)
 
-    def encode(self, features: Tensor) -> Encoding:
-        return Encoding(*self.network.encode(self.network.scaler(features)))
+    @abstractmethod
+    def encode(self, features: Tensor, folds: Tensor | None = None) -> Encoding: ...
 
-    def remember(self, standardised: Tensor) -> None:
-        self.remembered, self.remembered_lengths = standardised, standardised.square().sum(1)
+    @abstractmethod
+    def answer(self, encoding: Encoding, told: Tensor | None = None, error_rates: Tensor | None = None) -> Answer: ...
 
-    def neighbour_distance(self, features: Tensor) -> Tensor:
-        return neighbour_distance(self.network.scaler.rescale(features), self.remembered, self.remembered_lengths)
+    @abstractmethod
+    def rectify(
+        self, encoding: Encoding, labels: Tensor, told: Tensor | None = None, error_rates: Tensor | None = None
+    ) -> Answer:
+        """The concepts given the true labels, and the labels that the model would give with those concepts."""
 
-    def unfamiliar(self, features: Tensor) -> Tensor:
-        return self.neighbour_distance(features) > self.familiar_limit
+    @abstractmethod
+    def concept_probabilities(self, concept_logits: Tensor) -> Tensor:
+        """Calibrated, from an answer's logits."""
+
+    @abstractmethod
+    def contributions(self, encoding: Encoding, answer: Answer) -> Tensor:
+        """[rows, concepts]: each concept's push for the row's label, against other classes and an average image."""
+
+    @abstractmethod
+    def priorities(self, encoding: Encoding, answer: Answer, policy: str) -> Tensor:
+        """[rows, attributes]: how much each question is worth asking next. None is negative."""
+
+    @abstractmethod
+    def answer_logits(self, encoding: Encoding, attribute: int) -> Tensor:
+        """[values, classes]: the mean class logits once an expert gives each value. "No" comes before "yes"."""
 
     def predict(self, features: Tensor, told: Tensor | None = None) -> Answer:
         return self.answer(self.encode(features), told)
 
-    def answer(self, encoding: Encoding, told: Tensor | None = None) -> Answer:
-        """`told` is an expert's word, [rows, concepts] of 1, 0 or UNKNOWN."""
-        return self.answer_with(encoding, None if told is None else self.correct(encoding, told))
-
-    def answer_with(self, encoding: Encoding, concept_logits: Tensor | None) -> Answer:
-        logits, explicit_logits = self.classify(encoding, concept_logits)
-        concept_logits = encoding.concept_logits if concept_logits is None else concept_logits
-        labels, explanation = self.decide(logits), None
-        if self.decides_by_concepts:
-            alone, js = self.decide(explicit_logits), js_divergence(explicit_logits, logits)
-            explanation = Explanation(explicit_logits, alone, js, (js <= EXPLAINED_JS) & (alone == labels))
-        return Answer(logits, labels, concept_logits, self.attributes.verdicts(concept_logits), explanation)
-
-    def correct(self, encoding: Encoding, told: Tensor) -> Tensor:
-        """The concept logits after an expert's corrections, [rows, concepts] of 1, 0 or UNKNOWN."""
-        return correct(encoding.concept_logits, told, self.values, self.attributes)
-
-    def classify(self, encoding: Encoding, concept_logits: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        """Calibrated class logits, whole and explicit, with the concept logits changed to those given."""
-        implicit_concepts = encoding.implicit_concepts
-        if concept_logits is None:
-            concept_logits = encoding.concept_logits
-        elif self.decoupler is not None:
-            implicit_concepts = implicit_concepts + (
-                self.decoupler(concept_logits) - self.decoupler(encoding.concept_logits)
-            )
-        logits, explicit_logits = self.network.classify(concept_logits, implicit_concepts)
-        return logits / self.label_temperature, explicit_logits / self.label_temperature
+    def encode_rows(self, rows: Rows) -> Encoding:
+        """A row with a fold is left to the member that did not train on it."""
+        return self.encode(rows.features, rows.folds)
 
     def decide(self, logits: Tensor) -> Tensor:
         return decide(logits.softmax(1), self.thresholds)
 
     def misclassified(self, rows: Rows) -> Rows:
-        return rows[self.predict(rows.features).labels != rows.labels]
+        return rows[self.answer(self.encode_rows(rows)).labels != rows.labels]
 
-    def concept_probabilities(self, concept_logits: Tensor) -> Tensor:
-        return self.attributes.probabilities(concept_logits / self.concept_temperatures)
+    def remember(self, standardised: Tensor) -> None:
+        self.remembered, self.remembered_lengths = standardised, standardised.square().sum(1)
 
-    def slopes(self, encoding: Encoding) -> Tensor:
-        """[rows, classes, concepts]: how class logits move with what the head reads, through D's affine part too."""
-        weights = self.network.concept_weights(encoding.implicit_concepts)
-        if self.decoupler is not None:
-            weights = weights + self.network.implicit_head.weight @ self.decoupler.slope.T
-        return weights / self.label_temperature
+    def neighbour_distance(self, features: Tensor, folds: Tensor | None = None) -> Tensor:
+        return neighbour_distance(self.network.scaler.rescale(features), self.remembered, self.remembered_lengths)
 
-    def contributions(self, encoding: Encoding, answer: Answer) -> Tensor:
-        """[rows, concepts]: each concept's push for the row's label, against other classes and an average image."""
-        concept_logits, labels = answer.concept_logits, answer.labels
-        if not self.decides_by_concepts:
-            return torch.zeros_like(concept_logits)
-        weights = self.network.concept_weights(encoding.implicit_concepts)
-        centred = weights[torch.arange(len(labels)), labels] - weights.mean(1)
-        return centred * (self.network.read(concept_logits) - self.mean_reading) / self.label_temperature
+    def unfamiliar(self, features: Tensor, folds: Tensor | None = None) -> Tensor:
+        return self.neighbour_distance(features, folds) > self.familiar_limit
+
+    def describe_training(self, data: TrainingData) -> None:
+        """Note what the training rows look like, and how their concepts go with their classes."""
+        train = data.train
+        self._remember_rows(train[representatives(train.labels)])
+        self.familiar_limit = familiar_limit(self.neighbour_distance(data.val.features, data.val.folds))
+        true, known = (
+            torch.zeros_like(self.class_rates).index_add(0, train.labels, counted.float())
+            for counted in (train.concepts == 1, train.concepts >= 0)
+        )
+        self.class_rates = (true + 0.5) / (known + 1)
+
+    def set_thresholds(self, min_recall: Mapping[str, float], data: TrainingData) -> None:
+        recalls = required_recalls(min_recall, data.classes, data.val.labels)
+        probabilities = self.answer(self.encode_rows(data.val)).logits.softmax(1)
+        self.thresholds = decision_thresholds(probabilities, data.val.labels, recalls)
+
+    def restore(self, state: dict[str, Tensor]) -> None:
+        self.remember(state["remembered"])
+        self.load_state_dict(state)
+
+    def _remember_rows(self, rows: Rows) -> None:
+        self.remember(self.network.scaler.rescale(rows.features))

@@ -18,9 +18,11 @@ class Leakage:
 
 def measure_leakage(model: FittedModel, data: TrainingData) -> Leakage:
     """Refit on the training rows, and score on the validation rows."""
-    answers = [model.predict(part.features) for part in (data.train, data.val)]
-    train, val = (answer.verdicts.float() for answer in answers)
-    head = fit_linear((train, data.train.labels), (val, data.val.labels), len(data.classes))
-    thresholded = accuracy(model.decide(functional.linear(val, *head)), data.val.labels)
-    assert answers[1].explanation
-    return Leakage(thresholded, accuracy(answers[1].explanation.labels, data.val.labels) - thresholded)
+    train, val = (model.answer(model.encode_rows(part)) for part in (data.train, data.val))
+    assert val.explanation
+    thresholded = explicit = accuracy(val.explanation.labels, data.val.labels)
+    if val.explanation.support is None:  # otherwise its head is already one that reads yes or no
+        inputs = val.verdicts.float()
+        head = fit_linear((train.verdicts.float(), data.train.labels), (inputs, data.val.labels), len(data.classes))
+        thresholded = accuracy(model.decide(functional.linear(inputs, *head)), data.val.labels)
+    return Leakage(thresholded, explicit - thresholded)

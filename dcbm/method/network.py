@@ -61,7 +61,7 @@ class DCBM(nn.Module):
         reads: Reading = "logits",
     ) -> None:
         super().__init__()
-        self.reads = reads
+        self.reads, self.hidden_dim = reads, hidden_dim
         self.attributes = Attributes(concepts, groups)
         self.scaler = Scaler(features, components)
         hidden = [nn.Linear(self.scaler.width, hidden_dim), nn.GELU()] if hidden_dim else []

@@ -1,7 +1,8 @@
 """What there is to learn from, as tensors."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -9,6 +10,7 @@ from torch import Tensor
 from dcbm.method.scaling import Spread, measure_spread
 
 UNKNOWN = -1
+NO_FOLD = -1  # a row that no member of a model has trained on
 
 
 @dataclass(frozen=True)
@@ -16,6 +18,7 @@ class Rows:
     features: Tensor  # [rows, features]
     labels: Tensor  # [rows], positions among the classes
     concepts: Tensor  # [rows, concepts]: 1, 0 or UNKNOWN
+    folds: Tensor | None = None  # [rows]: the member of a cross-fitted model that did not train on each, or NO_FOLD
 
     @cached_property
     def spread(self) -> Spread:
@@ -25,7 +28,8 @@ class Rows:
         return len(self.labels)
 
     def __getitem__(self, index: Tensor | slice) -> "Rows":
-        return Rows(self.features[index], self.labels[index], self.concepts[index])
+        folds = None if self.folds is None else self.folds[index]
+        return Rows(self.features[index], self.labels[index], self.concepts[index], folds)
 
     def __add__(self, other: "Rows") -> "Rows":
         return Rows(
@@ -37,19 +41,35 @@ class Rows:
     def to(self, device: torch.device | str) -> "Rows":
         if self.features.device == torch.device(device):
             return self
-        return Rows(self.features.to(device), self.labels.to(device), self.concepts.to(device))
+        folds = None if self.folds is None else self.folds.to(device)
+        return Rows(self.features.to(device), self.labels.to(device), self.concepts.to(device), folds)
 
 
 @dataclass(frozen=True)
 class TrainingData:
+    """When it is cross-fitted, `train` and `val` are the same rows, and have `folds`."""
+
     train: Rows
     val: Rows
     classes: list[str]
     concepts: list[str]
     groups: list[list[int]]  # positions of the concepts of which exactly one is true
+    attribute_names: list[str] | None = None  # each concept's column, if not the concept itself
+    memo: dict[str, Any] = field(default_factory=dict, init=False, repr=False)  # fits that trials share
+
+    @cached_property
+    def members(self) -> list["TrainingData"]:
+        """What each member of the model trains on, and is judged on."""
+        rows, folds = replace(self.train, folds=None), self.train.folds
+        if folds is None:
+            return [self]
+        return [
+            replace(self, train=rows[folds != fold], val=rows[folds == fold]) for fold in range(int(folds.max()) + 1)
+        ]
 
     def to(self, device: torch.device | str) -> "TrainingData":
-        return replace(self, train=self.train.to(device), val=self.val.to(device))
+        train = self.train.to(device)
+        return replace(self, train=train, val=train if self.val is self.train else self.val.to(device))
 
     def without_concepts(self) -> "TrainingData":
         train, val = (replace(rows, concepts=rows.concepts[:, :0]) for rows in (self.train, self.val))

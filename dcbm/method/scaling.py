@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 _MAX_ROWS = 20_000
 
@@ -22,8 +23,19 @@ def measure_spread(features: Tensor) -> Spread:
     sample = features[:: 1 + len(features) // _MAX_ROWS]
     mean, scale = _moments(sample)
     rescaled = (sample - mean) / scale
+    if len(sample) < features.shape[1]:
+        return Spread(mean, scale, *_axes_of_few_rows(rescaled))
     variances, axes = torch.linalg.eigh(rescaled.T @ rescaled / len(sample))
     return Spread(mean, scale, variances.flip(0).clamp(min=0), axes.flip(1))
+
+
+def _axes_of_few_rows(rescaled: Tensor) -> tuple[Tensor, Tensor]:
+    """From the rows' Gram matrix, which is the smaller one. Past the rows' span, axes are zero."""
+    variances, mixes = (part.flip(-1) for part in torch.linalg.eigh(rescaled @ rescaled.T / len(rescaled)))
+    variances = torch.where(variances > 1e-6 * variances[0], variances, 0)
+    axes = functional.normalize(rescaled.T @ mixes, dim=0) * (variances > 0)
+    missing = 0, rescaled.shape[1] - len(rescaled)
+    return functional.pad(variances, missing), functional.pad(axes, missing)
 
 
 def _moments(features: Tensor) -> tuple[Tensor, Tensor]:

@@ -27,13 +27,12 @@ def sign_matrix(
     return matrix
 
 
-@torch.no_grad()
-def enforce_signs(weight: Tensor, signs: Tensor) -> None:
+def with_signs(weight: Tensor, signs: Tensor) -> Tensor:
     """Make a concept weigh at least as much for its + classes as for any other, and at most as much for its - ones.
 
     Marking it present then never lowers the total probability of the first, nor raises that of the second.
     """
     ceiling = weight.masked_fill(signs < 0, torch.inf).amin(0)
-    weight.copy_(torch.where(signs < 0, torch.minimum(weight, ceiling), weight))
+    weight = torch.where(signs < 0, torch.minimum(weight, ceiling), weight)
     floor = weight.masked_fill(signs > 0, -torch.inf).amax(0)
-    weight.copy_(torch.where(signs > 0, torch.maximum(weight, floor), weight))
+    return torch.where(signs > 0, torch.maximum(weight, floor), weight)

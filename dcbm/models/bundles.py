@@ -6,11 +6,15 @@ from typing import Any
 
 import safetensors.torch
 
+from dcbm.answers import Gap
 from dcbm.backbones.backbone import BackboneRecord
 from dcbm.data.concepts import Concept
+from dcbm.data.holdout import pooled_rows
 from dcbm.errors import DamagedError
 from dcbm.method.config import DEFAULT_METHOD, TrainConfig
 from dcbm.method.fitted import Choices, FittedModel
+from dcbm.models.gaps import find_gaps
+from dcbm.models.held_out import HeldOut
 from dcbm.models.summary import Summary, summarise
 from dcbm.store.base import Store
 from dcbm.store.blobs import put_blob, read_blob
@@ -22,6 +26,7 @@ from dcbm.training.tasks import Task, groups_of
 
 class ModelManifest(Record):
     FORMAT = "dcbm.model"
+    FORMAT_VERSION = 2  # version 1 had only heads that read logits, and none of the fields with a default
 
     dataset: str  # NAME@N
     classes: list[str]
@@ -34,10 +39,16 @@ class ModelManifest(Record):
     summary: Summary
     sweep: str | None  # the sweep that found it
     created: str
+    held_out: str | None = None  # the key of a cross-fitted model's out-of-fold answers
+    gaps: list[Gap] | None = None
 
     @property
     def train_config(self) -> TrainConfig:
         return TrainConfig.from_record(self.config)
+
+    @property
+    def learnt_splits(self) -> tuple[str, ...]:
+        return ("train", "val") if self.held_out or self.config["refit"] else ("train",)
 
     @property
     def checksum(self) -> str:
@@ -66,6 +77,10 @@ def save_bundle(name: str, task: Task, config: TrainConfig, finished: Finished, 
     folder = VersionIndex(task.store, "model").folder(name)
     summary = summarise(finished.model, finished.problem, config)
     weights = safetensors.torch.save({key: value.contiguous() for key, value in finished.model.state_dict().items()})
+    model, val, held_out = finished.model, finished.problem.val, None
+    if val.folds is not None:
+        held_out = put_blob(task.store, folder, HeldOut.of(model, val).to_bytes(), ".safetensors")
+    positions = pooled_rows(task.dataset) if held_out else task.dataset.rows_of("val")
     manifest = ModelManifest(
         dataset=task.dataset.reference,
         classes=task.dataset.classes,
@@ -78,6 +93,8 @@ def save_bundle(name: str, task: Task, config: TrainConfig, finished: Finished, 
         summary=summary,
         sweep=sweep,
         created=now(),
+        held_out=held_out,
+        gaps=None if config.refit else find_gaps(model, val, task.dataset, positions),
     )
     if sweep:
         return read_bundle(task.store, name, _append_winner(task.store, name, manifest))
@@ -108,11 +125,11 @@ def read_bundle(store: Store, name: str, version: int) -> Bundle:
     state = safetensors.torch.load(read_blob(store, manifest.weights))
     sizes = manifest.backbone.width, len(manifest.concepts), len(manifest.classes)
     config = manifest.train_config
-    network = config.family.build(config, *sizes, groups_of(manifest.concepts))
     try:
-        model = FittedModel(network, manifest.choices)
-        model.remember(state["remembered"])
-        model.load_state_dict(state)
+        model = config.family.blank_model(
+            config, manifest.choices, lambda chosen: chosen.family.build(chosen, *sizes, groups_of(manifest.concepts))
+        )
+        model.restore(state)
     except (KeyError, RuntimeError) as error:
         raise DamagedError(f"The weights of {name}@{version} do not fit its manifest. Train it again.") from error
     return Bundle(name, version, manifest, model)

@@ -1,24 +1,35 @@
-"""The checks that a model must pass, on validation rows, before it is promoted."""
+"""The checks that a model must pass, on rows that it did not train on, before it is promoted."""
 
 import logging
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.stats import binomtest
-from torch import Tensor
 
 from dcbm.data.dataset import Dataset, load_dataset
 from dcbm.data.holdout import unseen
 from dcbm.errors import DamagedError, DCBMError, NotFoundError, unknown_name
 from dcbm.models.bundles import Bundle, read_bundle
-from dcbm.models.samples import rows_for
+from dcbm.models.samples import class_positions, out_of_fold, rows_for
 from dcbm.store.base import Store
 from dcbm.store.blobs import read_blob
+
+Flags = NDArray[np.bool_]
 
 _LEVEL = 0.05
 
 logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class _Outcomes:
+    """For each row of a dataset."""
+
+    fair: Flags  # its answer comes from a model that did not train on it; the other two mean nothing elsewhere
+    right: Flags
+    corrected: Flags  # right once every concept is corrected
 
 
 def verified_bundle(store: Store, name: str, version: int) -> Bundle:
@@ -39,17 +50,18 @@ def objections(store: Store, candidate: Bundle, production: int | None, min_reca
     if config.refit:
         return ["it was refitted on the validation rows, so no rows are left to check it on"]
     dataset = load_dataset(store, candidate.manifest.dataset)
-    usable = (dataset.splits == "val") & unseen(dataset, dataset, config.learnt_splits)
-    required = {**config.min_recall, **min_recall}
-    rival = _production(store, candidate.name, production)
-    if rival:
-        usable &= unseen(
-            dataset, load_dataset(store, rival.manifest.dataset), rival.manifest.train_config.learnt_splits
-        )
+    judging = np.isin(dataset.splits, ["train", "val"] if candidate.manifest.held_out else ["val"])
+    required, own = {**config.min_recall, **min_recall}, _outcomes(store, candidate, dataset, judging)
+    shared, reasons = own.fair, []
+    if rival := _production(store, candidate.name, production):
         required = {**rival.manifest.train_config.min_recall, **required}
-    if not len(positions := np.flatnonzero(usable)):
+        theirs = _outcomes(store, rival, dataset, own.fair)
+        shared = theirs.fair
+        if loss := _clear_loss(theirs.right[shared], own.right[shared]):
+            reasons.append(f"it is clearly worse than {rival.reference}: {loss}")
+    if not shared.any():
         return ["every validation row was used to train it or the production model, so it cannot be checked"]
-    return list(_failed_checks(store, candidate, rival, dataset, positions, required))
+    return [*_failed_checks(own, dataset, required), *reasons]
 
 
 def _production(store: Store, name: str, version: int | None) -> Bundle | None:
@@ -60,43 +72,41 @@ def _production(store: Store, name: str, version: int | None) -> Bundle | None:
         return None
 
 
-def _failed_checks(
-    store: Store,
-    candidate: Bundle,
-    rival: Bundle | None,
-    dataset: Dataset,
-    positions: NDArray[np.intp],
-    required: Mapping[str, float],
-) -> Iterator[str]:
-    right, corrected = _right_answers(store, candidate, dataset, positions)
-    if loss := _clear_loss(right, corrected):
+def _failed_checks(own: _Outcomes, dataset: Dataset, required: Mapping[str, float]) -> Iterator[str]:
+    if loss := _clear_loss(own.right[own.fair], own.corrected[own.fair]):
         yield f"true corrections lower its accuracy: {loss}"
-    labels = np.array(dataset.classes)[dataset.labels[positions]]
+    labels = np.array(dataset.classes)[dataset.labels]
     for name, recall in required.items():
-        found = right.numpy()[labels == name]
+        found = own.right[own.fair & (labels == name)]
         if not len(found):
             yield f"its recall of {name!r} must be {recall:.1%}, and no validation row has that class"
         elif found.mean() < recall - 1e-9:
             yield f"it finds {found.sum()} of {len(found)} rows of {name!r}, and its recall must be {recall:.1%}"
-    if rival and (loss := _clear_loss(_right_answers(store, rival, dataset, positions)[0], right)):
-        yield f"it is clearly worse than {rival.reference}: {loss}"
 
 
-def _right_answers(
-    store: Store, bundle: Bundle, dataset: Dataset, positions: NDArray[np.intp]
-) -> tuple[Tensor, Tensor]:
-    """Which rows the model gets right, alone and with every concept corrected."""
-    rows, model = rows_for(store, bundle.manifest, dataset, positions), bundle.model
-    alone, corrected = model.predict(rows.features), model.predict(rows.features, rows.concepts)
-    return alone.labels == rows.labels, corrected.labels == rows.labels
+def _outcomes(store: Store, bundle: Bundle, dataset: Dataset, wanted: Flags) -> _Outcomes:
+    """From the stored out-of-fold answers, and afresh for rows that the model has not seen."""
+    manifest, model = bundle.manifest, bundle.model
+    fair = wanted & unseen(dataset, load_dataset(store, manifest.dataset), manifest.learnt_splits)
+    alone, corrected = np.zeros((2, len(wanted)), dtype=np.int64)
+    if fair.any():
+        rows = rows_for(store, manifest, dataset, np.flatnonzero(fair))
+        alone[fair], corrected[fair] = (model.predict(rows.features, told).labels for told in (None, rows.concepts))
+    if stored := out_of_fold(store, manifest, dataset):
+        answers, places = stored
+        kept = wanted & (places >= 0)
+        alone[kept], corrected[kept] = answers.labels[places[kept]], answers.corrected_labels[places[kept]]
+        fair |= kept
+    truth = class_positions(dataset.classes, manifest.classes)[dataset.labels]
+    return _Outcomes(fair, alone == truth, corrected == truth)
 
 
-def _clear_loss(before: Tensor, after: Tensor) -> str | None:
+def _clear_loss(before: Flags, after: Flags) -> str | None:
     """Describe the change if it is a loss beyond noise, by McNemar's exact one-sided test."""
     lost, gained = int((before & ~after).sum()), int((~before & after).sum())
     if lost <= gained or binomtest(lost, lost + gained, alternative="greater").pvalue >= _LEVEL:
         return None
     return (
-        f"{after.double().mean():.1%} against {before.double().mean():.1%} on {len(before)} validation rows "
+        f"{after.mean():.1%} against {before.mean():.1%} on {len(before)} validation rows "
         f"({lost} turn wrong, {gained} turn right)"
     )

@@ -1,6 +1,6 @@
 """A stored model's three answers, by concept name. The API, the commands and the service all come through here."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
@@ -10,7 +10,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from dcbm.answers import Corrections, ImageLike, Prediction, Rectification, Suspect
+from dcbm.answers import Confidence, Corrections, ImageLike, Prediction, Rectification, Suspect, Views
 from dcbm.backbones.backbone import Backbone, load_backbone
 from dcbm.data.concepts import CorrectionReader, attributes
 from dcbm.data.decoding import UnreadableImageError, decode_image, normalise_image
@@ -18,10 +18,12 @@ from dcbm.data.images import read_image_file
 from dcbm.errors import DCBMError, unknown_name
 from dcbm.method.answer import Answer, Encoding
 from dcbm.method.corrections.questions import priorities
-from dcbm.method.corrections.rectification import rectify
 from dcbm.method.devices import best_device
 from dcbm.method.rows import UNKNOWN
+from dcbm.method.value_model import ValueModel
 from dcbm.models.bundles import Bundle
+from dcbm.models.confidence import read_confidence
+from dcbm.models.explanations import explain
 from dcbm.models.states import StateCodec
 from dcbm.store.base import Store
 
@@ -48,8 +50,10 @@ class Predictor:
     def backbone(self) -> Backbone:
         return load_backbone(self._store, self.bundle.manifest.backbone, best_device())
 
-    def predict(self, image: ImageLike) -> Prediction:
-        """`image` is a path, the bytes of an image file, or a PIL image."""
+    def predict(self, image: Views) -> Prediction:
+        """`image` is a path, the bytes of an image file, or a PIL image; or a list of those, as views of one case."""
+        if isinstance(image, list | tuple):
+            return self.combine(self.predict_many(image))
         return self.predict_many([image])[0]
 
     def predict_many(self, images: Iterable[ImageLike]) -> list[Prediction]:
@@ -60,18 +64,39 @@ class Predictor:
             predictions += self.predict_features(features)
         return predictions
 
-    def intervene(self, image: ImageLike | Prediction, concepts: Corrections) -> Prediction:
-        """The answer once `concepts` are set: a concept to true or false, or a group to a value.
+    def intervene(
+        self, image: Views | Prediction, concepts: Corrections, confidence: Confidence | None = None
+    ) -> Prediction:
+        """The answer once an expert has given `concepts`: a concept as true or false, or a group's value.
 
         Given an earlier prediction in place of the image, it skips the backbone. Always pass all corrections so far.
+        `confidence` is the probability that an answer is right, where it is not the model's usual one.
         """
-        self._corrections.read(concepts)  # a slip of the pen is reported before the backbone loads
-        return self.intervene_state(self._state_of(image), concepts)
+        self.check(concepts, confidence)
+        return self.intervene_state(self._state_of(image), concepts, confidence)
 
-    def rectify(self, image: ImageLike | Prediction, label: str, concepts: Corrections | None = None) -> Rectification:
+    def rectify(
+        self,
+        image: Views | Prediction,
+        label: str,
+        concepts: Corrections | None = None,
+        confidence: Confidence | None = None,
+    ) -> Rectification:
         """The concepts that the model suspects once it is told the right label."""
         self._class_position(label)
-        return self.rectify_state(self._state_of(image), label, concepts)
+        self.check(concepts or {}, confidence)
+        return self.rectify_state(self._state_of(image), label, concepts, confidence)
+
+    def check(self, concepts: Corrections, confidence: Confidence | None) -> None:
+        """Report a slip of the pen, before the backbone loads."""
+        self._error_rates(self._told(concepts), confidence)
+
+    def combine(self, views: Sequence[Prediction]) -> Prediction:
+        """One answer for a case, from the predictions for its views. It is unfamiliar if any of them is."""
+        if not views:
+            raise DCBMError("A case needs at least one image.")
+        case = Encoding.of_case([self._states.read(view.state)[0] for view in views])
+        return self._first_answer(case, any(view.unfamiliar for view in views))
 
     def prepare(self, image: ImageLike) -> Tensor:
         return self.backbone.prepare(_decode(image))
@@ -97,50 +122,62 @@ class Predictor:
 
     def predict_features(self, features: Tensor) -> list[Prediction]:
         encoding = self._model.encode(features)
-        predictions = []
-        for row, unfamiliar in enumerate(self._model.unfamiliar(features).tolist()):
-            one = encoding[row : row + 1]
-            predictions.append(self._answer(one, self._nothing_told, unfamiliar, self._states.write(one, unfamiliar)))
-        return predictions
+        flags = self._model.unfamiliar(features).tolist()
+        return [self._first_answer(encoding[row : row + 1], unfamiliar) for row, unfamiliar in enumerate(flags)]
 
-    def intervene_state(self, state: str, concepts: Corrections) -> Prediction:
-        encoding, unfamiliar = self._states.read(state)
-        return self._answer(encoding, self._told(concepts), unfamiliar, state)
+    def intervene_state(self, state: str, concepts: Corrections, confidence: Confidence | None = None) -> Prediction:
+        (encoding, unfamiliar), told = self._states.read(state), self._told(concepts)
+        return self._answer(encoding, told, self._error_rates(told, confidence), unfamiliar, state)
 
-    def rectify_state(self, state: str, label: str, concepts: Corrections | None = None) -> Rectification:
-        model = self._model
-        encoding, _ = self._states.read(state)
+    def rectify_state(
+        self, state: str, label: str, concepts: Corrections | None = None, confidence: Confidence | None = None
+    ) -> Rectification:
+        model, (encoding, _) = self._model, self._states.read(state)
         position, told = self._class_position(label), self._told(concepts or {})
-        start = model.correct(encoding, told)
-        rectified = rectify(model, encoding, torch.tensor([position]), told) if self.concepts else start
-        both = torch.cat([start, rectified])
-        before, after = model.concept_probabilities(both).tolist()
-        flipped = torch.ne(*model.attributes.verdicts(both)).tolist()
+        error_rates = self._error_rates(told, confidence)
+        start = model.answer(encoding, told, error_rates)
+        rectified = model.rectify(encoding, torch.tensor([position]), told, error_rates)
+        before, after = model.concept_probabilities(
+            torch.cat([start.concept_logits, rectified.concept_logits])
+        ).tolist()
+        flipped = (start.verdicts != rectified.verdicts)[0].tolist()
         suspects = [
             Suspect(name=concept.name, before=before[index], after=after[index], flipped=flipped[index])
             for index, (concept, value) in enumerate(zip(self.concepts, told[0].tolist(), strict=True))
             if value == UNKNOWN
         ]
         suspects.sort(key=lambda suspect: -abs(suspect.after - suspect.before))
-        reached = int(model.answer_with(encoding, rectified).labels) == position
+        reached = int(rectified.labels) == position
         return Rectification(model=self.name, version=self.version, label=label, suspects=suspects, reached=reached)
 
+    def _first_answer(self, encoding: Encoding, unfamiliar: bool) -> Prediction:
+        return self._answer(encoding, self._nothing_told, None, unfamiliar, self._states.write(encoding, unfamiliar))
+
     @torch.inference_mode()
-    def _answer(self, encoding: Encoding, told: Tensor, unfamiliar: bool, state: str) -> Prediction:
-        model = self._model
-        answer = model.answer(encoding, told)
-        alone = answer.explanation
+    def _answer(
+        self, encoding: Encoding, told: Tensor, error_rates: Tensor | None, unfamiliar: bool, state: str
+    ) -> Prediction:
+        model, leakage = self._model, self.bundle.manifest.summary.leakage
+        answer = model.answer(encoding, told, error_rates)
         probabilities, order = answer.logits[0].softmax(0).sort(descending=True, stable=True)
+        corrected = told != UNKNOWN
         columns = (
             model.concept_probabilities(answer.concept_logits),
             answer.verdicts,
             model.contributions(encoding, answer),
-            told != UNKNOWN,
+            corrected,
+            corrected & (answer.verdicts != model.attributes.verdicts(answer.concept_logits)),
         )
         concepts = [
-            vars(concept)
-            | {"probability": probability, "present": present, "contribution": push, "corrected": corrected}
-            for concept, probability, present, push, corrected in zip(
+            dict(
+                vars(concept),
+                probability=probability,
+                present=present,
+                contribution=push,
+                corrected=given,
+                doubted=doubted,
+            )
+            for concept, probability, present, push, given, doubted in zip(
                 self.concepts, *(column[0].tolist() for column in columns), strict=True
             )
         ]
@@ -154,22 +191,39 @@ class Predictor:
                     zip(map(self.classes.__getitem__, order.tolist()), probabilities.tolist(), strict=True)
                 ),
                 "concepts": concepts,
-                "explicit_label": self.classes[int(alone.labels)] if alone else None,
-                "js": alone.js.item() if alone else None,
-                "explained": bool(alone and alone.explained),
                 "unfamiliar": unfamiliar,
-                "suggestion": self._suggest(encoding, answer, told) if alone else None,
+                "suggestion": self._suggest(encoding, answer, corrected) if answer.explanation else None,
                 "state": state,
+                **explain(answer, self.classes, leakage.leakage if leakage else 0.0),
             }
         )
 
-    def _suggest(self, encoding: Encoding, answer: Answer, told: Tensor) -> str | None:
+    def _suggest(self, encoding: Encoding, answer: Answer, corrected: Tensor) -> str | None:
         model = self._model
-        settled = model.attributes.total(told == UNKNOWN) == 0
-        ranking = priorities(model, encoding, answer, model.choices.policy)
-        return None if settled.all() else self._attributes[int(ranking.masked_fill(settled, -1).argmax())]
+        settled = model.attributes.total(~corrected) == 0
+        worth, best = priorities(model, encoding, answer, model.choices.policy).masked_fill(settled, -1).max(1)
+        return self._attributes[int(best)] if worth >= model.MIN_PRIORITY else None
 
-    def _state_of(self, image: ImageLike | Prediction) -> str:
+    def _error_rates(self, told: Tensor, confidence: Confidence | None) -> Tensor | None:
+        """[1, attributes], or None for the model's own."""
+        if not confidence:
+            return None
+        if not isinstance(self._model, ValueModel):
+            raise DCBMError(
+                f"{self.bundle.reference} takes every answer as certain, because its head reads logits. "
+                "Leave out the confidence, or train it again with the default head."
+            )
+        chances = read_confidence(confidence, self.concepts, told[0].numpy())
+        return torch.tensor(
+            [
+                [
+                    1 - chances[name] if name in chances else usual
+                    for name, usual in zip(self._attributes, self._model.error_rates.tolist(), strict=True)
+                ]
+            ]
+        )
+
+    def _state_of(self, image: Views | Prediction) -> str:
         return (image if isinstance(image, Prediction) else self.predict(image)).state
 
     def _told(self, concepts: Corrections) -> Tensor:

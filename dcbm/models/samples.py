@@ -7,10 +7,13 @@ import torch
 from numpy.typing import NDArray
 
 from dcbm.backbones.features import features_of
-from dcbm.data.dataset import Dataset
-from dcbm.method.rows import Rows
+from dcbm.data.dataset import Dataset, load_dataset
+from dcbm.data.holdout import pooled_rows
+from dcbm.method.rows import NO_FOLD, Rows
 from dcbm.models.bundles import ModelManifest
+from dcbm.models.held_out import HeldOut
 from dcbm.store.base import Store
+from dcbm.store.blobs import read_blob
 
 UNKNOWN_CLASS = -1
 
@@ -20,9 +23,23 @@ def rows_for(store: Store, manifest: ModelManifest, dataset: Dataset, positions:
     features = features_of(store, manifest.backbone, [dataset.images[position] for position in positions])
     labels = class_positions(dataset.classes, manifest.classes)[dataset.labels[positions]]
     concepts = dataset.with_concepts(manifest.concepts).concept_values[positions]
-    return Rows(torch.from_numpy(features), torch.from_numpy(labels), torch.from_numpy(concepts))
+    folds = None
+    if stored := out_of_fold(store, manifest, dataset):
+        answers, places = stored[0], torch.from_numpy(stored[1][positions])
+        folds = torch.where(places >= 0, answers.folds[places], NO_FOLD)
+    return Rows(torch.from_numpy(features), torch.from_numpy(labels), torch.from_numpy(concepts), folds)
 
 
 def class_positions(names: Sequence[str], classes: Sequence[str]) -> NDArray[np.int64]:
     known = {name: position for position, name in enumerate(classes)}
     return np.array([known.get(name, UNKNOWN_CLASS) for name in names], dtype=np.int64)
+
+
+def out_of_fold(store: Store, manifest: ModelManifest, dataset: Dataset) -> tuple[HeldOut, NDArray[np.intp]] | None:
+    """A cross-fitted model's stored answers, and where among them each row of `dataset` is, or -1."""
+    if manifest.held_out is None:
+        return None
+    trained_on = load_dataset(store, manifest.dataset)
+    places = {trained_on.images[row]: place for place, row in enumerate(pooled_rows(trained_on))}
+    found = np.array([places.get(image, -1) for image in dataset.images])
+    return HeldOut.from_bytes(read_blob(store, manifest.held_out)), found

@@ -17,16 +17,16 @@ _LARGEST_VALUE = 1e6  # no image gets near it, and the heads stay finite below i
 
 
 class StateCodec:
-    """Base64 of the model's identity, the unfamiliar flag, the concept logits, the implicit concepts and a CRC."""
+    """Base64 of the model's identity, the unfamiliar flag, the encoding and a CRC."""
 
     def __init__(self, bundle: Bundle) -> None:
         self._reference = bundle.reference
         self._identity = bytes.fromhex(bundle.manifest.checksum)[: _IDENTITY_BYTES - 4] + bundle.version.to_bytes(4)
         blank = bundle.model.encode(bundle.model.network.scaler.mean[None])
-        self._widths = [blank.concept_logits.shape[1], blank.implicit_concepts.shape[1]]
+        self._widths = [blank.concept_logits.shape[1], blank.implicit.shape[1]]
 
     def write(self, encoding: Encoding, unfamiliar: bool) -> str:
-        values = torch.cat([encoding.concept_logits[0], encoding.implicit_concepts[0]]).numpy()
+        values = torch.cat([encoding.concept_logits[0], encoding.implicit[0]]).numpy()
         body = self._identity + bytes([unfamiliar]) + values.astype("<f4").tobytes()
         return base64.urlsafe_b64encode(body + zlib.crc32(body).to_bytes(_CRC_BYTES)).decode()
 

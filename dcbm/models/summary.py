@@ -5,15 +5,18 @@ from dataclasses import dataclass
 import torch
 
 from dcbm.method.config import TrainConfig
-from dcbm.method.fit.choices import shared_information
+from dcbm.method.fit.logit_choices import shared_information
 from dcbm.method.fitted import FittedModel
 from dcbm.method.leakage import Leakage, measure_leakage
+from dcbm.method.logit_model import LogitModel
 from dcbm.method.metrics import Scores, accuracy, score
 from dcbm.method.rows import TrainingData
 
 
 @dataclass(frozen=True)
 class Summary:
+    """A cross-fitted model's validation rows are all its train and val rows, each answered out of fold."""
+
     validation: Scores
     validation_rows: int
     corrected_accuracy: float | None  # on validation rows, with every concept corrected
@@ -27,13 +30,14 @@ class Summary:
 
 
 def summarise(model: FittedModel, problem: TrainingData, config: TrainConfig) -> Summary:
-    train, val = model.predict(problem.train.features), model.predict(problem.val.features)
+    encoding = model.encode_rows(problem.val)
+    train, val = model.answer(model.encode_rows(problem.train)), model.answer(encoding)
     corrected = explained_share = leakage = before = after = None
     if val.explanation:
-        corrected = accuracy(model.predict(problem.val.features, problem.val.concepts).labels, problem.val.labels)
+        corrected = accuracy(model.answer(encoding, problem.val.concepts).labels, problem.val.labels)
         explained_share = val.explanation.explained.double().mean().item()
         leakage = measure_leakage(model, problem)
-    if config.family.decouples and config.implicit_dim:
+    if config.family.decouples and config.implicit_dim and isinstance(model, LogitModel):
         before, after = shared_information(model, problem)
     thresholds = zip(problem.classes, model.thresholds.tolist(), strict=True)
     return Summary(

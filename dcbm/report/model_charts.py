@@ -127,7 +127,7 @@ def intervention(scores: InterventionScores) -> Figure:
     """Wrong answers get a scale of their own, or they would flatten the other curves."""
     figure = new_figure(10, 3.3)
     honest, mistaken = figure.subplots(1, 2)
-    others = iter((GREEN, FAINT, INK))
+    others = iter((GREEN, INK, FAINT)[-(len(scores.curves) - 1) :])
     for policy, curve in scores.curves.items():
         chosen = policy == scores.policy
         _curve(

@@ -1,6 +1,8 @@
 """The report: one HTML file that loads nothing and runs nothing."""
 
+from base64 import b64encode
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,8 +16,10 @@ from dcbm.evaluation.direction_table import DirectionTable
 from dcbm.evaluation.directions import Directions
 from dcbm.evaluation.scores import Evaluation
 from dcbm.method.families import FAMILIES
-from dcbm.method.fitted import EXPLAINED_JS
+from dcbm.method.logit_model import EXPLAINED_JS
+from dcbm.method.support import EXPLAINED_SUPPORT
 from dcbm.models.bundles import Bundle
+from dcbm.models.gaps import gap_picture
 from dcbm.models.registry import production_version
 from dcbm.report import comparison_charts, experiment_charts, formats, model_charts
 from dcbm.report.importance import importance_section
@@ -41,12 +45,13 @@ _PAGES.globals |= {
     "comparison_charts": comparison_charts,
     "experiment_charts": experiment_charts,
     "EXPLAINED_JS": EXPLAINED_JS,
+    "EXPLAINED_SUPPORT": EXPLAINED_SUPPORT,
     "MISTAKEN_SHARE": MISTAKEN_SHARE,
 }
 
 
 def render_report(
-    store: Store, bundle: Bundle, evaluation: Evaluation, directions: Directions | None
+    store: Store, bundle: Bundle, evaluation: Evaluation, directions: Directions | None, pictures: bool = False
 ) -> tuple[str, list[str]]:
     """The page, and the ids of its sections."""
     manifest = bundle.manifest
@@ -62,6 +67,8 @@ def render_report(
         "splits": load_dataset(store, manifest.dataset).split_counts(),
         "cautions": [*cautions(manifest, evaluation, table), *(sweep.warnings if sweep else [])],
         "sweep": sweep,
+        "on_values": manifest.train_config.head == "values",
+        "picture": partial(_picture, store, bundle) if pictures else None,
         "mistaken_for": _commonest_mistakes(evaluation),
         "directions": table,
         "importance": Markup(importance_section(store, bundle.name, bundle.version) or ""),
@@ -79,6 +86,7 @@ def _sections(context: Mapping[str, Any], evaluation: Evaluation) -> dict[str, s
         ("leaderboard", "Leaderboard", True),
         ("classes", "Classes", True),
         ("concepts", "Concepts", evaluation.concepts),
+        ("gaps", "What the concepts miss", context["manifest"].gaps),
         ("slices", "Slices", evaluation.slices),
         ("calibration", "Calibration", True),
         ("intervention", "Intervention", evaluation.intervention),
@@ -98,3 +106,8 @@ def _commonest_mistakes(evaluation: Evaluation) -> dict[str, tuple[str, int]]:
     errors = np.array(evaluation.confusion_matrix)
     np.fill_diagonal(errors, 0)
     return {name: (names[row.argmax()], int(row.max())) for name, row in zip(names, errors, strict=True) if row.any()}
+
+
+def _picture(store: Store, bundle: Bundle, image: str) -> str:
+    data = gap_picture(store, bundle.manifest.backbone, image, side=256)
+    return f"data:image/jpeg;base64,{b64encode(data).decode()}"

@@ -27,7 +27,7 @@ class LearningBackbone:
         self.backbone = load_backbone(task.store, task.backbone, device)
         self._task = task
         self._smallest_crop = config.smallest_crop
-        splits = config.learnt_splits
+        splits = ("train", "val") if config.refit else ("train",)
         self._images = [task.dataset.images[row] for split in splits for row in task.dataset.rows_of(split)]
         self._learning = last_blocks(self.backbone, config.finetune)
         self.backbone.requires_grad_(False)

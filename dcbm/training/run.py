@@ -8,13 +8,12 @@ import torch
 from dcbm.backbones.backbone import BackboneRecord, store_backbone
 from dcbm.method.config import TrainConfig
 from dcbm.method.devices import best_device
-from dcbm.method.fit.choices import finish_network, score_network
+from dcbm.method.families.base import Networks
 from dcbm.method.fit.trainer import Trainer, section
 from dcbm.method.fitted import FittedModel
-from dcbm.method.metrics import Scores
 from dcbm.method.rows import Rows, TrainingData
 from dcbm.training.finetuning import LearningBackbone
-from dcbm.training.tasks import Task
+from dcbm.training.tasks import Task, cross_fit_folds
 
 
 @dataclass(frozen=True)
@@ -27,44 +26,60 @@ class Finished:
 
 
 class TrainingRun:
-    """`problem` is `task.problem()` on the device; runs on one task may share it."""
+    """`problem` is `task.problem(...)` on the device; runs on one task may share it.
+
+    It trains each member of each of the family's candidates. Most families have one of each.
+    """
 
     def __init__(self, task: Task, config: TrainConfig, problem: TrainingData | None = None) -> None:
         self.task = task
         self.config = config
-        self._problem = task.problem().to(best_device()) if problem is None else problem
-        if not config.family.uses_concepts:
-            self._problem = self._problem.without_concepts()
+        self._family = config.family
+        if problem is None:
+            problem = task.problem(cross_fit_folds(task.dataset, config)).to(best_device())
+        self._problem = problem if self._family.uses_concepts else problem.without_concepts()
         device = self._problem.train.features.device
         self._backbone = LearningBackbone(task, config, device) if config.finetune else None
-        self._trainer = Trainer(self._problem, config, self._backbone)
+        self._candidates = [
+            [
+                Trainer(data, candidate.of_member(member), self._backbone)
+                for member, data in enumerate(self._problem.members)
+            ]
+            for candidate in self._family.candidates(config, self._problem)
+        ]
+        self._trainers = [trainer for members in self._candidates for trainer in members]
         self._epoch_of_features = {"train": 0, "val": 0}
 
     @property
     def epoch(self) -> int:
-        return self._trainer.epoch
+        return self._trainers[0].epoch
 
     def advance(self, to_epoch: int | None = None) -> None:
         """Train up to that epoch, by default the last. Raises `DivergedError`."""
         while self.epoch < min(self.config.epochs, to_epoch or self.config.epochs):
-            self._trainer.run_epoch()
+            for trainer in self._trainers:
+                trainer.run_epoch()
 
-    def scores(self) -> Scores:
-        """On validation rows, uncalibrated."""
-        self._settle()
-        return score_network(self._trainer.network, self._current("val").val)
+    def scores(self) -> dict[str, float | None]:
+        """On held-out rows, uncalibrated."""
+        return self._family.score(self._networks(), self._current("val"), self.config)
 
     def checkpoint(self, *, resumable: bool = True) -> bytes:
         """As safetensors. One that is not `resumable` is a third the size, and good only for `finish`."""
-        state = self._trainer.state()
+        state = {
+            f"member{number}." * (number > 0) + name: value
+            for number, trainer in enumerate(self._trainers)
+            for name, value in trainer.state().items()
+            if resumable or not name.startswith("optimizer.")
+        }
         if self._backbone:
             state |= {f"backbone.{name}": value for name, value in self._backbone.state().items()}
-        kept = (name for name in state if resumable or not name.startswith("optimizer."))
-        return safetensors.torch.save({name: state[name].cpu().contiguous() for name in kept})
+        return safetensors.torch.save({name: value.cpu().contiguous() for name, value in state.items()})
 
     def restore(self, checkpoint: bytes) -> None:
         state = safetensors.torch.load(checkpoint)
-        self._trainer.restore(state)
+        for number, trainer in enumerate(self._trainers):
+            trainer.restore(section(state, f"member{number}") if number else state)
         if self._backbone:
             self._backbone.restore(section(state, "backbone"))
 
@@ -75,9 +90,8 @@ class TrainingRun:
         return Rows(features, rows.labels, rows.concepts[:, : len(self._problem.concepts)])
 
     def fitted(self) -> FittedModel:
-        """The model, calibrated and decoupled. Stores nothing."""
-        self._settle()
-        return finish_network(self._trainer.network, self._current("train", "val"), self.config).cpu()
+        """The model, calibrated and ready for corrections. Stores nothing."""
+        return self._family.finish(self._networks(), self._current("train", "val"), self.config).cpu()
 
     def finish(self) -> Finished:
         """A fine-tuned backbone is copied into the workspace."""
@@ -86,9 +100,10 @@ class TrainingRun:
         return Finished(model, record, self._problem.to("cpu"))
 
     @torch.no_grad()
-    def _settle(self) -> None:
-        if self.config.family.has_second_stage:
-            self.config.family.fit_second_stage(self._trainer.network.eval(), self._current("train", "val"))
+    def _networks(self) -> Networks:
+        if self._family.has_second_stage:
+            self._family.fit_second_stage(self._trainers[0].network.eval(), self._current("train", "val"))
+        return [[trainer.network for trainer in members] for members in self._candidates]
 
     def _current(self, *splits: str) -> TrainingData:
         """The problem, with those splits' features brought up to date with a backbone that learns."""

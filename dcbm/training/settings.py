@@ -10,10 +10,12 @@ import yaml
 from pydantic import TypeAdapter, ValidationError
 
 from dcbm.errors import DCBMError, unknown_name
-from dcbm.method.config import PLAIN, TrainConfig
+from dcbm.method.config import DEFAULT_METHOD, PLAIN, TrainConfig, head_for
+from dcbm.method.families import family_of
+from dcbm.training.readers import error_rates
 
 _TYPES: dict[str, Any] = {setting.name: setting.type for setting in fields(TrainConfig)}
-_TYPES["finetune"] = int | Literal["all"]
+_TYPES |= {"finetune": int | Literal["all"], "cross_fit": int | Literal["auto"], "readers": Any}
 
 
 class _TextLoader(yaml.BaseLoader):
@@ -38,10 +40,16 @@ def read_yaml(path: str | os.PathLike[str]) -> dict[str, Any]:
     return content or {}
 
 
-def train_config(settings: Mapping[str, Any], *, plain: bool = False) -> TrainConfig:
+def train_config(settings: Mapping[str, Any], *, plain: bool = False, searched: Iterable[str] = ()) -> TrainConfig:
     """A checked configuration from values that may still be text. With `plain`, the rest follow the paper."""
     check_setting_names(settings)
-    return TrainConfig(**{**(PLAIN if plain else {}), **{name: typed(name, value) for name, value in settings.items()}})
+    chosen = {**(PLAIN if plain else {}), **{name: typed(name, value) for name, value in settings.items()}}
+    if readers := chosen.pop("readers", None):  # the rates are kept, and not the path, which only this machine has
+        chosen["error_rates"] = {**error_rates(readers), **chosen.get("error_rates", {})}
+    method = chosen.get("method", DEFAULT_METHOD)
+    if chosen.get("head", "auto") == "auto":
+        chosen["head"] = head_for(method, [*chosen, *searched])
+    return TrainConfig(**{**family_of(method, chosen["head"]).defaults, **chosen})
 
 
 def check_setting_names(names: Iterable[str]) -> None:

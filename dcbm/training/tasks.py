@@ -1,5 +1,6 @@
 """A dataset seen through a backbone: all that training needs."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -11,8 +12,9 @@ from dcbm.backbones.backbone import BackboneRecord, fetch_backbone
 from dcbm.backbones.features import Map, features_of
 from dcbm.data.concepts import Concept, attributes
 from dcbm.data.dataset import Dataset, load_dataset
+from dcbm.data.holdout import fold_splits, pooled_rows, together
 from dcbm.data.subsets import keep_concepts as select_concepts
-from dcbm.errors import DCBMError
+from dcbm.errors import DCBMError, unknown_name
 from dcbm.method.calibration import required_recalls
 from dcbm.method.config import TrainConfig
 from dcbm.method.rows import Rows, TrainingData
@@ -20,6 +22,12 @@ from dcbm.method.signs import sign_matrix
 from dcbm.store.base import Store
 
 KeptConcepts = str | Sequence[str] | float | None
+
+_FOLDS = 5
+_MAX_CROSS_FITTED_ROWS = 10_000
+_MAX_CROSS_FITTED_PAIRS = 250_000  # of classes and concepts
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,13 +40,19 @@ class Task:
     features: NDArray[np.float32]  # [the dataset's rows, width]
 
     def rows(self, split: str) -> Rows:
-        parts = self.features, self.dataset.labels, self.dataset.concept_values
-        return Rows(*(torch.from_numpy(part[self.dataset.rows_of(split)]) for part in parts))
+        return self._rows_at(self.dataset.rows_of(split))
 
-    def problem(self) -> TrainingData:
-        concepts = self.dataset.concepts
-        names = [concept.name for concept in concepts]
-        return TrainingData(self.rows("train"), self.rows("val"), self.dataset.classes, names, groups_of(concepts))
+    def problem(self, folds: int = 0) -> TrainingData:
+        """With `folds`, the train and val rows are pooled, to be cross-fitted."""
+        dataset, concepts = self.dataset, self.dataset.concepts
+        if folds:
+            # One cut for every seed and trial, so that they are compared on the same footing.
+            held_out = np.stack(fold_splits(dataset, folds, seed=0))[:, pooled_rows(dataset)] == "val"
+            train = val = replace(self._rows_at(pooled_rows(dataset)), folds=torch.from_numpy(held_out.argmax(0)))
+        else:
+            train, val = self.rows("train"), self.rows("val")
+        names, columns = [concept.name for concept in concepts], [concept.attribute for concept in concepts]
+        return TrainingData(train, val, dataset.classes, names, groups_of(concepts), columns)
 
     def with_splits(self, splits: NDArray[np.str_]) -> "Task":
         """The same rows, split another way, as for cross-validation."""
@@ -46,6 +60,22 @@ class Task:
 
     def with_concepts(self, keep: KeptConcepts) -> "Task":
         return replace(self, dataset=select_concepts(self.dataset, keep))
+
+    def _rows_at(self, positions: NDArray[np.intp]) -> Rows:
+        parts = self.features, self.dataset.labels, self.dataset.concept_values
+        return Rows(*(torch.from_numpy(part[positions]) for part in parts))
+
+
+def cross_fit_folds(dataset: Dataset, config: TrainConfig) -> int:
+    """How many folds the model is cross-fitted in, or 0. Past these sizes, one split is enough and five are slow."""
+    if isinstance(config.cross_fit, int):
+        return config.cross_fit
+    rows = pooled_rows(dataset)
+    too_large = (
+        len(rows) > _MAX_CROSS_FITTED_ROWS or len(dataset.classes) * len(dataset.concepts) > _MAX_CROSS_FITTED_PAIRS
+    )
+    too_few = min(len(np.unique(together(dataset)[rows])), np.bincount(dataset.labels[rows]).max()) < 2 * _FOLDS
+    return 0 if config.finetune or config.refit or too_large or too_few else _FOLDS
 
 
 def prepare_task(
@@ -60,6 +90,12 @@ def prepare_task(
     """Load a dataset and its features. Names in `config` are checked first, before anything slow or stored."""
     loaded = select_concepts(load_dataset(store, dataset), keep_concepts)
     check_trainable(loaded, config or TrainConfig())
+    if (
+        config
+        and config.error_rates
+        and (lacking := [name for name in attributes(loaded.concepts) if name not in config.error_rates])
+    ):
+        logger.info("These have no error rate of their own, and get %g: %s", config.error_rate, ", ".join(lacking))
     record = fetch_backbone(store, backbone)
     return Task(store, loaded, record, features_of(store, record, loaded.images, map=map))
 
@@ -70,7 +106,13 @@ def check_trainable(dataset: Dataset, config: TrainConfig) -> None:
             raise DCBMError(f"{dataset.reference} has no {split} rows. Import it again with some.")
     if not dataset.concepts and config.family.uses_concepts:
         raise DCBMError(f"{dataset.reference} has no concepts. Import it with some, or use the method standard.")
-    required_recalls(config.min_recall, dataset.classes, torch.from_numpy(dataset.labels[dataset.rows_of("val")]))
+    judging = pooled_rows(dataset) if cross_fit_folds(dataset, config) else dataset.rows_of("val")
+    required_recalls(config.min_recall, dataset.classes, torch.from_numpy(dataset.labels[judging]))
+    if config.cross_fit != "auto":
+        fold_splits(dataset, int(config.cross_fit), seed=0)
+    if config.error_rates and not config.error_rates.keys() & (columns := attributes(dataset.concepts)):
+        unknown = unknown_name("attribute", next(iter(config.error_rates)), columns)
+        raise DCBMError(f"No error rate is for one of the attributes. {unknown}")
     names = [concept.name for concept in dataset.concepts]
     sign_matrix(config.signs, dataset.classes, names, groups_of(dataset.concepts))
 

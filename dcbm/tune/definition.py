@@ -129,7 +129,7 @@ class SweepDefinition(_Section):
     @cached_property
     def base(self) -> TrainConfig:
         """The settings that all trials share."""
-        return train_config({**self.train, "seed": self.seed}, plain=self.plain)
+        return train_config({**self.train, "seed": self.seed}, plain=self.plain, searched=self.space)
 
     @cached_property
     def searched(self) -> Space:
@@ -144,9 +144,17 @@ class SweepDefinition(_Section):
     def fine_tunes(self) -> bool:
         return any(extremes(self.searched.get("finetune", [self.base.finetune])))
 
+    @property
+    def outer_folds(self) -> int | None:
+        """`selection.folds`, unless the model is cross-fitted, and so takes them as its own."""
+        own = self.base.family.cross_fits and self.base.cross_fit != 0 and not self.fine_tunes
+        return None if own else self.selection.folds
+
     def config(self, params: Params, seed: int | None = None) -> TrainConfig:
         """A trial's settings. Only the winner is refitted: a trial is judged on rows that it has not seen."""
         settings: dict[str, Any] = {**params, "refit": False, "seed": self.seed if seed is None else seed}
+        if self.selection.folds and not self.outer_folds:
+            settings["cross_fit"] = self.selection.folds
         return replace(self.base, **settings)
 
     def identity(self) -> dict[str, Any]:

@@ -55,8 +55,8 @@ def _warnings(sweep: Sweep) -> list[str]:
     warnings, winner = [], sweep.standings[0]
     if (share := winner.scores.get("disagreement") or 0) > _MAX_DISAGREEMENT:
         warnings.append(
-            f"The explicit head disagrees with {share:.0%} of the winner's predictions, so the concepts do not explain "
-            "those. Search higher values of beta, or add concepts."
+            f"The concepts alone give another label for {share:.0%} of the winner's predictions, so they do not "
+            "explain those. Add concepts."
         )
     if winner.reason:
         warnings.append(f"The winner is not stable. {winner.reason}")

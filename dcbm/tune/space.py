@@ -11,7 +11,10 @@ from dcbm.method.families import FAMILIES
 from dcbm.training.settings import check_setting_names, typed
 
 _KINDS = {setting.name: setting.type for setting in fields(TrainConfig)}
-_NOT_SEARCHABLE = ("method", "seed", "refit", "signs", "min_recall")
+_NOT_SEARCHABLE = (
+    *("method", "head", "seed", "refit", "cross_fit", "signs"),
+    *("min_recall", "error_rate", "error_rates", "readers"),
+)
 
 
 @dataclass(frozen=True)

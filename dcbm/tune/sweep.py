@@ -12,7 +12,7 @@ from dcbm.data.holdout import fold_splits
 from dcbm.errors import DCBMError
 from dcbm.store.records import now
 from dcbm.training.run import TrainingRun
-from dcbm.training.tasks import Task
+from dcbm.training.tasks import Task, cross_fit_folds
 from dcbm.tune.definition import SweepDefinition
 from dcbm.tune.jobs import Job, Order, Report, Stream, SweepData
 from dcbm.tune.ledger import Concluded, Ledger
@@ -43,7 +43,7 @@ class Sweep:
     def __init__(self, task: Task, definition: SweepDefinition) -> None:
         self.task = task
         self.definition = definition
-        self.sweep_data = SweepData(task, fold_splits(task.dataset, definition.selection.folds, definition.seed))
+        self.sweep_data = SweepData(task, fold_splits(task.dataset, definition.outer_folds, definition.seed))
         self.ledger = Ledger(task, definition)
         self.standings: list[Standing] = []  # best first
         self.conclusions: list[Any] = []  # by seed
@@ -135,7 +135,10 @@ class Sweep:
     def _rerun_finalists(self) -> Stream:
         selection, trials = self.definition.selection, sorted(self.ledger.trials.values(), key=lambda trial: trial.id)
         finalists = ranking(complete(trials), selection)[: selection.finalists]
-        seeds = self._seeds(selection.seeds)[1:] if len(finalists) > 1 else []
+        # A cross-fitted trial has had a seed for each fold already.
+        cross_fitted = cross_fit_folds(self.task.dataset, self.definition.config(self.ledger.plans[finalists[0]]))
+        reruns_help = len(finalists) > 1 and (not cross_fitted or "seeds" in selection.model_fields_set)
+        seeds = self._seeds(selection.seeds)[1:] if reruns_help else []
         for seed in seeds:
             for number in finalists:
                 key = self.ledger.rerun_key(number, seed)
@@ -166,7 +169,11 @@ class Sweep:
                 self._concluded[seed] = stored.value
                 continue
             job = self._job(winner, seed, variant)
-            job = replace(job, config=replace(job.config, refit=refit), conclude=conclusion.function)
+            job = replace(
+                job,
+                config=replace(job.config, refit=True, cross_fit=0) if refit else job.config,
+                conclude=conclusion.function,
+            )
             yield self._order(job, partial(self._on_conclusion, key, seed))
         yield from self._wait()
         self.conclusions = [self._concluded[seed] for seed in self._seeds(conclusion.seeds)]

@@ -2,7 +2,7 @@
 
 import math
 import time
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 import torch
 
@@ -12,6 +12,7 @@ from dcbm.method.fit.trainer import DivergedError
 from dcbm.method.rows import TrainingData
 from dcbm.training.checkpoints import Checkpoint, Checkpoints
 from dcbm.training.run import TrainingRun
+from dcbm.training.tasks import cross_fit_folds
 from dcbm.tune.jobs import Job, Report, SweepData
 from dcbm.tune.records import Rung, Scores, mean_scores
 
@@ -24,7 +25,7 @@ class DeviceData:
     def __init__(self, sweep_data: SweepData, device: torch.device) -> None:
         self.sweep_data = sweep_data
         self._device = device
-        self._problems: dict[int | None, TrainingData] = {}
+        self._problems: dict[tuple[int | None, int], TrainingData] = {}
 
     def runs(self, job: Job) -> list[TrainingRun]:
         if job.conclude or not self.sweep_data.folds:
@@ -33,9 +34,10 @@ class DeviceData:
 
     def _run(self, config: TrainConfig, fold: int | None) -> TrainingRun:
         task = self.sweep_data.task if fold is None else self.sweep_data.task.with_splits(self.sweep_data.folds[fold])
-        if fold not in self._problems:
-            self._problems[fold] = task.problem().to(self._device)
-        return TrainingRun(task, config, self._problems[fold])
+        key = fold, cross_fit_folds(task.dataset, config)
+        if key not in self._problems:
+            self._problems[key] = task.problem(key[1]).to(self._device)
+        return TrainingRun(task, config, self._problems[key])
 
 
 class JobRunner:
@@ -97,7 +99,7 @@ class JobRunner:
         return first < last
 
     def _scores(self) -> Scores:
-        scores = mean_scores([asdict(run.scores()) for run in self._runs])
+        scores = mean_scores([run.scores() for run in self._runs])
         if not all(score is None or math.isfinite(score) for score in scores.values()):
             raise DivergedError(f"Training diverged: after epoch {self._epoch} its scores are not numbers.")
         return scores

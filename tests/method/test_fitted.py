@@ -11,7 +11,7 @@ from dcbm.method.config import TrainConfig
 from dcbm.method.corrections.questions import interview, priorities, question_counts
 from dcbm.method.corrections.rectification import rectify
 from dcbm.method.devices import seeded
-from dcbm.method.fit.choices import finish_network, shared_information
+from dcbm.method.fit.logit_choices import finish_network, shared_information
 from dcbm.method.fit.trainer import Trainer
 from dcbm.method.leakage import measure_leakage
 from dcbm.method.metrics import score

@@ -45,7 +45,9 @@ def training_loss(model, features, labels, concepts, **settings):
     """What a training step minimises. It draws the same noise on every call."""
     rows = Rows(features, labels, concepts)
     with seeded(0):
-        return Objective(model, TrainConfig(**settings), rows)(rows, fallback_values(4).double())[0]
+        return Objective(model, TrainConfig(**{"head": "logits", **settings}), rows)(rows, fallback_values(4).double())[
+            0
+        ]
 
 
 def test_loss_matches_the_formula(case):

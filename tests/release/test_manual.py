@@ -11,11 +11,12 @@ from support.command import dcbm_command
 from support.manual import PAGES, ROOT, blocks, commands, write_lesions, write_other_files
 from support.phrase_model import write_phrase_model
 from support.service import local_service
-from support.tiny import QUICK, write_backbone
+from support.tiny import SMALL, write_backbone
 
 import dcbm
 from dcbm.cluster import ray_session
 from dcbm.method.config import TrainConfig
+from dcbm.method.families.dcbm import DCBMOnValues
 
 pytestmark = pytest.mark.slow
 
@@ -57,10 +58,11 @@ def after_the_tutorial(tmp_path_factory):
     write_lesions(folder)
     write_other_files(folder)
     write_phrase_model(folder / "siglip")
-    brief = asdict(TrainConfig(**QUICK | {"epochs": 4})).values()
+    brief = (asdict(TrainConfig(**SMALL | {"epochs": 4})) | {"head": "auto"}).values()
     with pytest.MonkeyPatch.context() as patch, ray_session(cpus=2):
         patch.setattr("dcbm.backbones.backbone.DEFAULT_BACKBONE", write_backbone(folder / "backbone"))
         patch.setattr(TrainConfig.__init__, "__defaults__", tuple(brief))
+        patch.setattr(DCBMOnValues, "defaults", {"batch_size": 128, "hidden_dim": 0})
         with chdir(folder):
             assert run_examples(TUTORIAL) > 15
         yield folder

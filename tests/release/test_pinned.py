@@ -60,11 +60,11 @@ def losses(task, method):
     # Without principal components, whose signs differ between processors.
     config = TrainConfig.from_record({"method": method, "epochs": 2, "components": 0, "hidden_dim": 16})
     run = TrainingRun(task, config, synthetic_problem())
-    trainer = run._trainer
+    trainer = run._trainers[0]
     with seeded(0):
         first = trainer._objective(trainer.rows[:64], trainer._values)[0].item()
     run.advance()
-    return first, run.scores().label_loss
+    return first, run.scores()["label_loss"]
 
 
 @pytest.mark.parametrize("method", LOSSES)

@@ -2,11 +2,11 @@ import torch
 
 from dcbm.method.answer import Encoding
 from dcbm.method.attributes import Attributes
-from dcbm.method.fitted import FittedModel
+from dcbm.method.logit_model import LogitModel
 from dcbm.reviews.priority import needs_of
 
 
-class Scripted(FittedModel):
+class Scripted(LogitModel):
     """Each row of features is the two class logits, the two explicit ones, and the distance."""
 
     def __init__(self, by_concepts=True):
@@ -14,7 +14,7 @@ class Scripted(FittedModel):
         self.decides_by_concepts, self.attributes = by_concepts, Attributes(5)
         self.thresholds, self.familiar_limit = torch.full((2,), torch.inf), torch.tensor(10.0)
 
-    def encode(self, features):
+    def encode(self, features, folds=None):
         return Encoding(features, features)
 
     def classify(self, encoding, concept_logits):

@@ -22,7 +22,8 @@ CONCEPTS = [
     Concept("dot"),
 ]
 CLASSES = ["red barred", "red plain", "green", "blue"]
-QUICK = {"epochs": 8, "hidden_dim": 32, "implicit_dim": 8, "decoupler": "none"}
+SMALL = {"epochs": 8, "hidden_dim": 32, "implicit_dim": 8}
+QUICK = SMALL | {"decoupler": "none"}  # that setting chooses the head that reads logits, which trains no folds
 
 
 def picture(colour="red", bar=False, dot=False, seed=0):
@@ -84,6 +85,10 @@ class TinyWorkspace:
     def train(self, dataset="tiny", **options):
         """Takes what `dcbm.train` takes; returns NAME@N."""
         return dcbm.train(dataset, backbone=self.backbone, workspace=self.path, **QUICK | options).model
+
+    def train_default(self, dataset="tiny", **options):
+        """The same with the default head, which reads values."""
+        return dcbm.train(dataset, backbone=self.backbone, workspace=self.path, **SMALL | options).model
 
 
 def synthetic_problem(rows=600, noise=1.0, seed=0):

@@ -89,3 +89,9 @@ def test_each_place_goes_to_the_best_of_the_rest_and_the_first_is_never_stopped(
         close = [each for each in rest.values() if each["label_accuracy"] > top - 0.025]
         assert rest.pop(id) == max(close, key=lambda each: (each["concept_accuracy"], each["label_accuracy"]))
     assert not rest
+
+
+def test_on_values_a_higher_explicit_accuracy_wins_nothing():
+    honest = {"label_accuracy": 0.9, "concept_accuracy": 0.9, "explicit_accuracy": 0.5, "corrected_accuracy": 0.97}
+    bent = honest | {"concept_accuracy": 0.88, "explicit_accuracy": 0.9}
+    assert ranking({1: bent, 2: honest}, Selection()) == [2, 1]

@@ -22,6 +22,7 @@ from dcbm.errors import DCBMError
 from dcbm.models.bundles import read_manifest
 from dcbm.training.run import TrainingRun
 from dcbm.tune.cleanup import delete_losing_checkpoints
+from dcbm.tune.files import load_definition
 from dcbm.tune.jobs import Report
 from dcbm.tune.records import Rung, read_result, read_trials
 from dcbm.tune.results import save_result, storing_model
@@ -263,3 +264,14 @@ def test_cleaning_frees_losers_only_and_the_sweep_can_still_use_them(task):
     assert kept() == {f"{result.winner}-seed0", "4-seed0"}
     assert len(read_trials(task.store, result.sweep)) == 3
     assert len(to_model(task, trials=4, **keys).trials) == 4
+
+
+def test_the_default_model_is_swept_out_of_fold_without_reruns(task):
+    keys = {"trials": 2, "train": {"epochs": 2, "hidden_dim": 0}, "selection": {"folds": 3}}
+    sweep = Sweep(task, load_definition(keys))
+    jobs = [job for job, report in steps(sweep, storing_model(sweep, "tiny")) if report.complete]
+    assert [(job.config.head, job.config.seed) for job in jobs] == [("values", 0)] * 3
+    assert {"alpha", "beta", "learning_rate", "implicit_dim"} <= sweep.standings[0].params.keys()
+    manifest = read_manifest(task.store, "tiny", 1)
+    assert (manifest.choices.folds, manifest.summary.validation_rows) == (3, 180)
+    assert manifest.summary.validation.label_accuracy == sweep.standings[0].scores["label_accuracy"]

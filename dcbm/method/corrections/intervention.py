@@ -50,7 +50,7 @@ def reveal(concepts: Tensor, asked: Tensor, attributes: Attributes) -> Tensor:
     return concepts.masked_fill(~attributes.spread(asked), UNKNOWN)
 
 
-def with_mistakes(concepts: Tensor, share: float, attributes: Attributes) -> Tensor:
+def with_mistakes(concepts: Tensor, share: float | Tensor, attributes: Attributes) -> Tensor:
     """The true concepts with a share of the attributes answered wrongly: the other side, or another value."""
     mistaken = attributes.spread(torch.rand(len(concepts), attributes.count, device=concepts.device) < share)
     other = attributes.verdicts(torch.where(concepts == 1, -1, 1 + torch.rand(concepts.shape, device=concepts.device)))

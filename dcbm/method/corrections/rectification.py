@@ -1,11 +1,15 @@
 """Backward rectification: given the true label, which concepts did the model get wrong?"""
 
+from typing import TYPE_CHECKING
+
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from dcbm.method.answer import Encoding
-from dcbm.method.fitted import FittedModel
+
+if TYPE_CHECKING:
+    from dcbm.method.logit_model import LogitModel
 
 STRENGTHS = {"bayes": (0.5, 1.0, 1.5, 2.0, 3.0), "newton": (1e-2, 1e-3, 1e-4, 1e-5), "adam": (0.0, 0.01, 0.1)}
 
@@ -16,7 +20,7 @@ _STEP_SIZES = 0.5 ** torch.arange(16, dtype=torch.float64)
 
 
 def rectify(
-    model: FittedModel,
+    model: "LogitModel",
     encoding: Encoding,
     labels: Tensor,
     told: Tensor | None = None,
@@ -33,7 +37,7 @@ def rectify(
     return torch.cat([solve(model, encoding[part], start[part], free[part], labels[part], strength) for part in parts])
 
 
-def _bayes(model: FittedModel, encoding: Encoding, start: Tensor, free: Tensor, labels: Tensor, size: float) -> Tensor:
+def _bayes(model: "LogitModel", encoding: Encoding, start: Tensor, free: Tensor, labels: Tensor, size: float) -> Tensor:
     """Add each concept's log-odds in the true class, less those that the model expected."""
     expected = model.classify(encoding, start)[0].softmax(1) @ model.class_rates
     rates = torch.stack([model.class_rates[labels], expected])
@@ -43,7 +47,7 @@ def _bayes(model: FittedModel, encoding: Encoding, start: Tensor, free: Tensor, 
 
 
 def _newton(
-    model: FittedModel, encoding: Encoding, start: Tensor, free: Tensor, labels: Tensor, penalty: float
+    model: "LogitModel", encoding: Encoding, start: Tensor, free: Tensor, labels: Tensor, penalty: float
 ) -> Tensor:
     """The paper's objective with the head taken as affine, which makes it strictly convex."""
     slopes = (model.slopes(encoding) * free[:, None]).double()
@@ -67,7 +71,7 @@ def _newton(
 
 @torch.enable_grad()
 def _adam(
-    model: FittedModel, encoding: Encoding, start: Tensor, free: Tensor, labels: Tensor, penalty: float
+    model: "LogitModel", encoding: Encoding, start: Tensor, free: Tensor, labels: Tensor, penalty: float
 ) -> Tensor:
     """The paper's loop, as the reference."""
     shift = torch.zeros_like(start, requires_grad=True)

@@ -1,4 +1,4 @@
-"""What one training step minimises, for each method."""
+"""What one training step minimises, for the heads that read logits."""
 
 import torch
 from torch import Tensor
@@ -6,7 +6,7 @@ from torch import Tensor
 from dcbm.method.config import TrainConfig
 from dcbm.method.corrections.intervention import correct, reveal, with_mistakes
 from dcbm.method.devices import has_bfloat16
-from dcbm.method.losses import combine, concept_loss, js_divergence, label_loss
+from dcbm.method.losses import class_weights, combine, concept_loss, js_divergence, label_loss
 from dcbm.method.network import DCBM
 from dcbm.method.rows import Rows
 
@@ -20,14 +20,15 @@ class Objective:
         self.family = config.family
         self.alpha = 0.0 if "alpha" in self.family.ignores else config.alpha
         self.beta = 0.0 if "beta" in self.family.ignores else config.beta
+        self.corrects = bool(config.correction_weight)  # it then needs intervention values
+        self.noise = config.correction_noise
         self.class_weights = self.positive_weights = None
         # On a GPU these small steps wait for launches, not for arithmetic, and casting would add launches.
         self._in_bfloat16 = (
             rows.features.is_cpu and has_bfloat16(rows.features.device) and network.scaler.width >= _WIDTH_FOR_BFLOAT16
         )
         if config.balance_classes:
-            counts = torch.bincount(rows.labels, minlength=network.explicit_head.out_features).clamp(min=1)
-            self.class_weights = len(rows) / (len(counts) * counts)
+            self.class_weights = class_weights(rows.labels, network.explicit_head.out_features)
         if config.balance_concepts:
             self.positive_weights = ((rows.concepts == 0).sum(0) + 1) / ((rows.concepts == 1).sum(0) + 1)
 
@@ -62,7 +63,7 @@ class Objective:
     def _confusing_view(self, features: Tensor) -> Tensor:
         """A model gets its training rows right, so it needs harder ones to learn what a correction means."""
         blend = self.config.correction_blend * torch.rand_like(features[:, :1])
-        return features.lerp(features.roll(1, 0), blend) + self.config.correction_noise * torch.randn_like(features)
+        return features.lerp(features.roll(1, 0), blend) + self.noise * torch.randn_like(features)
 
     def _partly_correct(self, concept_logits: Tensor, batch: Rows, values: Tensor) -> Tensor:
         attributes, device = self.network.attributes, concept_logits.device

@@ -13,9 +13,8 @@ from dcbm.method.config import TrainConfig
 from dcbm.method.corrections.intervention import fallback_values, intervention_values
 from dcbm.method.devices import seeded
 from dcbm.method.rows import Rows, TrainingData
-from dcbm.method.signs import enforce_signs, sign_matrix
+from dcbm.method.signs import sign_matrix, with_signs
 
-_MIN_STEPS_PER_EPOCH = 16
 _WARM_UP_SHARE = 0.2
 _LOWEST_STEP_RATE = 1e-4
 _ROWS_FOR_VALUES = 1024
@@ -47,14 +46,16 @@ class Trainer:
             sizes = rows.features.shape[1], len(problem.concepts), len(problem.classes)
             self.network = config.family.build(config, *sizes, problem.groups).to(self.device)
         self.network.adapt(rows.features, rows.concepts, rows.spread if self.network.scaler.components else None)
+        config.family.start(self.network, problem, config)
         self._features = rows.features
         self.rows = replace(rows, features=self.network.scaler(rows.features))
         self._objective = config.family.objective(self.network, config, self.rows)
         self._signs = sign_matrix(config.signs, problem.classes, problem.concepts, problem.groups).to(self.device)
         self._values = fallback_values(len(problem.concepts)).to(self.device)
         self._optimizer = self._build_optimizer()
-        # A small dataset gets smaller batches, or it would see too few steps to learn.
-        self._steps = min(len(self.rows), max(_MIN_STEPS_PER_EPOCH, math.ceil(len(self.rows) / config.batch_size)))
+        self._steps = min(
+            len(self.rows), max(config.family.min_steps(config), math.ceil(len(self.rows) / config.batch_size))
+        )
 
     def run_epoch(self) -> None:
         self.network.train()
@@ -69,7 +70,8 @@ class Trainer:
                 loss.backward()
                 self._optimizer.step()
                 if self.config.signs:
-                    enforce_signs(self.network.explicit_head.weight, self._signs)
+                    weight = self.network.explicit_head.weight.detach()
+                    weight.copy_(with_signs(weight, self._signs))
                 total += loss.detach()
                 if (self._steps - step - 1) * len(batch) < _ROWS_FOR_VALUES:
                     recent.append((concept_logits.detach(), batch.concepts))
@@ -79,7 +81,7 @@ class Trainer:
                 f"Training diverged in epoch {self.epoch}: the loss is {total.item()}. "
                 f"Lower learning_rate, which is {self.config.learning_rate:g}."
             )
-        if self.config.correction_weight:
+        if self._objective.corrects:
             seen_logits, seen_concepts = (torch.cat(part) for part in zip(*recent, strict=True))
             self._values = intervention_values(seen_logits, seen_concepts)
 
@@ -117,7 +119,7 @@ class Trainer:
             {"params": [value for name, value in named if not name.startswith("explicit_head")], "factor": 1.0},
             {
                 "params": [value for name, value in named if name.startswith("explicit_head")],
-                "factor": config.head_rate_factor,
+                **config.family.head_optimiser(config),
             },
             {"params": self.encoder.trainable() if self.encoder else [], "factor": config.backbone_rate_factor},
         ]

@@ -1,11 +1,13 @@
 """A comparison is one sweep for each method, all with the same budget, whose winners are scored on test rows."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
-from dcbm.method.config import DEFAULT_METHOD, TrainConfig
+from dcbm.method.config import DEFAULT_METHOD
 from dcbm.research.comparison.records import Comparison, Tested, save_comparison
 from dcbm.research.comparison.scores import judge, score_on_test
 from dcbm.research.winners import measure_winners, search_outcome, unusual_settings
+from dcbm.training.settings import train_config
 from dcbm.training.tasks import Task
 from dcbm.tune.definition import SweepDefinition
 from dcbm.tune.optuna_study import propose
@@ -21,11 +23,13 @@ def run_comparison(
         _plan_narrowest(sweep)
     measure_winners(list(sweeps.values()), Conclusion("test-scores", score_on_test, seeds), retry_failed)
     runs = {method: [Tested.model_validate(run) for run in sweep.conclusions] for method, sweep in sweeps.items()}
+    base = definitions[DEFAULT_METHOD].base
     comparison = Comparison(
         dataset=task.dataset.reference,
         backbone=task.backbone.name,
         concepts=[concept.name for concept in task.dataset.concepts],
-        settings=unusual_settings(definitions[DEFAULT_METHOD].base, TrainConfig()),
+        settings=unusual_settings(base, replace(train_config({"head": base.head}), cross_fit=0))
+        | ({"head": "logits"} if base.head == "logits" else {}),
         methods=[judge(method, runs, task.dataset, **search_outcome(sweep)) for method, sweep in sweeps.items()],
     )
     save_comparison(task.store, comparison)

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from dcbm.errors import DCBMError, unknown_name
-from dcbm.method.config import DEFAULT_METHOD, TrainConfig
+from dcbm.method.config import DEFAULT_METHOD, HEAD_SETTINGS, TrainConfig
 from dcbm.method.families import FAMILIES
 from dcbm.tune.definition import SweepDefinition
 from dcbm.tune.files import Config, load_definition
@@ -25,10 +25,18 @@ def contenders(
     if shared.time_budget:
         raise DCBMError("A time_budget would give the methods unequal numbers of trials. Use `trials` instead.")
     return {
-        method: load_definition(config or _default(method, shared), train={**train, "method": method}, **overrides)
+        method: load_definition(config or _default(method, shared), train=_settings(method, shared, train), **overrides)
         for method in FAMILIES
         if methods is None or method in (DEFAULT_METHOD, *methods)
     }
+
+
+def _settings(method: str, shared: SweepDefinition, given: Mapping[str, Any]) -> dict[str, Any]:
+    """Baselines cannot be cross-fitted, so DCBM is not either, unless that is asked for: it would see more rows."""
+    if method == DEFAULT_METHOD:
+        return {**given, "method": method, "cross_fit": shared.train.get("cross_fit", 0)}
+    own = ("head", "cross_fit", "readers", *HEAD_SETTINGS["values"])
+    return {**{name: value for name, value in given.items() if name not in own}, "method": method}
 
 
 def _default(method: str, sweep: SweepDefinition) -> dict[str, Any]:

@@ -10,8 +10,9 @@ from dcbm.evaluation.breakdowns import by_class
 from dcbm.evaluation.corrections import score_rectification
 from dcbm.method.config import TrainConfig
 from dcbm.method.corrections.intervention import reveal
-from dcbm.method.fit.choices import shared_information
+from dcbm.method.fit.logit_choices import shared_information
 from dcbm.method.fitted import FittedModel
+from dcbm.method.logit_model import LogitModel
 from dcbm.method.losses import js_divergence
 from dcbm.method.metrics import accuracy, score
 from dcbm.method.rows import Rows
@@ -43,9 +44,10 @@ def measure_for_paper(run: TrainingRun) -> dict[str, Any]:
     if measures_corrections(run.config):
         first = _first_attributes(run, model)
         coupled = copy.deepcopy(model)
-        coupled.decoupler = None
+        if isinstance(coupled, LogitModel):
+            coupled.decoupler = None
         scores |= _corrections(coupled, rows, first, "")
-        if run.config.family.decouples:
+        if run.config.family.decouples and isinstance(model, LogitModel):
             scores |= _corrections(model, rows, first, "_decoupled") | _decoupling(run, model, rows)
     return Measured(scores=scores, classes=classes).model_dump(mode="json")
 
@@ -76,7 +78,7 @@ def _corrections(model: FittedModel, rows: Rows, asked: torch.Tensor, suffix: st
     }
 
 
-def _decoupling(run: TrainingRun, model: FittedModel, rows: Rows) -> Scores:
+def _decoupling(run: TrainingRun, model: LogitModel, rows: Rows) -> Scores:
     problem = replace(run.task.problem(), train=run.rows("train"), val=run.rows("val"))
     before, after = shared_information(model, problem)
     concept_logits = model.encode(rows.features).concept_logits

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Awaitable, Callable
-from typing import Any
 
 from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel
@@ -53,7 +52,7 @@ def served_model(request: Request, name: str) -> Predictor:
 async def intervene(request: Request, name: str) -> Response:
     """The answer once some concepts are corrected. It skips the backbone."""
     predictor, body = served_model(request, name), await read_json(request, InterveneRequest)
-    return await _follow_up(request, predictor, backend_of(request).intervene, body.state, body.concepts)
+    return await _follow_up(request, predictor, backend_of(request).intervene, body)
 
 
 @models.post(
@@ -75,8 +74,7 @@ async def predict(request: Request, name: str) -> Response:
 async def rectify(request: Request, name: str) -> Response:
     """The concepts that the model suspects once it is told the right label."""
     predictor, body = served_model(request, name), await read_json(request, RectifyRequest)
-    arguments = body.state, body.label, body.concepts or {}
-    return await _follow_up(request, predictor, backend_of(request).rectify, *arguments)
+    return await _follow_up(request, predictor, backend_of(request).rectify, body)
 
 
 @models.post(
@@ -100,6 +98,24 @@ async def predict_batch(request: Request, name: str) -> Response:
         else:
             results.append(BatchItem(filename=upload.filename, prediction=outcome))
     return _json(BatchPrediction(model=predictor.name, version=predictor.version, results=results))
+
+
+@models.post(
+    "/{name}/predict-case",
+    response_model=Prediction,
+    responses=_IMAGE_FAILURES,
+    openapi_extra=takes(BatchRequest, images=True),
+)
+async def predict_case(request: Request, name: str) -> Response:
+    """One answer for up to 64 views of one case. If one of them cannot be read, there is none."""
+    backend, predictor = backend_of(request), served_model(request, name)
+    uploads = await read_images(request)
+    with backend.admit(len(uploads)):
+        views = await backend.predict_many(predictor, uploads, "predict_case")
+    for view in views:
+        if isinstance(view, BaseException):
+            raise view
+    return _json(predictor.combine(views))
 
 
 @models.get("")
@@ -144,16 +160,16 @@ async def metrics(request: Request) -> Response:
 
 
 async def _follow_up(
-    request: Request, predictor: Predictor, answer: Callable[..., Awaitable[BaseModel]], *arguments: Any
+    request: Request, predictor: Predictor, answer: Callable[..., Awaitable[BaseModel]], body: BaseModel
 ) -> Response:
     try:
-        return _json(await answer(predictor, *arguments))
+        return _json(await answer(predictor, body))
     except StaleStateError:
         # The state may come from a replica that saw a promotion a moment before this one. The first refresh may be
         # one that began before the promotion.
         for _ in range(2):
             await backend_of(request).catalog.refresh()
-        return _json(await answer(served_model(request, predictor.name), *arguments))
+        return _json(await answer(served_model(request, predictor.name), body))
 
 
 def _json(answer: BaseModel) -> Response:

@@ -38,7 +38,7 @@ _MILLISECONDS = (
 _SECONDS = [ms / 1000 for ms in _MILLISECONDS]
 _JS = (0.001, 0.003, 0.01, 0.03, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7)
 _SIZES = (1, 2, 4, 8, 16, 32, 64, 128)
-_MODEL_ROUTES = ("predict", "predict_batch", "intervene", "rectify")
+_MODEL_ROUTES = ("predict", "predict_batch", "predict_case", "intervene", "rectify")
 _REMEMBERED_CORRECTIONS = 100_000
 
 

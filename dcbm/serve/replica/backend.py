@@ -4,13 +4,15 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
-from typing import Any
+from functools import partial
+from typing import Any, cast
 
 import torch
 from starlette.exceptions import HTTPException
 from torch import Tensor
 
-from dcbm.answers import Prediction, Rectification
+from dcbm.answers import Corrections, Prediction, Rectification
+from dcbm.messages import InterveneRequest, RectifyRequest
 from dcbm.models.predictor import Predictor
 from dcbm.serve.http.bodies import Upload
 from dcbm.serve.monitoring.collector import Collector, Reporter, connect_directly
@@ -91,18 +93,21 @@ class Backend:
 
         return await asyncio.gather(*map(one, uploads), return_exceptions=True)
 
-    async def intervene(self, predictor: Predictor, state: str, concepts: dict[str, Any]) -> Prediction:
-        started = time.perf_counter()
-        prediction = predictor.intervene_state(state, concepts)  # quicker than the hop to a thread and back
+    async def intervene(self, predictor: Predictor, asked: InterveneRequest) -> Prediction:
+        started, concepts = time.perf_counter(), cast(Corrections, asked.concepts)
+        # Quicker than the hop to a thread and back.
+        prediction = predictor.intervene_state(asked.state, concepts, asked.confidence)
         self.recorder.stages(predictor, "intervene", {"head": time.perf_counter() - started})
-        self.recorder.corrections(predictor, state, concepts)
+        self.recorder.corrections(predictor, asked.state, concepts)
         return prediction
 
-    async def rectify(self, predictor: Predictor, state: str, label: str, concepts: dict[str, Any]) -> Rectification:
+    async def rectify(self, predictor: Predictor, asked: RectifyRequest) -> Rectification:
         started, loop = time.perf_counter(), asyncio.get_running_loop()
-        answer = await loop.run_in_executor(self._rectifiers, predictor.rectify_state, state, label, concepts)
+        concepts = cast(Corrections, asked.concepts or {})
+        rectify = partial(predictor.rectify_state, asked.state, asked.label, concepts, asked.confidence)
+        answer = await loop.run_in_executor(self._rectifiers, rectify)
         self.recorder.stages(predictor, "rectify", {"head": time.perf_counter() - started})
-        self.recorder.corrections(predictor, state, concepts)
+        self.recorder.corrections(predictor, asked.state, concepts)
         return answer
 
     async def check(self) -> None:

@@ -11,9 +11,12 @@ from PIL import Image
 from starlette.exceptions import HTTPException
 
 from dcbm.backbones.backbone import Backbone
+from dcbm.data.concepts import attributes
 from dcbm.errors import DamagedError, DCBMError, NotFoundError, unknown_name
 from dcbm.messages import ConceptDescription, ModelDescription
-from dcbm.method.fitted import EXPLAINED_JS
+from dcbm.method.logit_model import EXPLAINED_JS
+from dcbm.method.support import EXPLAINED_SUPPORT
+from dcbm.method.value_model import ValueModel
 from dcbm.models.bundles import read_bundle
 from dcbm.models.predictor import Predictor
 from dcbm.models.registry import production_version, standing_versions
@@ -116,7 +119,13 @@ class Catalog:
 
 def describe(predictor: Predictor) -> ModelDescription:
     manifest = predictor.bundle.manifest
-    summary = manifest.summary
+    summary, model = manifest.summary, predictor.bundle.model
+    error_rates = None
+    if isinstance(model, ValueModel):
+        error_rates = {
+            name: round(rate, 6)
+            for name, rate in zip(attributes(manifest.concepts), model.error_rates.tolist(), strict=True)
+        }
     return ModelDescription(
         name=predictor.name,
         version=predictor.version,
@@ -128,7 +137,10 @@ def describe(predictor: Predictor) -> ModelDescription:
         concepts=[ConceptDescription(**asdict(concept)) for concept in manifest.concepts],
         decides_by_concepts=predictor.bundle.model.decides_by_concepts,
         thresholds=summary.thresholds,
-        explained_js=EXPLAINED_JS,
+        explained_js=math.log(2) if error_rates else EXPLAINED_JS,
+        explained_support=EXPLAINED_SUPPORT if error_rates else None,
+        error_rates=error_rates,
+        gaps=manifest.gaps,
         validation={
             "rows": summary.validation_rows,
             **asdict(summary.validation),

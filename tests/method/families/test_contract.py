@@ -1,7 +1,7 @@
 """What every family must do. The toy one shows that a new family needs only its class and its registry entry."""
 
 import pytest
-from support.tiny import QUICK, TinyWorkspace, picture, synthetic_problem
+from support.tiny import SMALL, TinyWorkspace, picture, synthetic_problem
 
 import dcbm
 from dcbm.method.config import TrainConfig
@@ -29,7 +29,7 @@ def workspace(tmp_path_factory):
 
 
 def fitted(method, **settings):
-    run = TrainingRun(None, TrainConfig(**QUICK | settings, method=method), synthetic_problem())
+    run = TrainingRun(None, TrainConfig(**SMALL | settings, method=method), synthetic_problem())
     run.advance()
     return run.fitted()
 
@@ -54,7 +54,7 @@ def test_what_it_ignores_has_no_effect_and_is_not_searched(method):
 
 
 def test_it_is_stored_and_answers_like_any_model(workspace, method):
-    model = workspace.train(method=method, epochs=4)
+    model = workspace.train_default(method=method, epochs=4)
     assert model == ("tiny@1" if method == "dcbm" else f"tiny-{method}@1")
     predictor = dcbm.load(model, workspace=workspace.path)
     answer = predictor.predict(picture("blue"))

@@ -9,16 +9,17 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from dcbm.method import calibration, familiarity
+from dcbm.method import calibration
 from dcbm.method.answer import Encoding
 from dcbm.method.config import TrainConfig
 from dcbm.method.corrections import decoupling
 from dcbm.method.corrections.information import mutual_information
 from dcbm.method.corrections.intervention import VALUE_RULES, intervention_values, with_mistakes
-from dcbm.method.corrections.questions import POLICIES, interview
+from dcbm.method.corrections.questions import interview
 from dcbm.method.corrections.rectification import STRENGTHS, rectify
 from dcbm.method.devices import seeded
-from dcbm.method.fitted import Choices, FittedModel
+from dcbm.method.fitted import Choices
+from dcbm.method.logit_model import LogitModel
 from dcbm.method.metrics import Scores, concept_accuracies, mean, score
 from dcbm.method.network import DCBM
 from dcbm.method.rows import Rows, TrainingData
@@ -29,19 +30,18 @@ _MIN_HARD_ROWS, _MAX_HARD_ROWS = 20, 256
 
 
 @torch.no_grad()
-def finish_network(network: DCBM, problem: TrainingData, config: TrainConfig) -> FittedModel:
+def finish_network(network: DCBM, problem: TrainingData, config: TrainConfig) -> LogitModel:
     """Leaves `network` as it is."""
     device = problem.train.features.device
     with seeded(config.seed, device):
-        model = FittedModel(copy.deepcopy(network), Choices()).to(device)
+        model = LogitModel(copy.deepcopy(network), Choices()).to(device)
         train, val = _sample(problem.train), _sample(problem.val)
         seen = model.encode(train.features)
-        _describe_training(model, problem, seen)
+        model.mean_reading = model.network.read(seen.concept_logits).mean(0)
+        model.describe_training(problem)
         if config.calibrate and not config.refit:  # rows that were trained on would only teach overconfidence
             _calibrate(model, val)
-        recalls = calibration.required_recalls(config.min_recall, problem.classes, problem.val.labels)
-        probabilities = model.predict(problem.val.features).logits.softmax(1)
-        model.thresholds = calibration.decision_thresholds(probabilities, problem.val.labels, recalls)
+        model.set_thresholds(config.min_recall, problem)
         if problem.concepts:
             _choose_corrections(model, config, seen, train.concepts, val)
             _choose_rectifier(model, config, _hardest(model, val))
@@ -51,18 +51,18 @@ def finish_network(network: DCBM, problem: TrainingData, config: TrainConfig) ->
 
 def score_network(network: DCBM, rows: Rows) -> Scores:
     """As it stands: uncalibrated, and with no thresholds."""
-    model = FittedModel(copy.deepcopy(network), Choices()).to(rows.labels.device)
+    model = LogitModel(copy.deepcopy(network), Choices()).to(rows.labels.device)
     return score(rows, model.predict(rows.features), model.attributes)
 
 
 @torch.no_grad()
-def shared_information(model: FittedModel, problem: TrainingData) -> tuple[float, float]:
+def shared_information(model: LogitModel, problem: TrainingData) -> tuple[float, float]:
     """Nats that the implicit concepts share with the explicit ones, before and after the model's decoupler."""
     encodings = [model.encode(rows.features[:_MAX_ROWS]) for rows in (problem.train, problem.val)]
 
     def estimate(decoupler: decoupling.Decoupler | None) -> float:
         fit, held_out = (
-            (part.concept_logits, part.implicit_concepts - (decoupler(part.concept_logits) if decoupler else 0))
+            (part.concept_logits, part.implicit - (decoupler(part.concept_logits) if decoupler else 0))
             for part in encodings
         )
         with torch.enable_grad(), seeded(0, fit[0].device):
@@ -76,19 +76,7 @@ def _sample(rows: Rows) -> Rows:
     return rows[torch.randperm(len(rows), device=rows.labels.device)[:_MAX_ROWS]]
 
 
-def _describe_training(model: FittedModel, problem: TrainingData, seen: Encoding) -> None:
-    train = problem.train
-    model.mean_reading = model.network.read(seen.concept_logits).mean(0)
-    model.remember(model.network.scaler.rescale(familiarity.representatives(train.features, train.labels)))
-    model.familiar_limit = familiarity.familiar_limit(model.neighbour_distance(problem.val.features))
-    true, known = (
-        torch.zeros_like(model.class_rates).index_add(0, train.labels, counted.float())
-        for counted in (train.concepts == 1, train.concepts >= 0)
-    )
-    model.class_rates = (true + 0.5) / (known + 1)
-
-
-def _calibrate(model: FittedModel, val: Rows) -> None:
+def _calibrate(model: LogitModel, val: Rows) -> None:
     encoding = model.encode(val.features)
     model.label_temperature.fill_(calibration.label_temperature(model.classify(encoding)[0], val.labels))
     model.concept_temperatures = calibration.concept_temperatures(
@@ -96,7 +84,7 @@ def _calibrate(model: FittedModel, val: Rows) -> None:
     )
 
 
-def _choose_corrections(model: FittedModel, config: TrainConfig, seen: Encoding, concepts: Tensor, val: Rows) -> None:
+def _choose_corrections(model: LogitModel, config: TrainConfig, seen: Encoding, concepts: Tensor, val: Rows) -> None:
     """The decoupler and the intervention values with the lowest loss once every concept is corrected."""
     # Each row twice: with a flawless expert, and with one who errs now and then. Without enough of the model's own
     # errors to weigh against those, the best answer would be to ignore experts.
@@ -114,10 +102,8 @@ def _choose_corrections(model: FittedModel, config: TrainConfig, seen: Encoding,
     values = {rule: intervention_values(seen.concept_logits, concepts, rule) for rule in rules}
     fits: dict[str, Callable[[], decoupling.Decoupler | None]] = {
         "none": lambda: None,
-        "least-squares": partial(decoupling.least_squares, seen.concept_logits, seen.implicit_concepts),
-        "min-max": partial(
-            decoupling.min_max, seen.concept_logits, seen.implicit_concepts, partial(loss, values[rules[0]])
-        ),
+        "least-squares": partial(decoupling.least_squares, seen.concept_logits, seen.implicit),
+        "min-max": partial(decoupling.min_max, seen.concept_logits, seen.implicit, partial(loss, values[rules[0]])),
     }
     can_decouple = config.family.decouples and config.implicit_dim > 0 and not config.signs
     decouplers = {kind: fits[kind]() for kind in (_allowed(config.decoupler, *fits) if can_decouple else ["none"])}
@@ -130,14 +116,14 @@ def _choose_corrections(model: FittedModel, config: TrainConfig, seen: Encoding,
     model.choices = replace(model.choices, intervention_values=rule, decoupler=kind)
 
 
-def _hardest(model: FittedModel, rows: Rows) -> Rows:
+def _hardest(model: LogitModel, rows: Rows) -> Rows:
     """The misclassified rows; when those are few, also the ones that nearly were."""
     logits = model.predict(rows.features).logits
     order = functional.cross_entropy(logits, rows.labels, reduction="none").argsort(descending=True)
     return rows[order[: min(max(len(model.misclassified(rows)), _MIN_HARD_ROWS), _MAX_HARD_ROWS)]]
 
 
-def _choose_rectifier(model: FittedModel, config: TrainConfig, rows: Rows) -> None:
+def _choose_rectifier(model: LogitModel, config: TrainConfig, rows: Rows) -> None:
     encoding = model.encode(rows.features)
 
     def accuracy(choice: tuple[str, float]) -> float:
@@ -151,7 +137,7 @@ def _choose_rectifier(model: FittedModel, config: TrainConfig, rows: Rows) -> No
     model.choices = replace(model.choices, rectifier=kind, rectifier_strength=strength)
 
 
-def _choose_policy(model: FittedModel, val: Rows) -> None:
+def _choose_policy(model: LogitModel, val: Rows) -> None:
     encoding = model.encode(val.features)
 
     def merit(policy: str) -> float:
@@ -159,7 +145,7 @@ def _choose_policy(model: FittedModel, val: Rows) -> None:
         return sum(int((answer.labels == val.labels).sum()) for _, _, answer in steps)
 
     # Asking at random is the yardstick, not advice.
-    policies = [policy for policy in POLICIES if policy != "random"]
+    policies = [policy for policy in model.POLICIES if policy != "random"]
     best = max(policies, key=merit) if model.decides_by_concepts else "least-certain"
     model.choices = replace(model.choices, policy=best)
 

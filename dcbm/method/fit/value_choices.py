@@ -1,0 +1,100 @@
+"""After training a model on values: its size, temperatures and trust in experts, all from held-out answers."""
+
+import copy
+from collections.abc import Sequence
+from dataclasses import replace
+
+import torch
+from torch.nn import functional
+
+from dcbm.method import calibration
+from dcbm.method.answer import Encoding
+from dcbm.method.config import TrainConfig
+from dcbm.method.corrections.intervention import with_mistakes
+from dcbm.method.devices import seeded
+from dcbm.method.fitted import Choices
+from dcbm.method.rows import Rows, TrainingData
+from dcbm.method.support import fit_regression
+from dcbm.method.value_model import ValueModel
+from dcbm.method.value_network import ValueNetwork
+
+SUPPORT_PENALTIES = (1.0, 0.1, 0.01)
+_EVIDENCE_WEIGHTS = (1.0, 0.85, 0.7, 0.6, 0.5, 0.4, 0.3, 0.2, 0.1, 0.05)
+_MAX_ROWS = 5000  # more would not change a choice, only delay it
+
+
+@torch.no_grad()
+def best_candidate(candidates: Sequence[Sequence[ValueNetwork]], data: TrainingData, config: TrainConfig) -> ValueModel:
+    """The members whose held-out labels have the lowest calibrated loss, as a model. They are left as they are."""
+    models = [_assemble(copy.deepcopy(members), data, config) for members in candidates]
+
+    def loss(model: ValueModel) -> float:
+        logits, labels = model.encode_rows(data.val).implicit, data.val.labels
+        return functional.cross_entropy(logits / calibration.label_temperature(logits, labels), labels).item()
+
+    return models[0] if len(models) == 1 else min(models, key=loss)
+
+
+@torch.no_grad()
+def finish_model(model: ValueModel, data: TrainingData, config: TrainConfig) -> None:
+    device = data.train.features.device
+    with seeded(config.seed, device):
+        model.describe_training(data)
+        if config.calibrate and not config.refit:  # rows that were trained on would only teach overconfidence
+            val = data.val[torch.randperm(len(data.val), device=device)[:_MAX_ROWS]]
+            encoding = model.encode_rows(val)
+            _calibrate(model, encoding, val)
+            _calibrate_support(model, encoding, val, data, config)
+            _weigh_experts(model, encoding, val)
+        model.set_thresholds(config.min_recall, data)
+
+
+def _assemble(members: Sequence[ValueNetwork], data: TrainingData, config: TrainConfig) -> ValueModel:
+    choices = Choices(
+        intervention_values="evidence",
+        rectifier="exact",
+        rectifier_strength=1.0,
+        policy="information",
+        folds=len(members) if len(members) > 1 else 0,
+        hidden_dim=members[0].hidden_dim,
+        evidence_weight=1.0,
+    )
+    model = ValueModel(members, choices).to(data.train.features.device)
+    for position, attribute in enumerate(data.attribute_names or data.concepts):
+        model.error_rates[model.attributes.of_concept[position]] = config.error_rates.get(attribute, config.error_rate)
+    return model
+
+
+def _calibrate(model: ValueModel, encoding: Encoding, val: Rows) -> None:
+    model.label_temperature.fill_(calibration.label_temperature(encoding.implicit, val.labels))
+    given_label = model.given_label_logits(encoding, val.labels)
+    model.concept_temperatures = calibration.concept_temperatures(given_label, val.concepts, model.attributes)
+
+
+def _calibrate_support(
+    model: ValueModel, encoding: Encoding, val: Rows, data: TrainingData, config: TrainConfig
+) -> None:
+    """On the true values, so that classes which share a pattern share its probability."""
+
+    def fit(penalty: float) -> float:
+        for member, own in zip(model.members, data.members, strict=True):
+            member.set_support(fit_regression(own, config, penalty))
+        model.support_temperature.fill_(1)
+        model.forget_heads()
+        logits = model.support_logits(encoding, val.concepts)
+        model.support_temperature.fill_(calibration.label_temperature(logits, val.labels))
+        model.forget_heads()
+        return functional.cross_entropy(logits / model.support_temperature, val.labels).item()
+
+    fit(min(SUPPORT_PENALTIES, key=fit))
+
+
+def _weigh_experts(model: ValueModel, encoding: Encoding, val: Rows) -> None:
+    """By the label's loss after every answer, from an expert who errs as often as the model expects."""
+    answers = with_mistakes(val.concepts, model.error_rates, model.attributes)
+    alone = model.answer(encoding).logits
+    evidence = model.answer(encoding, answers).logits - alone
+    weight = min(
+        _EVIDENCE_WEIGHTS, key=lambda weight: functional.cross_entropy(alone + weight * evidence, val.labels).item()
+    )
+    model.choices = replace(model.choices, evidence_weight=weight)

@@ -1,0 +1,69 @@
+"""What the concepts' values alone say of the label: a logistic regression on the true values."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from dcbm.method.config import TrainConfig
+from dcbm.method.logistic import minimise
+from dcbm.method.losses import class_weights
+from dcbm.method.rows import UNKNOWN, TrainingData
+from dcbm.method.signs import sign_matrix, with_signs
+
+EXPLAINED_SUPPORT = 0.75
+_RULED_OUT = 1 / 19  # against the likeliest class, which of two would leave it 5%
+_BIAS_PENALTY = 1e-2  # keeps a class without rows finite
+
+
+class Regression(NamedTuple):
+    weight: Tensor  # [classes, concepts]
+    bias: Tensor  # [classes]
+    rates: Tensor  # [concepts], how often each is true
+
+    def __call__(self, values: Tensor) -> Tensor:
+        """Class logits from [rows, concepts] of 1, 0 or UNKNOWN."""
+        return functional.linear(centred(values, self.rates), self.weight, self.bias)
+
+
+def centred(values: Tensor, rates: Tensor) -> Tensor:
+    """An unknown value counts as an average one."""
+    values = values.to(rates.dtype)
+    return (values - rates) * (values != UNKNOWN)
+
+
+def fit_regression(data: TrainingData, config: TrainConfig, penalty: float) -> Regression:
+    """On the training rows. `penalty` is the precision of a Gaussian prior on the weights."""
+    key = repr(("regression", penalty, config.signs, config.balance_classes, config.refit))
+    if key not in data.memo:
+        data.memo[key] = _fit(data, config, penalty)
+    return data.memo[key]
+
+
+def not_ruled_out(probabilities: Tensor) -> Tensor:
+    """[rows, classes]"""
+    return probabilities >= _RULED_OUT * probabilities.amax(1, keepdim=True)
+
+
+@torch.enable_grad()
+def _fit(data: TrainingData, config: TrainConfig, penalty: float) -> Regression:
+    rows = data.train + data.val if config.refit else data.train
+    rates = ((rows.concepts == 1).sum(0) + 0.5) / ((rows.concepts != UNKNOWN).sum(0) + 1)
+    # Many rows are alike, and each kind is worked out once.
+    kinds, counts = torch.cat([rows.labels[:, None], rows.concepts], 1).unique(dim=0, return_counts=True)
+    labels, inputs = kinds[:, 0], centred(kinds[:, 1:], rates)
+    if config.balance_classes:
+        counts = counts * class_weights(rows.labels, len(data.classes))[labels]
+    signs = sign_matrix(config.signs, data.classes, data.concepts, data.groups).to(inputs.device)
+    free, bias = torch.zeros_like(signs, requires_grad=True), signs.new_zeros(len(signs), requires_grad=True)
+
+    def weight() -> Tensor:
+        return with_signs(free, signs) if config.signs else free
+
+    def loss() -> Tensor:
+        errors = functional.cross_entropy(functional.linear(inputs, weight(), bias), labels, reduction="none")
+        return (errors * counts).sum() + (penalty * free.square().sum() + _BIAS_PENALTY * bias.square().sum()) / 2
+
+    minimise([free, bias], loss)
+    return Regression(weight().detach(), bias.detach(), rates)

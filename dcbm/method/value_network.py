@@ -1,0 +1,111 @@
+"""The paper's two heads on the concepts' values, and the loss that trains them."""
+
+import torch
+from torch import Tensor
+
+from dcbm.method.config import TrainConfig
+from dcbm.method.corrections.posterior import value_sums
+from dcbm.method.fit.objective import Objective
+from dcbm.method.losses import combine, js_divergence, label_loss
+from dcbm.method.network import DCBM
+from dcbm.method.rows import Rows
+from dcbm.method.support import Regression, centred
+
+_FULL_WEIGHT_ATTRIBUTES = 11  # more of them share the weight of this many, or they would drown the label
+_PLENTIFUL_ROWS = 2000
+_MAX_PAIRS = 2**16  # of classes and attributes in one step
+_MIN_CLASSES = 128
+
+
+class ValueNetwork(DCBM):
+    """p(label, values | image) is proportional to exp(explicit head(values) + implicit head + the values' evidence).
+
+    The concept layer gives that evidence. The explicit head only ever multiplies true values, so it cannot leak.
+    """
+
+    rates: Tensor  # [concepts], on which the values are centred
+    support_weight: Tensor
+    support_bias: Tensor
+
+    def extend(self, concepts: int, classes: int, implicit_dim: int) -> None:
+        self.register_buffer("rates", torch.zeros(concepts))
+        self.register_buffer("support_weight", torch.zeros(classes, concepts))
+        self.register_buffer("support_bias", torch.zeros(classes))
+
+    @property
+    def support(self) -> Regression:
+        """What the values alone say. The explicit head does not: it is only right beside the implicit one."""
+        return Regression(self.support_weight, self.support_bias, self.rates)
+
+    def set_support(self, regression: Regression) -> None:
+        self.support_weight, self.support_bias, self.rates = (part.clone() for part in regression)
+
+    @torch.no_grad()
+    def start_from(self, regression: Regression) -> None:
+        """Begin as a model that the values decide, and the image hardly moves."""
+        self.set_support(regression)
+        self.explicit_head.load_state_dict({"weight": regression.weight, "bias": regression.bias})
+        self.concept_layer.bias.copy_(torch.where(self.attributes.grouped, self.rates.log(), self.rates.logit()))
+        self.concept_layer.weight.mul_(0.1)
+        self.implicit_head.weight.mul_(0.1)
+
+    def see(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        """The evidence, [rows, concepts], and the class logits that do not depend on the values, [rows, classes]."""
+        evidence, implicit_concepts = self.encode(self.scaler(features))
+        return evidence, self.implicit_head(implicit_concepts) + self.offsets()
+
+    def offsets(self) -> Tensor:
+        """[classes]: the explicit head's bias, were the values not centred."""
+        return self.explicit_head.bias - self.explicit_head.weight @ self.rates
+
+
+class ValueObjective(Objective):
+    network: ValueNetwork
+
+    def __init__(self, network: DCBM, config: TrainConfig, rows: Rows) -> None:
+        super().__init__(network, config, rows)
+        self.corrects = False
+        # Noise acts as a ridge penalty, and this scale keeps the prior behind it the same for few rows as for many.
+        self.noise = config.correction_noise * max(1, _PLENTIFUL_ROWS / len(rows)) ** 0.5
+
+    def __call__(self, batch: Rows, values: Tensor) -> tuple[Tensor, Tensor]:
+        network, attributes = self.network, self.network.attributes
+        evidence, implicit_concepts = self._encode(torch.cat([batch.features, self._confusing_view(batch.features)]))
+        labels, concepts = batch.labels.repeat(2), batch.concepts.repeat(2, 1)
+        implicit_logits = network.implicit_head(implicit_concepts)
+        label = self._marginal_label_loss(evidence, implicit_logits, labels)
+        concept = self._value_loss(evidence + network.explicit_head.weight[labels], concepts)
+        explicit_logits = network.explicit_head(centred(concepts, network.rates))
+        js = js_divergence(explicit_logits, explicit_logits + implicit_logits).mean()
+        counted = min(attributes.count, _FULL_WEIGHT_ATTRIBUTES)
+        concept = concept * counted / attributes.count
+        return combine(2 * label, 2 * concept, js, alpha=self.alpha, beta=self.beta, concepts=counted), evidence
+
+    def _marginal_label_loss(self, evidence: Tensor, implicit_logits: Tensor, labels: Tensor) -> Tensor:
+        network, class_weights = self.network, self.class_weights
+        weight, logits = network.explicit_head.weight, implicit_logits + network.offsets()
+        count = max(_MIN_CLASSES, _MAX_PAIRS // network.attributes.count, len(labels))
+        if count < len(weight):
+            kept, log_shares, labels = _sample_classes(labels, len(weight), count)
+            weight, logits = weight[kept], logits[:, kept] - log_shares
+            class_weights = None if class_weights is None else class_weights[kept]
+        logits = logits + value_sums(evidence, weight, network.attributes)
+        return label_loss(logits, labels, class_weights, self.config.label_smoothing)
+
+    def _value_loss(self, logits: Tensor, concepts: Tensor) -> Tensor:
+        """The cross-entropy of what is known of each attribute, given the true label, summed over attributes."""
+        attributes, smoothing = self.network.attributes, self.config.concept_smoothing
+        allowed, is_value = attributes.allowed(concepts), attributes.is_value
+        known = (allowed != is_value).any(1) & allowed.any(1)
+        log_shares = attributes.by_value(logits).log_softmax(1).masked_fill(~is_value, 0)
+        likelihood = log_shares.masked_fill(~allowed, -1e9).logsumexp(1)
+        smoothed = (1 - smoothing) * likelihood + smoothing * log_shares.sum(1) / is_value.sum(1)
+        return -(smoothed * known).sum() / len(concepts)
+
+
+def _sample_classes(labels: Tensor, classes: int, count: int) -> tuple[Tensor, Tensor, Tensor]:
+    """A sampled softmax: the batch's own classes and random others, their log chances, and the labels among them."""
+    own = torch.zeros(classes, dtype=torch.bool, device=labels.device).index_fill(0, labels, True)
+    kept = (own + torch.rand(classes, device=labels.device)).topk(count).indices.sort().values
+    chance = (count - own.sum()) / (classes - own.sum())
+    return kept, torch.where(own[kept], 0, chance.log()), torch.searchsorted(kept, labels)

@@ -1,0 +1,82 @@
+"""How far the concepts explain one answer: the fields of a prediction that say so, and the same in words."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from torch import Tensor
+
+from dcbm.method.answer import Answer
+from dcbm.method.support import not_ruled_out
+from dcbm.words import joined
+
+_EQUAL = 2 / 3  # a class with this much of another's support fits as well
+_ELSEWHERE = "something that they do not describe"
+
+
+def explain(answer: Answer, classes: Sequence[str], leakage: float) -> dict[str, Any]:
+    """For an answer of one row."""
+    alone, label = answer.explanation, int(answer.labels)
+    if alone is None:
+        return {"explicit_label": None, "js": None, "explained": False}
+    explained, own = bool(alone.explained), classes[int(alone.labels)]
+    fields = {"explicit_label": own, "js": alone.js.item(), "explained": explained}
+    if alone.support is None:
+        return fields | {"leakage": leakage, "explanation": _of_logits(explained, classes[label], own, leakage)}
+    probabilities, order = alone.logits.softmax(1).sort(descending=True, stable=True)
+    count = int(not_ruled_out(probabilities).sum())
+    possible = {
+        classes[other]: chance
+        for other, chance in zip(order[0, :count].tolist(), probabilities[0, :count].tolist(), strict=True)
+    }
+    support, concepts = alone.support.item(), _log_odds(alone.logits[0], label)
+    return fields | {
+        "concept_support": support,
+        "alike": [name for name in possible if name != classes[label]],
+        "log_odds": {"concepts": concepts, "rest": _log_odds(answer.logits[0], label) - concepts},
+        "explanation": _of_values(explained, classes[label], own, support, possible),
+    }
+
+
+def _of_values(explained: bool, label: str, own: str, support: float, possible: dict[str, float]) -> str:
+    """`own` is the concepts' label, and `possible` the classes that they leave open, the likeliest first."""
+    likeliest, most = next(iter(possible.items()))
+    equals = [name for name, chance in possible.items() if chance >= _EQUAL * most]
+    if explained:
+        return f"These concepts alone give {label} ({_percent(support)})."
+    if own != likeliest:
+        # A recall threshold chose that label, so "they point to it" would mislead.
+        outcome = "as the model does" if own == label else f"and the model's {label} rests on {_ELSEWHERE}"
+        return (
+            f"These concepts alone make {likeliest} likeliest ({_percent(most)}), but by the threshold for {own} "
+            f"they give {own}, {outcome}."
+        )
+    if label in equals and len(equals) > 1:
+        return f"These concepts fit {joined(equals)} equally. The choice rests on {_ELSEWHERE}."
+    if label == likeliest:
+        others = [name for name in possible if name != label]
+        doubt = f"do not rule out {joined(others, 'or')}" if others else "do not settle it"
+        return f"These concepts favour {label} ({_percent(support)}), but {doubt}."
+    return (
+        f"These concepts alone favour {likeliest} ({_percent(most)}), and give {label} {_percent(support)}. "
+        f"The choice rests on {_ELSEWHERE}."
+    )
+
+
+def _of_logits(explained: bool, label: str, own: str, leakage: float) -> str:
+    if not explained:
+        alone = "agree, but give other odds" if own == label else f"give {own}"
+        return f"The concepts do not explain this answer: alone they {alone}."
+    return (
+        f"The concepts' scores explain this answer. Their leakage is {100 * leakage:z.0f} points: "
+        "that much of their accuracy is not in their plain yes or no."
+    )
+
+
+def _log_odds(logits: Tensor, label: int) -> float:
+    others = logits.clone()
+    others[label] = -1e9
+    return (logits[label] - others.logsumexp(0)).item()
+
+
+def _percent(chance: float) -> str:
+    return "over 99%" if chance > 0.99 else "under 1%" if chance < 0.01 else f"{chance:.0%}"

@@ -1,0 +1,56 @@
+"""What a model's concepts miss, by name and with images, as it is stored with the model."""
+
+import io
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dcbm.answers import Gap, GapImage, GapSide
+from dcbm.backbones.backbone import BackboneRecord
+from dcbm.data.dataset import Dataset
+from dcbm.data.decoding import decode_image
+from dcbm.data.images import read_image
+from dcbm.method.fitted import FittedModel
+from dcbm.method.gaps import Split, find_splits
+from dcbm.method.rows import Rows
+from dcbm.method.value_model import ValueModel
+from dcbm.store.base import Store
+from dcbm.words import counted, joined
+
+
+def find_gaps(model: FittedModel, rows: Rows, dataset: Dataset, positions: NDArray[np.intp]) -> list[Gap] | None:
+    """`rows` are held out, and lie at `positions` in the dataset. None for a model whose head reads logits."""
+    if not isinstance(model, ValueModel):
+        return None
+    return [_named(split, dataset, positions) for split in find_splits(model, rows)]
+
+
+def gap_picture(store: Store, backbone: BackboneRecord, image: str, side: int = 1024) -> bytes:
+    """A JPEG of what the model saw, without the file's metadata."""
+    picture, file = decode_image(read_image(store, image)), io.BytesIO()
+    picture.thumbnail((side, side))
+    picture.save(file, "JPEG", quality=90)
+    return file.getvalue()
+
+
+def _named(split: Split, dataset: Dataset, positions: NDArray[np.intp]) -> Gap:
+    def images(rows: Sequence[int]) -> list[GapImage]:
+        return [
+            GapImage(image=dataset.images[row], path=dataset.paths[row], label=dataset.classes[dataset.labels[row]])
+            for row in positions[list(rows)]
+        ]
+
+    sides = [
+        GapSide(classes=[dataset.classes[label] for label in labels], images=images(rows))
+        for labels, rows in zip(split.sides, split.ends, strict=True)
+    ]
+    first, second = (joined(side.classes, "or") for side in sides)
+    summary = (
+        f"On {counted(split.rows, 'held-out image')}, the true concepts cannot tell {first} from {second}. By other "
+        f"means the model gets that right {split.accuracy:.0%} of the time. A concept that told them apart would "
+        f"settle {split.would_explain:.0%} more of all images."
+    )
+    return Gap(
+        sides=sides, rows=split.rows, accuracy=split.accuracy, would_explain=split.would_explain, summary=summary
+    )
