@@ -3,10 +3,16 @@ import shutil
 from pathlib import Path
 
 import pytest
-from support.stored import FOLDER, answers
+from support.stored import FOLDER, answers, fine_tune, sweep_betas, sweep_on_timm
 
 import dcbm
 from dcbm.errors import DCBMError
+from dcbm.store.workspace import open_workspace
+from dcbm.training.run import TrainingRun
+from dcbm.tune.records import read_result, read_trials
+
+FIRST = FOLDER / "workspace-0.1.tar.xz"
+WITH_UNFINISHED_WORK = sorted(set(FOLDER.glob("workspace-*.tar.xz")) - {FIRST})
 
 
 @pytest.fixture(params=sorted(FOLDER.glob("workspace-*.tar.xz")), ids=lambda path: path.name)
@@ -30,6 +36,41 @@ def assert_holds(expected, found, path=""):
 @pytest.mark.slow
 def test_a_released_workspace_gives_its_answers(unpacked):
     assert_holds(json.loads(Path("answers.json").read_text()), answers())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("unpacked", [FIRST], indirect=True, ids=lambda path: path.name)
+def test_a_finished_sweep_is_found_again(unpacked, monkeypatch):
+    manifest = dcbm.load("flowers@1").bundle.manifest
+    monkeypatch.setattr("dcbm.training.tasks.fetch_backbone", lambda *_: manifest.backbone)  # its folder was not kept
+    monkeypatch.setattr("dcbm.tune.executor.dispatcher.tune", None)  # so that training anything fails
+    result = sweep_betas()
+    assert (result.sweep, result.model, len(result.trials)) == (manifest.sweep, "flowers@1", 2)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("unpacked", WITH_UNFINISHED_WORK, indirect=True, ids=lambda path: path.name)
+def test_an_interrupted_sweep_goes_on_without_training_finished_trials(unpacked):
+    store, sweep = open_workspace(None), dcbm.load("flowers").bundle.manifest.sweep
+    finished = read_trials(store, sweep)
+    # A finished trial that ran again would leave a checkpoint.
+    winner = read_result(store, sweep).winner
+    loser = Path(store.uri, f"sweeps/{sweep}/checkpoints/{3 - winner}-seed0")
+    shutil.rmtree(loser)
+    assert sweep_on_timm(trials=4).sweep == sweep
+    *kept, resumed, added = read_trials(store, sweep)
+    assert kept == finished
+    assert (resumed.state, resumed.resumed_from, added.state, added.resumed_from) == ("complete", [1], "complete", [])
+    assert not loser.exists()
+
+
+@pytest.mark.parametrize("unpacked", WITH_UNFINISHED_WORK, indirect=True, ids=lambda path: path.name)
+def test_an_interrupted_fine_tuning_goes_on(unpacked, monkeypatch):
+    advance, epochs = TrainingRun.advance, []
+    monkeypatch.setattr(TrainingRun, "advance", lambda run, epoch: (epochs.append(epoch), advance(run, epoch)))
+    assert fine_tune().model == "tuned@1"
+    assert epochs == list(range(2, 11))
+    assert not list(Path("dcbm-workspace").glob("checkpoints/**/*.safetensors"))
 
 
 def test_a_newer_format_is_refused(unpacked):

@@ -1,11 +1,12 @@
-"""Workspaces that releases stored, and their answers. Run this file with a name to keep one from today's code."""
+"""Workspaces that releases stored, and their answers. To add one: PYTHONPATH=tests python -m support.stored NAME"""
 
 import json
 import shutil
 import sys
 import tempfile
-from contextlib import chdir
+from contextlib import chdir, suppress
 from pathlib import Path
+from unittest.mock import patch
 
 import torch
 from PIL import Image
@@ -14,9 +15,34 @@ from pydantic_core import to_jsonable_python
 import dcbm
 from dcbm.data.demo import write_demo
 from dcbm.reviews import records as reviews
+from dcbm.store.folder import FolderStore
+from dcbm.tune.sweep import Sweep
 
 FOLDER = Path(__file__).parents[1] / "release"
 _SMALL = {"epochs": 10, "components": 12, "hidden_dim": 12, "implicit_dim": 4}
+
+
+def sweep_betas():
+    """The first workspace's sweep, which is finished."""
+    search = {"space": {"beta": [0.1, 0.5]}, "selection": {"seeds": 1}}
+    return dcbm.sweep(
+        "flowers@1", config=search, decoupler="least-squares", promote=True, backbone="backbone", **_SMALL
+    )
+
+
+def sweep_on_timm(trials):
+    search = {
+        "space": {"alpha": {"low": 0.5, "high": 2}},
+        "early_stopping": False,
+        "selection": {"seeds": 1},
+        "resources": {"concurrent": 1, "checkpoint_seconds": 0},
+    }
+    settings = {"decoupler": "least-squares", "min_recall": {"corona": 0.99}, **_SMALL}
+    return dcbm.sweep("flowers", config=search, trials=trials, backbone="timm", **settings)
+
+
+def fine_tune():
+    return dcbm.train("flowers", name="tuned", backbone="backbone", finetune=1, decoupler="none", **_SMALL)
 
 
 def answers():
@@ -46,29 +72,65 @@ def _write_backbone():
     transformers.ViTImageProcessor(size={"height": 28, "width": 28}).save_pretrained("backbone")
 
 
-def _fill_workspace():
+def _write_timm_backbone():
+    """Its weights repeat, so that the archive stays small."""
+    import timm
+    from timm.models._hub import save_for_hf
+
+    torch.manual_seed(0)
+    network, noise = timm.create_model("test_resnet", num_classes=0), torch.randn(1009)
+    network.pretrained_cfg["input_size"] = (3, 32, 32)
+    for weights in network.parameters():
+        if weights.ndim > 1:
+            repeated = noise[torch.arange(weights.numel()) % len(noise)]
+            weights.data = repeated.view_as(weights) * (2 / weights[0].numel()) ** 0.5
+    save_for_hf(network, "timm", safe_serialization=True)
+
+
+def _import_flowers():
     table = write_demo("pictures", rows=80)
     for file in Path("pictures/images").iterdir():
         Image.open(file).resize((28, 28)).save(file, quality=70)
     shutil.move(shutil.copy("pictures/images/0003.jpg", "pictures/copy.jpg"), "flower.jpg")
     _write_backbone()
     dcbm.import_dataset(table, name="flowers")
+
+
+def _store_finished_work():
     shared = {"backbone": "backbone", **_SMALL}
-    search = {"space": {"beta": [0.1, 0.5]}, "selection": {"seeds": 1}}
-    dcbm.sweep("flowers", config=search, decoupler="least-squares", promote=True, **shared)
+    sweep_betas()
     dcbm.promote(dcbm.train("flowers", finetune=1, decoupler="min-max", **shared).model, force=True)
     dcbm.rollback("flowers")
     for method in ("standard", "cme", "cbm-auc", "standard-bottleneck"):
         dcbm.train("flowers", method=method, **shared)
     dcbm.compare("flowers", methods="joint", config={"space": {"alpha": [1]}}, seeds=2, decoupler="none", **shared)
     dcbm.concept_importance("flowers", classes="corona", shuffles=2)
-    _review()
-    dcbm.merge_reviews("flowers")
-    for folder in ("pictures", "backbone"):
-        shutil.rmtree(folder)
 
 
-def _review():
+def _leave_work_unfinished():
+    """A sweep is interrupted after its third trial's first epoch, and a fine-tuning after its own."""
+    _write_timm_backbone()
+    dcbm.promote(sweep_on_timm(trials=2).model, force=True)
+    with patch.object(Sweep, "_on_trial", side_effect=KeyboardInterrupt), suppress(KeyboardInterrupt):
+        sweep_on_timm(trials=3)
+    create = FolderStore.create
+
+    def create_one_checkpoint(store, key, data):
+        if key.endswith(".safetensors") and any(store.root.glob("checkpoints/**/*.safetensors")):
+            raise KeyboardInterrupt
+        return create(store, key, data)
+
+    with patch.object(FolderStore, "create", create_one_checkpoint), suppress(KeyboardInterrupt):
+        fine_tune()
+
+
+def _train_with_thresholds():
+    settings = {"decoupler": "least-squares", "min_recall": {"moon daisy": 0.99, "sunburst": 0.99}, **_SMALL}
+    model = dcbm.train("flowers", name="screening", backbone="timm", **settings).model
+    assert dcbm.load(model).bundle.manifest.summary.thresholds, "The likeliest class already has these recalls."
+
+
+def _merge_a_review():
     model = dcbm.load("flowers")
     about = reviews.Reviewed(model.name, model.version, model.classes, model.concepts)
     Image.new("RGB", (28, 28), "gold").save("pictures/new.png")
@@ -77,12 +139,24 @@ def _review():
         about, "first-review", image, label="corona", concepts={"colour": "gold"}, reviewer="test"
     )
     reviews.save_review(model._store, *draft)
+    dcbm.merge_reviews("flowers")
 
 
-if __name__ == "__main__":
+_STEPS = (_import_flowers, _store_finished_work, _merge_a_review, _leave_work_unfinished, _train_with_thresholds)
+
+
+def freeze(name, steps=_STEPS):
+    if (FOLDER / f"workspace-{name}.tar.xz").exists():
+        raise FileExistsError(f"workspace-{name}.tar.xz is frozen. Choose a new name.")
     with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
-        _fill_workspace()
+        for step in steps:
+            step()
+        shutil.rmtree("pictures")
         Path("answers.json").write_text(json.dumps(answers()))
         for report in Path().glob("*.html"):
             report.unlink()
-        shutil.make_archive(str(FOLDER / f"workspace-{sys.argv[1]}"), "xztar")
+        shutil.make_archive(str(FOLDER / f"workspace-{name}"), "xztar")
+
+
+if __name__ == "__main__":
+    freeze(sys.argv[1])
