@@ -1,15 +1,19 @@
 """Pretrained backbones. Their weights are copied into the workspace once, so nothing later needs the hub."""
 
 import logging
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from PIL import Image, ImageOps
+from pydantic import field_serializer
 from torch import Tensor, nn
 
 from dcbm.backbones.hubs import FAMILIES, HubNetwork, Preprocessing, family_of
+from dcbm.data.decoding import decode_image
+from dcbm.data.scans import AS_STORED, Rendering
 from dcbm.errors import DCBMError
 from dcbm.method.devices import seeded
 from dcbm.store.base import Store
@@ -36,6 +40,17 @@ class BackboneRecord(Record):
         """The same for two backbones exactly when they give the same features."""
         return digest(self.model_dump(mode="json", exclude={"name"}))
 
+    def with_rendering(self, rendering: Rendering) -> "BackboneRecord":
+        return self.model_copy(update={"preprocessing": replace(self.preprocessing, rendering=rendering)})
+
+    @field_serializer("preprocessing")
+    def _without_usual_rendering(self, preprocessing: Preprocessing) -> dict[str, Any]:
+        """A record that has none keeps the id that it had before there were renderings."""
+        fields = asdict(preprocessing)
+        if preprocessing.rendering == AS_STORED:
+            del fields["rendering"]
+        return fields
+
 
 class Backbone(nn.Module):
     mean: Tensor
@@ -53,6 +68,10 @@ class Backbone(nn.Module):
     @property
     def device(self) -> torch.device:
         return self.mean.device
+
+    def decode(self, data: bytes, name: str = "The image") -> Image.Image:
+        """An image file, shown as those of the dataset were."""
+        return decode_image(data, name, self.preprocessing.rendering)
 
     def prepare(self, image: Image.Image) -> Tensor:
         """An RGB image as pixels: [size, size, 3] of uint8."""

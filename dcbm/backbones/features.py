@@ -1,6 +1,6 @@
 """Backbone features, cached by image content, backbone and preprocessing."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import islice
@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from dcbm.backbones.backbone import Backbone, BackboneRecord, load_backbone
-from dcbm.data.decoding import decode_image
+from dcbm.data.decoding import is_tiff
 from dcbm.data.images import read_image
 from dcbm.errors import DamagedError, DCBMError, NotFoundError
 from dcbm.method.devices import best_device, has_bfloat16
@@ -24,6 +24,7 @@ from dcbm.store.records import Record, digest, read_record, write_record
 
 Map = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
 
+_DECODER_VERSION = 2  # raise it when some file decodes to other pixels than before
 _SMALLEST_SHARD, _LARGEST_SHARD = 64, 2048
 _MIN_IMAGES_FOR_BFLOAT16 = 256  # below this, checking that it agrees costs more than it saves
 _MAX_ROUNDING_ERROR = 0.02  # as a share of the variance between images
@@ -45,6 +46,8 @@ def features_of(
     for row, image in enumerate(images):
         wanted.setdefault(image, []).append(row)
     _read_cached(store, backbone, wanted, features)
+    if _carry_over(store, backbone, wanted.keys()):
+        _read_cached(store, backbone, wanted, features)
     if missing := list(wanted):
         size = min(max(_SMALLEST_SHARD, len(missing) // 256), _LARGEST_SHARD)
         shards = [missing[start : start + size] for start in range(0, len(missing), size)]
@@ -71,7 +74,7 @@ class Extractor:
 
     def __call__(self, store: Store, images: Sequence[str]) -> Tensor:
         def prepare(image: str) -> Tensor:
-            return self.backbone.prepare(decode_image(read_image(store, image)))
+            return self.backbone.prepare(self.backbone.decode(read_image(store, image)))
 
         batches = [images[start : start + self.batch_size] for start in range(0, len(images), self.batch_size)]
         return torch.cat([self.forward(pixels).cpu() for pixels in load_ahead(prepare, batches)])
@@ -108,29 +111,55 @@ def _extract_shard(store: Store, backbone: BackboneRecord, allow_bfloat16: bool,
     if key not in _extractors:
         _extractors.clear()
         _extractors[key] = Extractor(load_backbone(store, backbone, best_device()), allow_bfloat16)
-    data = safetensors.numpy.save({"features": _extractors[key](store, images).numpy()})
+    _write_shard(store, backbone, images, _extractors[key](store, images).numpy())
+    return len(images)
+
+
+def _write_shard(store: Store, backbone: BackboneRecord, images: list[str], features: NDArray[np.float32]) -> None:
+    data = safetensors.numpy.save({"features": features})
     shard = FeatureShard(images=images, features=put_blob(store, _folder(backbone), data, ".safetensors"))
     write_record(store, f"{_folder(backbone)}/{digest(images)}.json", shard)
-    return len(images)
 
 
 def _read_cached(
     store: Store, backbone: BackboneRecord, wanted: dict[str, list[int]], features: NDArray[np.float32]
 ) -> None:
     """Fill the rows of the cached images, and strike them from `wanted`."""
-    for name in store.children(_folder(backbone)):
+    for images, values in _shards(store, _folder(backbone), wanted.keys()):
+        for image, row in zip(images, values, strict=True):
+            features[wanted.pop(image, [])] = row
+
+
+def _carry_over(store: Store, backbone: BackboneRecord, wanted: Set[str]) -> bool:
+    """Copy from the first decoder's cache what still holds, and say whether there was any. It misread some TIFFs."""
+    carried = False
+    for images, values in _shards(store, f"features/{backbone.id}", wanted):
+        if rows := [row for row, image in enumerate(images) if image in wanted and not _may_be_tiff(store, image)]:
+            _write_shard(store, backbone, [images[row] for row in rows], values[rows])
+            carried = True
+    return carried
+
+
+def _may_be_tiff(store: Store, image: str) -> bool:
+    try:
+        return is_tiff(read_image(store, image))
+    except NotFoundError:
+        return False  # its features are all that is left of it
+
+
+def _shards(store: Store, folder: str, wanted: Set[str]) -> Iterator[tuple[list[str], NDArray[np.float32]]]:
+    """The images and features of each shard that holds a wanted image. `wanted` may shrink meanwhile."""
+    for name in store.children(folder) if wanted else ():
         if not (wanted and name.endswith(".json")):
             continue
-        key = f"{_folder(backbone)}/{name}"
+        key = f"{folder}/{name}"
         try:
             shard = read_record(store, key, FeatureShard)
-            if not wanted.keys().isdisjoint(shard.images):
-                values = safetensors.numpy.load(read_blob(store, shard.features))["features"]
-                for image, row in zip(shard.images, values, strict=True):
-                    features[wanted.pop(image, [])] = row
+            if not wanted.isdisjoint(shard.images):
+                yield shard.images, safetensors.numpy.load(read_blob(store, shard.features))["features"]
         except (DamagedError, NotFoundError):
             store.delete(key)  # only a cache: its images are extracted again
 
 
 def _folder(backbone: BackboneRecord) -> str:
-    return f"features/{backbone.id}"
+    return f"features/{backbone.id}/{_DECODER_VERSION}"

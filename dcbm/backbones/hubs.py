@@ -12,6 +12,8 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
+from dcbm.data.scans import AS_STORED, Rendering
+
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
 _CLASS_TOKEN_LAYERS = 4
@@ -25,6 +27,7 @@ class Preprocessing:
     mean: tuple[float, ...]
     std: tuple[float, ...]
     resize: int | None = None  # scale the shorter side to this, then crop the centre
+    rendering: Rendering = AS_STORED  # the dataset's, by which files are decoded
 
 
 class HubNetwork(nn.Module, ABC):

@@ -58,7 +58,7 @@ def label_with_phrases(store: Store, dataset: Dataset, phrases: Sequence[str], m
     if len(train) < 2:
         raise DCBMError("Phrases get their thresholds from training rows, and there are fewer than 2. Add some.")
     scorer = load_scorer(store, phrases, model or DEFAULT_PHRASE_MODEL)
-    scores = scorer(features_of(store, scorer.backbone, dataset.images))
+    scores = scorer(features_of(store, scorer.backbone.with_rendering(dataset.rendering), dataset.images))
     values = (scores > thresholds(scores[train])).astype(np.int8)
     logger.info(
         "%s labelled %d phrases. Check a sample of its labels before relying on them.",

@@ -24,6 +24,7 @@ class Concept:
     group: str | None = None
     value: str | None = None
     model_labelled: bool = False
+    ordered: bool = False  # its group is a scale, whose concepts are listed from lowest to highest
 
     @property
     def attribute(self) -> str:

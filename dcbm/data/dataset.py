@@ -9,6 +9,7 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from dcbm.data.concepts import TRUE, UNKNOWN, Concept, attributes
+from dcbm.data.scans import AS_STORED, Rendering
 from dcbm.errors import DCBMError, unknown_name
 from dcbm.store.base import Store
 from dcbm.store.blobs import put_blob, read_blob
@@ -31,6 +32,7 @@ class Dataset:
     subjects: list[str] | None = None
     metadata: dict[str, list[str | None]] = field(default_factory=dict)
     version: int = 0  # 0 until it is stored
+    rendering: Rendering = AS_STORED
 
     @property
     def reference(self) -> str:
@@ -60,6 +62,7 @@ class Dataset:
 
 class DatasetManifest(Record):
     FORMAT = "dcbm.dataset"
+    FORMAT_VERSION = 2  # 1 had no rendering and no ordered concepts
 
     classes: list[str]
     concepts: list[Concept]
@@ -67,6 +70,7 @@ class DatasetManifest(Record):
     splits: dict[str, int]
     rows: str
     created: str
+    rendering: Rendering = AS_STORED
 
 
 @dataclass(frozen=True)
@@ -106,7 +110,8 @@ def save_dataset(store: Store, dataset: Dataset, *, after: int | None = None) ->
     table = _to_table(dataset)
     if index.versions(dataset.name):
         newest = load_dataset(store, dataset.name)
-        if (newest.classes, newest.concepts) == (dataset.classes, dataset.concepts) and _to_table(newest).equals(table):
+        same_names = (newest.classes, newest.concepts) == (dataset.classes, dataset.concepts)
+        if same_names and newest.rendering == dataset.rendering and _to_table(newest).equals(table):
             return newest
     sink = pa.BufferOutputStream()
     pq.write_table(table, sink, compression="zstd")
@@ -117,6 +122,7 @@ def save_dataset(store: Store, dataset: Dataset, *, after: int | None = None) ->
         splits=dataset.split_counts(),
         rows=put_blob(store, index.folder(dataset.name), sink.getvalue().to_pybytes(), ".parquet"),
         created=now(),
+        rendering=dataset.rendering,
     )
     if after is None:
         return replace(dataset, version=append_record(store, index.folder(dataset.name), manifest))
@@ -148,6 +154,7 @@ def load_dataset(store: Store, reference: str) -> Dataset:
         splits=np.array(table["split"].to_pylist()),
         subjects=table["subject"].to_pylist() if "subject" in table.column_names else None,
         metadata={column: table[f"metadata:{column}"].to_pylist() for column in manifest.metadata},
+        rendering=manifest.rendering,
     )
 
 

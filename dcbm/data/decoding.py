@@ -4,19 +4,40 @@ import io
 import re
 import struct
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
-from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL import ExifTags, Image, PngImagePlugin, UnidentifiedImageError
+from pillow_heif import register_heif_opener
 
-from dcbm.errors import DCBMError
+from dcbm.data.scans import (
+    AS_STORED,
+    ImageTooLargeError,
+    NotAnImageError,
+    Rendering,
+    Samples,
+    Scan,
+    UnreadableImageError,
+    check_size,
+    damaged,
+    measured,
+    only_first,
+    too_many_pixels,
+    unsupported,
+)
 
 MAX_BYTES = 200_000_000
-MAX_PIXELS = 120_000_000
-MAX_ASPECT = 100  # backbones enlarge the shorter side, which would blow a thin strip up
-SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".tif", ".tiff", ".webp", ".bmp")
+FORMAT_NAMES = "JPEG, PNG, TIFF, WebP, BMP, HEIC or DICOM"
+SUFFIXES = (
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".tif", ".tiff", ".webp", ".bmp"),
+    *(".heic", ".heif", ".dcm", ".dicom"),
+)
 
-_FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "BMP")
-_SIGNATURE = re.compile(rb"\xff\xd8\xff|\x89PNG|II[*+]\x00|MM\x00[*+]|RIFF....WEBP|BM....\x00{4}", re.DOTALL)
+_PILLOW_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "HEIF")
+_SIGNATURE = re.compile(rb"\xff\xd8\xff|\x89PNG|RIFF....WEBP|BM....\x00{4}|....ftyphei[cx]", re.DOTALL)
+_DEEP_JPEG = re.compile(rb"\xff[\xc1-\xc3\xc9-\xcb]\x00[\x0b\x11][\x09-\x10]")  # a frame header with 9 to 16 bits
+_DEEP_COLOUR_PNG = {b"\x10\x02": "RGB", b"\x10\x04": "LA", b"\x10\x06": "RGBA"}  # by bit depth and colour type
 _ENOUGH_SIDE = 1024  # no backbone looks closer
 # ImageOps.exif_transpose also writes the EXIF block back, and fails on tags that it cannot write.
 _TURNS: dict[object, Image.Transpose] = {
@@ -29,64 +50,73 @@ _TURNS: dict[object, Image.Transpose] = {
     8: Image.Transpose.ROTATE_90,
 }
 
-# MAX_PIXELS is checked instead, and Pillow's warning starts below it.
+register_heif_opener()
+# Slide scanners embed colour profiles of several megabytes, and Pillow stops at one.
+PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_MEMORY
+# Our own limit is checked instead, and Pillow's warning starts below it.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 
-class UnreadableImageError(DCBMError):
-    """The bytes cannot be used as an image. Subclasses say why."""
-
-
-class NotAnImageError(UnreadableImageError):
-    """The bytes are in none of the formats that are read."""
-
-
-class BrokenImageError(UnreadableImageError):
-    """The bytes start as an image, but are cut short or damaged."""
-
-
-class ImageTooLargeError(UnreadableImageError):
-    """The image is past the stated limits."""
-
-
-def decode_image(data: bytes, name: str = "The image") -> Image.Image:
+def decode_image(data: bytes, name: str = "The image", rendering: Rendering = AS_STORED) -> Image.Image:
     """Decode to upright 8-bit RGB on white. `name` is what errors call the image.
 
     A very large image comes back smaller, with at least 1024 pixels on its shorter side.
     """
-    check_byte_count(len(data), name)
-    try:
-        image = Image.open(io.BytesIO(data), formats=_FORMATS)
-        _check_size(image, name)
-        image.draft(None, (_ENOUGH_SIDE, _ENOUGH_SIDE))
-        return normalise_image(image, name)
-    except UnreadableImageError:
-        raise
-    except Image.DecompressionBombError:
-        raise _too_many_pixels(name) from None
-    except Exception as error:  # Pillow's parsers raise many types on damaged input
-        if isinstance(error, UnidentifiedImageError) and not _SIGNATURE.match(data):
-            what = "is not a JPEG, PNG, TIFF, WebP or BMP image" if data else "is empty"
-            raise NotAnImageError(f"{name} {what}. Save the picture as JPEG or PNG.") from None
-        raise BrokenImageError(f"{name} is truncated or damaged. Copy or export it again.") from error
+    return render(read_scan(data, name, rendering), name, rendering)
 
 
-def normalise_image(image: Image.Image, name: str = "The image") -> Image.Image:
+def normalise_image(image: Image.Image, name: str = "The image", rendering: Rendering = AS_STORED) -> Image.Image:
     """What `decode_image` does once the pixels are in memory. The caller's image is left as it is."""
-    image.load()  # first, because loading a TIFF turns it and drops its tag
-    if image.mode.startswith(("I", "F")):
-        rgb = _to_eight_bits(image, name).convert("RGB")
-    elif image.has_transparency_data:
+    return render(_scan_of(image), name, rendering)
+
+
+def read_scan(data: bytes, name: str, rendering: Rendering) -> Scan:
+    """The first half of decoding. The libraries for TIFF and DICOM load on first use."""
+    check_byte_count(len(data), name)
+    with _as_damage(name):
+        if is_dicom(data):
+            from dcbm.data.dicom import read_dicom
+
+            return read_dicom(data, name, own_window=rendering.range is None)
+        if is_tiff(data):
+            from dcbm.data.tiff import read_tiff
+
+            return read_tiff(data, name, rendering.channels)
+        return _read_with_pillow(data, name)
+
+
+def render(scan: Scan, name: str, rendering: Rendering) -> Image.Image:
+    with _as_damage(name):
+        image = scan.pixels.to_image(rendering.range, name) if isinstance(scan.pixels, Samples) else scan.pixels
+        turn = _TURNS.get(scan.orientation)
+    if image.has_transparency_data:
         rgba, rgb = image.convert("RGBA"), Image.new("RGB", image.size, "white")
         rgb.paste(rgba, mask=rgba)
     else:
         rgb = image if image.mode == "RGB" else image.convert("RGB")
     factor = min(rgb.size) // _ENOUGH_SIDE
     rgb = rgb.reduce(factor) if factor > 1 else rgb
-    turn = _TURNS.get(_orientation(image))
     rgb = rgb.copy() if turn is None else rgb.transpose(turn)
     rgb.info = {}  # without the EXIF tag, so that nobody turns it again
     return rgb
+
+
+def storable(data: bytes, name: str = "The image") -> bytes:
+    """A file as the workspace keeps it: unchanged, but for DICOM, which loses every tag that is not about pixels."""
+    if not is_dicom(data):
+        return data
+    from dcbm.data.dicom import without_identifiers
+
+    with _as_damage(name):
+        return without_identifiers(data, name)
+
+
+def is_dicom(data: bytes) -> bool:
+    return data[128:132] == b"DICM"
+
+
+def is_tiff(data: bytes) -> bool:
+    return data[:4] in (b"II*\0", b"II+\0", b"MM\0*", b"MM\0+")
 
 
 def check_byte_count(count: int, name: str) -> None:
@@ -94,18 +124,56 @@ def check_byte_count(count: int, name: str) -> None:
         raise ImageTooLargeError(f"{name} has {count:,} bytes, and the limit is {MAX_BYTES:,}. Save it smaller.")
 
 
-def _check_size(image: Image.Image, name: str) -> None:
-    if image.width * image.height > MAX_PIXELS:
-        raise _too_many_pixels(name)
-    if max(image.size) > MAX_ASPECT * min(image.size):
-        raise ImageTooLargeError(
-            f"{name} is {image.width} by {image.height} pixels, and one side may be at most {MAX_ASPECT} times "
-            "the other. Crop it."
-        )
+@contextmanager
+def _as_damage(name: str) -> Iterator[None]:
+    """Parsers raise many types on damaged input. Their messages may quote the file, and so are left behind."""
+    try:
+        yield
+    except (UnreadableImageError, ImportError):
+        raise
+    except Exception:
+        raise damaged(name) from None
 
 
-def _too_many_pixels(name: str) -> ImageTooLargeError:
-    return ImageTooLargeError(f"{name} has more than the limit of {MAX_PIXELS:,} pixels. Scale it down or crop it.")
+def _read_with_pillow(data: bytes, name: str) -> Scan:
+    image = _open(data, name)
+    check_size(image.width, image.height, name)
+    # A JPEG's further pictures are previews and depth maps.
+    cautions = () if image.format == "MPO" else only_first(getattr(image, "n_frames", 1), "frame")
+    if image.format == "PNG" and (mode := _DEEP_COLOUR_PNG.get(data[24:26])):
+        from imagecodecs import png_decode  # Pillow would keep only the upper 8 bits
+
+        values = png_decode(data)
+        return Scan(measured(values, "RGBA" if values.shape[2] == 4 else mode), _orientation(image), cautions=cautions)
+    if image.format != "HEIF":  # where a draft would be its thumbnail
+        image.draft(None, (_ENOUGH_SIDE, _ENOUGH_SIDE))
+    return _scan_of(image, cautions)
+
+
+def _open(data: bytes, name: str) -> Image.Image:
+    try:
+        return Image.open(io.BytesIO(data), formats=_PILLOW_FORMATS)
+    except Image.DecompressionBombError:
+        raise too_many_pixels(name) from None
+    except UnidentifiedImageError:
+        if not _SIGNATURE.match(data):
+            what = f"is not a {FORMAT_NAMES} image" if data else "is empty"
+            raise NotAnImageError(f"{name} {what}. Save the picture as JPEG or PNG.") from None
+        if data.startswith(b"\xff\xd8") and _DEEP_JPEG.search(data):
+            raise unsupported(name, "a JPEG of more than 8 bits") from None
+        raise
+    except (OSError, ValueError) as error:
+        if str(error).startswith("Unsupported BMP"):
+            raise unsupported(name, "a rare kind of BMP") from None
+        if "MAX_TEXT" in str(error):
+            raise ImageTooLargeError(f"{name} has over 64 MB of colour profile or text. Save it without.") from None
+        raise
+
+
+def _scan_of(image: Image.Image, cautions: tuple[str, ...] = ()) -> Scan:
+    image.load()  # first, because Pillow turns a TIFF as it loads it, and drops its tag
+    pixels = measured(np.asarray(image), "L") if image.mode.startswith(("I", "F")) else image
+    return Scan(pixels, _orientation(image), cautions=cautions)
 
 
 def _orientation(image: Image.Image) -> object:
@@ -114,15 +182,3 @@ def _orientation(image: Image.Image) -> object:
         return image.getexif().get(ExifTags.Base.Orientation)
     except (SyntaxError, ValueError, struct.error):
         return None
-
-
-def _to_eight_bits(image: Image.Image, name: str) -> Image.Image:
-    """One fixed scale for all images: stretching each by its own range would erase differences in brightness."""
-    white = 1 if image.mode == "F" else 65535
-    values = np.array(image, dtype=np.float32)
-    if not (values.min() >= 0 and values.max() <= white):
-        raise NotAnImageError(
-            f"{name} has values outside 0 to {white}, so black and white are unknown. Save it with 8 or 16 bits."
-        )
-    values *= 255 / white
-    return Image.fromarray(values.round(out=values).astype(np.uint8))

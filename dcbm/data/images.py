@@ -5,13 +5,15 @@ import stat
 from collections.abc import Iterator
 from pathlib import Path
 
-from dcbm.data.decoding import SUFFIXES, UnreadableImageError, check_byte_count
+from dcbm.data.decoding import SUFFIXES, check_byte_count, is_dicom, storable
+from dcbm.data.scans import UnreadableImageError
 from dcbm.store.base import Store
 from dcbm.store.blobs import put_blob, read_blob, sha256
 
 
 def put_image(store: Store, data: bytes) -> str:
     """Copy an image file in, once, and return its checksum."""
+    data = storable(data)
     checksum = sha256(data)
     if not holds_image(store, checksum, data):
         put_blob(store, _folder(checksum), data)
@@ -29,19 +31,35 @@ def read_image(store: Store, checksum: str) -> bytes:
 
 
 def read_image_file(path: Path, name: str) -> bytes:
-    """The bytes of a user's file, unless it is past the limit. `name` is what errors call it."""
+    """A user's file as the workspace would keep it, unless it is past the limit. `name` is what errors call it."""
     try:
         status = path.stat()
         if not stat.S_ISREG(status.st_mode):
             raise UnreadableImageError(f"{name} is not a file.")
         check_byte_count(status.st_size, name)
-        return path.read_bytes()
+        return storable(path.read_bytes(), name)
     except OSError as error:
         raise UnreadableImageError(f"{name} cannot be read: {error.strerror}.") from error
 
 
 def image_files(folder: Path) -> Iterator[Path]:
-    """The images in and below a folder, in order. Hidden files and folders, and other files, are passed over."""
+    """The images among `visible_files`."""
+    return filter(is_image_file, visible_files(folder))
+
+
+def is_image_file(path: Path) -> bool:
+    """By its extension. Scanners give DICOM files none, or a number, so those are told by their first bytes."""
+    if path.suffix[1:].isalpha() or not path.is_file():
+        return path.name.lower().endswith(SUFFIXES)
+    try:
+        with path.open("rb") as file:
+            return is_dicom(file.read(132))
+    except OSError:
+        return False
+
+
+def visible_files(folder: Path) -> Iterator[Path]:
+    """The files in and below a folder, in order, apart from hidden files and folders."""
     visited = set()
     for parent, folders, files in os.walk(folder, followlinks=True):
         real = os.path.realpath(parent)
@@ -51,7 +69,7 @@ def image_files(folder: Path) -> Iterator[Path]:
         visited.add(real)
         folders[:] = sorted(name for name in folders if not name.startswith(".") and name != "__MACOSX")
         for name in sorted(files):
-            if not name.startswith(".") and name.lower().endswith(SUFFIXES):
+            if not name.startswith("."):
                 yield Path(parent, name)
 
 

@@ -1,0 +1,137 @@
+"""An image file's pixels as they were measured, and how they become the 8-bit picture that a model sees."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from dcbm.errors import DCBMError
+
+MAX_PIXELS = 120_000_000
+MAX_ASPECT = 100  # backbones enlarge the shorter side, which would blow a thin strip up
+
+
+class UnreadableImageError(DCBMError):
+    """The bytes cannot be used as an image. Subclasses say why."""
+
+
+class NotAnImageError(UnreadableImageError):
+    """The bytes are in none of the formats and layouts that are read."""
+
+
+class BrokenImageError(UnreadableImageError):
+    """The bytes start as an image, but are cut short or damaged."""
+
+
+class ImageTooLargeError(UnreadableImageError):
+    """The image is past the stated limits."""
+
+
+@dataclass(frozen=True)
+class Rendering:
+    """One dataset's way to show its scans. It leaves an 8-bit PNG alone, so a rendered picture can be stored as one."""
+
+    range: tuple[float, float] | None = None  # black and white, in images of more than 8 bits
+    channels: tuple[int, ...] | None = None  # a TIFF's bands or pages, from 1: grey, or red, green and blue
+
+    def __post_init__(self) -> None:
+        if self.range and not (all(map(math.isfinite, self.range)) and self.range[0] < self.range[1]):
+            raise ValueError("range takes the value for black and a higher one for white, such as [0, 4095]")
+        if self.channels is not None and not (1 <= len(self.channels) <= 3 and min(self.channels) >= 1):
+            raise ValueError("channels takes one to three numbers, counted from 1, such as [3, 2, 1]")
+
+
+AS_STORED = Rendering()
+
+
+@dataclass(frozen=True)
+class Samples:
+    values: NDArray[np.generic]  # [height, width, bands]
+    mode: str  # Pillow's name for the bands
+    full_range: tuple[float, float]  # black and white, as the file has them
+    deep: bool  # whether a dataset's range takes the place of `full_range`
+    inverted: bool = False  # the lowest value is white
+
+    @property
+    def has_alpha(self) -> bool:
+        return self.mode in ("LA", "RGBA", "RGBa")
+
+    def extremes(self) -> tuple[float, float] | None:
+        """The lowest and the highest value measured. Floats mark missing data as not a number."""
+        values = self.values[..., :-1] if self.has_alpha else self.values
+        values = values[np.isfinite(values)] if values.dtype.kind == "f" else values
+        return (float(values.min()), float(values.max())) if values.size else None
+
+    def to_image(self, chosen_range: tuple[float, float] | None, name: str) -> Image.Image:
+        """One fixed scale for all images: stretching each by its own range would erase differences in brightness."""
+        if self.deep and not chosen_range:
+            self._check_within_full_range(name)
+        bands = _to_eight_bits(self.values, chosen_range if self.deep and chosen_range else self.full_range)
+        if self.inverted:
+            bands = 255 - bands
+        if self.has_alpha:
+            bands[..., -1] = _to_eight_bits(self.values[..., -1], self.full_range)
+        image = Image.frombytes(self.mode, (bands.shape[1], bands.shape[0]), bands.tobytes())
+        return image.convert("RGBA") if self.mode == "RGBa" else image
+
+    def _check_within_full_range(self, name: str) -> None:
+        black, white = self.full_range
+        lowest, highest = self.extremes() or self.full_range
+        if lowest < black or highest > white:
+            raise NotAnImageError(
+                f"{name} has values outside {black:g} to {white:g}, so black and white are unknown. Save it with 8 or "
+                "16 bits, or train on a dataset whose plan gives the range."
+            )
+
+
+@dataclass(frozen=True)
+class Scan:
+    pixels: Image.Image | Samples
+    orientation: object = None  # as in EXIF
+    windowed: bool = False  # a deep DICOM image, shown in its own window
+    cautions: tuple[str, ...] = ()  # each completes "In 3 images, ..."
+
+
+def measured(values: NDArray[np.generic], mode: str, bits: int = 16, inverted: bool = False) -> Samples:
+    """Floats run from 0 to 1. Wider integers are mostly 16-bit data that a program has widened."""
+    white = 1 if values.dtype.kind == "f" else 2 ** min(bits, 16) - 1
+    bands = values.reshape(*values.shape[:2], -1)
+    return Samples(bands, mode, (0, white), deep=bits > 8 or values.dtype.kind == "i", inverted=inverted)
+
+
+def only_first(count: int, part: str) -> tuple[str, ...]:
+    return (f"only the first of several {part}s is used",) if count > 1 else ()
+
+
+def check_size(width: int, height: int, name: str) -> None:
+    if width * height > MAX_PIXELS:
+        raise too_many_pixels(name)
+    if max(width, height) > MAX_ASPECT * min(width, height):
+        raise ImageTooLargeError(
+            f"{name} is {width} by {height} pixels, and one side may be at most {MAX_ASPECT} times the other. Crop it."
+        )
+
+
+def too_many_pixels(name: str) -> ImageTooLargeError:
+    return ImageTooLargeError(f"{name} has more than the limit of {MAX_PIXELS:,} pixels. Scale it down or crop it.")
+
+
+def damaged(name: str) -> BrokenImageError:
+    return BrokenImageError(f"{name} is truncated or damaged. Copy or export it again.")
+
+
+def unsupported(name: str, what: str) -> NotAnImageError:
+    return NotAnImageError(f"{name} is {what}, which dcbm does not read. Save it as PNG or as a plain TIFF.")
+
+
+def _to_eight_bits(values: NDArray[np.generic], limits: tuple[float, float]) -> NDArray[np.uint8]:
+    black, white = limits
+    if values.dtype == np.uint8 and limits == (0, 255):
+        return values.astype(np.uint8)
+    with np.errstate(all="ignore"):  # what overflows is clipped
+        scaled = values.astype(np.float32)
+        scaled -= black
+        scaled *= 255 / (white - black)
+    return np.nan_to_num(scaled, copy=False).clip(0, 255, out=scaled).round(out=scaled).astype(np.uint8)
