@@ -1,7 +1,7 @@
 """`import_dataset`: from tables and images to a stored dataset version."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from pathlib import Path
 
 from dcbm.backbones.phrases import DEFAULT_PHRASE_MODEL, label_with_phrases, read_phrases
@@ -10,6 +10,7 @@ from dcbm.data.importing.findings import RowProblem
 from dcbm.data.importing.options import ImportOptions, Names, PathLike, as_list
 from dcbm.data.importing.pictures import store_pictures
 from dcbm.data.importing.pipeline import Draft, draft_dataset
+from dcbm.data.importing.plan_history import PlanRecord, save_plan
 from dcbm.data.importing.roles import Roles
 from dcbm.data.importing.summary import (
     AttributeSummary,
@@ -66,6 +67,8 @@ def import_dataset(
     encoding: str | None = None,
     sheet: str | None = None,
     skip_bad_rows: bool = False,
+    plan: PathLike | None = None,
+    write_plan: PathLike | None = None,
     phrases: PathLike | Sequence[str] | None = None,
     phrase_model: str | None = None,
     dry_run: bool = False,
@@ -79,6 +82,7 @@ def import_dataset(
         tables: CSV, TSV, xlsx or Parquet files; with `format` "cub" or "derm7pt", the download's folder.
         images: The folder that image paths start from. By default, each table's own.
         image_column: One column, or several that hold views of one case.
+        label_column: One column, or several with commas between, of which each row marks one.
         subject_column: A patient or case, whose rows never cross the splits that are made.
         concepts: The concept columns. By default, every other column of yes/no answers or categories.
         metadata: Columns that only slice the evaluation.
@@ -89,11 +93,36 @@ def import_dataset(
         blank: "no" or "unknown": what a blank means in a column that otherwise holds only marks such as x.
         unknown: More words that mean unknown in a concept column.
         skip_bad_rows: Leave out rows with problems, rather than raising an error that lists them.
+        plan: A YAML file that says what each column means. Other arguments win over it, and later imports reuse it.
+        write_plan: Where to write such a file with every decision, also if the import stops at a question.
         phrases: A file with one phrase a line, or a list. `phrase_model` labels each as one more concept.
         dry_run: Check and describe, but store nothing.
     """
-    arguments = locals()
-    options = ImportOptions(**{field.name: arguments[field.name] for field in fields(ImportOptions)})
+    options = ImportOptions(
+        format=format,
+        images=images,
+        image_column=image_column,
+        label_column=label_column,
+        split_column=split_column,
+        subject_column=subject_column,
+        concepts=concepts,
+        metadata=metadata,
+        ignore=ignore,
+        categorical=categorical,
+        class_concepts=class_concepts,
+        label_map=label_map,
+        split_files=split_files,
+        val_share=val_share,
+        test_share=test_share,
+        split_seed=split_seed,
+        blank=blank,
+        unknown=unknown,
+        encoding=encoding,
+        sheet=sheet,
+        skip_bad_rows=skip_bad_rows,
+        plan=plan,
+        write_plan=write_plan,
+    )
     if phrase_model and phrases is None:
         raise DCBMError("--phrase-model has nothing to label. Give --phrases FILE too.")
     wanted = [] if phrases is None else read_phrases(phrases)
@@ -107,6 +136,7 @@ def import_dataset(
         return _describe(draft, draft.dataset, created=False)
     existing = VersionIndex(store, "dataset").versions(name)
     dataset = save_dataset(store, _with_images(store, draft, wanted, phrase_model or DEFAULT_PHRASE_MODEL))
+    save_plan(store, name, PlanRecord(dataset=dataset.reference, plan=draft.plan, approved=draft.approved))
     return _describe(draft, dataset, created=dataset.version not in existing)
 
 

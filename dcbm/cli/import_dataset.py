@@ -11,6 +11,7 @@ from dcbm.cli.common import Json, Workspace, emit, percent, print_table
 
 if TYPE_CHECKING:
     from dcbm.api.import_dataset import ImportResult
+    from dcbm.data.importing.summary import AttributeSummary
 
 commands = typer.Typer()
 
@@ -30,9 +31,11 @@ def _option(kind: Any, metavar: str, text: str, *flags: str) -> Any:
 # Keyword arguments of `import_dataset`. One that is not given keeps its default there.
 _OPTIONS = {
     "format": _option(str, "cub|derm7pt", "Read that dataset's official download."),
+    "plan": _option(Path, "FILE", "What each column means, as --write-plan writes it. Later imports reuse it."),
+    "write_plan": _option(Path, "FILE", "Write every decision about the columns as YAML, to edit."),
     "images": _option(Path, "FOLDER", "Where image paths start from. By default, each table's folder."),
     "image_column": _option(list[str], "COLUMNS", "The image column, or several views of one case."),
-    "label_column": _option(str, "COLUMN", "The class to predict."),
+    "label_column": _option(str, "COLUMNS", "The class to predict, or one column for each class."),
     "split_column": _option(str, "COLUMN", "Holds train, val or test."),
     "subject_column": _option(str, "COLUMN", "A patient or case, whose rows stay in one split."),
     "concepts": _option(list[str], "COLUMNS", "The concept columns, with commas between. By default, guessed."),
@@ -110,14 +113,16 @@ def show_import(result: "ImportResult") -> None:
 def _show_columns(result: "ImportResult") -> None:
     columns = result.columns
     roles = {"image": ", ".join(columns.image), "label": columns.label, "subject": columns.subject}
+    if columns.subject in columns.image:
+        roles["subject"] = f"a part of the paths in {columns.subject}"
     lines = [(role, name + " (guessed)" * (role in columns.guessed)) for role, name in roles.items() if name]
     counts = ", ".join(f"{count:,} {split}" for split, count in result.splits.items())
     lines += [("classes", _some(result.classes)), ("splits", f"{counts} ({result.split_source})")]
-    lines += [("metadata", _some(columns.metadata))] if columns.metadata else []
+    lines += [("metadata", ", ".join(columns.metadata))] if columns.metadata else []
     by_reason: dict[str, list[str]] = {}
     for name, reason in columns.left_out.items():
         by_reason.setdefault(reason, []).append(name)
-    lines += [("left out", f"{_some(names)} ({reason})") for reason, names in by_reason.items()]
+    lines += [("left out", f"{', '.join(names)} ({reason})") for reason, names in by_reason.items()]
     for heading, text in lines:
         print(f"  {heading:<9} {text}")
 
@@ -129,7 +134,7 @@ def _show_attributes(result: "ImportResult") -> None:
     rows = [
         (
             attribute.name,
-            _some(attribute.values or ["yes/no"]) + " (model-labelled)" * attribute.model_labelled,
+            _values(attribute) + " (model-labelled)" * attribute.model_labelled,
             percent(attribute.known),
             None if attribute.association is None else f"{attribute.association:.2f}",
             percent(attribute.label_accuracy),
@@ -138,7 +143,8 @@ def _show_attributes(result: "ImportResult") -> None:
     ]
     print_table(("Attribute", "Values", "Known", "Goes with label (0-1)", "Label from it alone"), rows)
     if len(strongest) > _MAX_SHOWN:
-        print(f"These go with the label most strongly. --json lists the other {len(strongest) - _MAX_SHOWN:,} too.")
+        others = ", ".join(attribute.name for attribute in strongest[_MAX_SHOWN:])
+        print(f"These go with the label most strongly. --json has the figures of the others: {others}.")
     print("A column that follows from the label, such as the treatment given, would leak it: add it to --ignore.")
     reach = result.sufficiency
     print(
@@ -149,5 +155,10 @@ def _show_attributes(result: "ImportResult") -> None:
         print(f"A simple rule on them gets {percent(reach.validation_accuracy)} of the validation labels.")
 
 
-def _some(names: list[str], most: int = 8) -> str:
-    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
+def _values(attribute: "AttributeSummary") -> str:
+    values = attribute.values or ["yes/no"]
+    return _some(values, " < " if attribute.ordered else "; " if any("," in value for value in values) else ", ")
+
+
+def _some(names: list[str], between: str = ", ", most: int = 8) -> str:
+    return between.join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")

@@ -1,7 +1,7 @@
-"""What an import has to tell the user: bad rows, warnings and notes."""
+"""What an import has to tell the user: bad rows, questions, warnings and notes."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,14 +27,20 @@ class RowProblem:
 class BadRowsError(DCBMError):
     """Rows cannot be imported. `problems` lists them all."""
 
-    def __init__(self, problems: list[RowProblem]) -> None:
+    def __init__(self, problems: list[RowProblem], can_skip: bool = True) -> None:
         super().__init__(problems)
-        self.problems = problems
+        self.problems, self.can_skip = problems, can_skip
+        self.advice = ""
 
     def __str__(self) -> str:
         rows = counted(len({(problem.file, problem.line) for problem in self.problems}), "row")
         lines = "".join(f"  {problem}\n" for problem in self.problems)
-        return f"{rows} cannot be imported.\n{lines}Nothing was stored. Correct the above, or add --skip-bad-rows."
+        fix = "Correct the above, or add --skip-bad-rows." if self.can_skip else "Correct the above."
+        return f"{rows} cannot be imported.\n{lines}Nothing was stored. {fix}\n{self.advice}".rstrip()
+
+
+class UndecidedError(DCBMError):
+    """The table can be read in several ways, and a wrong guess would corrupt the dataset."""
 
 
 @dataclass
@@ -42,6 +48,27 @@ class Findings:
     problems: list[RowProblem] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    questions: list[str] = field(default_factory=list)
+    remarks: dict[str, list[str]] = field(default_factory=dict)  # by column, for the comments of a written plan
+    left_out: dict[str, str] = field(default_factory=dict)  # by column, the reason
+    is_planned: bool = False  # every column has its entry in the plan
+
+    def ask(self, columns: Iterable[str], question: str) -> None:
+        """The import stops, once all questions are known."""
+        self.questions.append(question)
+        self._remark(columns, question)
+
+    def doubt(self, columns: Iterable[str], warning: str) -> None:
+        self.warnings.append(warning)
+        self._remark(columns, warning)
+
+    def raise_questions(self) -> None:
+        if self.questions:
+            raise UndecidedError("\n".join(self.questions))
+
+    def _remark(self, columns: Iterable[str], remark: str) -> None:
+        for column in columns:
+            self.remarks.setdefault(column, []).append(remark)
 
     def reject(self, table: Table, row: int, column: str, message: str) -> None:
         source = table.sources[table.source_of[row]]
@@ -79,4 +106,4 @@ class Findings:
                 "If they are one, spell them the same."
             )
         values = [spellings.get(fold(value), [value])[0] for value in column.values]
-        return Column(column.name, values, column.codes)
+        return replace(column, values=values)

@@ -6,7 +6,7 @@ import re
 import zipfile
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, time
 from itertools import chain, count, islice
 from pathlib import Path
@@ -39,6 +39,7 @@ class Grid:
     lines: NDArray[np.int64]  # [rows]
     widths: NDArray[np.int64]  # [rows], cells before padding
     delimiter: str | None = None
+    sheet: str | None = None
 
     def row(self, row: int) -> list[str]:
         return [self.texts[code] for code in self.codes[row]]
@@ -76,8 +77,12 @@ def text_lines(path: Path, encoding: str | None) -> Iterator[str]:
         raise DCBMError(f"Cannot read {path}: {error.strerror}.") from error
 
 
-def read_text_grid(path: Path, encoding: str | None) -> Grid:
-    delimiter = _delimiter(list(islice(text_lines(path, encoding), _SAMPLE_LINES)))
+def read_text_grid(path: Path, encoding: str | None, spaces_separate: bool = False) -> Grid:
+    """Spaces are only tried where nothing else gives two columns, and not in lists, whose entries may hold them."""
+    sample = list(islice(text_lines(path, encoding), _SAMPLE_LINES))
+    delimiter = _delimiter(sample)
+    if spaces_separate and 2 * sum(delimiter not in line and " " in line.strip() for line in sample) > len(sample):
+        delimiter = delimiter if any(delimiter in line and _is_familiar(line.split(delimiter)) for line in sample) else " "
     return _grid(Source(path), _records(path, encoding, delimiter), delimiter)
 
 
@@ -94,7 +99,7 @@ def read_sheet_grids(path: Path, sheet: str | None) -> dict[str, Grid]:
                 if about.visible == SheetVisibleEnum.Visible and about.typ == SheetTypeEnum.WorkSheet
             ]
             grids = {
-                name: _grid(Source(path, "row"), _sheet_rows(workbook.get_sheet_by_name(name)))
+                name: replace(_grid(Source(path, "row"), _sheet_rows(workbook.get_sheet_by_name(name))), sheet=name)
                 for name in (names if sheet is None else [sheet])
             }
     except (CalamineError, zipfile.BadZipFile, OSError) as error:
@@ -114,15 +119,20 @@ def _delimiter(sample: list[str]) -> str:
             rows = [row for row in csv.reader(sample, delimiter=delimiter, skipinitialspace=True) if len(row) > 1]
         except csv.Error:
             return ()
-        familiar = any(headers.is_image(cell) or headers.is_label(cell) for row in rows[:30] for cell in row)
+        familiar = any(map(_is_familiar, rows[:30]))
         widths = Counter(map(len, rows))
         return familiar, *max(((lines, width) for width, lines in widths.items()), default=(0, 0))
 
     return max(_DELIMITERS, key=score)
 
 
+def _is_familiar(row: list[str]) -> bool:
+    return any(headers.is_image(cell) or headers.is_label(cell) for cell in row)
+
+
 def _records(path: Path, encoding: str | None, delimiter: str) -> Iterator[tuple[int, list[str]]]:
-    reader = csv.reader(text_lines(path, encoding), delimiter=delimiter, skipinitialspace=True)
+    lines = text_lines(path, encoding)
+    reader = csv.reader(map(str.strip, lines) if delimiter == " " else lines, delimiter=delimiter, skipinitialspace=True)
     line = 1
     try:
         for row in reader:

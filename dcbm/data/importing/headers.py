@@ -1,8 +1,9 @@
 """What a column's name suggests that it holds."""
 
 import re
+from collections.abc import Iterable
 
-from dcbm.data.importing.spelling import words
+from dcbm.data.importing.spelling import read_split, words
 
 _IMAGE = re.compile(r"(image|img|photo|picture|file)s?(file)?(name|path|id)?|path|fname")
 _LABEL = re.compile(r"(class|true)?labels?|(class|label|species)name|class|diagnosis|dx|species|target|category")
@@ -11,6 +12,16 @@ _NUMBERED = ("id", "no", "nr", "num", "number", "code")
 _RECORD_KEEPING = re.compile(
     r"(.* )?(id|uid|uuid|idx|date|timestamp|url|notes?|comments?|remarks?|description|annotator|photographer)"
     r"|index|row|year|((cv|k) ?)?fold|(is )?(train|training|val|valid|test)( image)?"
+)
+# These only raise doubts and questions, and so may be generous.
+_MAYBE_LABEL = re.compile(r"(final|clinical|path)?(classification|diagnosis|pathology|outcome|(ground)?truth|malignancy)")
+_MAYBE_SPLIT = re.compile(r"(data)?(sub)?set|phase|usage|.*(split|partition).*|train(val)?test")
+_SPLIT_FLAG = re.compile(r"(?:is |in |for )?(\w+)(?: set| image)?")
+_PERSON = re.compile(r"pid|mrn|(pat|pt|subj|person|donor|mouse|rat|volunteer)(id|no|nr|num|number|code)|donor|subj")
+_MAYBE_SUBJECT = re.compile(r"(.* )?(id|uid)|study|exam|slide|session|video|sample|patient name")
+_CONSEQUENCE = re.compile(
+    r"management|treat|therap|medicat|biops|excis|surg|follow ?up|referr|prognos|surviv|recommend|verif|confirm"
+    r"|interpret|histo(log|path)|\b(bi|ti|pi|li) ?rads"
 )
 
 
@@ -48,3 +59,44 @@ def subject_rank(header: str, looks_like_ids: bool) -> int | None:
 def is_record_keeping(header: str) -> bool:
     """Ids, dates, notes and the like, which say nothing about what is in the picture."""
     return _RECORD_KEEPING.fullmatch(" ".join(words(header))) is not None
+
+
+def may_be_label(header: str) -> bool:
+    return _MAYBE_LABEL.fullmatch("".join(words(header))) is not None
+
+
+def may_be_split(header: str) -> bool:
+    return _MAYBE_SPLIT.fullmatch("".join(words(header))) is not None
+
+
+def is_fold(header: str) -> bool:
+    return any(word in ("fold", "kfold", "cvfold") for word in words(header)) and len(words(header)) < 3
+
+
+def flagged_split(header: str) -> str | None:
+    """The split whose rows a column such as is_valid marks."""
+    match = _SPLIT_FLAG.fullmatch(" ".join(words(header)))
+    return match and ("test" if match[1] == "holdout" else read_split(match[1]))
+
+
+def is_person(header: str) -> bool:
+    """Or an animal, under a name that is too loose to take for the subject unasked."""
+    return _PERSON.fullmatch("".join(words(header))) is not None
+
+
+def may_be_subject(header: str) -> bool:
+    is_id = _MAYBE_SUBJECT.fullmatch(" ".join(words(header))) is not None
+    return is_person(header) or (is_id and not mentions_label(header) and not is_image(header))
+
+
+def may_follow_label(header: str, values: Iterable[str]) -> bool:
+    """What is done or concluded once the label is known."""
+    return any(_CONSEQUENCE.search(" ".join(words(text))) for text in (header, *values))
+
+
+def mentions_mask(text: str) -> bool:
+    return any(word.removesuffix("s") in ("mask", "seg", "segmentation", "roi") for word in words(text))
+
+
+def mentions_position(text: str) -> bool:
+    return any(word in ("index", "indexes", "indices", "idx", "row", "rows", "position") for word in words(text))

@@ -1,111 +1,153 @@
-"""Labels, the map that merges or drops classes, and concepts given per class."""
+"""Which columns give the label, and each row's class."""
 
-import os
-from collections.abc import Mapping
+from collections.abc import Sequence
 from dataclasses import replace
-from difflib import get_close_matches
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dcbm.data.importing.concept_columns import Attribute, ConceptReader
+from dcbm.data.importing import headers
+from dcbm.data.importing.cells import cut_into_bins, renamed, truth_reader
 from dcbm.data.importing.findings import Findings
-from dcbm.data.importing.options import ImportOptions, as_list
-from dcbm.data.importing.reading import read_list
-from dcbm.data.importing.spelling import clean, fold, listing
+from dcbm.data.importing.label_map import read_label_map
+from dcbm.data.importing.options import ImportOptions
+from dcbm.data.importing.plan import ColumnPlan, Plan
+from dcbm.data.importing.spelling import FORMULA_ERRORS, MARKS, fold, listing
 from dcbm.data.importing.table import Column, Table
-from dcbm.errors import DCBMError, unknown_name
+from dcbm.errors import DCBMError
 
-_SHAPE = "It needs one row per class, with the class's name in one column and a concept in each of the others."
-
-
-def map_labels(typed: Column, options: ImportOptions) -> tuple[Column, NDArray[np.bool_]]:
-    """The labels after --label-map, and which rows it drops."""
-    classes = {fold(value): value for value in typed.counts() if value}
-    exact = _read_label_map(options, classes)
-    for old in exact:
-        if fold(old) not in classes:
-            raise DCBMError(f"--label-map: {unknown_name('label', old, classes.values())}")
-    folded = {fold(old): new for old, new in exact.items()}
-    mapped = replace(typed, values=[exact.get(value, folded.get(fold(value), value)) for value in typed.values])
-    return mapped, typed.each(bool) & ~mapped.each(bool)
+_ENOUGH_ROWS = 12  # with fewer, columns fit each other by chance
+_FOLLOWS = 0.95
+_MARKED = ColumnPlan(role="label", yes=sorted(MARKS), no=[""])
 
 
-def _read_label_map(options: ImportOptions, classes: Mapping[str, str]) -> dict[str, str]:
-    """Old labels to new ones, where an empty one drops the class."""
-    if isinstance(options.label_map, Mapping):
-        pairs = [(str(old), "" if new is None else str(new)) for old, new in options.label_map.items()]
-    else:
-        pairs = [pair for item in as_list(options.label_map) for pair in _pairs(item, options, classes)]
-    mapping: dict[str, str] = {}
-    for old, new in pairs:
-        if mapping.setdefault(clean(old), clean(new)) != clean(new):
-            raise DCBMError(f"--label-map sends {old!r} to both {mapping[clean(old)]!r} and {new!r}. Keep one.")
-    return mapping
+def guess_label(plan: Plan, table: Table, findings: Findings) -> None:
+    free = [column for column in table.without(plan.columns) if not column.unread]
+    if not plan.named("label"):
+        _choose(plan, table, free, findings)
+    elif len(plan.named("label")) == 1 and len(table) >= _ENOUGH_ROWS:
+        _leave_out_other_classes(plan, table, free, findings)
 
 
-def _pairs(item: str, options: ImportOptions, classes: Mapping[str, str]) -> list[tuple[str, str]]:
-    is_file = os.path.isfile(item)  # noqa: PTH113 - unlike Path.is_file, it takes any text
-    if "=" in item and not is_file:
-        parts = item.split(",") if all("=" in part for part in item.split(",")) else [item]
-        return [_pair(part, classes) for part in parts]
-    if not is_file:
-        raise DCBMError(f"--label-map takes OLD=NEW, OLD= to drop a class, or a file, and there is no file {item!r}.")
-    return _read_pairs(read_list(Path(item), options), classes)
-
-
-def _read_pairs(table: Table, classes: Mapping[str, str]) -> list[tuple[str, str]]:
-    """Rows above the first known label are a title and a header, unless they look like a mistyped entry."""
-    old = table.columns[0].cells()
-    start = next((row for row, label in enumerate(old) if fold(label) in classes), len(old))
-    others = [column.cells() for column in table.columns[1:] if column.each(bool)[start:].any()]
-    if start == len(old) or len(others) > 1:
-        raise DCBMError(
-            f"{table.title} must have two columns: first the old label, such as {next(iter(classes.values()), '')!r}, "
-            "then the new one. A blank new one drops the class."
+def _choose(plan: Plan, table: Table, free: list[Column], findings: Findings) -> None:
+    likely = [column for column in free if headers.is_label(column.name)]
+    likely = [column for column in likely if fold(column.name) == "label"] or likely
+    if len(likely) == 1 and fold(likely[0].name) != "label" and len(table) >= _ENOUGH_ROWS:
+        likely += [other for other in free if _is_coarser_label(other, likely[0])]
+    one_hot = [] if likely else next(iter(_one_hot_runs(free)), [])
+    has_rivals = any(len(c.values) * 2 <= len(table) and c.name not in one_hot for c in free)
+    if len(likely) == 1:
+        plan.columns[likely[0].name] = ColumnPlan(role="label")
+    elif one_hot and not has_rivals:
+        plan.columns |= {name: ColumnPlan(role="label") for name in one_hot}
+    elif likely:
+        names = [column.name for column in likely]
+        plan.columns |= {name: ColumnPlan(role="undecided") for name in names}
+        question = f"any of {listing(names, 20)} could be the label. Name the one to predict with --label-column."
+        findings.ask(names, f"{table.title}: {question}")
+    elif not plan.named("undecided"):
+        names = [column.name for column in free or table.columns]
+        together = f" If it is whichever is marked, write --label-column {','.join(one_hot)!r}." if one_hot else ""
+        findings.ask(
+            [],
+            f"{table.title}: no column is called label or class, among {listing(names, 20)}. Name the one to predict "
+            f"with --label-column.{together}",
         )
-    new = others[0] if others else [""] * len(old)
-    for row in range(start):
-        if get_close_matches(fold(old[row]), classes, cutoff=0.75) or (new[row] and new[row] in new[start:]):
-            raise DCBMError(f"{table.place(row)}: {unknown_name('label', old[row], classes.values())}")
-    if not others and len(table.columns) == 1:
-        raise DCBMError(f"{table.title} has one column. Add a second with the new label, where blank drops the class.")
-    return list(zip(old[start:], new[start:], strict=True))
 
 
-def _pair(text: str, classes: Mapping[str, str]) -> tuple[str, str]:
-    """Labels may hold = themselves, so cut where the left side is a label."""
-    cuts = [position for position, character in enumerate(text) if character == "="]
-    cut = next((position for position in cuts if fold(text[:position]) in classes), cuts[0])
-    return text[:cut], text[cut + 1 :]
+def _is_coarser_label(column: Column, label: Column) -> bool:
+    """As benign and malignant are, beside a diagnosis."""
+    if not headers.may_be_label(column.name) or not 1 < len(column.counts(fold)) < len(label.counts(fold)):
+        return False
+    pairs, counts = np.unique(np.stack([label.codes, column.codes]).astype(np.int64), axis=1, return_counts=True)
+    commonest = np.zeros(len(label.values), dtype=np.int64)
+    np.maximum.at(commonest, pairs[0], counts)
+    return bool(commonest.sum() >= _FOLLOWS * len(label.codes))
 
 
-def class_attributes(
-    table: Table, typed: Column, labels: Column, options: ImportOptions, findings: Findings, elsewhere: set[str]
-) -> tuple[list[Attribute], dict[str, str]]:
-    """Spread a table with one row per class over the images. Also gives the columns left out, with the reason.
+def _leave_out_other_classes(plan: Plan, table: Table, free: list[Column], findings: Findings) -> None:
+    """With one column of a one-hot label as the label, the others would give it away."""
+    label = str(plan.only("label"))
+    if _marks(table.find(label)) is None:
+        return
+    offered = {label, *(column.name for column in free)}
+    for run in _one_hot_runs([column for column in table.columns if column.name in offered]):
+        if label in run and len(run) > 2:
+            others = [name for name in run if name != label]
+            plan.columns |= {name: ColumnPlan(role="ignore") for name in others}
+            findings.left_out |= dict.fromkeys(others, "restates the label")
+            findings.doubt(
+                others,
+                f"Every row has exactly one of {listing(run)}, so they look like one label, and only {label!r} was "
+                f"used. For a class each, write --label-column {','.join(run)!r}.",
+            )
+            return
 
-    A class may be listed under its label as typed, or as --label-map renames it.
-    """
-    wanted = (set(typed.counts(fold)) | set(labels.counts(fold))) - {""}
-    key = max(table.columns, key=lambda column: (len(wanted & set(column.counts(fold))), column.name == typed.name))
-    if not wanted & set(key.counts(fold)):
-        raise DCBMError(f"{table.title} has no column of class names, such as {listing(labels.counts(), 2)}. {_SHAPE}")
-    is_used = key.each(lambda name: fold(name) in wanted)
-    table, key_name = table.take(is_used), key.name
-    rows: dict[str, int] = {}
-    for row, name in enumerate(key.take(is_used).cells()):
-        if rows.setdefault(fold(name), row) != row:
-            raise DCBMError(f"{table.place(row)}: the class {name!r} is listed twice. {_SHAPE}")
-    as_typed, as_mapped = (column.each(lambda name: rows.get(fold(name), -1), np.intp) for column in (typed, labels))
-    row_of = np.where(as_typed >= 0, as_typed, as_mapped)
-    if missing := sorted(set(labels.take(row_of < 0).counts()) - {""}):
-        raise DCBMError(f"{table.title} has no row for {listing(missing)}. {_SHAPE}")
-    own = Findings(warnings=findings.warnings, notes=findings.notes)
-    reader = ConceptReader(table, options, own, elsewhere)
-    ignored = {column.name: "named in --ignore" for column in table.find_all(options.ignore, elsewhere)}
-    attributes = reader.read([c for c in table.columns if c.name not in (key_name, *ignored)], None)
-    if own.problems:  # skipping such a row would skip a whole class
-        raise DCBMError("\n".join(map(str, own.problems)))
-    return [attribute.take(row_of) for attribute in attributes], ignored | reader.left_out
+
+def _marks(column: Column) -> NDArray[np.bool_] | None:
+    """Which rows are marked, if the column holds only marks, yes, no and blanks."""
+    truth = truth_reader(_MARKED)
+    return None if any(truth(fold(value)) is None for value in column.values) else column.each(lambda c: truth(fold(c)))
+
+
+def _one_hot_runs(columns: Sequence[Column]) -> list[list[str]]:
+    """Neighbouring columns of which every row marks exactly one."""
+    marks, runs = [_marks(column) for column in columns], []
+    for start in range(len(columns)):
+        total, end = np.zeros(len(columns[start].codes), dtype=bool), start
+        while end < len(columns) and (own := marks[end]) is not None and not (total & own).any():
+            total, end = total | own, end + 1
+        if total.all() and sum(own is not None and bool(own.any()) for own in marks[start:end]) > 1:
+            runs.append([column.name for column in columns[start:end]])
+    return runs
+
+
+def read_labels(plan: Plan, table: Table, findings: Findings) -> Column:
+    """Each row's label before renaming. It is blank in a row that was rejected here."""
+    names = plan.named("label")
+    if len(names) > 1:
+        return _read_one_hot(plan, table, findings)
+    column, about = table.find(names[0]), plan.columns[names[0]]
+    if about.yes or about.no:
+        raise DCBMError(f"The label {names[0]!r} is one column, and so takes no yes or no in the plan. Use rename.")
+    return cut_into_bins(table, column, about.bins, plan.unknown_words(), findings) if about.bins else column
+
+
+def _read_one_hot(plan: Plan, table: Table, findings: Findings) -> Column:
+    names = plan.named("label")
+    marked = np.zeros((len(table), len(names)), dtype=bool)
+    for position, name in enumerate(names):
+        about, column = plan.columns[name], table.find(name)
+        if about.bins:
+            raise DCBMError(f"{name!r} is one of several label columns, and so takes no bins in the plan.")
+        truth = truth_reader(about if about.yes or about.no else _MARKED)
+        said = column.each(lambda cell, truth=truth: truth(fold(cell)) if cell else False, object)
+        advice = "Several label columns take a 1, a yes or an x in one of them. For other marks, use `yes` in the plan."
+        findings.reject_cells(table, column, np.equal(said, None), lambda cell, a=advice: f"{cell!r} is no mark. {a}")
+        marked[:, position] = said.astype(bool)
+    for row in np.flatnonzero(marked.sum(axis=1) > 1).tolist():
+        several = listing(np.array(names)[marked[row]])
+        findings.reject(table, row, "", f"It is marked as {several}, and a model gives one label for each image.")
+    return Column(", ".join(names), [*names, ""], np.where(marked.sum(axis=1) == 1, marked.argmax(axis=1), len(names)))
+
+
+def rename_labels(
+    plan: Plan, typed: Column, options: ImportOptions, findings: Findings
+) -> tuple[Column, NDArray[np.bool_]]:
+    """The labels after the plan's `rename` and --label-map, and which rows those drop."""
+    columns = [plan.columns[name] for name in plan.named("label")]
+    if flagged := read_label_map(options, typed.counts()):
+        folded = {fold(old) for old in flagged}
+        for column in columns:
+            column.rename = {old: new for old, new in (column.rename or {}).items() if fold(old) not in folded} or None
+        columns[0].rename = (columns[0].rename or {}) | flagged
+    renames = {old: new for column in columns for old, new in (column.rename or {}).items()}
+    present = typed.counts(fold)
+    if absent := [old for old in renames if fold(old) not in present]:
+        findings.warnings.append(f"The plan renames {listing(absent)}, and no row has such a label.")
+    labels = replace(typed, values=renamed(typed.values, renames))
+    return labels, typed.each(bool) & ~labels.each(bool)
+
+
+def is_no_label(cell: str) -> bool:
+    return not cell.strip("?") or fold(cell) in FORMULA_ERRORS

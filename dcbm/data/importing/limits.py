@@ -1,4 +1,4 @@
-"""How large an import may be. The limits on one image are in `dcbm.data.decoding`."""
+"""How large an import may be. The limits on one image are in `dcbm.data.decoding` and `scans`."""
 
 from dcbm.errors import DCBMError
 

@@ -3,14 +3,18 @@
 import os
 import re
 import unicodedata
+from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
+from urllib.parse import unquote
 
 from dcbm.data.images import image_files
 from dcbm.data.importing.options import ImportOptions
 from dcbm.data.importing.spelling import listing
 from dcbm.data.importing.table import Table
 from dcbm.errors import DCBMError
+
+_UPLOAD = re.compile(r"/upload/[0-9]+/[0-9a-f]{8}-([^/]+)$")  # Label Studio puts a hash before the name
 
 
 class ImageNotFoundError(DCBMError):
@@ -25,11 +29,9 @@ class ImageFolder:
 
     def locate(self, typed: str) -> str:
         """The file's path, relative to the folder if it is inside. The folder is searched only if need be."""
-        slashed = typed.replace("\\", "/")
-        direct = os.path.normpath(slashed if slashed.startswith("/") else self._prefix + slashed)
-        if os.path.isfile(direct):  # noqa: PTH113 - unlike Path.is_file, it takes any text
-            return direct.removeprefix(self._prefix)
-        matches = self._search(slashed)
+        for spelling in _spellings(typed):
+            if matches := self._matches(spelling):
+                break
         if len(matches) == 1:
             return matches[0]
         if matches:
@@ -39,11 +41,13 @@ class ImageFolder:
         raise ImageNotFoundError(f"There is no image {typed[:200]!r} in {self.root}.")
 
     def holds(self, typed: str) -> bool:
-        try:
-            self.locate(typed)
-        except ImageNotFoundError:
-            return bool(self._search(typed.replace("\\", "/")))
-        return True
+        return any(map(self._matches, _spellings(typed)))
+
+    def _matches(self, slashed: str) -> list[str]:
+        direct = os.path.normpath(slashed if slashed.startswith("/") else self._prefix + slashed)
+        if os.path.isfile(direct):  # noqa: PTH113 - unlike Path.is_file, it takes any text
+            return [direct.removeprefix(self._prefix)]
+        return self._search(slashed)
 
     def _search(self, typed: str) -> list[str]:
         """Files whose path ends as the typed one does. `cat/1.jpg` never matches `dog/1.jpg`."""
@@ -73,6 +77,15 @@ class ImageFolder:
                 for key in ((spelling,), (folders[-1] if folders else "", spelling)):
                     endings.setdefault(key, []).append((relative, tuple(folders)))
         return endings
+
+
+def _spellings(typed: str) -> Iterator[str]:
+    """The path itself, and then the file behind it if it is a link, as labelling tools export them."""
+    yield (path := typed.replace("\\", "/"))
+    if "%" in path or "?d=" in path:
+        yield (path := unquote(path.rpartition("?d=")[2]))
+    if upload := _UPLOAD.search(path):
+        yield upload[1]
 
 
 def path_parts(path: str) -> tuple[str, ...]:

@@ -35,6 +35,8 @@ class ImportOptions:
     encoding: str | None = None
     sheet: str | None = None
     skip_bad_rows: bool = False
+    plan: PathLike | None = None
+    write_plan: PathLike | None = None
 
     def __post_init__(self) -> None:
         if self.format not in (None, "table", "cub", "derm7pt"):

@@ -1,4 +1,4 @@
-"""Finding, checking and storing the images that a table names."""
+"""Finding and storing the images that a table names."""
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -7,8 +7,7 @@ from os import cpu_count
 from pathlib import Path
 from typing import TypeVar
 
-from dcbm.data.decoding import UnreadableImageError, decode_image
-from dcbm.data.images import holds_image, put_image, read_image_file
+from dcbm.data.images import put_image, read_image_file
 from dcbm.data.importing.findings import Findings
 from dcbm.data.importing.locating import ImageFolder, ImageNotFoundError
 from dcbm.data.importing.table import Column, Table
@@ -17,7 +16,7 @@ from dcbm.progress import progress
 from dcbm.store.base import Store
 from dcbm.store.blobs import sha256
 
-_DECODERS = min(8, cpu_count() or 1)
+DECODERS = min(8, cpu_count() or 1)
 _WRITERS = 16  # they mostly wait, for the disk or the network
 _BATCH = 512
 
@@ -61,25 +60,6 @@ def find_pictures(
     return pictures
 
 
-def check_pictures(store: Store, table: Table, pictures: Sequence[Picture], findings: Findings) -> None:
-    """Fill in each picture's checksum, and report those that do not decode. Nothing is written."""
-
-    def check(picture: Picture) -> str | None:
-        try:
-            data = picture.read()
-            picture.checksum = sha256(data)
-            picture.stored = holds_image(store, picture.checksum, data)
-            if not picture.stored:
-                decode_image(data, repr(picture.path))
-        except UnreadableImageError as error:
-            return str(error)
-        return None
-
-    for picture, problem in zip(pictures, _in_threads("Checking images", check, pictures, _DECODERS), strict=True):
-        if problem:
-            findings.reject(table, picture.row, picture.column, problem)
-
-
 def store_pictures(store: Store, pictures: Sequence[Picture]) -> None:
     def copy(picture: Picture) -> None:
         data = picture.read()
@@ -88,10 +68,10 @@ def store_pictures(store: Store, pictures: Sequence[Picture]) -> None:
         put_image(store, data)
 
     new = {picture.checksum: picture for picture in pictures if not picture.stored}
-    list(_in_threads("Storing images", copy, list(new.values()), _WRITERS))
+    list(in_threads("Storing images", copy, list(new.values()), _WRITERS))
 
 
-def _in_threads(description: str, work: Callable[[T], R], items: Sequence[T], threads: int) -> Iterator[R]:
+def in_threads(description: str, work: Callable[[T], R], items: Sequence[T], threads: int) -> Iterator[R]:
     """In batches, so that memory stays flat and Ctrl-C takes effect at once."""
     with ThreadPoolExecutor(threads) as pool, progress(description, total=len(items), unit="image") as bar:
         for start in range(0, len(items), _BATCH):

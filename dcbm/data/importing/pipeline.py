@@ -1,27 +1,28 @@
-"""The steps of an import, in order. Nothing here writes to the workspace."""
+"""The steps of an import, in order. No image is read until the table is sound, and nothing here is stored."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dcbm.data.dataset import Dataset, earlier_splits
-from dcbm.data.importing.concept_columns import Attribute, ConceptReader, expand
-from dcbm.data.importing.cub import read_cub
-from dcbm.data.importing.derm7pt import read_derm7pt
-from dcbm.data.importing.findings import BadRowsError, Findings
-from dcbm.data.importing.given_splits import OPEN, given_splits
-from dcbm.data.importing.labels import class_attributes, map_labels
+from dcbm.data.importing.concept_columns import concepts_of, values_of
+from dcbm.data.importing.findings import BadRowsError, Findings, UndecidedError
+from dcbm.data.importing.given_splits import OPEN, TRAIN
+from dcbm.data.importing.image_checks import Look, check_pictures, guess_range, image_warnings
 from dcbm.data.importing.limits import check_limit
-from dcbm.data.importing.locating import image_folders
 from dcbm.data.importing.options import ImportOptions
-from dcbm.data.importing.pictures import Picture, check_pictures, find_pictures
-from dcbm.data.importing.reading import read_table
-from dcbm.data.importing.roles import Roles, assign_roles
-from dcbm.data.importing.spelling import FORMULA_ERRORS, UNKNOWN_WORDS, counted, fold, listing
+from dcbm.data.importing.pictures import Picture
+from dcbm.data.importing.plan import Plan
+from dcbm.data.importing.plan_file import HOW_TO_EDIT, check_plan_target, read_plan, write_plan
+from dcbm.data.importing.plan_history import PlanRecord, changes, last_plan
+from dcbm.data.importing.roles import Roles, roles_of
+from dcbm.data.importing.sheet import Sheet, read_sheet
+from dcbm.data.importing.spelling import listing
 from dcbm.data.importing.splitting import complete_splits
-from dcbm.data.importing.table import Column, Table, stack
+from dcbm.data.importing.table import Column
 from dcbm.errors import DCBMError
 from dcbm.store.base import Store
 
@@ -32,163 +33,176 @@ class Draft:
 
     dataset: Dataset
     pictures: list[Picture]
+    plan: Plan
+    approved: bool  # the plan goes back to a file that the user gave
     roles: Roles
     split_source: str
     findings: Findings
 
 
 def draft_dataset(store: Store, name: str, paths: Sequence[Path], options: ImportOptions) -> Draft:
-    findings = Findings()
-    whole, options = _read(paths, options, findings)
-    per_class = _read_class_table(options, findings)
-    folders = image_folders(whole, options)
-    roles = assign_roles(whole, options, folders, _keys(per_class))
-    labels, dropped = map_labels(whole.find(roles.label), options)
-    table, labels = (whole.take(~dropped), labels.take(~dropped)) if dropped.any() else (whole, labels)
-    if dropped.any():
-        findings.notes.append(f"--label-map dropped {counted(int(dropped.sum()), 'row')}.")
-    findings.reject_cells(table, labels, labels.each(_is_no_label), lambda _: "It has no label.")
-    _check_subjects(table, roles, findings)
-    pictures = find_pictures(table, [table.find(column) for column in roles.image], folders, findings)
-    attributes = _read_concepts(table, per_class, labels, roles, options, findings)
-    given, source = given_splits(table, whole, roles, pictures, options, findings)
-    check_pictures(store, table, pictures, findings)
-
-    findings.problems.sort()
-    sound = findings.sound_rows(table)
-    if findings.problems and not (options.skip_bad_rows and sound.any()):
-        raise BadRowsError(findings.problems)
-    pictures = [picture for picture in pictures if sound[picture.row]]
-    dataset = _assemble(name, table, roles, labels, attributes, pictures, findings)
-    given = given[[picture.row for picture in pictures]]
-    dataset = replace(dataset, splits=complete_splits(dataset, given, earlier_splits(store, name), options, findings))
-    _check_classes(dataset)
-    made = f"made with seed {options.split_seed}, or kept from earlier versions"
-    source = made if source is None else f"from {source}" + (f"; the rest {made}" if (given == OPEN).any() else "")
-    return Draft(dataset, pictures, roles, source, findings)
-
-
-def _read(paths: Sequence[Path], options: ImportOptions, findings: Findings) -> tuple[Table, ImportOptions]:
-    if not paths:
-        raise DCBMError("Name at least one table to import.")
-    if len({path.resolve() for path in paths}) < len(paths):
-        raise DCBMError(f"A table is named twice in {listing(paths)}. Name each once.")
-    if options.format in ("cub", "derm7pt"):
-        if len(paths) > 1 or not paths[0].is_dir():
-            raise DCBMError(f"--format {options.format} takes one folder, the unpacked download, not {listing(paths)}.")
-        return (read_cub if options.format == "cub" else read_derm7pt)(paths[0], options, findings)
-    table = stack([read_table(path, options, findings) for path in paths])
-    if not len(table):
-        raise BadRowsError(findings.problems)
-    return table, options
+    """Starts from the plan file, or else from an approved earlier plan. Any other answers only what is left open."""
+    if options.write_plan is not None:
+        check_plan_target(Path(options.write_plan).expanduser())
+    earlier = last_plan(store, name)
+    if options.plan is not None:
+        attempt = _Attempt(options, read_plan(Path(options.plan).expanduser()), approved=True)
+    elif earlier and earlier.approved:
+        attempt = _Attempt.following(earlier, options)
+    else:
+        attempt = _Attempt(options, Plan(), approved=False)
+        if earlier:  # the same picture must look the same in every version
+            attempt.plan.range, attempt.plan.channels = earlier.plan.range, earlier.plan.channels
+    try:
+        try:
+            draft = attempt.draft(store, name, paths)
+        except UndecidedError:
+            if earlier is None or attempt.approved:
+                raise
+            attempt = _Attempt.following(earlier, options)
+            draft = attempt.draft(store, name, paths)
+    except DCBMError as error:
+        if attempt.plan.columns and attempt.findings.is_planned and (written := attempt.write_plan()):
+            raise _with_advice(error, written) from None
+        raise _with_advice(error, HOW_TO_EDIT if "plan" in str(error) and options.plan is None else "") from None
+    if earlier:
+        draft.findings.warnings += changes(earlier.plan, draft.plan, f"The plan of {earlier.dataset}")
+    if advice := attempt.write_plan() or (HOW_TO_EDIT if draft.findings.remarks and options.plan is None else None):
+        draft.findings.notes.append(advice)
+    return draft
 
 
-def _read_class_table(options: ImportOptions, findings: Findings) -> Table | None:
-    if options.class_concepts is None:
-        return None
-    own = Findings(warnings=findings.warnings)
-    table = read_table(Path(options.class_concepts).expanduser(), replace(options, sheet=None), own)
-    if own.problems:
-        raise DCBMError("\n".join(map(str, own.problems)))
-    return table
+def _with_advice(error: DCBMError, advice: str) -> DCBMError:
+    if isinstance(error, BadRowsError):
+        error.advice = advice
+    elif advice:
+        error.args = (f"{error}\n{advice}",)
+    return error
 
 
-def _keys(table: Table | None) -> set[str]:
-    return set() if table is None else {fold(column.name) for column in table.columns}
+class _Attempt:
+    """One pass over the tables, which completes `plan` as far as it gets."""
 
+    def __init__(self, options: ImportOptions, plan: Plan, approved: bool) -> None:
+        self.options, self.plan, self.approved = options, plan, approved
+        self.findings = Findings()
 
-def _read_concepts(
-    table: Table, per_class: Table | None, labels: Column, roles: Roles, options: ImportOptions, findings: Findings
-) -> list[Attribute]:
-    reader = ConceptReader(table, options, findings, _keys(per_class))
-    named = {column.name for column in table.find_all(options.concepts, _keys(per_class))}
-    taken = roles.taken() - named  # a column may be a concept and slice the evaluation too
-    attributes = reader.read([column for column in table.columns if column.name not in taken], labels)
-    roles.left_out |= reader.left_out
-    if partial := [attribute.name for attribute in attributes if attribute.name in table.absent]:
-        findings.warnings.append(
-            f"Some tables lack {listing(partial)} ({table.absent[partial[0]][0]}, for one), so their rows are unknown "
-            "there. If two headers are one concept, spell them alike."
-        )
-    if per_class is None:
-        return attributes
-    typed = table.find(roles.label)
-    labels = labels.overwrite(~findings.sound_rows(table), "")
-    by_class, left_out = class_attributes(per_class, typed, labels, options, findings, _keys(table))
-    if both := {fold(a.name) for a in attributes} & {fold(a.name) for a in by_class}:
-        raise DCBMError(f"{listing(sorted(both))} is given both per image and per class. Remove it from one table.")
-    roles.left_out |= left_out
-    return attributes + by_class
+    @classmethod
+    def following(cls, earlier: PlanRecord, options: ImportOptions) -> "_Attempt":
+        attempt = cls(options, earlier.plan.model_copy(deep=True), earlier.approved)
+        attempt.findings.notes.append(f"The plan of {earlier.dataset} was followed. Another can be given with --plan.")
+        return attempt
 
+    def write_plan(self) -> str | None:
+        """If that was asked for. Gives a sentence that says so."""
+        if self.options.write_plan is None:
+            return None
+        path = Path(self.options.write_plan).expanduser()
+        remarks = {name: [reason] for name, reason in self.findings.left_out.items()} | self.findings.remarks
+        kept = write_plan(path, self.plan, remarks, has_lists=bool(self.options.split_files))
+        before = f" The file that was there is now {kept}." if kept else ""
+        return f"The plan is in {path}. Edit it, and import with --plan {path}.{before}"
 
-def _is_no_label(cell: str) -> bool:
-    return not cell.strip("?") or fold(cell) in FORMULA_ERRORS
+    def draft(self, store: Store, name: str, paths: Sequence[Path]) -> Draft:
+        plan, options, findings = self.plan, self.options, self.findings
+        sheet = read_sheet(paths, plan, options, findings)
+        pictures = self._sound_pictures(sheet)
+        _check_table(sheet, np.unique([picture.row for picture in pictures]))
+        looks = check_pictures(store, sheet.table, pictures, plan.rendering, findings)
+        pictures = self._sound_pictures(sheet)
 
-
-def _has_no_subject(cell: str) -> bool:
-    return fold(cell) in UNKNOWN_WORDS
-
-
-def _check_subjects(table: Table, roles: Roles, findings: Findings) -> None:
-    blank = int(table.find(roles.subject).each(_has_no_subject).sum()) if roles.subject else 0
-    if blank and 2 * blank >= len(table):
-        raise DCBMError(
-            f"The subject column {roles.subject!r} is blank in {blank:,} of {len(table):,} rows, so it cannot keep a "
-            "subject's images in one split. Fill it in on every row, or add it to --ignore."
-        )
-    if blank:
-        findings.warnings.append(
-            f"The subject column {roles.subject!r} is blank in {counted(blank, 'row')}. Each counts as its own subject."
+        dataset = _assemble(name, sheet, pictures, findings)
+        given = sheet.splits[[picture.row for picture in pictures]]
+        splits = complete_splits(dataset, given, earlier_splits(store, name), options, findings)
+        _check_trained(dataset.classes, {dataset.classes[label] for label in set(dataset.labels[splits == "train"])})
+        self._choose_range([looks[picture.checksum] for picture in pictures], splits)
+        findings.warnings += image_warnings(pictures, looks, plan.rendering)
+        made = f"made with seed {options.split_seed}, or kept from earlier versions"
+        rest = f"; the rest {made}" if (given == OPEN).any() else ""
+        return Draft(
+            replace(dataset, splits=splits, rendering=plan.rendering),
+            pictures,
+            plan,
+            self.approved,
+            roles_of(plan, sheet.guessed, findings),
+            made if sheet.split_source is None else f"from {sheet.split_source}{rest}",
+            findings,
         )
 
+    def _sound_pictures(self, sheet: Sheet) -> list[Picture]:
+        self.findings.problems.sort()
+        sound = self.findings.sound_rows(sheet.table)
+        if self.findings.problems and not (self.options.skip_bad_rows and sound.any()):
+            raise BadRowsError(self.findings.problems, can_skip=_skipping_helps(sheet, sound, self.findings))
+        return [picture for picture in sheet.pictures if sound[picture.row]]
 
-def _assemble(
-    name: str,
-    table: Table,
-    roles: Roles,
-    labels: Column,
-    attributes: list[Attribute],
-    pictures: list[Picture],
-    findings: Findings,
-) -> Dataset:
-    """One dataset row per picture, with its splits still to come."""
-    rows = np.array([picture.row for picture in pictures], dtype=np.intp)
-    labels = findings.unify(labels.take(rows))
+    def _choose_range(self, looks: list[Look], splits: NDArray[np.str_]) -> None:
+        if self.plan.range is None:
+            self.plan.range = guess_range([looks[row] for row in np.flatnonzero(splits == "train")], looks)
+        if self.plan.range and any(look.extremes for look in looks):
+            self.findings.notes.append(
+                f"Images of more than 8 bits are shown from {self.plan.range[0]:g} (black) to {self.plan.range[1]:g} "
+                "(white), in training and by the model. To change that, set `range` in the plan."
+            )
+
+
+def _skipping_helps(sheet: Sheet, sound: NDArray[np.bool_], findings: Findings) -> bool:
+    """Not where a split list is at fault, since the rows that it meant would then be trained on."""
+    tables = {str(source.path) for source in sheet.table.sources}
+    return bool(sound.any()) and all(problem.file in tables for problem in findings.problems)
+
+
+def _check_table(sheet: Sheet, rows: NDArray[np.intp]) -> None:
+    """What can be refused without an image."""
+    labels = Findings().unify(sheet.labels.take(rows))
+    classes = _classes(labels)
+    concepts_of([attribute.take(rows) for attribute in sheet.attributes])
+    _check_trained(classes, set(labels.take(np.isin(sheet.splits[rows], (TRAIN, OPEN))).counts()))
+
+
+def _classes(labels: Column) -> list[str]:
     classes = sorted(labels.counts(), key=lambda label: (label.casefold(), label))
     check_limit("classes", len(classes), f"Column {labels.name!r}", "Is it the label? Name that with --label-column.")
     if len(classes) < 2:
         found = f"Every row has the label {classes[0]!r}" if classes else "No rows are left"
         raise DCBMError(f"{found}. A classifier needs at least two classes: check --label-column and --label-map.")
-    positions = {label: position for position, label in enumerate(classes)}
-    concepts, values = expand([attribute.take(rows) for attribute in attributes], len(rows))
-    metadata = {column: findings.unify(table.find(column).take(rows)).cells() for column in roles.metadata}
-    return Dataset(
-        name=name,
-        classes=classes,
-        concepts=concepts,
-        images=[picture.checksum for picture in pictures],
-        paths=[picture.path for picture in pictures],
-        labels=labels.each(lambda label: positions.get(label, -1), np.int64),
-        concept_values=values,
-        splits=np.array([], dtype=np.str_),
-        subjects=_subjects(table, roles, pictures, findings),
-        metadata={column: [cell or None for cell in cells] for column, cells in metadata.items()},
-    )
+    return classes
 
 
-def _subjects(table: Table, roles: Roles, pictures: list[Picture], findings: Findings) -> list[str] | None:
-    """A row without a subject is its own, named after its first image, so that its views stay together."""
-    if roles.subject is None and len(roles.image) == 1:
-        return None
-    cells = findings.unify(table.find(roles.subject)).cells() if roles.subject else [""] * len(table)
-    first = {picture.row: picture.checksum[:16] for picture in reversed(pictures)}
-    return [f"image {first[p.row]}" if _has_no_subject(cells[p.row]) else cells[p.row] for p in pictures]
-
-
-def _check_classes(dataset: Dataset) -> None:
-    trained = set(dataset.labels[dataset.rows_of("train")].tolist())
-    if absent := [label for position, label in enumerate(dataset.classes) if position not in trained]:
+def _check_trained(classes: list[str], trained: set[str]) -> None:
+    if absent := [label for label in classes if label not in trained]:
         raise DCBMError(
             f"There are no training rows of {listing(absent)}, so a model could never predict that. Correct the "
             f"spelling, move some rows to train, or drop the class with --label-map {absent[0] + '='!r}."
         )
+
+
+def _assemble(name: str, sheet: Sheet, pictures: list[Picture], findings: Findings) -> Dataset:
+    """One dataset row per picture, with its splits still to come."""
+    rows = np.array([picture.row for picture in pictures], dtype=np.intp)
+    labels = findings.unify(sheet.labels.take(rows))
+    classes = _classes(labels)
+    positions = {label: position for position, label in enumerate(classes)}
+    attributes = [attribute.take(rows) for attribute in sheet.attributes]
+    metadata = {column.name: findings.unify(column.take(rows)).cells() for column in sheet.slices}
+    return Dataset(
+        name=name,
+        classes=classes,
+        concepts=concepts_of(attributes),
+        images=[picture.checksum for picture in pictures],
+        paths=[picture.path for picture in pictures],
+        labels=labels.each(lambda label: positions.get(label, -1), np.int64),
+        concept_values=values_of(attributes, len(rows)),
+        splits=np.array([], dtype=np.str_),
+        subjects=_subjects(sheet, pictures, findings),
+        metadata={column: [cell or None for cell in cells] for column, cells in metadata.items()},
+    )
+
+
+def _subjects(sheet: Sheet, pictures: list[Picture], findings: Findings) -> list[str] | None:
+    """A row without a subject is its own, named after its first image, so that its views stay together."""
+    if sheet.subjects is None and sheet.views == 1:
+        return None
+    cells = findings.unify(sheet.subjects).cells() if sheet.subjects else [""] * len(sheet.table)
+    first = {picture.row: picture.checksum[:16] for picture in reversed(pictures)}
+    return [cells[picture.row] or f"image {first[picture.row]}" for picture in pictures]

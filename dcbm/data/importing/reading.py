@@ -1,18 +1,18 @@
 """One file to one table: find the header, and turn what is below it into columns."""
 
 from collections import Counter
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from dcbm.data.decoding import SUFFIXES
 from dcbm.data.importing import headers
 from dcbm.data.importing.findings import Findings
 from dcbm.data.importing.grids import WORKBOOK_SUFFIXES, Grid, cell_text, read_sheet_grids, read_text_grid
+from dcbm.data.importing.formulas import uncalculated_cells
+from dcbm.data.importing.parquet import is_parquet, read_parquet
 from dcbm.data.importing.limits import check_limit
 from dcbm.data.importing.options import ImportOptions, as_list
 from dcbm.data.importing.spelling import clean, counted, fold, listing
@@ -22,10 +22,26 @@ from dcbm.errors import DCBMError
 _HEADER_WITHIN = 30  # rows
 
 
-def read_table(path: Path, options: ImportOptions, findings: Findings) -> Table:
+@dataclass(frozen=True)
+class _Header:
+    row: int  # its last
+    names: list[str]
+    width: int
+
+
+def read_table(path: Path, options: ImportOptions, findings: Findings, header_rows: int | None = None) -> Table:
     """Read a CSV, TSV, workbook or Parquet file. Rows that are out of shape are reported and left out."""
     _check_file(path)
-    table = _read_parquet(path) if _is_parquet(path) else _below_header(_read_grid(path, options), options, findings)
+    if is_parquet(path):
+        table = read_parquet(path)
+    else:
+        grid = _read_grid(path, options, spaces_separate=True)
+        table = _below_header(grid, _header(grid, options, header_rows, findings), findings)
+        if grid.sheet is not None and (cells := uncalculated_cells(path, grid.sheet)):
+            findings.warnings.append(
+                f"{path} has {counted(len(cells), 'formula')} with no calculated result, the first in {cells[0]}. They "
+                "were read as blank or 0. Open the workbook in a spreadsheet program, save it, and import it again."
+            )
     if repeated := [name for name, times in Counter(fold(c.name) for c in table.columns).items() if times > 1]:
         raise DCBMError(f"{path} has several columns called {listing(repeated)}. Give each its own name.")
     if not len(table) and not findings.problems:
@@ -36,8 +52,8 @@ def read_table(path: Path, options: ImportOptions, findings: Findings) -> Table:
 def read_list(path: Path, options: ImportOptions) -> Table:
     """Read a file that may have no header. If it has one, that is its first row."""
     _check_file(path)
-    if _is_parquet(path):
-        return _read_parquet(path)
+    if is_parquet(path):
+        return read_parquet(path)
     grid = _read_grid(path, ImportOptions(encoding=options.encoding))
     columns = [_column(grid, "", codes) for codes in grid.codes.T if codes.any()]
     return single_table(grid.source, columns, grid.lines)
@@ -53,38 +69,9 @@ def _check_file(path: Path) -> None:
     check_limit("bytes", path.stat().st_size, path)
 
 
-def _is_parquet(path: Path) -> bool:
-    return path.suffix.lower() in (".parquet", ".pq")
-
-
-def _read_parquet(path: Path) -> Table:
-    try:
-        with pq.ParquetFile(path) as file:
-            rows, fields = file.metadata.num_rows, file.schema_arrow
-            for what, size in (("rows", rows), ("columns", len(fields)), ("cells", rows * len(fields))):
-                check_limit(what, size, path)
-            names = [field.name for field in fields if not pa.types.is_nested(field.type)]
-            columns = [_parquet_column(name, file.read([name]).column(0)) for name in names]
-    except (pa.ArrowException, OSError) as error:
-        raise DCBMError(f"{path} cannot be read as Parquet ({error}). Write it again.") from error
-    table = single_table(Source(path, "row"), columns, np.arange(1, rows + 1))
-    filled = np.zeros(rows, dtype=bool)
-    for column in columns:
-        filled |= column.each(bool)
-    return table if filled.all() else table.take(filled)
-
-
-def _parquet_column(name: str, cells: pa.ChunkedArray) -> Column:
-    if pa.types.is_dictionary(cells.type):
-        cells = cells.cast(cells.type.value_type)
-    encoded = pc.dictionary_encode(cells.combine_chunks(), null_encoding="encode")
-    values = [clean(cell_text(value)) for value in encoded.dictionary.to_pylist()]
-    return Column(clean(name) or "unnamed", values, encoded.indices.to_numpy(), named=not headers.is_unnamed(name))
-
-
-def _read_grid(path: Path, options: ImportOptions) -> Grid:
+def _read_grid(path: Path, options: ImportOptions, spaces_separate: bool = False) -> Grid:
     if path.suffix.lower() not in WORKBOOK_SUFFIXES:
-        grid = read_text_grid(path, options.encoding)
+        grid = read_text_grid(path, options.encoding, spaces_separate)
         if not len(grid.lines):
             raise DCBMError(f"{path} is empty.")
         return grid
@@ -118,11 +105,59 @@ def _header_row(grid: Grid, options: ImportOptions) -> int:
     return next(row for row in full if filled[row] >= min(widest, np.median(filled)) - (row > 0 or widest > 3))
 
 
-def _below_header(grid: Grid, options: ImportOptions, findings: Findings) -> Table:
+def _header(grid: Grid, options: ImportOptions, rows: int | None, findings: Findings) -> _Header:
+    """`rows` is what the plan says, if anything."""
     top = _header_row(grid, options)
-    path, names, width = grid.source.path, grid.row(top), int(grid.widths[top])
+    names, width = grid.row(top), int(grid.widths[top])
     if any(name.lower().endswith(SUFFIXES) for name in names):
-        raise DCBMError(f"{path} starts with data. Add a first row that names the columns, such as image,label.")
+        raise DCBMError(
+            f"{grid.source.path} starts with data. Add a first row that names the columns, such as image,label."
+        )
+    below = grid.row(top + 1) if top + 1 < len(grid.lines) else []
+    is_data_below = not below or any(cell.lower().endswith(SUFFIXES) for cell in below)
+    if rows is None and not is_data_below and _continues_header(grid, top, options):
+        place = f"{grid.source.unit}s {grid.lines[top]} and {grid.lines[top + 1]}"
+        findings.notes.append(f"{grid.source.path} has a header of two rows ({place}), and was read so.")
+        rows = 2
+    if rows == 2:
+        under_known = [(a, b) for a, b in zip(names, below, strict=False) if _known_headers([a], options)]
+        is_data_below |= top > 0 and any(lower not in ("", upper) for upper, lower in under_known)
+        if is_data_below and top == 0:
+            raise DCBMError(f"The plan has `header_rows: 2`, but the header of {grid.source.path} has one. Write 1.")
+        last = top if is_data_below else top + 1
+        return _Header(last, _joined(grid.row(last - 1), grid.row(last)), int(grid.widths[last - 1 : last + 1].max()))
+    is_one_short = bool(below) and (grid.widths[top + 1 :] == width + 1).all() and grid.codes[top + 1 :, width].all()
+    if is_one_short and below[0].lower().endswith(SUFFIXES) and not any(map(headers.is_image, names)):
+        return _Header(top, ["image", *names[:width]], width + 1)  # R and CelebA leave the first column unnamed
+    return _Header(top, names, width)
+
+
+def _continues_header(grid: Grid, top: int, options: ImportOptions) -> bool:
+    """Whether the next row is blank or the same under the image and label headers, and names columns elsewhere."""
+    pairs = list(zip(grid.row(top), grid.row(top + 1), strict=True))
+    known = [(upper, lower) for upper, lower in pairs if _known_headers([upper], options)]
+    if not known or any(lower not in ("", upper) and not headers.is_unnamed(lower) for upper, lower in known):
+        return False
+    own = [position for position, (upper, lower) in enumerate(pairs) if lower not in ("", upper)]
+    recurs = (grid.codes[top + 2 :, own] == grid.codes[top + 1, own]).any()
+    shares_a_title = any(position and pairs[position][0] in ("", pairs[position - 1][0]) for position in own)
+    return shares_a_title and not recurs
+
+
+def _joined(upper: list[str], lower: list[str]) -> list[str]:
+    """Each column is called by its lower cell; by its title too, if two have the same lower cell."""
+    times, names, title = Counter(map(fold, lower)), [], ""
+    for above, below in zip(upper, lower, strict=True):
+        title = above or title
+        if headers.is_unnamed(below):
+            names.append(above)
+        else:
+            names.append(f"{title} {below}".strip() if times[fold(below)] > 1 else below)
+    return names
+
+
+def _below_header(grid: Grid, header: _Header, findings: Findings) -> Table:
+    path, top, names, width = grid.source.path, header.row, header.names, header.width
     _check_quotes(grid, width)
     body = grid.codes[top + 1 :]
     columns = [
@@ -137,7 +172,7 @@ def _below_header(grid: Grid, options: ImportOptions, findings: Findings) -> Tab
         fix = f"Put quotation marks around a cell that holds {grid.delimiter!r}."
         findings.reject(table, row, "", f"It has {cells} cells, and the header has {width}. {fix}")
     widths = grid.widths[top + 1 :]
-    named_width = max(position for position, name in enumerate(names) if name) + 1
+    named_width = max(position for position, name in enumerate(names) if name) + 1 if any(names) else 0
     uneven = {"fewer": widths < named_width, "more": (widths > max(width, widths.min(initial=10**9))) & ~too_long}
     for how, rows in uneven.items():
         if len(lines := table.lines[rows]):

@@ -14,6 +14,7 @@ _SPLITS = {
     **dict.fromkeys(("test", "testing"), "test"),
 }
 
+MARKS = frozenset("x\u00d7\u2713\u2714")
 FORMULA_ERRORS = frozenset({"#n/a", "#ref!", "#value!", "#div/0!", "#name?", "#num!", "#null!"})
 UNKNOWN_WORDS = FORMULA_ERRORS | {"", "?", "??", "na", "n/a", "<na>", "nan", "null", "unknown", "unsure", "not sure"}
 

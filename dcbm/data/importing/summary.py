@@ -23,6 +23,7 @@ class AttributeSummary:
     known: float  # the share of rows where it is given
     association: float | None  # Cramér's V with the label: 0 for none, 1 if one fixes the other
     label_accuracy: float | None  # of the best guess from this column alone
+    ordered: bool = False  # `values` run from lowest to highest
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,7 @@ def summarise_attributes(dataset: Dataset) -> list[AttributeSummary]:
                 known=float(known.mean()),
                 association=_cramers_v(counts),
                 label_accuracy=float(counts.max(axis=1).sum() / len(cells)) if len(cells) else None,
+                ordered=dataset.concepts[members[0]].ordered,
             )
         )
     return summaries

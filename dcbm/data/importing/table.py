@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,8 @@ from dcbm.errors import DCBMError, unknown_name
 
 RowSelection = NDArray[np.intp] | NDArray[np.bool_]
 
+HOLDS_FILES = "holds the files themselves"
+
 
 @dataclass(frozen=True)
 class Column:
@@ -23,6 +26,8 @@ class Column:
     values: list[str]
     codes: NDArray[np.integer]  # [rows], positions in `values`
     named: bool = True  # False if its header cell is empty
+    lists: bool = False  # its file types the cells as lists, which are held as JSON
+    unread: str | None = None  # why its cells are all blank here, though not in the file
 
     @classmethod
     def of(cls, name: str, cells: Iterable[str]) -> "Column":
@@ -82,7 +87,28 @@ class Table:
     def find(self, name: str) -> Column:
         if column := self._named(name):
             return column
-        raise DCBMError(f"{self.title}: {unknown_name('column', name, (column.name for column in self.columns))}")
+        raise DCBMError(f"{self.title}: {self.no_such_column(name)}")
+
+    def has(self, name: str) -> bool:
+        return self._named(name) is not None
+
+    def keys(self) -> set[str]:
+        """The folded names of the columns."""
+        return set(self._by_key)
+
+    def without(self, names: Container[str]) -> list[Column]:
+        return [column for column in self.columns if column.name not in names]
+
+    def no_such_column(self, name: str) -> str:
+        return unknown_name("column", name, (column.name for column in self.columns))
+
+    def unreadable(self, name: str) -> str:
+        reason = self.find(name).unread
+        if reason == HOLDS_FILES:
+            fix = "Images inside a table are not read: save them as files, and give their paths in a column."
+        else:
+            fix = "Give each of its parts a column, or leave it out."
+        return f"column {name!r} {reason}. {fix}"
 
     def find_all(self, names: Names | None, elsewhere: Container[str] = ()) -> list[Column]:
         """Each item is a header, or several with commas between. Folded names in `elsewhere` may be missing here."""
@@ -96,13 +122,20 @@ class Table:
         """The rows whose file has no such column."""
         return np.array([source.path in self.absent.get(column.name, ()) for source in self.sources])[self.source_of]
 
+    def unknown_where_lacking(self, column: Column) -> Column:
+        """A file without the column says nothing about it, whatever a blank means in the others."""
+        return column.overwrite(self.lacks(column), "?") if column.name in self.absent else column
+
     def take(self, rows: RowSelection) -> "Table":
         columns = [column.take(rows) for column in self.columns]
         return replace(self, columns=columns, source_of=self.source_of[rows], lines=self.lines[rows])
 
     def _named(self, name: str) -> Column | None:
-        key = fold(clean(name))
-        return next((column for column in self.columns if fold(column.name) == key), None)
+        return self._by_key.get(fold(clean(name)))
+
+    @cached_property
+    def _by_key(self) -> dict[str, Column]:
+        return {fold(column.name): column for column in reversed(self.columns)}
 
 
 def single_table(source: Source, columns: list[Column], lines: Sequence[int] | NDArray[np.int64]) -> Table:

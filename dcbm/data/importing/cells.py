@@ -1,0 +1,84 @@
+"""What a cell says, by its column's plan: yes or no, several values, or a number's bin."""
+
+import ast
+import json
+import re
+import warnings
+from bisect import bisect_right
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from itertools import pairwise
+
+import numpy as np
+
+from dcbm.data.concepts import read_yes_no
+from dcbm.data.importing.findings import Findings
+from dcbm.data.importing.plan import AS_LIST, ColumnPlan
+from dcbm.data.importing.spelling import MARKS, clean, fold, plain_number
+from dcbm.data.importing.table import Column, Table
+
+_LESS_USUAL = dict.fromkeys((*MARKS, "t"), True) | {"f": False, "": False}
+_NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+|[0-9]+,(?![0-9]{3}$)[0-9]+)(e[-+]?[0-9]+)?")  # not 1,000
+_QUOTED = re.compile(r"""'[^'\\]*'|"[^"\\]*\"""")
+
+
+def truth_reader(about: ColumnPlan) -> Callable[[str], bool | None]:
+    """Reads a folded cell. The usual words count too, unless the column has a code of its own, such as 1 and 2."""
+    listed = {word: meaning == "yes" for word, meaning in about.meanings().items() if meaning != "unknown"}
+    is_usual = all(_LESS_USUAL.get(word, read_yes_no(word)) == truth for word, truth in listed.items())
+    return lambda word: listed.get(word, read_yes_no(word) if is_usual else None)
+
+
+def tidy(cell: str) -> str:
+    return plain_number(" ".join(cell.split()))
+
+
+def renamed(values: Iterable[str], renames: Mapping[str, str]) -> list[str]:
+    """An exact spelling wins, so that a and A can be sent apart."""
+    folded = {fold(old): new for old, new in renames.items()}
+    return [clean(renames.get(value, folded.get(fold(value), value))) for value in values]
+
+
+def parts_of(cell: str, separators: Sequence[str]) -> list[str] | None:
+    """The values in a cell, or None if it should be a list and is not."""
+    parts = read_list_cell(cell) if AS_LIST in separators and cell.startswith("[") else [cell]
+    if parts is None:
+        return None
+    if signs := sorted((sign for sign in separators if sign != AS_LIST), key=len, reverse=True):
+        parts = [piece for part in parts for piece in re.split("|".join(map(re.escape, signs)), part)]
+    return [tidy(part) for part in parts if part.strip()]
+
+
+def read_list_cell(cell: str) -> list[str] | None:
+    """A list as JSON, Python or NumPy prints it."""
+    if not (cell.startswith("[") and cell.endswith("]")):
+        return None
+    if not _QUOTED.sub("", cell[1:-1]).strip():  # without commas, which Python would read as one long word
+        return [clean(word[1:-1]) for word in _QUOTED.findall(cell)]
+    for parse in (json.loads, ast.literal_eval):
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                items = parse(cell)
+        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            continue
+        if all(item is None or isinstance(item, str | int | float) for item in items):
+            return [clean(str(item).encode(errors="replace").decode()) for item in items if item is not None]
+    return None
+
+
+def cut_into_bins(
+    table: Table, column: Column, starts: Sequence[float], unknown: Container[str], findings: Findings
+) -> Column:
+    """Its values are the bins' names in order, and then the blank."""
+    edges = [f"{start:.15g}" for start in starts]
+    names = [f"under {edges[0]}", *(f"{a} to under {b}" for a, b in pairwise(edges)), f"{edges[-1]} and over", ""]
+
+    def position(cell: str) -> int:
+        word = fold(cell).replace("\u2212", "-")
+        if word in unknown:
+            return len(names) - 1
+        return bisect_right(starts, float(word.replace(",", "."))) if _NUMBER.fullmatch(word) else -1
+
+    codes = column.each(position, np.int32)
+    advice = "Write it without a unit or thousands, or add it to `unknown` in the plan."
+    findings.reject_cells(table, column, codes < 0, lambda cell: f"{cell!r} is not a plain number. {advice}")
+    return Column(column.name, names, np.where(codes < 0, len(names) - 1, codes))

@@ -1,0 +1,174 @@
+"""What each column of a table means. A plan file, then the flags, then the guesses fill this one object."""
+
+import re
+from itertools import pairwise
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, FiniteFloat, model_validator
+
+from dcbm.data.importing.spelling import UNKNOWN_WORDS, fold
+from dcbm.data.scans import Rendering
+
+AS_LIST = "list"  # the separator of cells such as ["veil", "ulcer"]
+
+Role = Literal["image", "label", "split", "subject", "concept", "metadata", "ignore", "undecided"]
+Kind = Literal["yes/no", "categories", "several values", "bins"]
+
+
+def _as_list(given: Any) -> Any:
+    return [given] if isinstance(given, str) else given
+
+
+def _as_integer(given: Any) -> Any:
+    return int(given) if given in ("0", "1") else given
+
+
+Words = Annotated[list[str], BeforeValidator(_as_list)]
+
+_KEYS_OF_ROLE = {
+    "image": {"subject"},
+    "label": {"yes", "no", "rename", "bins"},
+    "split": {"train", "val", "test"},
+    "subject": set(),
+    "concept": {"yes", "no", "unknown", "blank", "values", "ordered", "rename", "separator", "bins"},
+}
+
+
+class _Section(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+
+class ColumnPlan(_Section):
+    """Words are matched without regard to letter case and spacing. A concept with no `kind` has it guessed."""
+
+    role: Role
+    yes: Words | None = None
+    no: Words | None = None
+    values: Words | None = None  # if empty, those of the table
+    ordered: bool = False
+    separator: Words | None = None
+    bins: Annotated[list[FiniteFloat], BeforeValidator(_as_list)] | None = None  # where each further bin starts
+    unknown: Words | None = None
+    blank: Literal["no", "unknown"] | None = None
+    rename: dict[str, str] | None = None  # to nothing drops a class
+    train: Words | None = None
+    val: Words | None = None
+    test: Words | None = None
+    subject: str | None = None  # the number of a part of the path, or a regular expression
+    metadata: bool = False  # it slices the evaluation, besides its role
+
+    @property
+    def kind(self) -> Kind | None:
+        if self.separator:
+            return "several values"
+        if self.bins:
+            return "bins"
+        if self.yes is not None or self.no is not None:
+            return "yes/no"
+        return None if self.values is None else "categories"
+
+    @property
+    def is_slice(self) -> bool:
+        return self.metadata or self.role == "metadata"
+
+    def stated(self) -> dict[str, Any]:
+        return self.model_dump(exclude_defaults=True)
+
+    def meanings(self) -> dict[str, str]:
+        """Each listed word, folded, with the key that lists it."""
+        keys = ("yes", "no", "unknown", "train", "val", "test")
+        meanings: dict[str, str] = {}
+        for key, word in ((key, word) for key in keys for word in getattr(self, key) or ()):
+            if meanings.setdefault(fold(word), key) != key:
+                raise ValueError(f"{word!r} is listed under both {meanings[fold(word)]} and {key}. Keep one")
+        return meanings
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        """Other roles may keep what they said as a concept, so that changing a role is a one-word edit."""
+        self.meanings()
+        allowed = _KEYS_OF_ROLE.get(self.role)
+        if allowed is not None and (strays := self.stated().keys() - allowed - {"role", "metadata"}):
+            raise ValueError(f"the role {self.role} takes no {min(strays)}. Remove that, or change the role")
+        if self.bins is not None and not (self.bins and all(a < b for a, b in pairwise(self.bins))):
+            raise ValueError("bins takes rising numbers, each the start of a bin, such as [40, 60]")
+        if self.separator is not None and not (self.separator and all(self.separator)):
+            raise ValueError(f"separator takes what stands between the values, such as ',', or the word {AS_LIST}")
+        if self.role == "concept":
+            self._check_concept()
+        if self.subject is not None:
+            try:
+                re.compile(self.subject)
+            except (re.error, OverflowError) as error:
+                raise ValueError(f"subject takes the number of a part of the path, or a pattern ({error})") from None
+        return self
+
+    def _check_concept(self) -> None:
+        takes = {
+            "yes/no": {"yes", "no", "blank"},
+            "categories": {"values", "ordered", "rename"},
+            "several values": {"separator", "values", "no", "blank", "rename"},
+            "bins": {"bins", "ordered"},
+            None: {"blank", "ordered", "rename"},
+        }[self.kind]
+        if strays := self.stated().keys() - takes - {"role", "metadata", "unknown"}:
+            raise ValueError(f"a column of {self.kind} takes no {min(strays)}. Remove one or the other")
+        if self.ordered and not (self.values or self.bins):
+            raise ValueError("ordered needs the values, from lowest to highest, such as values: [mild, severe]")
+        if len({fold(value) for value in self.values or ()}) < len(self.values or ()):
+            raise ValueError("values lists a value twice. Letter case and spacing do not count")
+
+
+class ListKey(_Section):
+    """What the entries of the --split-file lists are."""
+
+    column: str | None = None
+    rows_from: Annotated[Literal[0, 1], BeforeValidator(_as_integer)] | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if (self.column is None) == (self.rows_from is None):
+            raise ValueError("write one of {rows_from: 0}, {rows_from: 1} and {column: NAME}")
+        return self
+
+
+class Plan(_Section):
+    sheet: str | None = None
+    header_rows: int | None = Field(None, ge=1, le=2)
+    unknown: Words = []
+    blank: Literal["no", "unknown"] = "unknown"
+    split_lists: ListKey | None = None
+    range: tuple[FiniteFloat, FiniteFloat] | None = None
+    channels: Annotated[tuple[int, ...], BeforeValidator(_as_list)] | None = None
+    columns: dict[str, ColumnPlan] = {}
+    class_columns: dict[str, ColumnPlan] = {}  # of the table with concepts per class
+
+    @property
+    def rendering(self) -> Rendering:
+        return Rendering(self.range, self.channels)
+
+    def named(self, role: Role) -> list[str]:
+        return [name for name, column in self.columns.items() if column.role == role]
+
+    def only(self, role: Role) -> str | None:
+        return next(iter(self.named(role)), None)
+
+    def unknown_words(self, column: ColumnPlan | None = None) -> set[str]:
+        """Folded. A column's own lists win, and can so make a value of a word such as NA."""
+        column = column or ColumnPlan(role="concept")
+        meanings = column.meanings()
+        usual = UNKNOWN_WORDS - {fold(value) for value in column.values or () if value}
+        shared = (usual | {fold(word) for word in self.unknown}) - meanings.keys()
+        return {*shared, *(word for word, meaning in meanings.items() if meaning == "unknown")}
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        Rendering(self.range, self.channels)
+        subjects = [name for name, column in self.columns.items() if column.role == "subject" or column.subject]
+        for role, names in (("split", self.named("split")), ("subject", subjects)):
+            if len(names) > 1:
+                raise ValueError(f"both {names[0]!r} and {names[1]!r} give the {role}. Keep one")
+        for name, column in self.class_columns.items():
+            if column.role not in ("concept", "ignore", "label", "undecided") or column.metadata:
+                raise ValueError(f"{name!r} in class_columns must be the label, a concept or ignored")
+        return self
