@@ -3,6 +3,7 @@
 import io
 import logging
 import math
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -88,7 +89,7 @@ def _read_bands(file: TiffFile, name: str, pages_are_bands: bool) -> tuple[NDArr
         _check_values(series.size, name)
         return _first_picture(series.asarray(maxworkers=1), axes)
     check_size(first.imagewidth, first.imagelength, name)
-    pages = [page for page in file.pages if not page.keyframe.is_reduced]  # a pyramid's smaller copies lose nothing
+    pages = [page for page in file.pages if not page.aspage().is_reduced]  # a pyramid's smaller copies lose nothing
     if pages_are_bands and first.ndim == 2:
         alike = [page for page in pages if page.shape == first.shape]
         _check_values(len(alike) * first.size, name)
@@ -125,7 +126,7 @@ def _chosen(bands: NDArray[np.generic], channels: tuple[int, ...], page: TiffPag
     return _samples(chosen, "L" if len(channels) == 1 else "RGB", page)
 
 
-def _usual(bands: NDArray[np.generic], mode: str, page: TiffPage) -> tuple[Samples, tuple[str, ...]]:
+def _usual(bands: NDArray[Any], mode: str, page: TiffPage) -> tuple[Samples, tuple[str, ...]]:
     """The bands that the tags describe; of grey ones, the first three as red, green and blue."""
     count, colours = bands.shape[2], {"L": 1, "CMYK": 4}.get(mode, 3)
     extra = page.extrasamples[0] if page.extrasamples else EXTRASAMPLE.UNASSALPHA if mode == "RGB" else None

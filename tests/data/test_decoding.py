@@ -8,15 +8,9 @@ import pytest
 from PIL import Image, ImageOps
 
 from dcbm.data import decoding
-from dcbm.data.decoding import (
-    BrokenImageError,
-    ImageTooLargeError,
-    NotAnImageError,
-    UnreadableImageError,
-    decode_image,
-    normalise_image,
-)
+from dcbm.data.decoding import decode_image, normalise_image
 from dcbm.data.images import image_files, put_image, read_image
+from dcbm.data.scans import BrokenImageError, ImageTooLargeError, NotAnImageError, UnreadableImageError
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore::UserWarning", "ignore::RuntimeWarning"

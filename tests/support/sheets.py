@@ -37,6 +37,7 @@ def contents(dataset):
         "values": dataset.concept_values.tolist(),
         "splits": dataset.splits.tolist(),
         "subjects": dataset.subjects,
+        "metadata": dataset.metadata,
     }
 
 
@@ -73,6 +74,9 @@ class Desk:
         columns = {"image": None, "label": [("cat", "dog")[row % 2] for row in range(rows)]} | columns
         columns = {header: cells for header, cells in columns.items() if cells is not None}
         return self.write(name, as_csv([list(columns), *zip(*columns.values(), strict=True)]))
+
+    def plan(self, text):
+        return self.write("plan.yaml", text)
 
     def draft(self, *tables, **options):
         """The dataset that an import would store."""

@@ -65,6 +65,14 @@ def read_list_cell(cell: str) -> list[str] | None:
     return None
 
 
+def holds_vectors(cells: Iterable[str]) -> bool:
+    """Lists such as [0, 1, 0] say yes or no by position, and name no values."""
+    lists = [items for cell in cells if (items := read_list_cell(cell))]
+    is_even = len({len(items) for items in lists}) == 1 and len(lists[0]) > 1
+    words = {item for items in lists for item in items}
+    return is_even and all(word == "-1" or read_yes_no(word) is not None for word in words)
+
+
 def cut_into_bins(
     table: Table, column: Column, starts: Sequence[float], unknown: Container[str], findings: Findings
 ) -> Column:

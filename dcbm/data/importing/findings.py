@@ -53,14 +53,14 @@ class Findings:
     left_out: dict[str, str] = field(default_factory=dict)  # by column, the reason
     is_planned: bool = False  # every column has its entry in the plan
 
-    def ask(self, columns: Iterable[str], question: str) -> None:
-        """The import stops, once all questions are known."""
+    def ask(self, columns: Iterable[str], question: str, remark: str = "") -> None:
+        """The import stops, once all questions are known. `remark` is the short form, for the plan."""
         self.questions.append(question)
-        self._remark(columns, question)
+        self._remark(columns, remark)
 
-    def doubt(self, columns: Iterable[str], warning: str) -> None:
+    def doubt(self, columns: Iterable[str], warning: str, remark: str) -> None:
         self.warnings.append(warning)
-        self._remark(columns, warning)
+        self._remark(columns, remark)
 
     def raise_questions(self) -> None:
         if self.questions:

@@ -13,11 +13,11 @@ from dcbm.data.importing.findings import Findings, UndecidedError
 from dcbm.data.importing.locating import path_parts
 from dcbm.data.importing.options import ImportOptions, as_list
 from dcbm.data.importing.pictures import Picture
-from dcbm.data.importing.reading import read_list
 from dcbm.data.importing.plan import Plan
+from dcbm.data.importing.reading import read_list
+from dcbm.data.importing.spelling import fold, listing, read_split, splits_named_in
 from dcbm.data.importing.split_columns import split_reader, telling_names
 from dcbm.data.importing.subjects import subject_cells, subject_source
-from dcbm.data.importing.spelling import fold, listing, read_split, splits_named_in
 from dcbm.data.importing.table import Column, Table
 from dcbm.errors import DCBMError
 
@@ -98,13 +98,13 @@ def _from_lists(
     kept_row = [row_at.get(place, -1) for place in _places(whole)]
     indexes = _indexes(plan, whole, pictures, kept_row, findings)
     splits = np.full(len(table), OPEN, dtype=np.int8)
-    lists, titles = split_lists(options), {}
+    lists, titles = split_lists(options), []
     for split, path in lists:
         listed = read_list(path, options)
         column, index = _best_fit(listed, indexes)
         if plan.split_lists is None:
             _doubt_positions(listed, column, index, kept_row, findings)
-        titles[index.title] = None
+        titles += [] if index.title in titles else [index.title]
         for row in _listed_rows(listed, column, index, findings):
             if splits[row] not in (OPEN, split):
                 findings.reject(table, row, "", f"It is listed for both {SPLITS[splits[row]]} and {SPLITS[split]}.")
@@ -212,7 +212,7 @@ def _doubt_positions(listed: Table, column: Column, index: _Index, kept_row: lis
     says_so = headers.mentions_position(f"{header} {listed.sources[0].path.stem}")
     if says_so or any(cell not in index.rows for cell in cells):
         raise UndecidedError(doubt)
-    findings.doubt([str(index.column)], doubt)
+    findings.doubt([str(index.column)], doubt, "the split lists were matched with it")
 
 
 def _listed_rows(listed: Table, column: Column, index: _Index, findings: Findings) -> list[int]:

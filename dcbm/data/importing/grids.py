@@ -81,8 +81,10 @@ def read_text_grid(path: Path, encoding: str | None, spaces_separate: bool = Fal
     """Spaces are only tried where nothing else gives two columns, and not in lists, whose entries may hold them."""
     sample = list(islice(text_lines(path, encoding), _SAMPLE_LINES))
     delimiter = _delimiter(sample)
-    if spaces_separate and 2 * sum(delimiter not in line and " " in line.strip() for line in sample) > len(sample):
-        delimiter = delimiter if any(delimiter in line and _is_familiar(line.split(delimiter)) for line in sample) else " "
+    mostly_spaces = 2 * sum(delimiter not in line and " " in line.strip() for line in sample) > len(sample)
+    has_header = any(delimiter in line and _is_familiar(line.split(delimiter)) for line in sample)
+    if spaces_separate and mostly_spaces and not has_header:
+        delimiter = " "
     return _grid(Source(path), _records(path, encoding, delimiter), delimiter)
 
 
@@ -131,8 +133,8 @@ def _is_familiar(row: list[str]) -> bool:
 
 
 def _records(path: Path, encoding: str | None, delimiter: str) -> Iterator[tuple[int, list[str]]]:
-    lines = text_lines(path, encoding)
-    reader = csv.reader(map(str.strip, lines) if delimiter == " " else lines, delimiter=delimiter, skipinitialspace=True)
+    lines = map(str.strip, text_lines(path, encoding)) if delimiter == " " else text_lines(path, encoding)
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
     line = 1
     try:
         for row in reader:

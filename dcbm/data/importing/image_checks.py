@@ -27,9 +27,8 @@ class Look:
 
     cautions: tuple[str, ...] = ()
     windowed: bool = False
-    extremes: tuple[float, float] | None = None  # these three only if a range applies to it
+    extremes: tuple[float, float] | None = None  # these two only if a range applies to it
     full_range: tuple[float, float] = (0, 0)
-    is_float: bool = False
     digest: bytes | None = None  # of the picture; None until the range is known
 
 
@@ -59,8 +58,7 @@ def check_pictures(
 def _look(scan: Scan, name: str, rendering: Rendering) -> Look:
     look, samples = Look(scan.cautions, scan.windowed), scan.pixels
     if isinstance(samples, Samples) and samples.deep:
-        is_float = samples.values.dtype.kind == "f"
-        look = replace(look, extremes=samples.extremes(), full_range=samples.full_range, is_float=is_float)
+        look = replace(look, extremes=samples.extremes(), full_range=samples.full_range)
         if rendering.range is None:
             return look
     return replace(look, digest=_digest(scan, name, rendering))
@@ -80,12 +78,11 @@ def guess_range(training: Sequence[Look], everything: Sequence[Look]) -> tuple[f
         return min(0.0, float(values.min())), max(1.0, float(values.max()))
     if not len(extremes) or any(look.windowed for look in everything):  # a range would replace their windows
         return None
-    deep = [look for look in training if look.extremes]
-    if all(look.is_float and look.full_range == (0, 1) for look in deep):
+    if any(look.full_range == (0, 1) for look in everything):  # floats from 0 to 1 have a scale already
         return None
     lowest, highest = float(extremes.min()), float(extremes.max())
     black, white = (lowest, highest) if lowest < 0 else (0.0, 2.0 ** int(highest).bit_length() - 1)
-    widest = max(look.full_range[1] - look.full_range[0] for look in deep)
+    widest = max(look.full_range[1] - look.full_range[0] for look in training)
     return (black, white) if 0 < (white - black) * 2**_UNUSED_BITS <= widest else None
 
 

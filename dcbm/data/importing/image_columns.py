@@ -33,6 +33,7 @@ def guess_images(plan: Plan, table: Table, folders: Sequence[ImageFolder], findi
             names,
             f"The columns {listing(names)} all name images. Choose one with --image-column, or give several views of "
             f"one case as --image-column {','.join(names[:2])!r}.",
+            "names images: image or ignore?",
         )
     elif embedded := [column.name for column in table.columns if column.unread == HOLDS_FILES]:
         raise DCBMError(f"{table.title}: {table.unreadable(embedded[0])}")

@@ -44,7 +44,7 @@ def _choose(plan: Plan, table: Table, free: list[Column], findings: Findings) ->
         names = [column.name for column in likely]
         plan.columns |= {name: ColumnPlan(role="undecided") for name in names}
         question = f"any of {listing(names, 20)} could be the label. Name the one to predict with --label-column."
-        findings.ask(names, f"{table.title}: {question}")
+        findings.ask(names, f"{table.title}: {question}", "could be the label: label or ignore?")
     elif not plan.named("undecided"):
         names = [column.name for column in free or table.columns]
         together = f" If it is whichever is marked, write --label-column {','.join(one_hot)!r}." if one_hot else ""
@@ -80,6 +80,7 @@ def _leave_out_other_classes(plan: Plan, table: Table, free: list[Column], findi
                 others,
                 f"Every row has exactly one of {listing(run)}, so they look like one label, and only {label!r} was "
                 f"used. For a class each, write --label-column {','.join(run)!r}.",
+                "give it the role label too, for a class of its own",
             )
             return
 
@@ -115,20 +116,21 @@ def read_labels(plan: Plan, table: Table, findings: Findings) -> Column:
 
 def _read_one_hot(plan: Plan, table: Table, findings: Findings) -> Column:
     names = plan.named("label")
-    marked = np.zeros((len(table), len(names)), dtype=bool)
-    for position, name in enumerate(names):
-        about, column = plan.columns[name], table.find(name)
-        if about.bins:
-            raise DCBMError(f"{name!r} is one of several label columns, and so takes no bins in the plan.")
-        truth = truth_reader(about if about.yes or about.no else _MARKED)
-        said = column.each(lambda cell, truth=truth: truth(fold(cell)) if cell else False, object)
-        advice = "Several label columns take a 1, a yes or an x in one of them. For other marks, use `yes` in the plan."
-        findings.reject_cells(table, column, np.equal(said, None), lambda cell, a=advice: f"{cell!r} is no mark. {a}")
-        marked[:, position] = said.astype(bool)
+    marked = np.stack([_read_marks(table, name, plan.columns[name], findings) for name in names], axis=1)
     for row in np.flatnonzero(marked.sum(axis=1) > 1).tolist():
         several = listing(np.array(names)[marked[row]])
         findings.reject(table, row, "", f"It is marked as {several}, and a model gives one label for each image.")
     return Column(", ".join(names), [*names, ""], np.where(marked.sum(axis=1) == 1, marked.argmax(axis=1), len(names)))
+
+
+def _read_marks(table: Table, name: str, about: ColumnPlan, findings: Findings) -> NDArray[np.bool_]:
+    if about.bins:
+        raise DCBMError(f"{name!r} is one of several label columns, and so takes no bins in the plan.")
+    column, truth = table.find(name), truth_reader(about if about.yes or about.no else _MARKED)
+    stray = column.each(lambda cell: bool(cell) and truth(fold(cell)) is None)
+    advice = "Several label columns take a 1, a yes or an x in one of them. For other marks, use `yes` in the plan."
+    findings.reject_cells(table, column, stray, lambda cell: f"{cell!r} is no mark. {advice}")
+    return column.each(lambda cell: truth(fold(cell)))
 
 
 def rename_labels(

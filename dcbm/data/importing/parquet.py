@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from dcbm.data.importing import headers
+from dcbm.data.importing.cells import holds_vectors
 from dcbm.data.importing.grids import cell_text
 from dcbm.data.importing.limits import check_limit
 from dcbm.data.importing.spelling import clean
@@ -47,6 +48,8 @@ def _column(file: pq.ParquetFile, field: pa.Field) -> Column:
     cells = file.read([field.name]).column(0)
     if pa.types.is_nested(field.type):
         texts = Column.of(name, map(_list_text, cells.to_pylist()))
+        if holds_vectors(texts.values):
+            return Column(name, [""], np.zeros_like(texts.codes), named, unread="holds lists of unnamed answers")
         return Column(name, texts.values, texts.codes, named, lists=True)
     if pa.types.is_dictionary(cells.type):
         cells = cells.cast(cells.type.value_type)

@@ -62,22 +62,22 @@ def draft_dataset(store: Store, name: str, paths: Sequence[Path], options: Impor
             attempt = _Attempt.following(earlier, options)
             draft = attempt.draft(store, name, paths)
     except DCBMError as error:
-        if attempt.plan.columns and attempt.findings.is_planned and (written := attempt.write_plan()):
-            raise _with_advice(error, written) from None
-        raise _with_advice(error, HOW_TO_EDIT if "plan" in str(error) and options.plan is None else "") from None
+        if attempt.findings.is_planned:
+            leads_to_plan = isinstance(error, UndecidedError) or "the plan" in str(error)
+            _add_advice(error, attempt.hand_over_plan(leads_to_plan))
+        raise
     if earlier:
         draft.findings.warnings += changes(earlier.plan, draft.plan, f"The plan of {earlier.dataset}")
-    if advice := attempt.write_plan() or (HOW_TO_EDIT if draft.findings.remarks and options.plan is None else None):
+    if advice := attempt.hand_over_plan(any("the plan" in warning for warning in draft.findings.warnings)):
         draft.findings.notes.append(advice)
     return draft
 
 
-def _with_advice(error: DCBMError, advice: str) -> DCBMError:
+def _add_advice(error: DCBMError, advice: str) -> None:
     if isinstance(error, BadRowsError):
         error.advice = advice
     elif advice:
         error.args = (f"{error}\n{advice}",)
-    return error
 
 
 class _Attempt:
@@ -93,12 +93,14 @@ class _Attempt:
         attempt.findings.notes.append(f"The plan of {earlier.dataset} was followed. Another can be given with --plan.")
         return attempt
 
-    def write_plan(self) -> str | None:
-        """If that was asked for. Gives a sentence that says so."""
+    def hand_over_plan(self, is_needed: bool) -> str:
+        """Write the plan if that was asked for. Gives a sentence on where it is, or how to get it."""
         if self.options.write_plan is None:
-            return None
+            return HOW_TO_EDIT if is_needed and self.options.plan is None else ""
         path = Path(self.options.write_plan).expanduser()
-        remarks = {name: [reason] for name, reason in self.findings.left_out.items()} | self.findings.remarks
+        remarks = {name: list(own) for name, own in self.findings.remarks.items()}
+        for name, reason in self.findings.left_out.items():
+            remarks.setdefault(name, []).insert(0, reason)
         kept = write_plan(path, self.plan, remarks, has_lists=bool(self.options.split_files))
         before = f" The file that was there is now {kept}." if kept else ""
         return f"The plan is in {path}. Edit it, and import with --plan {path}.{before}"

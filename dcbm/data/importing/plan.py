@@ -76,11 +76,11 @@ class ColumnPlan(_Section):
 
     def meanings(self) -> dict[str, str]:
         """Each listed word, folded, with the key that lists it."""
-        keys = ("yes", "no", "unknown", "train", "val", "test")
         meanings: dict[str, str] = {}
-        for key, word in ((key, word) for key in keys for word in getattr(self, key) or ()):
-            if meanings.setdefault(fold(word), key) != key:
-                raise ValueError(f"{word!r} is listed under both {meanings[fold(word)]} and {key}. Keep one")
+        for key in ("yes", "no", "unknown", "train", "val", "test"):
+            for word in getattr(self, key) or ():
+                if meanings.setdefault(fold(word), key) != key:
+                    raise ValueError(f"{word!r} is listed under both {meanings[fold(word)]} and {key}. Keep one")
         return meanings
 
     @model_validator(mode="after")

@@ -155,7 +155,11 @@ def plan_text(plan: Plan, remarks: Mapping[str, list[str]], has_lists: bool = Fa
 
 def entry(name: str, column: ColumnPlan) -> str:
     """A column's line, to quote in advice."""
-    return f"`{_flow(name)}: {_flow(column.stated())}`"
+    return f"`{_flow(name)}: {braces(column)}`"
+
+
+def braces(column: ColumnPlan) -> str:
+    return _flow(column.stated())
 
 
 def _setting(key: str, value: object, example: str, remark: str) -> str:
@@ -163,15 +167,15 @@ def _setting(key: str, value: object, example: str, remark: str) -> str:
 
 
 def _column_lines(name: str, column: ColumnPlan, remarks: list[str]) -> list[str]:
-    comments = ["# " + "".join(sign if sign.isprintable() else " " for sign in remark) for remark in remarks]
-    lines = [f"  {_flow(name)}: {_flow(column.stated())}"]
+    comment = "# " + "".join(sign if sign.isprintable() else " " for sign in "; ".join(remarks))
+    lines = [f"  {_flow(name)}: {braces(column)}"]
     if len(lines[0]) > _LINE:
         # YAML has another form for keys of over 1,024 characters.
         lines = [f"  {_flow(name)}:"] if len(_flow(name)) < 1000 else [f"  ? {_flow(name)}", "  :"]
         lines += [f"    {key}: {_flow(value)}" for key, value in column.stated().items()]
-    if len(comments) == 1 and len(lines[0] + comments[0]) <= _LINE:
-        return [f"{lines[0]}  {comments[0]}", *lines[1:]]
-    return [f"  {comment}" for comment in comments] + lines
+    if remarks and len(lines[0] + comment) <= _LINE:
+        return [f"{lines[0]}  {comment}", *lines[1:]]
+    return [f"  {comment}", *lines] if remarks else lines
 
 
 def _flow(value: object) -> str:

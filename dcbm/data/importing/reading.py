@@ -1,7 +1,7 @@
 """One file to one table: find the header, and turn what is below it into columns."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -10,13 +10,13 @@ from numpy.typing import NDArray
 from dcbm.data.decoding import SUFFIXES
 from dcbm.data.importing import headers
 from dcbm.data.importing.findings import Findings
-from dcbm.data.importing.grids import WORKBOOK_SUFFIXES, Grid, cell_text, read_sheet_grids, read_text_grid
 from dcbm.data.importing.formulas import uncalculated_cells
-from dcbm.data.importing.parquet import is_parquet, read_parquet
+from dcbm.data.importing.grids import WORKBOOK_SUFFIXES, Grid, read_sheet_grids, read_text_grid
 from dcbm.data.importing.limits import check_limit
 from dcbm.data.importing.options import ImportOptions, as_list
-from dcbm.data.importing.spelling import clean, counted, fold, listing
-from dcbm.data.importing.table import Column, Source, Table, single_table
+from dcbm.data.importing.parquet import is_parquet, read_parquet
+from dcbm.data.importing.spelling import counted, fold, listing
+from dcbm.data.importing.table import Column, Table, single_table
 from dcbm.errors import DCBMError
 
 _HEADER_WITHIN = 30  # rows
@@ -27,6 +27,7 @@ class _Header:
     row: int  # its last
     names: list[str]
     width: int
+    rows: int = 1
 
 
 def read_table(path: Path, options: ImportOptions, findings: Findings, header_rows: int | None = None) -> Table:
@@ -115,17 +116,19 @@ def _header(grid: Grid, options: ImportOptions, rows: int | None, findings: Find
         )
     below = grid.row(top + 1) if top + 1 < len(grid.lines) else []
     is_data_below = not below or any(cell.lower().endswith(SUFFIXES) for cell in below)
-    if rows is None and not is_data_below and _continues_header(grid, top, options):
-        place = f"{grid.source.unit}s {grid.lines[top]} and {grid.lines[top + 1]}"
-        findings.notes.append(f"{grid.source.path} has a header of two rows ({place}), and was read so.")
-        rows = 2
     if rows == 2:
-        under_known = [(a, b) for a, b in zip(names, below, strict=False) if _known_headers([a], options)]
+        under_known = [pair for pair in zip(names, below, strict=False) if _known_headers([pair[0]], options)]
         is_data_below |= top > 0 and any(lower not in ("", upper) for upper, lower in under_known)
         if is_data_below and top == 0:
             raise DCBMError(f"The plan has `header_rows: 2`, but the header of {grid.source.path} has one. Write 1.")
-        last = top if is_data_below else top + 1
-        return _Header(last, _joined(grid.row(last - 1), grid.row(last)), int(grid.widths[last - 1 : last + 1].max()))
+        return _two_rows(grid, top if is_data_below else top + 1)
+    continues = not is_data_below and _continues_header(grid, top, options)
+    needs_titles = top > 0 and _repeats(names) and not _repeats(_two_rows(grid, top).names)
+    if rows is None and (continues or needs_titles):
+        header = _two_rows(grid, top + 1 if continues else top)
+        place = f"{grid.source.unit}s {grid.lines[header.row - 1]} and {grid.lines[header.row]}"
+        findings.notes.append(f"{grid.source.path} has a header of two rows ({place}), and was read so.")
+        return header
     is_one_short = bool(below) and (grid.widths[top + 1 :] == width + 1).all() and grid.codes[top + 1 :, width].all()
     if is_one_short and below[0].lower().endswith(SUFFIXES) and not any(map(headers.is_image, names)):
         return _Header(top, ["image", *names[:width]], width + 1)  # R and CelebA leave the first column unnamed
@@ -144,8 +147,13 @@ def _continues_header(grid: Grid, top: int, options: ImportOptions) -> bool:
     return shares_a_title and not recurs
 
 
-def _joined(upper: list[str], lower: list[str]) -> list[str]:
+def _repeats(names: list[str]) -> bool:
+    return any(name and times > 1 for name, times in Counter(map(fold, names)).items())
+
+
+def _two_rows(grid: Grid, last: int) -> _Header:
     """Each column is called by its lower cell; by its title too, if two have the same lower cell."""
+    upper, lower = grid.row(last - 1), grid.row(last)
     times, names, title = Counter(map(fold, lower)), [], ""
     for above, below in zip(upper, lower, strict=True):
         title = above or title
@@ -153,7 +161,7 @@ def _joined(upper: list[str], lower: list[str]) -> list[str]:
             names.append(above)
         else:
             names.append(f"{title} {below}".strip() if times[fold(below)] > 1 else below)
-    return names
+    return _Header(last, names, int(grid.widths[last - 1 : last + 1].max()), rows=2)
 
 
 def _below_header(grid: Grid, header: _Header, findings: Findings) -> Table:
@@ -165,7 +173,7 @@ def _below_header(grid: Grid, header: _Header, findings: Findings) -> Table:
         for position, (name, codes) in enumerate(zip(names[:width], body.T, strict=False))
         if name or codes.any()
     ]
-    table = single_table(grid.source, columns, grid.lines[top + 1 :])
+    table = single_table(replace(grid.source, header_rows=header.rows), columns, grid.lines[top + 1 :])
     too_long = body[:, width:].any(axis=1)
     for row in np.flatnonzero(too_long).tolist():
         cells = grid.widths[top + 1 + row]

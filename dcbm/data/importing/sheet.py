@@ -108,6 +108,8 @@ def _read(paths: Sequence[Path], plan: Plan, options: ImportOptions, findings: F
         label_column=options.label_column or plan.only("label"),
     )
     table = stack([read_table(path, hints, findings, plan.header_rows) for path in paths])
+    if all(source.header_rows == 2 for source in table.sources):
+        plan.header_rows = 2
     if not len(table):
         raise BadRowsError(findings.problems, can_skip=False)
     return table, options
@@ -116,7 +118,7 @@ def _read(paths: Sequence[Path], plan: Plan, options: ImportOptions, findings: F
 def _ask_about_undecided(plan: Plan, findings: Findings) -> None:
     for name, about in (plan.class_columns | plan.columns).items():
         if about.role == "undecided" and name not in findings.remarks:
-            findings.ask([name], f"The plan has {entry(name, about)}. Give it a role, or ignore.")
+            findings.ask([name], f"The plan has {entry(name, about)}. Give it a role, or ignore.", "give it a role")
 
 
 def _doubt_concepts(plan: Plan, table: Table, findings: Findings) -> None:
@@ -129,9 +131,10 @@ def _doubt_concepts(plan: Plan, table: Table, findings: Findings) -> None:
     advice = "If so, it leaks the label: give it the role ignore or metadata in the plan, or add it to --ignore."
     for name in concepts:
         if headers.is_label(name) or headers.may_be_label(name):
-            findings.doubt([name], f"The concept {name!r} may be a second label. {advice}")
+            findings.doubt([name], f"The concept {name!r} may be a second label. {advice}", "a second label?")
         elif headers.may_follow_label(name, plan.columns[name].values or ()):
-            findings.doubt([name], f"The concept {name!r} may follow from the label, as a treatment does. {advice}")
+            warning = f"The concept {name!r} may follow from the label, as a treatment does. {advice}"
+            findings.doubt([name], warning, "may follow from the label")
 
 
 def _finish(plan: Plan, table: Table, findings: Findings) -> None:

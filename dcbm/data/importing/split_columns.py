@@ -7,7 +7,7 @@ from dcbm.data.dataset import SPLITS
 from dcbm.data.importing import headers
 from dcbm.data.importing.findings import Findings
 from dcbm.data.importing.plan import ColumnPlan, Plan
-from dcbm.data.importing.plan_file import entry
+from dcbm.data.importing.plan_file import braces, entry
 from dcbm.data.importing.spelling import fold, listing, read_split, splits_named_in, words
 from dcbm.data.importing.table import Column, Table
 
@@ -49,7 +49,7 @@ def _choose(plan: Plan, table: Table, findings: Findings) -> None:
     elif likely:
         names = [column.name for column in likely]
         plan.columns |= {name: ColumnPlan(role="undecided") for name in names}
-        findings.ask(names, f"Any of {listing(names)} could be the split. Choose with --split-column.")
+        findings.ask(names, f"Any of {listing(names)} could be the split. Choose with --split-column.", "the split?")
     elif len(table.sources) == 1 or not any(map(splits_named_in, telling_names(table))):
         _look_for_hidden_split(plan, free, findings)
 
@@ -79,6 +79,7 @@ def _look_for_hidden_split(plan: Plan, free: list[Column], findings: Findings) -
                 [column.name],
                 f"Column {column.name!r} may be a split, and is not used as one. To use it, write a line such as "
                 f"{entry(column.name, _suggestion(column))} in the plan.",
+                f"may be a split, such as {braces(_suggestion(column))}",
             )
 
 
@@ -111,6 +112,7 @@ def _ask(plan: Plan, column: Column, problem: str, findings: Findings) -> None:
         [column.name],
         f"Column {column.name!r} {problem}: it holds {listing(sorted(column.counts()))}. Say what they mean in the "
         f"plan, as in {entry(column.name, _suggestion(column))}, or add the column to --ignore.",
+        f"ignore, or a split such as {braces(_suggestion(column))}?",
     )
 
 

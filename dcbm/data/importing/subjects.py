@@ -7,7 +7,7 @@ from dcbm.data.concepts import read_yes_no
 from dcbm.data.importing import headers
 from dcbm.data.importing.findings import Findings
 from dcbm.data.importing.plan import ColumnPlan, Plan
-from dcbm.data.importing.plan_file import entry
+from dcbm.data.importing.plan_file import braces, entry
 from dcbm.data.importing.spelling import UNKNOWN_WORDS, counted, fold
 from dcbm.data.importing.table import Column, Table
 from dcbm.errors import DCBMError
@@ -31,9 +31,11 @@ def guess_subject(plan: Plan, table: Table, findings: Findings) -> None:
         if (column.name in ranks or headers.may_be_subject(column.name)) and _groups_rows(column):
             if subjects is None and headers.is_person(column.name):
                 plan.columns[column.name] = ColumnPlan(role="undecided")
-                findings.ask([column.name], f"{_may_be_subject(column)} If not, add it to --ignore.")
+                findings.ask(
+                    [column.name], f"{_may_be_subject(column)} If not, add it to --ignore.", "subject or ignore?"
+                )
             elif subjects is None or len(column.counts(fold)) < subjects:
-                findings.doubt([column.name], _may_be_subject(column))
+                findings.doubt([column.name], _may_be_subject(column), "may be the subject")
 
 
 def subject_source(plan: Plan) -> str | None:
@@ -102,9 +104,13 @@ def _look_in_paths(plan: Plan, table: Table, findings: Findings) -> None:
                 plan.columns[name].subject = pattern
                 findings.notes.append(f"The subject was taken from the paths in {name!r}, such as {example!r}.")
             else:
-                line = entry(name, ColumnPlan(role="image", subject=rf"\b{example.rstrip('0123456789')}\d+"))
-                advice = f"If that is a patient or a specimen, write {line} in the plan."
-                findings.doubt([name], f"Several paths in {name!r} share a part such as {example!r}. {advice}")
+                suggestion = ColumnPlan(role="image", subject=rf"\b{example.rstrip('0123456789')}\d+")
+                findings.doubt(
+                    [name],
+                    f"Several paths in {name!r} share a part such as {example!r}. If that is a patient or a specimen, "
+                    f"write {entry(name, suggestion)} in the plan.",
+                    f"may hold the subject: {braces(suggestion)}",
+                )
             return
 
 

@@ -63,6 +63,7 @@ class Source:
 
     path: Path
     unit: str = "line"  # what the user's editor calls a row
+    header_rows: int = 1
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,8 @@ from dcbm.errors import DCBMError
         "Café/Rex.1.png",
         "rex.1.png",
         "Rex.1",
+        "/data/local-files/?d=photos/Caf%C3%A9/Rex.1.png",
+        "/data/upload/3/a1b2c3d4-Rex.1.png",
         "C:\\Users\\lab\\photos\\Café\\Rex.1.png",
     ],
 )

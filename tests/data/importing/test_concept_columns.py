@@ -53,11 +53,18 @@ def test_a_slip_does_not_turn_yes_and_no_into_categories(desk):
     assert list(values_of(desk.draft(table, categorical="wet"))) == ["wet=maybe", "wet=no", "wet=yes"]
 
 
-@pytest.mark.parametrize("cells", [["yes", "no", "partly"], ["1", "0", "-1"], ["mild", "severe", "-"]])
-def test_a_common_third_answer_is_a_category_with_a_warning(desk, cells):
+@pytest.mark.parametrize(
+    ("cells", "doubt"),
+    [
+        (["yes", "no", "partly"], "not as yes and no"),
+        (["1", "0", "-1"], "not as yes and no"),
+        (["mild", "severe", "-"], "'-' became a value of 'wet'"),
+    ],
+)
+def test_a_common_third_answer_is_a_category_with_a_warning(desk, cells, doubt):
     result = desk.describe(desk.table(wet=cells * 3))
     assert len(result.concepts) == 3
-    assert any("not as yes and no" in warning for warning in result.warnings)
+    assert any(doubt in warning for warning in result.warnings)
 
 
 def test_ids_free_text_and_measurements_are_no_concepts(desk):

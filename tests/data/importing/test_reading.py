@@ -6,6 +6,7 @@ from support.sheets import labels_of, values_of
 
 from dcbm.data.importing import limits
 from dcbm.data.importing.findings import BadRowsError
+from dcbm.data.importing.pictures import Picture
 from dcbm.errors import DCBMError
 
 
@@ -34,6 +35,8 @@ def workbook(desk, **sheets):
         ',image,,label,wet,\n0, "a.png" ,,="007",\u00a0yes,\n1,b.png,,NA ,No\u200b,\n',
         "image\tlabel\twet\tnotes\na.png\t007\t1\t1,2,3,4,5,6\nb.png\tNA\t0\t6,5,4,3,2,1\n",
         "image,label,wet\na.png,007,1\nimage,label,wet\nb.png,NA,0\n",
+        "image label wet\na.png  007   1 \nb.png NA 0\n",
+        "2\nlabel wet\na.png 007  1\nb.png  NA -1\n",
     ],
 )
 def test_text_as_programs_save_it(desk, text):
@@ -72,7 +75,7 @@ def test_files_that_cannot_be_read(desk, name, text, message):
         desk.draft(desk.write(name, text))
 
 
-def test_all_problems_come_at_once_with_the_editors_lines(desk):
+def test_all_problems_of_a_table_come_at_once_with_the_editors_lines(desk):
     desk.write("cut.png", (desk.folder / "a.png").read_bytes()[:45])
     desk.images("d.png", "e.png", "f.png")
     table = desk.write(
@@ -83,13 +86,13 @@ def test_all_problems_come_at_once_with_the_editors_lines(desk):
     with pytest.raises(BadRowsError, match="--skip-bad-rows") as caught:
         desk.save(table)
     found = [(problem.line, problem.column) for problem in caught.value.problems]
-    assert found == [(6, "image"), (7, "label"), (9, "wet"), (10, "image"), (11, "")]
-    assert f"{table}, line 10, column 'image': 'cut.png' is truncated" in str(caught.value)
+    assert found == [(6, "image"), (7, "label"), (9, "wet"), (11, "")]
     assert not desk.workspace.exists()
 
     result, dataset = desk.save(table, skip_bad_rows=True)
     assert dataset.paths == ["a.png", "e.png", "f.png"]
-    assert result.skipped == caught.value.problems
+    assert result.skipped[:3] + result.skipped[4:] == caught.value.problems
+    assert f"{table}, line 10, column 'image': 'cut.png' is truncated" in str(result.skipped[3])
 
 
 @pytest.mark.parametrize(("line", "how"), [("b.png,dog", "fewer"), ("b.png,dog,1,", "more")])
@@ -148,7 +151,50 @@ def test_parquet_types(desk):
 
 
 @pytest.mark.parametrize("what", list(limits.LIMITS))
-def test_limits(desk, monkeypatch, what):
+def test_limits_are_checked_before_any_image_is_read(desk, monkeypatch, what):
+    monkeypatch.setattr(Picture, "read", lambda _: pytest.fail("an image was read"))
     monkeypatch.setitem(limits.LIMITS, what, 1)
     with pytest.raises(DCBMError, match=f"limit of 1 {what}"):
         desk.draft(desk.table(wet=[0, 1], big=[1, 0]))
+
+
+@pytest.mark.parametrize(
+    ("header", "names"),
+    [
+        ("image,label,Coat,,Mood\n,,wet,long,", ["wet", "long", "Mood"]),
+        ("image,label,Coat,Coat,Mood\nimage,label,wet,long,calm", ["wet", "long", "calm"]),
+        (",,Left,,Right\nimage,label,wet,long,wet", ["Left wet", "long", "Right wet"]),
+        (",,Coat,,Mood\nimage,label,wet,long,calm", ["wet", "long", "calm"]),
+    ],
+)
+def test_a_header_of_two_rows(desk, header, names):
+    table = desk.write("t.csv", f"{header}\na.png,cat,1,0,0\nb.png,dog,0,0,1\n")
+    expected = dict(zip(names, [[1, 0], [0, 0], [0, 1]], strict=True))
+    assert values_of(desk.draft(table)) == values_of(desk.draft(table, plan=desk.plan("header_rows: 2"))) == expected
+
+
+def test_a_plan_says_how_many_rows_the_header_has(desk):
+    table = desk.write("t.csv", "Q1,Q2,Q3\nphoto,kind,wet\na,cat,1\nb,dog,0\n")
+    assert values_of(desk.draft(table, plan=desk.plan("header_rows: 2\ncolumns: {kind: label}"))) == {"wet": [1, 0]}
+    with pytest.raises(DCBMError, match="has one. Write 1"):
+        desk.draft(desk.table(rows=2), plan=desk.plan("header_rows: 2"))
+
+
+def test_formulas_without_a_result_are_named(desk):
+    rows = [["image", "label", "wet"], ["a.png", "cat", 1], ["b.png", "dog", "=1-1"], ["c.png", "dog", 0]]
+    book, path = workbook(desk, Notes=[["=1+1"]], Data=rows)
+    book.save(path)
+    assert any("1 formula with no calculated result, the first in C3" in w for w in desk.describe(path).warnings)
+
+
+def test_nested_parquet_columns_are_named_with_the_reason(desk):
+    columns = {"path": ["a.png", "b.png", "c.png"], "label": ["cat", "dog", "dog"], "tags": [["wet", "big"], [], None]}
+    columns |= {"flags": [[0, 1], [1, 1], [0, 0]], "image": [{"bytes": b"\x89PNG", "path": "a.png"}] * 3}
+    pq.write_table(pa.table(columns), path := desk.folder / "t.parquet")
+    assert set(desk.describe(path).columns.left_out) == {"tags", "flags", "image"}
+    assert values_of(desk.draft(path, concepts="tags")) == {"tags: big": [1, 0, -1], "tags: wet": [1, 0, -1]}
+    with pytest.raises(DCBMError, match="'flags' holds lists of unnamed answers"):
+        desk.draft(path, concepts="flags")
+    pq.write_table(pa.table(columns).drop_columns("path"), path)
+    with pytest.raises(DCBMError, match="Images inside a table are not read"):
+        desk.draft(path)

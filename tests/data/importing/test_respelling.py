@@ -1,5 +1,6 @@
 """A random clean table, respelled as people and programs do, imports to the same dataset."""
 
+import json
 import random
 import unicodedata
 
@@ -7,6 +8,7 @@ import openpyxl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import yaml
 from support.sheets import Desk, as_csv, contents, labels_of, values_of
 
 LABELS = ["NA", "007", "7", "none", "Café au lait", "黒色腫", "a, b; c", 'the "odd" one']
@@ -19,6 +21,7 @@ SPELLINGS = {
     "val": ["val", "valid", "Validation", "dev"],
     "test": ["test", "TEST"],
 }
+SIGNS = ["blue veil", "dots", "úlcera"]
 IMAGES = [f"Photos/Set {row % 3}/Img_{row}.png" for row in range(40)]
 
 
@@ -99,4 +102,52 @@ def test_a_respelled_table_gives_the_same_dataset(desk, seed):
     for concept, values in zip(clean.concepts, values_of(clean).values(), strict=True):
         assert values == [int(cell == (concept.value or "1")) if cell else -1 for cell in columns[concept.attribute]]
 
-    assert contents(desk.draft(save(desk, respell(columns, chance), chance))) == contents(clean)
+    table, plan = save(desk, respell(columns, chance), chance), desk.folder / f"{seed}.yaml"
+    assert contents(desk.draft(table, write_plan=plan)) == contents(clean)
+    assert contents(desk.draft(table, plan=plan)) == contents(clean)
+
+
+def recode(columns, ticks, chance):
+    """The table in a lab's own codes, and the plan that explains them."""
+    table, plan = {"image": columns["image"]}, {}
+    for header, cells in columns.items():
+        if header.startswith("is "):
+            yes, no, unknown = chance.choice([("1", "-1", "0"), ("Checked", "", "?"), ("1", "2", "9"), ("ja", "nee", "")])
+            table[header] = [{"1": yes, "0": no, "": unknown}[cell] for cell in cells]
+            plan[header] = {"role": "concept", "yes": [yes], "unknown": [unknown]}
+            plan[header] |= {"no": [no]} if no else {"blank": "no"}
+        elif header.startswith("form "):
+            codes = {value: f"c{number}" for number, value in enumerate(sorted(set(cells) - {""}))}
+            table[header] = [codes.get(cell, "") for cell in cells]
+            plan[header] = {"role": "concept", "rename": {code: value for value, code in codes.items()}}
+        elif header == "split":
+            codes = dict(zip(["train", "val", "test"], chance.sample(["0", "1", "2", "A"], 3), strict=True))
+            table["part"] = [codes[cell] for cell in cells]
+            plan["part"] = {"role": "split"} | {split: [code] for split, code in codes.items()}
+    mark, unmarked = chance.choice([("1", "0"), ("X", ""), ("1.0", "0.0")])
+    for number, label in enumerate(sorted(set(columns["label"]))):
+        table[f"k{number}"] = [mark if cell == label else unmarked for cell in columns["label"]]
+        plan[f"k{number}"] = {"role": "label", "rename": {f"k{number}": label}}
+    separator = chance.choice([",", ";", " & ", "list"])
+    joined = chance.choice([json.dumps, repr]) if separator == "list" else separator.join
+    table["signs"] = [joined(chance.sample(own, len(own))) for own in ticks]
+    plan["signs"] = {"role": "concept", "separator": separator, "values": SIGNS, "blank": "no"}
+    return table, plan
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_a_table_in_its_own_codes_gives_the_same_dataset_with_a_plan(desk, seed):
+    chance = random.Random(seed)
+    columns = clean_table(chance)
+    ticks = [chance.sample(SIGNS, chance.randint(0, 3)) for _ in columns["image"]]
+    signs = {f"signs: {sign}": [int(sign in own) for own in ticks] for sign in SIGNS}
+    clean = desk.draft(desk.table("clean.csv", **columns, **signs))
+
+    table, plan = recode(columns, ticks, chance)
+    rows = [list(table), *map(list, zip(*table.values(), strict=True))]
+    path = save(desk, rows, chance)
+    if has_two_rows := path.suffix != ".parquet" and chance.random() < 0.5:
+        rows[:1] = [["image", "Findings", *[""] * (len(table) - 2)], ["", *rows[0][1:]]]
+        path = desk.write("two.csv", as_csv(rows))
+    text = yaml.safe_dump({"header_rows": 1 + has_two_rows, "columns": plan}, default_flow_style=chance.random() < 0.5)
+    assert contents(desk.draft(path, plan=desk.plan(text))) == contents(clean)

@@ -1,0 +1,105 @@
+"""What the words in a column suggest. `known` counts its folded cells, apart from those that mean unknown."""
+
+import re
+from collections import Counter
+
+from dcbm.data.concepts import read_yes_no
+from dcbm.data.importing.cells import holds_vectors, parts_of, read_list_cell
+from dcbm.data.importing.plan import AS_LIST, ColumnPlan
+from dcbm.data.importing.spelling import MARKS
+
+_NUMBER = re.compile(r"[-+\u2212]?[$\u20ac\u00a3]?(\d[\d.,' ]*|[.,]\d+)(e[-+]?\d+)? ?(%|[mc\u03bc]m|k?g)?")
+_DATE = re.compile(r"\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}\b.*")
+_MAX_VALUES = 30
+_MAX_LEVELS = 10  # of a numeric scale
+_STRAY_SHARE = 0.05
+SEPARATORS = (",", ";", "|", "&")
+_MAYBE_SEPARATORS = ("+", "/")  # they also name a mixture, such as cystic/solid
+DATES, MEASUREMENTS = "holds dates", "holds measurements or ids"
+_NOTHING = ("no", "none", "absent")
+_MAYBE_UNKNOWN = re.compile(r"unclear|uncertain|missing|not (available|applicable|assessed|recorded|known|done)|n\.a\.")
+_YES_NO_PAIRS = (("checked", "unchecked"), ("positive", "negative"), ("pos", "neg"), ("1", "-1"))
+
+
+def yes_and_no(truths: dict[str, bool]) -> dict[str, list[str]]:
+    """As a plan lists them."""
+    return {"yes": sorted(filter(truths.get, truths)), "no": sorted(word for word in truths if not truths[word])}
+
+
+def as_yes_no(known: Counter[str]) -> ColumnPlan | None:
+    """How categories could be read as yes and no, if they look so."""
+    truths = {word: truth for word in known if (truth := read_yes_no(word)) is not None}
+    for yes, no in _YES_NO_PAIRS:
+        if {yes, no} <= known.keys() and False not in truths.values():
+            truths |= {yes: True, no: False}
+    others = sorted(known.keys() - truths.keys())
+    is_scale = all(word.isdecimal() for word in known)
+    if is_scale or len(others) > 2 or True not in truths.values():
+        return None
+    lists = yes_and_no(truths)
+    return ColumnPlan(role="concept", yes=lists["yes"], no=lists["no"] or None, unknown=others or None)
+
+
+def as_several_values(known: Counter[str]) -> ColumnPlan:
+    """A second sign may end a heading, as in 'not circumscribed - angular&indistinct'."""
+    signs = [str(separator_in(known))]
+    parts = {part for word in known for part in parts_of(word, signs) or ()}
+    signs += [sign for sign in (" - ", ": ") if any(part.partition(sign)[2] in parts for part in parts)]
+    return ColumnPlan(role="concept", separator=signs, no=[word for word in _NOTHING if word in known] or None)
+
+
+def unsure_words(known: Counter[str]) -> list[str]:
+    signs = {"-1", "-"} - ({"-"} if "+" in known else set())
+    return [word for word in known if word in signs or _MAYBE_UNKNOWN.fullmatch(word)]
+
+
+def separator_in(known: Counter[str]) -> str | None:
+    """The sign between values that recur in other cells, if there is one."""
+    if known and all(read_list_cell(word) is not None for word in known):
+        return None if holds_vectors(known) else AS_LIST
+    for sign in (*SEPARATORS, *_MAYBE_SEPARATORS):
+        cells = [parts_of(word, [sign]) or [] for word in known] if any(sign in word for word in known) else []
+        times = Counter(part for parts in cells for part in set(parts) if not _NUMBER.fullmatch(part))
+        if any(len(parts) > 1 and any(times[part] > 1 for part in parts) for parts in cells):
+            return sign
+    return None
+
+
+def joins_whole_values(known: Counter[str], separator: str) -> bool:
+    """Whether most of what is joined also fills cells alone, as veil and ulcer do beside 'veil, ulcer'."""
+    joined = [parts for word in known if len(parts := parts_of(word, [separator]) or []) > 1]
+    return 2 * sum(all(part in known for part in parts) for parts in joined) > len(joined)
+
+
+def truths_of(known: Counter[str]) -> dict[str, bool] | None:
+    """What each word means if this is a yes/no column. A few other words are taken for slips, not for categories."""
+    truths = {word: truth for word in known if (truth := read_yes_no(word)) is not None}
+    others = known.keys() - truths.keys()
+    if "t" in others and others <= {"t", "f"}:
+        return truths | {word: word == "t" for word in others}
+    if others <= MARKS and True not in truths.values():
+        return truths | dict.fromkeys(others, True)
+    if others <= MARKS and known.keys() != {"x", "y"}:  # beside a yes, an x could mean either
+        return truths
+    strays = sum(known[word] for word in others)
+    is_scale = all(word.isdecimal() and len(word) == 1 for word in known)
+    allowed = _STRAY_SHARE * known.total()
+    few = strays == 1 <= allowed if is_scale else strays <= max(1, allowed)
+    return truths if few and set(truths.values()) == {True, False} else None
+
+
+def unlike_categories(known: Counter[str], repeats_expected: bool) -> str | None:
+    if 2 * sum(_DATE.fullmatch(word) is not None for word in known) > len(known):
+        return DATES
+    numbers = [word for word in known if _NUMBER.fullmatch(word)]
+    if 2 * len(numbers) > len(known) and (
+        len(known) > _MAX_LEVELS or not all(re.fullmatch(r"-?\d{1,2}", word) for word in numbers)
+    ):
+        return MEASUREMENTS
+    if sum(len(word.split()) for word in known) > 5 * len(known):
+        return "holds free text"
+    if len(known) > _MAX_VALUES:
+        return f"has {len(known):,} different values"
+    if repeats_expected and (len(known) == known.total() or len(known) > max(5, 0.7 * known.total())):
+        return "its values hardly repeat"
+    return None
