@@ -59,11 +59,12 @@ def time_import(table: Path, workspace: str, concepts: int) -> tuple[float, str]
 
     on_images = []
 
-    def timed(step: Callable[..., None]) -> Callable[..., None]:
-        def run(*arguments: Any) -> None:
+    def timed(step: Callable[..., Any]) -> Callable[..., Any]:
+        def run(*arguments: Any) -> Any:
             start = time.perf_counter()
-            step(*arguments)
+            outcome = step(*arguments)
             on_images.append(time.perf_counter() - start)
+            return outcome
 
         return run
 

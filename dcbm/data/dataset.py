@@ -110,8 +110,8 @@ def save_dataset(store: Store, dataset: Dataset, *, after: int | None = None) ->
     table = _to_table(dataset)
     if index.versions(dataset.name):
         newest = load_dataset(store, dataset.name)
-        same_names = (newest.classes, newest.concepts) == (dataset.classes, dataset.concepts)
-        if same_names and newest.rendering == dataset.rendering and _to_table(newest).equals(table):
+        same = all(getattr(newest, part) == getattr(dataset, part) for part in ("classes", "concepts", "rendering"))
+        if same and _by_name(_to_table(newest)).equals(_by_name(table)):
             return newest
     sink = pa.BufferOutputStream()
     pq.write_table(table, sink, compression="zstd")
@@ -156,6 +156,10 @@ def load_dataset(store: Store, reference: str) -> Dataset:
         metadata={column: table[f"metadata:{column}"].to_pylist() for column in manifest.metadata},
         rendering=manifest.rendering,
     )
+
+
+def _by_name(table: pa.Table) -> pa.Table:
+    return table.select(sorted(table.column_names))
 
 
 def _to_table(dataset: Dataset) -> pa.Table:

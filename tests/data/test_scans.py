@@ -195,9 +195,12 @@ def test_the_range_comes_from_training_images_and_stays_with_the_dataset(tmp_pat
 
 def test_floats_of_any_scale_get_a_range(tmp_path):
     desk = Desk(tmp_path)
-    values = np.where(GREY == GREY[0, 0], np.nan, np.linspace(-50, 300, GREY.size).reshape(GREY.shape))
+    values = np.where(GREY[0, 0] == GREY, np.nan, np.linspace(-50, 300, GREY.size).reshape(GREY.shape))
     values[-1, :2] = -50, 300
-    assert desk.draft(scans(desk, {f"{row}.tif": tiff(values / (1 + row)) for row in range(4)})).rendering.range == (-50, 300)
+    assert desk.draft(scans(desk, {f"{row}.tif": tiff(values / (1 + row)) for row in range(4)})).rendering.range == (
+        -50,
+        300,
+    )
 
 
 def test_files_that_differ_only_in_a_dropped_page_are_named(tmp_path):
@@ -206,6 +209,8 @@ def test_files_that_differ_only_in_a_dropped_page_are_named(tmp_path):
     warnings = "\n".join(desk.describe(table).warnings)
     assert "only the first of several pages" in warnings
     assert "Different files decode to one picture (4 files)" in warnings
-    assert not any("pages" in w or "one picture" in w for w in desk.describe(table, plan=desk.plan("channels: 2")).warnings)
+    assert not any(
+        "pages" in w or "one picture" in w for w in desk.describe(table, plan=desk.plan("channels: 2")).warnings
+    )
     with pytest.raises(DCBMError, match="asks for channel 3"):
         desk.draft(table, plan=desk.plan("channels: [1, 3]"))

@@ -68,7 +68,7 @@ class Desk:
 
     def table(self, name="table.csv", rows=None, first=0, **columns):
         """Unless given, images are 0.png, 1.png and so on, and labels alternate between cat and dog."""
-        rows = rows or len(next(iter(columns.values())))
+        rows = rows or len(next(filter(None, columns.values())))
         if "image" not in columns:
             columns = {"image": self.images(*(f"{first + row}.png" for row in range(rows)))} | columns
         columns = {"image": None, "label": [("cat", "dog")[row % 2] for row in range(rows)]} | columns

@@ -15,7 +15,7 @@ _RECORD_KEEPING = re.compile(
 )
 # These only raise doubts and questions, and so may be generous.
 _MAYBE_LABEL = re.compile(r"(final|clinical)?(classification|diagnosis|pathology|outcome|(ground)?truth|malignancy)")
-_MAYBE_SPLIT = re.compile(r"(data)?(sub)?set|phase|usage|.*(split|partition).*|train(val)?test")
+_MAYBE_SPLIT = re.compile(r"(data)?(sub)?set|usage|.*(split|partition).*|train(val)?test")
 _SPLIT_FLAG = re.compile(r"(?:is |in |for )?(\w+)(?: set| image)?")
 _PERSON = re.compile(r"pid|mrn|(pat|pt|subj|person|donor|mouse|rat|volunteer)(id|no|nr|num|number|code)|donor|subj")
 _MAYBE_SUBJECT = re.compile(r"(.* )?(id|uid)|study|exam|slide|session|video|sample|patient name")

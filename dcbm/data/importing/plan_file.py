@@ -170,18 +170,21 @@ def _column_lines(name: str, column: ColumnPlan, remarks: list[str]) -> list[str
     comment = "# " + "".join(sign if sign.isprintable() else " " for sign in "; ".join(remarks))
     lines = [f"  {_flow(name)}: {braces(column)}"]
     if len(lines[0]) > _LINE:
-        # YAML has another form for keys of over 1,024 characters.
-        lines = [f"  {_flow(name)}:"] if len(_flow(name)) < 1000 else [f"  ? {_flow(name)}", "  :"]
+        lines = ["  " + _key(name, gap="\n  ") + ":"]
         lines += [f"    {key}: {_flow(value)}" for key, value in column.stated().items()]
     if remarks and len(lines[0] + comment) <= _LINE:
         return [f"{lines[0]}  {comment}", *lines[1:]]
     return [f"  {comment}", *lines] if remarks else lines
 
 
+def _key(name: str, gap: str = " ") -> str:
+    """YAML has another form for keys of over 1,024 characters."""
+    return _flow(name) if len(_flow(name)) < 1000 else f"? {_flow(name)}{gap}"
+
+
 def _flow(value: object) -> str:
     if isinstance(value, dict):
-        pairs = ((key if key in ("yes", "no") else _flow(key), _flow(item)) for key, item in value.items())
-        return "{" + ", ".join(f"{key}: {item}" for key, item in pairs) + "}"
+        return "{" + ", ".join(f"{_key(key)}: {_flow(item)}" for key, item in value.items()) + "}"
     if isinstance(value, list | tuple):
         return "[" + ", ".join(map(_flow, value)) + "]"
     if isinstance(value, bool | int):

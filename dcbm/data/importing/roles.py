@@ -35,7 +35,7 @@ def guess_roles(
     stated = _filled(plan)
     guess_images(plan, table, folders, findings)
     guess_label(plan, table, findings)
-    guess_split(plan, table, bool(options.split_files), findings)
+    guess_split(plan, table, options, findings)
     guess_subject(plan, table, findings)
     for name in (*plan.named("image"), *plan.named("label"), *plan.named("subject")):
         if name in table.absent:

@@ -6,6 +6,7 @@ from dcbm.data.concepts import read_yes_no
 from dcbm.data.dataset import SPLITS
 from dcbm.data.importing import headers
 from dcbm.data.importing.findings import Findings
+from dcbm.data.importing.options import ImportOptions, as_list
 from dcbm.data.importing.plan import ColumnPlan, Plan
 from dcbm.data.importing.plan_file import braces, entry
 from dcbm.data.importing.spelling import fold, listing, read_split, splits_named_in, words
@@ -17,9 +18,9 @@ _HELD_OUT = frozenset({"holdout", "hold out", "hold-out", "held out", "held-out"
 _INITIALS = {"tr": "train", "va": "val", "te": "test", "ts": "test", "ev": "val", "ho": "test", "he": "test"}
 
 
-def guess_split(plan: Plan, table: Table, has_lists: bool, findings: Findings) -> None:
-    if not plan.only("split") and not has_lists:
-        _choose(plan, table, findings)
+def guess_split(plan: Plan, table: Table, options: ImportOptions, findings: Findings) -> None:
+    if not plan.only("split") and not options.split_files:
+        _choose(plan, table, options, findings)
     name = plan.only("split")
     if name and not plan.columns[name].meanings():
         column = table.find(name)
@@ -40,7 +41,7 @@ def telling_names(table: Table) -> list[str]:
     return [path.stem if len({path.name for path in paths}) > 1 else path.absolute().parent.name for path in paths]
 
 
-def _choose(plan: Plan, table: Table, findings: Findings) -> None:
+def _choose(plan: Plan, table: Table, options: ImportOptions, findings: Findings) -> None:
     free = [column for column in table.without(plan.columns) if not column.unread]
     likely = [column for column in free if _holds_splits(column)]
     likely = [column for column in likely or free if headers.is_split(column.name)] or likely
@@ -51,7 +52,8 @@ def _choose(plan: Plan, table: Table, findings: Findings) -> None:
         plan.columns |= {name: ColumnPlan(role="undecided") for name in names}
         findings.ask(names, f"Any of {listing(names)} could be the split. Choose with --split-column.", "the split?")
     elif len(table.sources) == 1 or not any(map(splits_named_in, telling_names(table))):
-        _look_for_hidden_split(plan, free, findings)
+        concepts = {fold(name) for item in as_list(options.categorical) for name in (item, *item.split(","))}
+        _look_for_hidden_split(plan, [column for column in free if fold(column.name) not in concepts], findings)
 
 
 def _holds_splits(column: Column) -> bool:
@@ -68,19 +70,22 @@ def _look_for_hidden_split(plan: Plan, free: list[Column], findings: Findings) -
         plan.columns[flags[0].name] = ColumnPlan(role="split")
         return
     for column in varied:
-        values = column.counts(fold)
-        names_a_split = any(read_split(value) == "test" or value in _HELD_OUT for value in values)
-        is_coded = all(len(value) < 2 or value in _INITIALS or read_split(value) for value in values)
-        is_likely = names_a_split or (is_coded and headers.may_be_split(column.name))
-        if any(column is flag for flag in flags) or (is_likely and len(values) <= _MAX_CODES):
+        if any(column is flag for flag in flags) or _is_coded_split(column):
             _ask(plan, column, "may say which rows are held out", findings)
-        elif headers.is_fold(column.name):
+        elif headers.is_fold(column.name) or (headers.may_be_split(column.name) and len(column.values) <= _MAX_CODES):
             findings.doubt(
                 [column.name],
                 f"Column {column.name!r} may be a split, and is not used as one. To use it, write a line such as "
                 f"{entry(column.name, _suggestion(column))} in the plan.",
                 f"may be a split, such as {braces(_suggestion(column))}",
             )
+
+
+def _is_coded_split(column: Column) -> bool:
+    values = column.counts(fold).keys()
+    holds_out = any(read_split(value) == "test" or value in _HELD_OUT for value in values) and "control" not in values
+    is_coded = all(value in _INITIALS or value in ("0", "1", "2", "3") or read_split(value) for value in values)
+    return len(values) <= _MAX_CODES and (holds_out or (is_coded and headers.may_be_split(column.name)))
 
 
 def _is_plainly_a_split(column: Column) -> bool:

@@ -58,9 +58,11 @@ def separator_in(known: Counter[str]) -> str | None:
     if known and all(read_list_cell(word) is not None for word in known):
         return None if holds_vectors(known) else AS_LIST
     for sign in (*SEPARATORS, *_MAYBE_SEPARATORS):
-        cells = [parts_of(word, [sign]) or [] for word in known] if any(sign in word for word in known) else []
-        times = Counter(part for parts in cells for part in set(parts) if not _NUMBER.fullmatch(part))
-        if any(len(parts) > 1 and any(times[part] > 1 for part in parts) for parts in cells):
+        if not (joined := [word for word in known if sign in word]):
+            continue
+        parts = {word: set(parts_of(word, [sign, " - "]) or ()) for word in known}
+        times = Counter(part for own in parts.values() for part in own if not _NUMBER.fullmatch(part))
+        if any(len(parts[word]) > 1 and any(times[part] > 1 for part in parts[word]) for word in joined):
             return sign
     return None
 

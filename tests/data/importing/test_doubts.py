@@ -59,7 +59,10 @@ def test_row_positions_are_not_taken_for_ids(desk):
     with pytest.raises(DCBMError, match="fit column 'case_num', but may be row positions") as caught:
         desk.draft(table, split_files=lists)
     for plan, rows in ((0, [3, 8]), (1, [4, 9])):
-        assert desk.draft(table, split_files=lists, plan=advised(desk, caught.value, plan)).rows_of("test").tolist() == rows
+        assert (
+            desk.draft(table, split_files=lists, plan=advised(desk, caught.value, plan)).rows_of("test").tolist()
+            == rows
+        )
     from_one = desk.draft(table, split_files=lists, plan=desk.plan("split_lists: {rows_from: 1}"))
     assert from_one.rows_of("test").tolist() == [3, 8]
 
@@ -133,9 +136,7 @@ def test_one_and_minus_one_are_yes_and_no_unless_the_table_also_has_zeros(desk):
     assert warning(result, "'hat' was read as the categories")
 
 
-@pytest.mark.parametrize(
-    ("cells", "values"), [(["Checked", "Unchecked"], [1, 0]), (["Y", "N", "Unclear"], [1, 0, -1])]
-)
+@pytest.mark.parametrize(("cells", "values"), [(["Checked", "Unchecked"], [1, 0]), (["Y", "N", "Unclear"], [1, 0, -1])])
 def test_other_words_for_yes_and_no(desk, cells, values):
     table = desk.table(wet=cells * 4)
     plan = advised(desk, warning(desk.describe(table), "not as yes and no"))

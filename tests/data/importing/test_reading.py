@@ -36,7 +36,7 @@ def workbook(desk, **sheets):
         "image\tlabel\twet\tnotes\na.png\t007\t1\t1,2,3,4,5,6\nb.png\tNA\t0\t6,5,4,3,2,1\n",
         "image,label,wet\na.png,007,1\nimage,label,wet\nb.png,NA,0\n",
         "image label wet\na.png  007   1 \nb.png NA 0\n",
-        "2\nlabel wet\na.png 007  1\nb.png  NA -1\n",
+        "2\nlabel wet\na.png 007  1\nb.png  NA  0\n",
     ],
 )
 def test_text_as_programs_save_it(desk, text):

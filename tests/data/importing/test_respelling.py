@@ -112,7 +112,9 @@ def recode(columns, ticks, chance):
     table, plan = {"image": columns["image"]}, {}
     for header, cells in columns.items():
         if header.startswith("is "):
-            yes, no, unknown = chance.choice([("1", "-1", "0"), ("Checked", "", "?"), ("1", "2", "9"), ("ja", "nee", "")])
+            yes, no, unknown = chance.choice(
+                [("1", "-1", "0"), ("Checked", "", "?"), ("1", "2", "9"), ("ja", "nee", "")]
+            )
             table[header] = [{"1": yes, "0": no, "": unknown}[cell] for cell in cells]
             plan[header] = {"role": "concept", "yes": [yes], "unknown": [unknown]}
             plan[header] |= {"no": [no]} if no else {"blank": "no"}
