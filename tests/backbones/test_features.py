@@ -6,16 +6,21 @@ import sys
 
 import numpy as np
 import pytest
+import safetensors.numpy
 import torch
 from PIL import Image
+from support.scans import tiff
 from support.tiny import TinyWorkspace, picture, write_backbone
 
 from dcbm.backbones import features
 from dcbm.backbones.backbone import Backbone, fetch_backbone, load_backbone
-from dcbm.backbones.features import features_of
+from dcbm.backbones.features import FeatureShard, features_of
 from dcbm.data.decoding import decode_image
 from dcbm.data.images import put_image
+from dcbm.data.scans import Rendering
 from dcbm.errors import DCBMError
+from dcbm.store.blobs import put_blob
+from dcbm.store.records import write_record
 from dcbm.training.finetuning import last_blocks
 
 
@@ -60,8 +65,26 @@ def test_an_interrupted_extraction_goes_on_where_it_stopped(store, backbone, pas
 def test_a_damaged_cache_is_extracted_again(store, backbone):
     images = stored_images(store, range(3))
     expected = features_of(store, backbone, images)
-    next(store.root.glob("features/*/*.safetensors")).write_bytes(b"rubbish")
+    next(store.root.glob("features/*/*/*.safetensors")).write_bytes(b"rubbish")
     assert np.array_equal(features_of(store, backbone, images), expected)
+
+
+def test_the_first_decoders_cache_is_reused_except_for_tiffs(store, backbone, passes):
+    images = [*stored_images(store, range(2)), put_image(store, tiff(np.eye(8, dtype=np.uint8)))]
+    folder, old = f"features/{backbone.id}", np.full((3, backbone.width), 7, dtype=np.float32)
+    blob = put_blob(store, folder, safetensors.numpy.save({"features": old}), ".safetensors")
+    write_record(store, f"{folder}/shard.json", FeatureShard(images=images, features=blob))
+    assert (features_of(store, backbone, images) == old).all(axis=1).tolist() == [True, True, False]
+    assert passes == [1]
+
+
+def test_a_rendering_has_its_own_features(store, backbone):
+    grey = np.arange(0, 256, 4, dtype=np.uint8).reshape(8, 8)
+    deep, plain = (put_image(store, tiff(values)) for values in (grey.astype(np.uint16) * 16, grey))
+    dark, expected = features_of(store, backbone, [deep, plain])
+    (shown,) = features_of(store, backbone.with_rendering(Rendering((0, 255 * 16))), [deep])
+    assert np.allclose(shown, expected, atol=1e-5)
+    assert not np.allclose(dark, expected, atol=1e-2)
 
 
 def test_other_preprocessing_is_another_backbone_and_another_folder_is_not(store, backbone, tmp_path):

@@ -2,12 +2,15 @@ import inspect
 import json
 
 import pytest
-from support.sheets import Desk
+from support.manual import ROOT, blocks, write_clinical_workbook
+from support.sheets import Desk, values_of
 from typer.testing import CliRunner
 
 from dcbm.api.import_dataset import import_dataset
 from dcbm.cli.import_dataset import import_
 from dcbm.cli.main import app
+from dcbm.data.importing.plan import Plan
+from dcbm.data.importing.plan_file import read_plan
 from dcbm.errors import DCBMError
 
 
@@ -38,6 +41,26 @@ def test_dry_run_then_import(tmp_path):
         "splits": {"train": 8, "val": 2, "test": 2},
     }
     assert "Nothing changed since pets@1" in run(desk, *options)
+
+
+def test_the_manuals_plans_are_true(tmp_path):
+    desk, page = Desk(tmp_path), ROOT / "docs" / "data.md"
+    write_clinical_workbook(tmp_path)
+    workbook, draft = tmp_path / "clinical.xlsx", tmp_path / "draft.yaml"
+    flags = ["--label-column", "Classification", "--label-map", "normal=", "--dry-run", "--write-plan", draft]
+    run(desk, workbook, "--name", "breast", *flags)
+    written = draft.read_text()
+    printed = next(text for _, text in blocks(page, "console") if "cat draft" in text).splitlines()[2:]
+    assert [line for line in printed if line not in written] == ["..."] * 2
+    edited = (tmp_path / "plan.yaml").read_text()
+    assert [line for line in edited.splitlines() if line not in written and "# edited" not in line] == []
+
+    _, dataset = desk.save(workbook, plan=tmp_path / "plan.yaml")
+    first = [name for name, values in values_of(dataset).items() if values[0] == 1]
+    assert first == ["Shape=irregular", "Margin: angular", "Margin: indistinct", "Halo"]
+    assert dataset.metadata["Age"][:2] == ["under 40", None]
+    for _, text in blocks(page, "yaml"):
+        assert read_plan(desk.plan(text)) != Plan()
 
 
 @pytest.mark.parametrize("name", ["../pets", "/tmp/pets", "a/b", "..", ""])

@@ -6,6 +6,7 @@ import shlex
 import shutil
 from pathlib import Path
 
+import openpyxl
 from support.tiny import picture
 
 ROOT = Path(__file__).parents[2]
@@ -39,8 +40,42 @@ def write_lesions(folder, benign=("nevus",)):
             table.writerow([path, diagnosis, f"P{row // 2}", clinic, "yes" if veil else "no", network])
 
 
+def write_clinical_workbook(folder):
+    """The worked example of docs/data.md, with the plan as that page prints it."""
+    margins = ["angular&indistinct", "indistinct", "spiculated&angular", "angular"]
+    book = openpyxl.Workbook()
+    book.active.append(
+        [
+            "CaseID",
+            "Image_filename",
+            "Mask_tumor_filename",
+            "Age",
+            "Shape",
+            "Margin",
+            "Halo",
+            "BIRADS",
+            "Classification",
+        ]
+    )
+    (folder / "scans").mkdir()
+    for row in range(48):
+        name, age = f"case{row + 1:03}", "not available" if row % 7 == 1 else 30 + row
+        (folder / "scans" / f"{name}.png").write_bytes(picture(seed=2000 + row))
+        if row % 24 == 2:
+            findings = ["not applicable"] * 3 + [1, "normal"]
+        elif row % 2:
+            findings = [["oval", "round"][row % 3 == 0], "circumscribed", "no", [2, 3, "4a"][row % 3], "benign"]
+        else:
+            margin = f"not circumscribed - {margins[row // 2 % 4]}"
+            findings = ["irregular", margin, ["yes", "no"][row % 3 == 1], ["4c", 5][row % 4 // 2], "malignant"]
+        book.active.append([row + 1, f"{name}.png", f"{name}_tumor.png", age, *findings])
+    book.save(folder / "clinical.xlsx")
+    (folder / "plan.yaml").write_text(blocks(ROOT / "docs" / "data.md", "yaml")[0][1])
+
+
 def write_other_files(folder):
     shutil.copytree(ROOT / "tune", folder / "tune")
+    write_clinical_workbook(folder)
     (folder / "new-photos").mkdir()
     (folder / "new-photos" / "1.jpg").write_bytes(picture(seed=1000))
     (folder / "photo.jpg").write_bytes(picture(seed=1001))

@@ -100,7 +100,8 @@ def _read(paths: Sequence[Path], plan: Plan, options: ImportOptions, findings: F
     if options.format in ("cub", "derm7pt"):
         if len(paths) > 1 or not paths[0].is_dir():
             raise DCBMError(f"--format {options.format} takes one folder, the unpacked download, not {listing(paths)}.")
-        return (read_cub if options.format == "cub" else read_derm7pt)(paths[0], options, findings)
+        table, described = (read_cub if options.format == "cub" else read_derm7pt)(paths[0], options, findings)
+        return table, replace(described, concepts=options.concepts) if plan.named("concept") else described
     # The plan's image and label columns help to find the header, as the flags' do.
     hints = replace(
         options,

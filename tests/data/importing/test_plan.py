@@ -72,7 +72,7 @@ def test_a_row_marks_exactly_one_of_several_label_columns(desk):
     ],
 )
 def test_a_value_that_the_plan_gives_no_meaning_is_refused(desk, entry, cells):
-    with pytest.raises(DCBMError, match="1 row cannot be imported.\n.*line 4, column 'x'"):
+    with pytest.raises(DCBMError, match=r"1 row cannot be imported\.\n.*line 4, column 'x'"):
         desk.draft(desk.table(x=cells), plan=desk.plan(f"columns: {{x: {entry}}}"))
 
 

@@ -176,7 +176,7 @@ def test_a_header_of_two_rows(desk, header, names):
 def test_a_plan_says_how_many_rows_the_header_has(desk):
     table = desk.write("t.csv", "Q1,Q2,Q3\nphoto,kind,wet\na,cat,1\nb,dog,0\n")
     assert values_of(desk.draft(table, plan=desk.plan("header_rows: 2\ncolumns: {kind: label}"))) == {"wet": [1, 0]}
-    with pytest.raises(DCBMError, match="has one. Write 1"):
+    with pytest.raises(DCBMError, match=r"has one\. Write 1"):
         desk.draft(desk.table(rows=2), plan=desk.plan("header_rows: 2"))
 
 
