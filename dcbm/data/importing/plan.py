@@ -23,6 +23,11 @@ def _as_integer(given: Any) -> Any:
     return int(given) if given in ("0", "1") else given
 
 
+def _folded(given: Any) -> Any:
+    return fold(given) if isinstance(given, str) else given
+
+
+Blank = Annotated[Literal["no", "unknown"], BeforeValidator(_folded)]
 Words = Annotated[list[str], BeforeValidator(_as_list)]
 
 _KEYS_OF_ROLE = {
@@ -41,7 +46,7 @@ class _Section(BaseModel):
 class ColumnPlan(_Section):
     """Words are matched without regard to letter case and spacing. A concept with no `kind` has it guessed."""
 
-    role: Role
+    role: Annotated[Role, BeforeValidator(_folded)]
     yes: Words | None = None
     no: Words | None = None
     values: Words | None = None  # if empty, those of the table
@@ -49,7 +54,7 @@ class ColumnPlan(_Section):
     separator: Words | None = None
     bins: Annotated[list[FiniteFloat], BeforeValidator(_as_list)] | None = None  # where each further bin starts
     unknown: Words | None = None
-    blank: Literal["no", "unknown"] | None = None
+    blank: Blank | None = None
     rename: dict[str, str] | None = None  # to nothing drops a class
     train: Words | None = None
     val: Words | None = None
@@ -136,7 +141,7 @@ class Plan(_Section):
     sheet: str | None = None
     header_rows: int | None = Field(None, ge=1, le=2)
     unknown: Words = []
-    blank: Literal["no", "unknown"] = "unknown"
+    blank: Blank = "unknown"
     split_lists: ListKey | None = None
     range: tuple[FiniteFloat, FiniteFloat] | None = None
     channels: Annotated[tuple[int, ...], BeforeValidator(_as_list)] | None = None

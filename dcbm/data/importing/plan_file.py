@@ -34,9 +34,10 @@ def read_plan(path: Path) -> Plan:
     if path.stat().st_size > _MAX_BYTES:
         raise DCBMError(f"{path} is over {_MAX_BYTES:,} bytes, which no plan is. Write one with --write-plan.")
     lines: dict[Place, int] = {}
-    root = _compose(path)
+    if (root := _compose(path)) is None:  # as a failed save leaves it, which must not cost the stored plan
+        raise DCBMError(f"{path} is empty. To have every column guessed afresh, write `columns: {{}}` in it.")
     try:
-        return Plan.model_validate((root and _plain(root, (), lines, path)) or {})
+        return Plan.model_validate(_plain(root, (), lines, path))
     except ValidationError as error:
         raise DCBMError(_explain(error.errors()[0], lines, path)) from None
 

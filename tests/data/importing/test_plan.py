@@ -103,7 +103,7 @@ def test_the_next_import_follows_the_plan_and_says_what_flags_change(desk):
     assert (
         "pets@2 has `wet: {role: concept, yes: [2], no: [1]}`, and this import reads `wet: {role: ignore}`" in warnings
     )
-    assert "wet=1" in desk.describe(table, plan=desk.plan("")).concepts
+    assert "wet=1" in desk.describe(table, plan=desk.plan("columns: {}")).concepts
 
 
 def test_flags_of_an_earlier_import_only_answer_what_is_open(desk):
@@ -148,6 +148,7 @@ def test_writing_a_plan_loses_no_file(desk):
         ("columns:\n  wet: {role: concept\n  image: image", "line 2: expected"),
         ("columns: &a {wet: *a}", "has an alias"),
         ("range: [5, 5]", "black and a higher one"),
+        ("# nothing", "is empty"),
         ("image,label", "takes lines of the form"),
     ],
 )
