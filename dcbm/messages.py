@@ -64,6 +64,12 @@ class ConceptDescription(BaseModel):
     group: str | None = Field(description="The categorical column that this concept is one value of.")
     value: str | None = Field(description="The value within `group`.")
     model_labelled: bool = Field(description="Its training labels came from a model, not from people.")
+    ordered: bool = Field(False, description="Its group is a scale, whose values are listed from lowest to highest.")
+
+
+class RenderingDescription(BaseModel):
+    range: tuple[float, float] | None = Field(description="Black and white, in images of more than 8 bits.")
+    channels: list[int] | None = Field(description="A TIFF's bands or pages, from 1: grey, or red, green and blue.")
 
 
 class ModelEntry(BaseModel):
@@ -89,6 +95,9 @@ class ModelDescription(ModelEntry):
         None, description="By attribute, how often an answer is taken to be wrong. Null if `confidence` is not taken."
     )
     gaps: list[Gap] | None = Field(None, description="What the concepts miss. Null if that was not looked for.")
+    rendering: RenderingDescription | None = Field(
+        None, description="How its dataset's scans are shown to it. Null if they are shown as their files say."
+    )
 
 
 class Status(BaseModel):

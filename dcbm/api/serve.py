@@ -62,7 +62,8 @@ class Service:
         """A file, there while the service runs, with one of the model's validation images; None without its dataset."""
         try:
             dataset = load_dataset(self._store, self.client().describe(model).dataset)
-            image = decode_image(read_image(self._store, dataset.images[dataset.rows_of("val")[0]]))
+            data = read_image(self._store, dataset.images[dataset.rows_of("val")[0]])
+            image = decode_image(data, rendering=dataset.rendering)
         except (DCBMError, IndexError):
             return None
         path = Path(self._running.enter_context(tempfile.TemporaryDirectory(prefix="dcbm-")), "sample.png")

@@ -40,6 +40,10 @@ class BackboneRecord(Record):
         """The same for two backbones exactly when they give the same features."""
         return digest(self.model_dump(mode="json", exclude={"name"}))
 
+    @property
+    def rendering(self) -> Rendering:
+        return self.preprocessing.rendering
+
     def with_rendering(self, rendering: Rendering) -> "BackboneRecord":
         return self.model_copy(update={"preprocessing": replace(self.preprocessing, rendering=rendering)})
 

@@ -57,7 +57,7 @@ def examine_model(store: Store, target: Target, question: Question, settings: Se
     image, skipped = None, None
     if question.image is not None:
         data = read_image_file(Path(str(question.image)), str(question.image))
-        image, skipped = decode_image(data, str(question.image)), sha256(data)
+        image, skipped = decode_image(data, str(question.image), manifest.backbone.rendering), sha256(data)
     reference, tested = held_out_images(store, target, settings.seed, skipped)
     bank = _bank(store, target, question, map)
     features = {
@@ -104,7 +104,8 @@ def held_out_images(store: Store, target: Target, seed: int, skipped: str | None
 def _bank(store: Store, target: Target, question: Question, map: Map) -> Bank:
     wanted = None if question.concepts is None else [str(name) for name in question.concepts]
     if target.phrases is not None:
-        return phrase_bank(store, target.phrases, target.phrase_model, wanted)
+        bank = phrase_bank(store, target.phrases, target.phrase_model, wanted)
+        return replace(bank, backbone=bank.backbone.with_rendering(target.bundle.manifest.backbone.rendering))
     if target.bank == "probes":
         return probe_bank(store, target.bundle, target.dataset, wanted, map)
     return model_bank(target.bundle, wanted)

@@ -28,7 +28,7 @@ def find_gaps(model: FittedModel, rows: Rows, dataset: Dataset, positions: NDArr
 
 def gap_picture(store: Store, backbone: BackboneRecord, image: str, side: int = 1024) -> bytes:
     """A JPEG of what the model saw, without the file's metadata."""
-    picture, file = decode_image(read_image(store, image)), io.BytesIO()
+    picture, file = decode_image(read_image(store, image), rendering=backbone.rendering), io.BytesIO()
     picture.thumbnail((side, side))
     picture.save(file, "JPEG", quality=90)
     return file.getvalue()

@@ -3,29 +3,44 @@
 import logging
 import os
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 from PIL import Image
 from torch import Tensor
 
-from dcbm.data.decoding import UnreadableImageError, decode_image
-from dcbm.data.images import image_files, read_image_file
+from dcbm.data.decoding import FORMAT_NAMES, decode_image
+from dcbm.data.images import is_image_file, read_image_file, visible_files
+from dcbm.data.scans import Rendering, UnreadableImageError
 from dcbm.errors import DCBMError
 from dcbm.models.predictor import Predictor
 from dcbm.progress import progress
 from dcbm.store.blobs import sha256
+from dcbm.words import counted, joined
 
 logger = logging.getLogger(__name__)
 
+_MAX_NAMED = 10
+
 
 def find_images(given: list[str]) -> list[Path]:
+    """The files named, and the images in the folders named. A warning counts and names their other files."""
     files: list[Path] = []
+    others: list[str] = []
     for path in (Path(item).expanduser() for item in given):
         if not path.exists():
             raise DCBMError(f"There is no image or folder {path}. Check the path.")
-        files += image_files(path) if path.is_dir() else [path]
+        for file in visible_files(path) if path.is_dir() else [path]:
+            if file == path or is_image_file(file):
+                files.append(file)
+            else:
+                others.append(shown(file))
+    passed_over = f"Passed over {counted(len(others), 'file')} of another kind: {joined(others, most=_MAX_NAMED)}."
     if not files:
-        raise DCBMError(f"There are no JPEG, PNG, TIFF, WebP or BMP images in {', '.join(given)}.")
+        lack = f"There are no {FORMAT_NAMES} images in {', '.join(given)}."
+        raise DCBMError(f"{lack} {passed_over}" if others else lack)
+    if others:
+        logger.warning("%s", passed_over)
     return files
 
 
@@ -38,7 +53,7 @@ def features_of_files(
     """
     pending = (file for file in progress(activity, files, unit="image") if known is None or _is_new(file, known))
     failures = []
-    for file, features in predictor.extract_each(pending, _decode):
+    for file, features in predictor.extract_each(pending, partial(_decode, predictor.rendering)):
         if isinstance(features, UnreadableImageError):
             failures.append(str(features))
             yield file, str(features)
@@ -54,8 +69,8 @@ def shown(file: Path) -> str:
     return os.fsencode(file).decode(errors="replace")
 
 
-def _decode(file: Path) -> Image.Image:
-    return decode_image(read_image_file(file, shown(file)), shown(file))
+def _decode(rendering: Rendering, file: Path) -> Image.Image:
+    return decode_image(read_image_file(file, shown(file)), shown(file), rendering)
 
 
 def _is_new(file: Path, known: set[str]) -> bool:

@@ -13,8 +13,9 @@ from torch import Tensor
 from dcbm.answers import Confidence, Corrections, ImageLike, Prediction, Rectification, Suspect, Views
 from dcbm.backbones.backbone import Backbone, load_backbone
 from dcbm.data.concepts import CorrectionReader, attributes
-from dcbm.data.decoding import UnreadableImageError, decode_image, normalise_image
+from dcbm.data.decoding import decode_image, normalise_image
 from dcbm.data.images import read_image_file
+from dcbm.data.scans import Rendering, UnreadableImageError
 from dcbm.errors import DCBMError, unknown_name
 from dcbm.method.answer import Answer, Encoding
 from dcbm.method.corrections.questions import priorities
@@ -39,6 +40,7 @@ class Predictor:
         self.name, self.version = bundle.name, bundle.version
         self.classes, self.concepts = bundle.manifest.classes, bundle.manifest.concepts
         self.bundle = bundle
+        self.rendering = bundle.manifest.backbone.rendering
         self._store = store
         self._model = bundle.model
         self._states = StateCodec(bundle)
@@ -99,7 +101,7 @@ class Predictor:
         return self._first_answer(case, any(view.unfamiliar for view in views))
 
     def prepare(self, image: ImageLike) -> Tensor:
-        return self.backbone.prepare(_decode(image))
+        return self.backbone.prepare(_decode(image, self.rendering))
 
     @torch.no_grad()
     def extract(self, pixels: list[Tensor]) -> Tensor:
@@ -235,9 +237,9 @@ class Predictor:
         return self.classes.index(label)
 
 
-def _decode(image: ImageLike) -> Image.Image:
+def _decode(image: ImageLike, rendering: Rendering) -> Image.Image:
     if isinstance(image, Image.Image):
-        return normalise_image(image)
+        return normalise_image(image, rendering=rendering)
     if isinstance(image, bytes):
-        return decode_image(image)
-    return decode_image(read_image_file(Path(image), str(image)), str(image))
+        return decode_image(image, rendering=rendering)
+    return decode_image(read_image_file(Path(image), str(image)), str(image), rendering)

@@ -9,6 +9,7 @@ from PIL import Image
 
 from dcbm.data.decoding import decode_image
 from dcbm.data.images import read_image
+from dcbm.data.scans import AS_STORED, NotAnImageError, Rendering
 from dcbm.progress import progress
 from dcbm.store.base import Store
 
@@ -18,9 +19,10 @@ _ROUNDING = 0.1  # in grey levels
 _BATCH = 512
 
 
-def sketch(data: bytes) -> NDArray[np.uint8]:
+def sketch(data: bytes, rendering: Rendering = AS_STORED) -> NDArray[np.uint8]:
     """[pixels, 3]"""
-    return np.asarray(decode_image(data).resize((_SIDE, _SIDE), Image.Resampling.BILINEAR)).reshape(-1, 3)
+    picture = decode_image(data, rendering=rendering)
+    return np.asarray(picture.resize((_SIDE, _SIDE), Image.Resampling.BILINEAR)).reshape(-1, 3)
 
 
 def gaps(sketches: Sequence[NDArray[np.uint8]], others: Sequence[NDArray[np.uint8]]) -> NDArray[np.float64]:
@@ -32,16 +34,27 @@ def gaps(sketches: Sequence[NDArray[np.uint8]], others: Sequence[NDArray[np.uint
     return np.sqrt(squares.clip(0) / ours.shape[1]) / (contrast + _ROUNDING)
 
 
-def find_copies(store: Store, sketches: Sequence[NDArray[np.uint8]], images: Sequence[str]) -> list[str | None]:
+def find_copies(
+    store: Store, sketches: Sequence[NDArray[np.uint8]], images: Sequence[str], rendering: Rendering
+) -> list[str | None]:
     """For each sketch, one of the stored `images` that shows the same picture, if there is any."""
+
+    def stored_sketch(image: str) -> NDArray[np.uint8] | None:
+        try:
+            return sketch(read_image(store, image), rendering)
+        except NotAnImageError:  # an earlier version's, which lacks a channel that is shown now
+            return None
+
     found: list[str | None] = [None] * len(sketches)
     if not sketches:
         return found
     with ThreadPoolExecutor(4) as pool, progress("Looking for held-out copies", total=len(images), unit="image") as bar:
         for start in range(0, len(images), _BATCH):
             batch = images[start : start + _BATCH]
-            others = list(pool.map(lambda image: sketch(read_image(store, image)), batch))
-            for row, column in np.argwhere(gaps(sketches, others) <= _COPY_GAP):
-                found[row] = batch[column]
+            drawn = zip(batch, pool.map(stored_sketch, batch), strict=True)
+            if others := {image: own for image, own in drawn if own is not None}:
+                names = list(others)
+                for row, column in np.argwhere(gaps(sketches, list(others.values())) <= _COPY_GAP):
+                    found[row] = names[column]
             bar.update(len(batch))
     return found

@@ -14,7 +14,8 @@ import numpy as np
 from dcbm.data.concepts import TRUE, UNKNOWN, attributes
 from dcbm.data.dataset import Dataset, OvertakenError, earlier_splits, load_dataset, save_dataset
 from dcbm.data.images import put_image
-from dcbm.data.importing.spelling import UNKNOWN_WORDS, counted, fold, listing
+from dcbm.data.importing.spelling import UNKNOWN_WORDS, fold, listing
+from dcbm.data.scans import Rendering
 from dcbm.errors import DamagedError, NotFoundError
 from dcbm.messages import Review
 from dcbm.progress import progress
@@ -22,6 +23,7 @@ from dcbm.reviews.conflicts import ReviewReader, by_image
 from dcbm.reviews.copies import find_copies, sketch
 from dcbm.reviews.records import read_picture, read_reviews
 from dcbm.store.base import Store
+from dcbm.words import counted
 
 Fate = Literal["added", "updated", "held_out", "conflict", "unusable"]
 
@@ -108,7 +110,7 @@ def _leave_out_held(store: Store, base: Dataset, images: list[ReviewedImage]) ->
     held |= {base.images[row]: str(base.splits[row]) for row in rows}
     cases = {fold(subject): split for subject, split in earlier.subjects.items() if split != "train"}
     cases |= {fold(base.subjects[row]): str(base.splits[row]) for row in rows} if base.subjects else {}
-    for image, checksum in _held_twins(store, images, held):
+    for image, checksum in _held_twins(store, images, held, base.rendering):
         image.leave_out("held_out", f"The image is in the {held[checksum]} split.")
         cases = {fold(case): held[checksum] for case in image.cases} | cases
     for image in images:
@@ -116,7 +118,9 @@ def _leave_out_held(store: Store, base: Dataset, images: list[ReviewedImage]) ->
             image.leave_out("held_out", f"The case {case!r} is in the {cases[fold(case)]} split.")
 
 
-def _held_twins(store: Store, images: list[ReviewedImage], held: dict[str, str]) -> list[tuple[ReviewedImage, str]]:
+def _held_twins(
+    store: Store, images: list[ReviewedImage], held: dict[str, str], rendering: Rendering
+) -> list[tuple[ReviewedImage, str]]:
     twins, others, sketches = [], [], []
     for image in progress("Reading reviews", images, unit="image"):
         if same := image.checksums & held.keys():
@@ -127,7 +131,7 @@ def _held_twins(store: Store, images: list[ReviewedImage], held: dict[str, str])
             others.append(image)
         except (DamagedError, NotFoundError) as error:
             image.leave_out("unusable", str(error))
-    copies = zip(others, find_copies(store, sketches, list(held)), strict=True)
+    copies = zip(others, find_copies(store, sketches, list(held), rendering), strict=True)
     return twins + [(image, copy) for image, copy in copies if copy]
 
 

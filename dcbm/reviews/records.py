@@ -12,7 +12,8 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from dcbm.data.concepts import TRUE, UNKNOWN, Concept, CorrectionReader, attributes
-from dcbm.data.decoding import decode_image
+from dcbm.data.decoding import decode_image, storable
+from dcbm.data.scans import AS_STORED, Rendering
 from dcbm.errors import DCBMError, NotFoundError, unknown_name
 from dcbm.messages import REVIEW_ID, Review, check_review_id
 from dcbm.store.base import Store
@@ -41,12 +42,13 @@ class Reviewed:
     version: int
     classes: Sequence[str]
     concepts: Sequence[Concept]
+    rendering: Rendering = AS_STORED
 
 
-def bare_picture(data: bytes) -> bytes:
+def bare_picture(data: bytes, rendering: Rendering = AS_STORED) -> bytes:
     """Exactly the pixels that a model is given, as a PNG. No EXIF, XMP, comment or embedded thumbnail survives."""
     file = io.BytesIO()
-    decode_image(data).save(file, "PNG", compress_level=3)
+    decode_image(data, rendering=rendering).save(file, "PNG", compress_level=3)
     return file.getvalue()
 
 
@@ -67,7 +69,7 @@ def draft_review(
     if not (reviewer := _one_line(reviewer, "reviewer")):
         raise DCBMError("The review has no reviewer. Give the name of whoever made it.")
     said, case_id = _spelled_out(concepts, about.concepts), _one_line(case_id or "", "case id") or None
-    picture = bare_picture(image)
+    picture = bare_picture(image, about.rendering)
     review = StoredReview(
         id=review_id,
         model=about.model,
@@ -78,7 +80,7 @@ def draft_review(
         case_id=case_id,
         time=datetime.now(UTC).isoformat(timespec="milliseconds"),
         image=sha256(picture),
-        original=sha256(image),
+        original=sha256(storable(image)),  # as a dataset knows it
     )
     return review, picture
 

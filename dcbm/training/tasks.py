@@ -96,7 +96,7 @@ def prepare_task(
         and (lacking := [name for name in attributes(loaded.concepts) if name not in config.error_rates])
     ):
         logger.info("These have no error rate of their own, and get %g: %s", config.error_rate, ", ".join(lacking))
-    record = fetch_backbone(store, backbone)
+    record = fetch_backbone(store, backbone).with_rendering(loaded.rendering)
     return Task(store, loaded, record, features_of(store, record, loaded.images, map=map))
 
 

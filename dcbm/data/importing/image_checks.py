@@ -11,11 +11,12 @@ from dcbm.data.decoding import read_scan, render
 from dcbm.data.images import holds_image
 from dcbm.data.importing.findings import Findings
 from dcbm.data.importing.pictures import DECODERS, Picture, in_threads
-from dcbm.data.importing.spelling import counted, listing
+from dcbm.data.importing.spelling import listing
 from dcbm.data.importing.table import Table
 from dcbm.data.scans import Rendering, Samples, Scan, UnreadableImageError
 from dcbm.store.base import Store
 from dcbm.store.blobs import sha256
+from dcbm.words import counted
 
 _UNUSED_BITS = 2  # with so many to spare, a range is chosen
 _FEW_LEVELS = 16  # of 256

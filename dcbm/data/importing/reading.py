@@ -15,9 +15,10 @@ from dcbm.data.importing.grids import WORKBOOK_SUFFIXES, Grid, read_sheet_grids,
 from dcbm.data.importing.limits import check_limit
 from dcbm.data.importing.options import ImportOptions, as_list
 from dcbm.data.importing.parquet import is_parquet, read_parquet
-from dcbm.data.importing.spelling import counted, fold, listing
+from dcbm.data.importing.spelling import fold, listing
 from dcbm.data.importing.table import Column, Table, single_table
 from dcbm.errors import DCBMError
+from dcbm.words import counted
 
 _HEADER_WITHIN = 30  # rows
 

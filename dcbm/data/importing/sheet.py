@@ -21,10 +21,11 @@ from dcbm.data.importing.plan import Plan
 from dcbm.data.importing.plan_file import entry
 from dcbm.data.importing.reading import read_table
 from dcbm.data.importing.roles import guess_roles
-from dcbm.data.importing.spelling import counted, fold, listing
+from dcbm.data.importing.spelling import fold, listing
 from dcbm.data.importing.subjects import read_subjects
 from dcbm.data.importing.table import Column, Table, stack
 from dcbm.errors import DCBMError
+from dcbm.words import counted
 
 
 @dataclass(frozen=True)

@@ -62,7 +62,3 @@ def listing(names: Iterable[object], most: int = 8) -> str:
     """Names for a message: 'a', 'b' and 3 more."""
     shown = [repr(str(name)[:80]) for name in names]
     return ", ".join(shown[:most]) + (f" and {len(shown) - most:,} more" if len(shown) > most else "")
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}" + ("" if count == 1 else "es" if noun.endswith("s") else "s")

@@ -12,7 +12,8 @@ from dcbm.data.holdout import together
 from dcbm.data.importing.findings import Findings
 from dcbm.data.importing.given_splits import OPEN, TEST, TRAIN, VAL, Splits
 from dcbm.data.importing.options import ImportOptions
-from dcbm.data.importing.spelling import counted, fold
+from dcbm.data.importing.spelling import fold
+from dcbm.words import counted
 
 
 def complete_splits(

@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 
 from dcbm.data.concepts import FALSE, TRUE, UNKNOWN, attributes
 from dcbm.data.dataset import SPLITS, Dataset
-from dcbm.data.importing.spelling import UNKNOWN_WORDS, counted, fold, listing
+from dcbm.data.importing.spelling import UNKNOWN_WORDS, fold, listing
+from dcbm.words import counted
 
 _RARE_ROWS, _RARE_SHARE = 5, 0.005
 _LEAK = 0.98

@@ -7,7 +7,7 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
-from dcbm.data.decoding import ImageTooLargeError, NotAnImageError
+from dcbm.data.scans import ImageTooLargeError, NotAnImageError
 from dcbm.errors import DamagedError, DCBMError, NotFoundError, StaleStateError
 from dcbm.messages import Problem
 

@@ -144,4 +144,6 @@ def _reviewed(store: Store, predictor: Predictor, version: int | None) -> stored
     name, manifest = predictor.name, predictor.bundle.manifest
     if version not in (None, predictor.version):
         manifest = read_manifest(store, name, VersionIndex(store, "model").find(name, version))
-    return stored.Reviewed(name, version or predictor.version, manifest.classes, manifest.concepts)
+    return stored.Reviewed(
+        name, version or predictor.version, manifest.classes, manifest.concepts, manifest.backbone.rendering
+    )

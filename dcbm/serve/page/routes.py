@@ -5,17 +5,19 @@ import io
 import random
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import FileResponse
 from starlette.staticfiles import StaticFiles
 
 from dcbm.data.dataset import load_dataset
 from dcbm.data.decoding import decode_image
 from dcbm.data.images import read_image
+from dcbm.data.scans import AS_STORED
 from dcbm.errors import NotFoundError
 from dcbm.messages import PredictRequest, Sample
+from dcbm.models.bundles import ModelManifest
 from dcbm.reviews.records import bare_picture
 from dcbm.serve.http import bodies
 from dcbm.serve.http.failures import documented
@@ -61,7 +63,7 @@ async def page() -> FileResponse:
 async def list_samples(request: Request, response: Response, name: str) -> list[Sample]:
     """A few of the model's validation images, drawn at random."""
     response.headers.update(_NOT_KEPT)
-    return await off_loop(_draw, backend_of(request).store, served_model(request, name).bundle.manifest.dataset)
+    return await off_loop(_draw, backend_of(request).store, served_model(request, name).bundle.manifest)
 
 
 @router.get(
@@ -69,21 +71,24 @@ async def list_samples(request: Request, response: Response, name: str) -> list[
 )
 async def get_sample(request: Request, name: str, number: int) -> Response:
     """One validation image, counted from 0, without its metadata."""
-    store, dataset = backend_of(request).store, served_model(request, name).bundle.manifest.dataset
-    return Response(await off_loop(_sample, store, dataset, number), headers=_NOT_KEPT, media_type="image/png")
+    store, manifest = backend_of(request).store, served_model(request, name).bundle.manifest
+    return Response(await off_loop(_sample, store, manifest, number), headers=_NOT_KEPT, media_type="image/png")
 
 
 @router.post(
     "/v1/preview",
     response_class=Response,
-    responses=_PNG | documented(401, 413, 415, 422, 503),
+    responses=_PNG | documented(401, 404, 413, 415, 422, 503),
     openapi_extra=bodies.takes(PredictRequest, image=False),
 )
-async def preview(request: Request) -> Response:
+async def preview(
+    request: Request, model: Annotated[str | None, Query(description="Whose range and channels to show it in.")] = None
+) -> Response:
     """An image as models see it, for browsers that cannot show its format, such as TIFF. It is not kept."""
+    rendering = served_model(request, model).rendering if model else AS_STORED
     with backend_of(request).admit():
         upload = await bodies.read_image(request)
-        picture = await off_loop(lambda: bare_picture(upload.read()))
+        picture = await off_loop(lambda: bare_picture(upload.read(), rendering))
     return Response(picture, headers=_NOT_KEPT, media_type="image/png")
 
 
@@ -94,11 +99,11 @@ def _validation(store: Store, reference: str) -> list[tuple[str, str]]:
     return [(dataset.images[row], dataset.classes[dataset.labels[row]]) for row in dataset.rows_of("val")]
 
 
-def _draw(store: Store, dataset: str) -> list[Sample]:
-    rows, samples = _validation(store, dataset), []
+def _draw(store: Store, manifest: ModelManifest) -> list[Sample]:
+    rows, samples = _validation(store, manifest.dataset), []
     for number in random.sample(range(len(rows)), min(len(rows), _SAMPLES_AT_ONCE)):
         (checksum, label), file = rows[number], io.BytesIO()
-        image = decode_image(read_image(store, checksum))
+        image = decode_image(read_image(store, checksum), rendering=manifest.backbone.rendering)
         image.thumbnail((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE))
         image.save(file, "JPEG", quality=85)
         thumbnail = f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"
@@ -106,8 +111,8 @@ def _draw(store: Store, dataset: str) -> list[Sample]:
     return samples
 
 
-def _sample(store: Store, dataset: str, number: int) -> bytes:
-    rows = _validation(store, dataset)
+def _sample(store: Store, manifest: ModelManifest, number: int) -> bytes:
+    rows = _validation(store, manifest.dataset)
     if not 0 <= number < len(rows):
         raise NotFoundError(f"There is no such sample. They are numbered from 0 to {len(rows) - 1}.")
-    return bare_picture(read_image(store, rows[number][0]))
+    return bare_picture(read_image(store, rows[number][0]), manifest.backbone.rendering)

@@ -12,8 +12,9 @@ from starlette.exceptions import HTTPException
 
 from dcbm.backbones.backbone import Backbone
 from dcbm.data.concepts import attributes
+from dcbm.data.scans import AS_STORED
 from dcbm.errors import DamagedError, DCBMError, NotFoundError, unknown_name
-from dcbm.messages import ConceptDescription, ModelDescription
+from dcbm.messages import ConceptDescription, ModelDescription, RenderingDescription
 from dcbm.method.logit_model import EXPLAINED_JS
 from dcbm.method.support import EXPLAINED_SUPPORT
 from dcbm.method.value_model import ValueModel
@@ -141,6 +142,7 @@ def describe(predictor: Predictor) -> ModelDescription:
         explained_support=EXPLAINED_SUPPORT if error_rates else None,
         error_rates=error_rates,
         gaps=manifest.gaps,
+        rendering=None if predictor.rendering == AS_STORED else RenderingDescription(**asdict(predictor.rendering)),
         validation={
             "rows": summary.validation_rows,
             **asdict(summary.validation),
