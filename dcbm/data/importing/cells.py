@@ -1,23 +1,16 @@
-"""What a cell says, by its column's plan: yes or no, several values, or a number's bin."""
+"""What a cell says, by its column's plan: yes or no, or several values."""
 
 import ast
 import json
 import re
 import warnings
-from bisect import bisect_right
-from collections.abc import Callable, Container, Iterable, Mapping, Sequence
-from itertools import pairwise
-
-import numpy as np
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from dcbm.data.concepts import read_yes_no
-from dcbm.data.importing.findings import Findings
 from dcbm.data.importing.plan import AS_LIST, ColumnPlan
 from dcbm.data.importing.spelling import MARKS, clean, fold, plain_number
-from dcbm.data.importing.table import Column, Table
 
 _LESS_USUAL = dict.fromkeys((*MARKS, "t"), True) | {"f": False, "": False}
-_NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+|[0-9]+,(?![0-9]{3}$)[0-9]+)(e[-+]?[0-9]+)?")  # not 1,000
 _QUOTED = re.compile(r"""'[^'\\]*'|"[^"\\]*\"""")
 
 
@@ -71,22 +64,3 @@ def holds_vectors(cells: Iterable[str]) -> bool:
     is_even = len({len(items) for items in lists}) == 1 and len(lists[0]) > 1
     words = {item for items in lists for item in items}
     return is_even and all(word == "-1" or read_yes_no(word) is not None for word in words)
-
-
-def cut_into_bins(
-    table: Table, column: Column, starts: Sequence[float], unknown: Container[str], findings: Findings
-) -> Column:
-    """Its values are the bins' names in order, and then the blank."""
-    edges = [f"{start:.15g}" for start in starts]
-    names = [f"under {edges[0]}", *(f"{a} to under {b}" for a, b in pairwise(edges)), f"{edges[-1]} and over", ""]
-
-    def position(cell: str) -> int:
-        word = fold(cell).replace("\u2212", "-")
-        if word in unknown:
-            return len(names) - 1
-        return bisect_right(starts, float(word.replace(",", "."))) if _NUMBER.fullmatch(word) else -1
-
-    codes = column.each(position, np.int32)
-    advice = "Write it without a unit or thousands, or add it to `unknown` in the plan."
-    findings.reject_cells(table, column, codes < 0, lambda cell: f"{cell!r} is not a plain number. {advice}")
-    return Column(column.name, names, np.where(codes < 0, len(names) - 1, codes))

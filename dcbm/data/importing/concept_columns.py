@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dcbm.data.concepts import FALSE, TRUE, UNKNOWN, Concept
-from dcbm.data.importing.cells import cut_into_bins, parts_of, renamed, tidy, truth_reader
+from dcbm.data.importing.bins import cut_into_bins
+from dcbm.data.importing.cells import parts_of, renamed, tidy, truth_reader
 from dcbm.data.importing.findings import Findings
 from dcbm.data.importing.limits import check_limit
 from dcbm.data.importing.plan import ColumnPlan, Plan
@@ -119,7 +120,7 @@ class ConceptReader:
         ]
 
     def _bins(self, column: Column, about: ColumnPlan, unknown: set[str]) -> list[Attribute]:
-        bins = cut_into_bins(self._table, column, about.bins or [], unknown, self._findings)
+        bins = cut_into_bins(self._table, column, self._plan, about, self._findings)
         codes = np.where(bins.each(bool), bins.codes, UNKNOWN).astype(np.int16)
         return [Attribute(column.name, bins.values[:-1], codes, ordered=True)]
 
@@ -137,7 +138,7 @@ def read_slices(plan: Plan, table: Table, findings: Findings) -> list[Column]:
         column = table.find(name)
         if about.bins:
             own = findings if about.role == "metadata" else Findings()  # else its cells are reported already
-            slices.append(cut_into_bins(table, column, about.bins, plan.unknown_words(about), own))
+            slices.append(cut_into_bins(table, column, plan, about, own))
         else:
             renames = dict.fromkeys(about.unknown or (), "") | ((about.rename or {}) if about.role != "label" else {})
             slices.append(replace(column, values=renamed(column.values, renames)))

@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dcbm.data.importing import headers
-from dcbm.data.importing.cells import cut_into_bins, renamed, truth_reader
+from dcbm.data.importing.bins import cut_into_bins
+from dcbm.data.importing.cells import renamed, truth_reader
 from dcbm.data.importing.findings import Findings
 from dcbm.data.importing.label_map import read_label_map
 from dcbm.data.importing.options import ImportOptions
@@ -111,7 +112,7 @@ def read_labels(plan: Plan, table: Table, findings: Findings) -> Column:
     column, about = table.find(names[0]), plan.columns[names[0]]
     if about.yes or about.no:
         raise DCBMError(f"The label {names[0]!r} is one column, and so takes no yes or no in the plan. Use rename.")
-    return cut_into_bins(table, column, about.bins, plan.unknown_words(), findings) if about.bins else column
+    return cut_into_bins(table, column, plan, about, findings) if about.bins else column
 
 
 def _read_one_hot(plan: Plan, table: Table, findings: Findings) -> Column:

@@ -142,6 +142,7 @@ class Plan(_Section):
     header_rows: int | None = Field(None, ge=1, le=2)
     unknown: Words = []
     blank: Blank = "unknown"
+    decimal: Literal[".", ","] | None = None  # in a text file, for numbers such as 1.250
     split_lists: ListKey | None = None
     range: tuple[FiniteFloat, FiniteFloat] | None = None
     channels: Annotated[tuple[int, ...], BeforeValidator(_as_list)] | None = None

@@ -144,6 +144,8 @@ def plan_text(plan: Plan, remarks: Mapping[str, list[str]], has_lists: bool = Fa
         _setting("range", plan.range, "[0, 4095]", "black and white, in images of more than 8 bits"),
         _setting("channels", plan.channels, "[1, 2, 3]", "a TIFF's bands or pages to show as red, green and blue"),
     ]
+    if plan.decimal:
+        lines.append(f"decimal: {plan.decimal!r}  # in numbers such as 1{plan.decimal}250, where it may mark thousands")
     if has_lists or plan.split_lists:
         key = plan.split_lists and plan.split_lists.model_dump(exclude_none=True)
         lines.append(_setting("split_lists", key, "{rows_from: 0}", "or {rows_from: 1}, or {column: NAME}"))

@@ -35,8 +35,8 @@ def plain_number(text: str) -> str:
 
 
 def fold(text: str) -> str:
-    """Equal for values that differ only in letter case or width, spacing or a trailing .0."""
-    return plain_number(" ".join(unicodedata.normalize("NFKC", text).split())).casefold()
+    """Equal for values that differ only in letter case or width, spacing, the kind of minus or a trailing .0."""
+    return plain_number(" ".join(unicodedata.normalize("NFKC", text).split()).replace("\u2212", "-")).casefold()
 
 
 def roughly(text: str) -> str:

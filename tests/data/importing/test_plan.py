@@ -1,6 +1,8 @@
 import random
 import re
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from support.sheets import contents, labels_of, values_of
 
@@ -28,8 +30,38 @@ def test_numbers_are_cut_into_bins_for_a_concept_a_slice_or_the_label(desk):
     assert dataset.metadata["age"] == ["under 40", "40 to under 60", "40 to under 60", "60 and over", None, "under 40"]
     assert values_of(dataset) == {"size=under 40": [1, 0, 0, 0, -1, 1], "size=40 and over": [0, 1, 1, 1, -1, 0]}
     assert labels_of(dataset) == ["under 5", "5 and over"] * 3
-    with pytest.raises(DCBMError, match="'1,000' is not a plain number"):
-        desk.draft(desk.table(label=None, age=["1,000", 2], size=[1, 2], score=[1, 9]), plan=plan)
+    with pytest.raises(DCBMError, match="'40 y' is not a plain number"):
+        desk.draft(desk.table(label=None, age=["40 y", 2], size=[1, 2], score=[1, 9]), plan=plan)
+
+
+@pytest.mark.parametrize(
+    ("cells", "decimal", "large"),
+    [
+        (["1.250", "950"], None, None),
+        (["1,250", "950"], None, None),
+        (["1.250", "950"], ",", [1, 0]),
+        (["1,250", "950"], ".", [1, 0]),
+        (["1.250", "1250"], ".", [0, 1]),
+        (["1.250", "1000.5"], None, [0, 1]),
+        (["1.250", "0,5"], None, [1, 0]),
+        (["1.250", "1.250,5", "0,125"], None, [1, 1, 0]),
+        (["1 250", "1'250.5", "1,250,000", "\u22121250"], None, [1, 1, 1, 0]),
+    ],
+)
+def test_thousands_are_never_taken_for_decimals(desk, cells, decimal, large):
+    plan = desk.plan("columns: {size: {role: concept, bins: 1000}}" + (f"\ndecimal: '{decimal}'" if decimal else ""))
+    if large is None:
+        with pytest.raises(DCBMError, match=r"line 2, column 'size': .* may have decimals or thousands"):
+            desk.draft(desk.table(size=cells), plan=plan)
+    else:
+        assert values_of(desk.draft(desk.table(size=cells), plan=plan))["size=1000 and over"] == large
+
+
+def test_a_typed_number_has_no_thousands(desk):
+    path = desk.folder / "typed.parquet"
+    pq.write_table(pa.table({"image": desk.images("0.png", "1.png"), "label": [*"ab"], "size": [1.234, 2000]}), path)
+    plan = desk.plan("decimal: ','\ncolumns: {size: {role: concept, bins: 1000}}")
+    assert values_of(desk.draft(path, plan=plan))["size=1000 and over"] == [0, 1]
 
 
 def test_several_values_deny_the_rest_unless_one_is_unknown(desk):
