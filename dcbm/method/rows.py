@@ -55,6 +55,7 @@ class TrainingData:
     concepts: list[str]
     groups: list[list[int]]  # positions of the concepts of which exactly one is true
     attribute_names: list[str] | None = None  # each concept's column, if not the concept itself
+    scales: list[list[int]] = field(default_factory=list)  # those groups whose values are in order
     memo: dict[str, Any] = field(default_factory=dict, init=False, repr=False)  # fits that trials share
 
     @cached_property
@@ -73,4 +74,4 @@ class TrainingData:
 
     def without_concepts(self) -> "TrainingData":
         train, val = (replace(rows, concepts=rows.concepts[:, :0]) for rows in (self.train, self.val))
-        return replace(self, train=train, val=val, concepts=[], groups=[])
+        return replace(self, train=train, val=val, concepts=[], groups=[], scales=[])

@@ -10,6 +10,7 @@ from dcbm.method.config import TrainConfig
 from dcbm.method.logistic import minimise
 from dcbm.method.losses import class_weights
 from dcbm.method.rows import UNKNOWN, TrainingData
+from dcbm.method.scales import as_steps
 from dcbm.method.signs import sign_matrix, with_signs
 
 EXPLAINED_SUPPORT = 0.75
@@ -63,7 +64,8 @@ def _fit(data: TrainingData, config: TrainConfig, penalty: float) -> Regression:
 
     def loss() -> Tensor:
         errors = functional.cross_entropy(functional.linear(inputs, weight(), bias), labels, reduction="none")
-        return (errors * counts).sum() + (penalty * free.square().sum() + _BIAS_PENALTY * bias.square().sum()) / 2
+        size = as_steps(free, data.scales).square().sum()
+        return (errors * counts).sum() + (penalty * size + _BIAS_PENALTY * bias.square().sum()) / 2
 
     minimise([free, bias], loss)
     return Regression(weight().detach(), bias.detach(), rates)

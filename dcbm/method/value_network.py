@@ -9,6 +9,7 @@ from dcbm.method.fit.objective import Objective
 from dcbm.method.losses import combine, js_divergence, label_loss
 from dcbm.method.network import DCBM
 from dcbm.method.rows import Rows
+from dcbm.method.scales import threshold_loss
 from dcbm.method.support import Regression, centred
 
 _FULL_WEIGHT_ATTRIBUTES = 11  # more of them share the weight of this many, or they would drown the label
@@ -26,11 +27,13 @@ class ValueNetwork(DCBM):
     rates: Tensor  # [concepts], on which the values are centred
     support_weight: Tensor
     support_bias: Tensor
+    scales: Tensor  # the attributes whose values are in order; only training reads it
 
     def extend(self, concepts: int, classes: int, implicit_dim: int) -> None:
         self.register_buffer("rates", torch.zeros(concepts))
         self.register_buffer("support_weight", torch.zeros(classes, concepts))
         self.register_buffer("support_bias", torch.zeros(classes))
+        self.register_buffer("scales", torch.zeros(0, dtype=torch.long), persistent=False)
 
     @property
     def support(self) -> Regression:
@@ -99,6 +102,9 @@ class ValueObjective(Objective):
         known = (allowed != is_value).any(1) & allowed.any(1)
         log_shares = attributes.by_value(logits).log_softmax(1).masked_fill(~is_value, 0)
         likelihood = log_shares.masked_fill(~allowed, -1e9).logsumexp(1)
+        if len(scales := self.network.scales):
+            shares = log_shares[scales].exp() * is_value[scales]
+            likelihood = likelihood.index_copy(0, scales, -threshold_loss(shares, allowed[scales]))
         smoothed = (1 - smoothing) * likelihood + smoothing * log_shares.sum(1) / is_value.sum(1)
         return -(smoothed * known).sum() / len(concepts)
 

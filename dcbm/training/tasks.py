@@ -52,7 +52,9 @@ class Task:
         else:
             train, val = self.rows("train"), self.rows("val")
         names, columns = [concept.name for concept in concepts], [concept.attribute for concept in concepts]
-        return TrainingData(train, val, dataset.classes, names, groups_of(concepts), columns)
+        groups = groups_of(concepts)
+        scales = [group for group in groups if concepts[group[0]].ordered]
+        return TrainingData(train, val, dataset.classes, names, groups, columns, scales)
 
     def with_splits(self, splits: NDArray[np.str_]) -> "Task":
         """The same rows, split another way, as for cross-validation."""

@@ -40,7 +40,9 @@ class DCBMOnValues(Family):
         return {"factor": _HEAD_RATE_FACTOR, "weight_decay": 0.0}
 
     def start(self, network: DCBM, data: TrainingData, config: TrainConfig) -> None:
-        cast(ValueNetwork, network).start_from(fit_regression(data, config, SUPPORT_PENALTIES[0]))
+        network = cast(ValueNetwork, network)
+        network.scales = network.attributes.of_concept[[scale[0] for scale in data.scales]]
+        network.start_from(fit_regression(data, config, SUPPORT_PENALTIES[0]))
 
     def objective(self, network: DCBM, config: TrainConfig, rows: Rows) -> Objective:
         return ValueObjective(network, config, rows)
