@@ -1,5 +1,6 @@
 """The `dcbm` command."""
 
+import io
 import logging
 import sys
 from typing import Annotated
@@ -74,6 +75,8 @@ class _Notice(logging.Formatter):
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name that the terminal cannot show is escaped, as on stderr
+        sys.stdout.reconfigure(errors="backslashreplace")
     handler = logging.StreamHandler()
     handler.setFormatter(_Notice())
     logger = logging.getLogger("dcbm")

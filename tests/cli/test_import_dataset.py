@@ -1,5 +1,8 @@
 import inspect
 import json
+import os
+import subprocess
+import sys
 
 import pytest
 from support.manual import ROOT, blocks, write_clinical_workbook
@@ -107,3 +110,12 @@ def test_birds_need_no_flag(tmp_path, shared_data):
     result = Desk(tmp_path).describe(shared_data / "birds" / "labels.csv")
     assert (len(result.classes), len(result.concepts)) == (100, 112)
     assert result.splits == {"train": 2400, "val": 599, "test": 2903}
+
+
+def test_names_that_the_terminal_cannot_show_are_escaped(tmp_path):
+    desk = Desk(tmp_path)
+    table = desk.table(label=["café", "thé"] * 6, größe=["klein", "groß", "groß"] * 4)
+    command = [sys.executable, "-m", "dcbm", "import", table, "--name", "d", "--dry-run", "--workspace", desk.workspace]
+    printed = subprocess.check_output(command, env=os.environ | {"PYTHONIOENCODING": "ascii"})
+    assert rb"caf\xe9, th\xe9" in printed
+    assert rb"gr\xf6\xdfe" in printed
