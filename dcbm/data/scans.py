@@ -68,11 +68,16 @@ class Samples:
         """One fixed scale for all images: stretching each by its own range would erase differences in brightness."""
         if self.deep and not chosen_range:
             self._check_within_full_range(name)
-        bands = _to_eight_bits(self.values, chosen_range if self.deep and chosen_range else self.full_range)
+        limits = chosen_range if self.deep and chosen_range else self.full_range
+        if self.mode != "L" and self.values.dtype == np.uint16 and limits == (0, 65535):
+            bands = (self.values.astype(np.uint16) >> 8).astype(np.uint8)  # as Pillow and viewers show 16-bit colour
+        else:
+            bands = _to_eight_bits(self.values, limits)
+            if self.has_alpha:
+                bands[..., -1] = _to_eight_bits(self.values[..., -1], self.full_range)
         if self.inverted:
-            bands = 255 - bands
-        if self.has_alpha:
-            bands[..., -1] = _to_eight_bits(self.values[..., -1], self.full_range)
+            colours = bands[..., :-1] if self.has_alpha else bands
+            np.subtract(255, colours, out=colours)
         image = Image.frombytes(self.mode, (bands.shape[1], bands.shape[0]), bands.tobytes())
         return image.convert("RGBA") if self.mode == "RGBa" else image
 

@@ -46,6 +46,13 @@ def test_tiff_layouts_of_one_colour_picture(values, options):
     assert np.array_equal(shown(tiff(values, **options)), RGB)
 
 
+@pytest.mark.parametrize("encode", [imagecodecs.png_encode, tiff])
+@pytest.mark.parametrize("bands", [3, 4])
+def test_sixteen_bit_colour_gives_the_pixels_that_older_models_were_trained_on(encode, bands):
+    data = encode(np.random.default_rng(0).integers(0, 65536, (20, 24, bands), dtype=np.uint16))
+    assert np.array_equal(shown(data), normalise_image(Image.open(io.BytesIO(data))))
+
+
 @pytest.mark.parametrize(
     ("values", "options"),
     [
