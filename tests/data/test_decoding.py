@@ -106,7 +106,7 @@ def test_too_many_bytes(monkeypatch):
         decode_image(encoded(NOISE))
 
 
-@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("format", [*FORMATS, "HEIF"])
 def test_damage_gives_a_picture_or_our_error(format):
     chance, sound = random.Random(0), encoded(NOISE, format)
     for _ in range(40):

@@ -4,6 +4,7 @@ import codecs
 import csv
 import re
 import zipfile
+import zlib
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -27,6 +28,7 @@ WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
 _DELIMITERS = ",;\t|"
 _SAMPLE_LINES = 200
 _CHUNK_ROWS = 1000
+_ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, UnicodeError)
 
 
 @dataclass(frozen=True)
@@ -104,7 +106,7 @@ def read_sheet_grids(path: Path, sheet: str | None) -> dict[str, Grid]:
                 name: replace(_grid(Source(path, "row"), _sheet_rows(workbook.get_sheet_by_name(name))), sheet=name)
                 for name in (names if sheet is None else [sheet])
             }
-    except (CalamineError, zipfile.BadZipFile, OSError) as error:
+    except (CalamineError, *_ZIP_ERRORS) as error:
         raise DCBMError(
             f"{path} cannot be read as a workbook ({error}). Save it again as .xlsx or .csv, without a password."
         ) from error

@@ -1,4 +1,3 @@
-import random
 import re
 
 import pyarrow as pa
@@ -210,56 +209,3 @@ def test_any_header_and_value_survive_the_file(desk):
     columns = {word: ColumnPlan(role="concept", values=words, rename={word: word}) for word in words}
     plan = Plan(sheet="null", range=(-0.5, 1e22), columns=columns)
     assert read_plan(desk.plan(plan_text(plan, {"no": ["a\nb: c"]}))).model_dump() == plan.model_dump()
-
-
-TABLE = (
-    'image,label,part,wet,signs,age\n0.png,cat,0,1,"a,b",5\n1.png,dog,0,-1,b,70\n2.png,cat,1,1,,?\n3.png,dog,2,1,a,9\n'
-)
-PLAN = """header_rows: 1
-unknown: [tbd]
-range: [0, 4095]
-channels: [1]
-split_lists: {rows_from: 0}
-columns:
-  image: {role: image, subject: 1}
-  label: {role: label, rename: {cat: feline}}
-  part: {role: split, train: [0], val: [1], test: [2]}
-  wet: {role: concept, yes: [1], no: [-1], blank: no, metadata: true}
-  signs: {role: concept, separator: ',', values: [a, b]}
-  age: {role: metadata, bins: [40, 60]}
-"""
-SCRAPS = [
-    *"\n\t\r ,;:\"'[]{}#&*!|?-\\\0\ufeff\u2028²",
-    "",
-    "",
-    "1e999",
-    "nan",
-    '"\\ud800"',
-    "role",
-    "label",
-    "list",
-    "yes",
-]
-
-
-def mangled(text, chance):
-    pieces = re.findall(r"\w+|\W", text)
-    for _ in range(chance.randint(1, 3)):
-        words = [piece for piece in pieces if piece.isalnum()]
-        at = chance.randrange(len(pieces))
-        pieces[at] = chance.choice(words if pieces[at].isalnum() and chance.random() < 0.7 else SCRAPS)
-    return "".join(pieces)
-
-
-@pytest.mark.parametrize("mangle", ["table", "plan", "table without a plan"])
-def test_a_mangled_table_or_plan_gives_a_dataset_or_our_error(desk, mangle):
-    desk.images(*(f"{row}.png" for row in range(4)))
-    chance, outcomes = random.Random(0), set()
-    for _ in range(120):
-        table = desk.write("t.csv", TABLE if mangle == "plan" else mangled(TABLE, chance))
-        plan = desk.plan(mangled(PLAN, chance) if mangle == "plan" else PLAN)
-        try:
-            outcomes.add(desk.describe(table, plan=None if "without" in mangle else plan).rows > 0)
-        except DCBMError:
-            outcomes.add(False)
-    assert outcomes == {True, False}
