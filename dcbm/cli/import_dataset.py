@@ -117,7 +117,7 @@ def _show_columns(result: "ImportResult") -> None:
         roles["subject"] = f"a part of the paths in {columns.subject}"
     lines = [(role, name + " (guessed)" * (role in columns.guessed)) for role, name in roles.items() if name]
     counts = ", ".join(f"{count:,} {split}" for split, count in result.splits.items())
-    lines += [("classes", _some(result.classes)), ("splits", f"{counts} ({result.split_source})")]
+    lines += [("classes", first_few(result.classes)), ("splits", f"{counts} ({result.split_source})")]
     lines += [("metadata", ", ".join(columns.metadata))] if columns.metadata else []
     by_reason: dict[str, list[str]] = {}
     for name, reason in columns.left_out.items():
@@ -157,8 +157,8 @@ def _show_attributes(result: "ImportResult") -> None:
 
 def _values(attribute: "AttributeSummary") -> str:
     values = attribute.values or ["yes/no"]
-    return _some(values, " < " if attribute.ordered else "; " if any("," in value for value in values) else ", ")
+    return first_few(values, " < " if attribute.ordered else "; " if any("," in value for value in values) else ", ")
 
 
-def _some(names: list[str], between: str = ", ", most: int = 8) -> str:
+def first_few(names: list[str], between: str = ", ", most: int = 8) -> str:
     return between.join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")

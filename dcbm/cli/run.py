@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from dcbm.cli import common
+from dcbm.cli.columns import settle_columns
 from dcbm.cli.evaluate import show_headline
 from dcbm.cli.import_dataset import Tables, show_import, with_import_options
 from dcbm.cli.models import Force, show_production
@@ -85,7 +86,8 @@ def run(
     **import_options: Any,
 ) -> None:
     """Import, sweep, evaluate, promote and serve, in one go."""
-    from dcbm.api import run as api
+    import_options = settle_columns(tables, name, workspace, import_options)
+    from dcbm.api import run as api  # after the questions, because it loads torch
 
     result = api.run(
         tables,

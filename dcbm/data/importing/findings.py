@@ -52,6 +52,8 @@ class Findings:
     questions: list[str] = field(default_factory=list)
     remarks: dict[str, list[str]] = field(default_factory=dict)  # by column, for the comments of a written plan
     left_out: dict[str, str] = field(default_factory=dict)  # by column, the reason
+    possible_labels: list[str] = field(default_factory=list)  # if the label was left to a guess; the likeliest first
+    possible_leaks: list[str] = field(default_factory=list)  # concepts that may give the label away
     is_planned: bool = False  # every column has its entry in the plan
 
     def ask(self, columns: Iterable[str], question: str, remark: str = "") -> None:

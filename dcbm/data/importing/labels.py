@@ -35,6 +35,8 @@ def _choose(plan: Plan, table: Table, free: list[Column], findings: Findings) ->
     likely = [column for column in likely if fold(column.name) == "label"] or likely
     if len(likely) == 1 and fold(likely[0].name) != "label" and len(table) >= _ENOUGH_ROWS:
         likely += [other for other in free if _is_coarser_label(other, likely[0])]
+    rivals = [column for column in free if headers.is_label(column.name) or headers.may_be_label(column.name)]
+    findings.possible_labels = list(dict.fromkeys(column.name for column in (*likely, *rivals)))
     one_hot = [] if likely else next(iter(_one_hot_runs(free)), [])
     has_rivals = any(len(c.values) * 2 <= len(table) and c.name not in one_hot for c in free)
     if len(likely) == 1:

@@ -20,7 +20,7 @@ from dcbm.data.importing.plan_file import HOW_TO_EDIT, check_plan_target, read_p
 from dcbm.data.importing.plan_history import PlanRecord, changes, last_plan
 from dcbm.data.importing.roles import Roles, roles_of
 from dcbm.data.importing.sheet import Sheet, read_sheet
-from dcbm.data.importing.spelling import listing
+from dcbm.data.importing.spelling import fold, listing
 from dcbm.data.importing.splitting import complete_splits
 from dcbm.data.importing.table import Column
 from dcbm.errors import DCBMError
@@ -40,19 +40,36 @@ class Draft:
     findings: Findings
 
 
+@dataclass(frozen=True)
+class Preview:
+    """What an import would take for the label and the concepts, and where that is a guess among several."""
+
+    label: list[str]  # empty if the import would stop
+    concepts: list[str]
+    possible_labels: list[str]
+    possible_leaks: list[str]
+
+
+def preview_columns(store: Store, name: str, paths: Sequence[Path], options: ImportOptions) -> Preview:
+    """From the tables alone. What is wrong with them is left for the import to report."""
+    attempt = _Attempt.first(last_plan(store, name), options)
+    plan, findings = attempt.plan, attempt.findings
+    stated = {fold(column) for column in plan.named("concept")}
+    try:
+        read_sheet(paths, plan, options, findings)
+    except DCBMError:
+        return Preview([], [], findings.possible_labels if findings.questions else [], [])
+    concepts = [column for column, about in (plan.columns | plan.class_columns).items() if about.role == "concept"]
+    leaks = [column for column in findings.possible_leaks if options.concepts is None and fold(column) not in stated]
+    return Preview(plan.named("label"), concepts, findings.possible_labels, leaks)
+
+
 def draft_dataset(store: Store, name: str, paths: Sequence[Path], options: ImportOptions) -> Draft:
     """Starts from the plan file, or else from an approved earlier plan. Any other answers only what is left open."""
     if options.write_plan is not None:
         check_plan_target(Path(options.write_plan).expanduser())
     earlier = last_plan(store, name)
-    if options.plan is not None:
-        attempt = _Attempt(options, read_plan(Path(options.plan).expanduser()), approved=True)
-    elif earlier and earlier.approved:
-        attempt = _Attempt.following(earlier, options)
-    else:
-        attempt = _Attempt(options, Plan(), approved=False)
-        if earlier:  # the same picture must look the same in every version
-            attempt.plan.range, attempt.plan.channels = earlier.plan.range, earlier.plan.channels
+    attempt = _Attempt.first(earlier, options)
     try:
         try:
             draft = attempt.draft(store, name, paths)
@@ -86,6 +103,17 @@ class _Attempt:
     def __init__(self, options: ImportOptions, plan: Plan, approved: bool) -> None:
         self.options, self.plan, self.approved = options, plan, approved
         self.findings = Findings()
+
+    @classmethod
+    def first(cls, earlier: PlanRecord | None, options: ImportOptions) -> "_Attempt":
+        if options.plan is not None:
+            return cls(options, read_plan(Path(options.plan).expanduser()), approved=True)
+        if earlier and earlier.approved:
+            return cls.following(earlier, options)
+        attempt = cls(options, Plan(), approved=False)
+        if earlier:  # the same picture must look the same in every version
+            attempt.plan.range, attempt.plan.channels = earlier.plan.range, earlier.plan.channels
+        return attempt
 
     @classmethod
     def following(cls, earlier: PlanRecord, options: ImportOptions) -> "_Attempt":

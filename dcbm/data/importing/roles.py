@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from dcbm.data.importing import headers
 from dcbm.data.importing.findings import Findings
 from dcbm.data.importing.image_columns import guess_images
 from dcbm.data.importing.labels import guess_label
@@ -27,7 +26,6 @@ class Roles:
     metadata: list[str]
     guessed: list[str] = field(default_factory=list)  # the roles that the user did not name
     left_out: dict[str, str] = field(default_factory=dict)  # with the reason
-    other_labels: list[str] = field(default_factory=list)  # if the label was guessed: what else it might have been
 
 
 def guess_roles(
@@ -55,11 +53,6 @@ def roles_of(plan: Plan, guessed: list[str], findings: Findings) -> Roles:
         metadata=[name for name, column in plan.columns.items() if column.is_slice],
         guessed=guessed,
         left_out={name: findings.left_out.get(name, "ignored by the plan") for name in ignored},
-        other_labels=[
-            name
-            for name, column in plan.columns.items()
-            if "label" in guessed and column.role != "label" and (headers.is_label(name) or headers.may_be_label(name))
-        ],
     )
 
 

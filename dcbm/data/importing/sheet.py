@@ -63,6 +63,7 @@ def read_sheet(paths: Sequence[Path], plan: Plan, options: ImportOptions, findin
     _ask_about_undecided(plan, findings)
     if findings.questions:  # the rest is still guessed, for a plan in which only those are left to answer
         ConceptGuesser(plan, whole, options, findings, elsewhere).complete(plan.columns, None)
+        _doubt_concepts(plan, whole, findings)
         _finish(plan, whole, findings)
 
     typed = read_labels(plan, whole, findings)
@@ -134,9 +135,11 @@ def _doubt_concepts(plan: Plan, table: Table, findings: Findings) -> None:
     for name in concepts:
         if headers.is_label(name) or headers.may_be_label(name):
             findings.doubt([name], f"The concept {name!r} may be a second label. {advice}", "a second label?")
+            findings.possible_leaks.append(name)
         elif headers.may_follow_label(name, plan.columns[name].values or ()):
             warning = f"The concept {name!r} may follow from the label, as a treatment does. {advice}"
             findings.doubt([name], warning, "may follow from the label")
+            findings.possible_leaks.append(name)
 
 
 def _finish(plan: Plan, table: Table, findings: Findings) -> None:

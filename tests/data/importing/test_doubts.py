@@ -176,3 +176,10 @@ def test_the_breast_workbook_needs_one_dry_run_and_a_few_lines(desk, shared_data
     ]
     assert margins["Margin: circumscribed"] == 115
     assert set(dataset.metadata["Age"]) == {"under 40", "40 to under 60", "60 and over", None}
+
+
+def test_a_plan_that_is_written_at_a_question_has_the_other_doubts_too(desk):
+    table, plan = desk.table(dx=["a", "b"] * 6, target=["c", "d"] * 6, label=None, biopsy=[0, 1] * 6), desk.plan("")
+    with pytest.raises(DCBMError, match="could be the label"):
+        desk.draft(table, write_plan=plan)
+    assert "biopsy: {role: concept, yes: [1], no: [0]}  # may follow from the label" in plan.read_text()
