@@ -22,7 +22,8 @@ from dcbm.data.images import read_image
 from dcbm.evaluation.intervals import mean_interval
 from dcbm.reviews.merge import store_merge
 from dcbm.reviews.priority import needs_of
-from dcbm.reviews.records import Reviewed, draft_review, save_review
+from dcbm.reviews.records import draft_review, save_review
+from dcbm.reviews.vocabulary import Reviewed
 from dcbm.store.workspace import open_workspace
 from dcbm.training.run import TrainingRun
 from dcbm.training.tasks import Task, prepare_task

@@ -16,10 +16,14 @@ from dcbm.api.reviews import delete_reviews as delete_reviews
 from dcbm.api.reviews import export_reviews as export_reviews
 from dcbm.api.reviews import list_reviews as list_reviews
 from dcbm.api.reviews import merge_reviews as merge_reviews
+from dcbm.api.reviews import review_agreement as review_agreement
+from dcbm.api.reviews import settle_review as settle_review
 from dcbm.api.run import run as run
 from dcbm.api.serve import start_service as start_service
 from dcbm.api.sweep import sweep as sweep
 from dcbm.api.train import train as train
+from dcbm.api.worklists import delete_worklist as delete_worklist
+from dcbm.api.worklists import list_worklists as list_worklists
 from dcbm.client import Client as Client
 from dcbm.errors import DCBMError as DCBMError
 from dcbm.method.network import DCBM as DCBM

@@ -23,6 +23,7 @@ from dcbm.messages import (
     ModelEntry,
     Problem,
     Review,
+    WorklistSummary,
     check_review_id,
 )
 
@@ -138,12 +139,19 @@ class Client:
         case_id: str | None = None,
         version: int | None = None,
         id: str | None = None,
+        replace: bool = False,
         model: str | None = None,
     ) -> Review:
         """Store the right label, and the concepts that were corrected or confirmed, with the image.
 
         `version` is the one that the reviewer saw. Give an `id` of your own if you may repeat the call yourself.
+        With `replace`, it takes the place of the reviewer's earlier review of the image, as on the page.
         """
+        if replace:
+            if id is not None:
+                raise DCBMError("A review that replaces another keeps that one's id. Leave out `id` or `replace`.")
+            answers = {"label": label, "concepts": dict(concepts or {}), "case_id": case_id or ""}
+            return self._replace_review(model, image, reviewer, {"answers": json.dumps(answers), "version": version})
         fields = {"label": label, "reviewer": reviewer, "case_id": case_id, "version": version}
         fields["concepts"] = json.dumps(dict(concepts or {}))
         path = self._review_path(model, uuid.uuid4().hex if id is None else id)
@@ -160,6 +168,11 @@ class Client:
     def delete_review(self, id: str, *, model: str | None = None) -> bool:
         """Remove a review and its image, and say whether there was one."""
         return Deletion.model_validate_json(self._call("DELETE", self._review_path(model, id)).content).deleted
+
+    def worklists(self, *, reviewer: str = "", model: str | None = None) -> list[WorklistSummary]:
+        """In a list that everyone reads in full, `done` counts the reviews of `reviewer`, if one is given."""
+        response = self._call("GET", f"{self._path(model)}/worklists", params={"reviewer": reviewer})
+        return [WorklistSummary.model_validate(entry) for entry in response.json()]
 
     def models(self) -> list[ModelEntry]:
         return [ModelEntry.model_validate(entry) for entry in self._call("GET", "/v1/models").json()]
@@ -199,6 +212,13 @@ class Client:
         if isinstance(image, Prediction):
             return ask(image)
         return self._retrying(StaleStateError)(lambda: ask(self.predict(image, model=model)))
+
+    def _replace_review(self, model: str | None, image: ImageLike, reviewer: str, fields: dict[str, Any]) -> Review:
+        path, query, files = f"{self._path(model)}/readings", {"reviewer": reviewer}, {"image": _file_of(image)}
+        reading = self._call("POST", path, params=query, files=files).json()
+        form = fields | {"stamp": reading["stamp"]}
+        saved = self._call("PUT", f"{path}/{reading['image']}/review", params=query, data=form, files=files)
+        return Review.model_validate(saved.json()["review"])
 
     def _path(self, model: str | None) -> str:
         if (model or self.model) is None:

@@ -104,8 +104,14 @@ class Status(BaseModel):
     status: str
 
 
+class BlindAnswer(BaseModel):
+    label: str
+    concepts: dict[str, bool | str]
+    unsure: list[str]
+
+
 class Review(BaseModel):
-    id: str = Field(description="Chosen by whoever saved it.")
+    id: str = Field(description="It stays the same when the review is changed.")
     model: str
     version: int = Field(description="The version that the reviewer was looking at.")
     label: str
@@ -115,6 +121,23 @@ class Review(BaseModel):
     time: str
     image: str = Field(description="The SHA-256 of the stored picture, a PNG without metadata.")
     original: str = Field(description="The SHA-256 of the file that was sent, which is not kept.")
+    unsure: list[str] = Field([], description="Those of `concepts` that the reviewer doubts. Training ignores them.")
+    revision: int = Field(0, description="It rises with each change.")
+    blind: BlindAnswer | None = Field(None, description="What the reviewer said before they were shown the model.")
+    settles: list[str] = Field([], description="In a settlement, the reviews that it overrules, each as ID.REVISION.")
+
+    @property
+    def stamp(self) -> str:
+        return f"{self.id}.{self.revision}"
+
+
+class WorklistSummary(BaseModel):
+    name: str
+    total: int
+    done: int = Field(description="Images with a review; if everyone reads all, with one by the reviewer who asks.")
+    everyone_reads_all: bool = Field(description="Otherwise the reviewers share the images out.")
+    blind: bool = Field(description="The page shows the model only once the reviewer has saved.")
+    created: str | None = Field(description="Null while images are being stored, or if that was cut short.")
 
 
 def check_review_id(review_id: str) -> str:

@@ -10,13 +10,17 @@ from torch import Tensor
 
 from dcbm.api.load import load
 from dcbm.data.dataset import earlier_splits
+from dcbm.data.images import read_image_file
 from dcbm.data.importing.options import PathLike, as_list
 from dcbm.data.table_writer import check_output, table_writer
 from dcbm.errors import DCBMError
 from dcbm.models.image_files import features_of_files, find_images, shown
 from dcbm.models.predictor import Predictor
+from dcbm.progress import progress
+from dcbm.reviews.pictures import Picture
 from dcbm.reviews.priority import needs_of
 from dcbm.reviews.records import read_reviews
+from dcbm.reviews.worklists import MAX_IMAGES, Worklist, WorklistItem
 from dcbm.store.base import Store
 from dcbm.store.versions import parse_reference
 from dcbm.store.workspace import Workspace, open_workspace
@@ -47,6 +51,7 @@ class Queue:
     ranked: int  # before `top` cut the list
     known: int  # left out: in the dataset, reviewed already, or a second copy of a file
     unreadable: list[str]
+    worklist: str | None = None  # its name, if one was stored
 
 
 def review_queue(
@@ -56,19 +61,28 @@ def review_queue(
     top: int | None = None,
     output: PathLike | None = None,
     copy_to: PathLike | None = None,
+    worklist: str | None = None,
+    everyone_reads_all: bool = False,
+    blind: bool = False,
     workspace: Workspace = None,
 ) -> Queue:
-    """Rank image files, and those in or below folders, by how much a review would help. The workspace is only read.
+    """Rank image files, and those in or below folders, by how much a review would help.
 
     `output` is a .csv or .parquet file. `copy_to` is a new folder for copies whose names start with their rank.
+    With `worklist`, and only then, the workspace keeps the images, as a list of that name for the page.
     """
     files = find_images(as_list(images))
     table, folder = (None if path is None else Path(path).expanduser() for path in (output, copy_to))
     _check_options(top, table, folder)
-    predictor = load(model, workspace=workspace)
+    if worklist is None and (everyone_reads_all or blind):
+        raise DCBMError("--everyone-reads-all and --blind are options of a worklist. Add --worklist NAME.")
+    store, predictor = open_workspace(workspace), load(model, workspace=workspace)
+    target = None if worklist is None else Worklist(store, predictor.name, worklist)
+    if target:
+        _check_worklist(target, min(len(files), top or len(files)))
     unreadable: list[str] = []
     ranked: list[tuple[Path, QueuedImage]] = []
-    for file, features in features_of_files(predictor, files, "Ranking", _known(open_workspace(workspace), predictor)):
+    for file, features in features_of_files(predictor, files, "Ranking", _known(store, predictor)):
         if isinstance(features, str):
             unreadable.append(features)
         else:
@@ -79,8 +93,11 @@ def review_queue(
         _write(table, entries)
     if folder:
         _copy(folder, [file for file, _ in chosen])
+    if target and chosen:
+        items = [_add(target, file, predictor) for file, _ in progress("Storing the worklist", chosen, unit="image")]
+        target.complete(items, everyone_reads_all=everyone_reads_all, blind=blind)
     known = len(files) - len(ranked) - len(unreadable)
-    return Queue(predictor.bundle.reference, entries, len(ranked), known, unreadable)
+    return Queue(predictor.bundle.reference, entries, len(ranked), known, unreadable, worklist if chosen else None)
 
 
 def _check_options(top: int | None, table: Path | None, folder: Path | None) -> None:
@@ -90,6 +107,17 @@ def _check_options(top: int | None, table: Path | None, folder: Path | None) -> 
         check_output(table)
     if folder and folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise DCBMError(f"{folder} is there already. Name a new or empty folder for the copies.")
+
+
+def _check_worklist(worklist: Worklist, images: int) -> None:
+    worklist.check_free()
+    if images > MAX_IMAGES:
+        raise DCBMError(f"A worklist holds up to {MAX_IMAGES:,} images, not {images:,}. Add --top {MAX_IMAGES}.")
+
+
+def _add(worklist: Worklist, file: Path, predictor: Predictor) -> WorklistItem:
+    picture = Picture.of(read_image_file(file, shown(file)), predictor.rendering, shown(file))
+    return worklist.add_picture(picture, shown(Path(file.name)))
 
 
 def _known(store: Store, predictor: Predictor) -> set[str]:

@@ -1,35 +1,52 @@
-"""`dcbm feedback`: list, export, delete and merge the reviews that experts saved."""
+"""`dcbm feedback`: list, export, delete, settle and merge the reviews that experts saved."""
 
+import csv
 import logging
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import get_args
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from dcbm.data.importing.options import PathLike
+from dcbm.data.importing.spelling import listing
 from dcbm.data.table_writer import check_output, table_writer
-from dcbm.errors import DCBMError, NotFoundError
+from dcbm.errors import DCBMError
 from dcbm.messages import Review
-from dcbm.models.bundles import ModelManifest, read_manifest
+from dcbm.models.bundles import read_manifest
 from dcbm.models.registry import production_version
 from dcbm.progress import progress
 from dcbm.reviews import records as stored
-from dcbm.reviews.conflicts import ReviewReader, by_image
+from dcbm.reviews.agreement import Agreement, attribute_agreement, label_agreement
+from dcbm.reviews.conflicts import ReviewReader, by_image, standing
+from dcbm.reviews.disagreements import draft_settlement, reviews_of_image, save_settlement
+from dcbm.reviews.ids import find_id
 from dcbm.reviews.merge import Fate, plan_merge, store_merge
+from dcbm.reviews.vocabulary import vocabulary
 from dcbm.store.base import Store
 from dcbm.store.versions import VersionIndex, parse_reference
 from dcbm.store.workspace import Workspace, open_workspace
 
 logger = logging.getLogger(__name__)
 
-_TEXT_COLUMNS = ("id", "image", "label", "reviewer", "case_id", "time", "conflicts", "model")
+_TEXT_COLUMNS = ("id", "image", "label", "reviewer", "case_id", "time", "conflicts", "model", "unsure", "overruled")
 
 
 class ListedReview(Review):
     conflicts: list[str]  # a sentence for each review of the same image that says otherwise
+    same_image: str  # equal for the reviews of one picture and its copies
+    disputed: dict[str, str | None]  # this review's answer on each attribute on which those contradict each other
+    overruled: bool  # by a settlement
+
+
+@dataclass(frozen=True)
+class ReviewAgreement:
+    label: Agreement
+    attributes: dict[str, Agreement]
 
 
 @dataclass(frozen=True)
@@ -64,10 +81,9 @@ def list_reviews(
     """The reviews of all versions of a model, or of every model, oldest first. With `conflicts`, only those."""
     store, listed = open_workspace(workspace), []
     for name in stored.reviewed_models(store) if model is None else [model]:
-        reader = ReviewReader(_manifest(store, name).concepts)
-        for group in by_image(stored.read_reviews(store, name)):
-            found = zip(group, reader.conflicts(group), strict=True)
-            listed += [ListedReview(**dict(review), conflicts=rivals) for review, rivals in found]
+        reader = ReviewReader(vocabulary(store, name, check_model(store, name)).concepts)
+        for same_image in by_image(store, stored.read_reviews(store, name)):
+            listed += _listed(same_image, reader)
         if unfinished := stored.unfinished_ids(store, name):
             logger.warning(
                 "A save that was cut short, or is under way, left an image without a review. To remove it: "
@@ -83,11 +99,12 @@ def export_reviews(model: str, output: PathLike, *, images: bool = True, workspa
     store, table = open_workspace(workspace), Path(output).expanduser()
     check_output(table)
     reviews = list_reviews(model, workspace=workspace)
-    folder = table.with_name(f"{table.stem}-images") if images else None
+    folder = _images_folder(table) if images else None
     concepts = dict.fromkeys(f"concept:{name}" for review in reviews for name in review.concepts)
     text = dict.fromkeys(_TEXT_COLUMNS, pa.string())
     schema = pa.schema(text | {"version": pa.int64()} | dict.fromkeys(concepts, pa.string()))
     plain_ascii = table.stem.isascii() and all(review.model_dump_json().isascii() for review in reviews)
+    written_before = _exported_images(table)
     with table_writer(table, schema, plain_ascii=plain_ascii) as write:
         for review in progress("Exporting", reviews, unit="review"):
             if folder:
@@ -95,20 +112,48 @@ def export_reviews(model: str, output: PathLike, *, images: bool = True, workspa
                 (folder / f"{review.id}.png").write_bytes(stored.read_picture(store, review))
             image = folder and f"{folder.name}/{review.id}.png"
             said = {f"concept:{name}": _word(value) for name, value in review.concepts.items()}
-            write(dict(review) | {"image": image, "conflicts": " ".join(review.conflicts)} | said)
+            notes = {"conflicts": " ".join(review.conflicts), "unsure": "; ".join(review.unsure)}
+            write(dict(review) | {"image": image, "overruled": _word(review.overruled)} | notes | said)
+    _remove_stale(_images_folder(table), written_before, {f"{review.id}.png" for review in reviews})
     return Exported(len(reviews), str(table), str(folder) if folder and reviews else None)
 
 
 def delete_reviews(model: str, ids: str | Sequence[str], *, workspace: Workspace = None) -> list[str]:
-    """Delete reviews with their images, or none if an id is unknown. Stored dataset versions keep what they hold."""
-    store, wanted = open_workspace(workspace), list(dict.fromkeys([ids] if isinstance(ids, str) else ids))
-    _check_model(store, model)
+    """Delete reviews with their images, or none if an id is unknown. The start of an id will do, if only one has it.
+
+    Stored dataset versions keep what they hold.
+    """
+    store = open_workspace(workspace)
+    check_model(store, model)
     known = {*stored.review_ids(store, model), *stored.unfinished_ids(store, model)}
-    if missing := [review_id for review_id in wanted if review_id not in known]:
-        raise NotFoundError(
-            f"{model} has no review {missing[0][:200]!r}, so nothing was deleted. See: dcbm feedback list {model}"
-        )
-    return [review_id for review_id in wanted if stored.delete_review(store, model, review_id)]
+    wanted = [find_id(model, typed, known, "deleted") for typed in ([ids] if isinstance(ids, str) else ids)]
+    return [review_id for review_id in dict.fromkeys(wanted) if stored.delete_review(store, model, review_id)]
+
+
+def settle_review(model: str, id: str, *, reviewer: str, workspace: Workspace = None) -> Review:
+    """Rule that this review is right wherever others of its image contradict it. They stay, but are overruled.
+
+    Gives the settlement, which is a review by `reviewer`. Deleting it reopens the disagreement.
+    """
+    store = open_workspace(workspace)
+    about = vocabulary(store, model, _version_in_use(store, model))
+    right = stored.read_review(store, model, find_id(model, id, stored.review_ids(store, model), "settled"))
+    reviews, reader = reviews_of_image(store, model, right.image), ReviewReader(about.concepts)
+    disputed = reader.disputed(reviews)
+    if not disputed and len({review.label for review in reviews}) == 1:
+        raise DCBMError(f"No review contradicts {right.id}, so there is nothing to settle.")
+    names = {*disputed, *(concept.name for concept in about.concepts if concept.attribute in disputed)}
+    concepts = {name: value for name, value in right.concepts.items() if name in names.difference(right.unsure)}
+    draft = draft_settlement(store, about, reviews, label=right.label, concepts=concepts, reviewer=reviewer)
+    return Review(**dict(save_settlement(store, *draft)))
+
+
+def review_agreement(model: str, *, workspace: Workspace = None) -> ReviewAgreement:
+    """How often two reviewers of one image disagree, on the label and on each attribute that both answered."""
+    store = open_workspace(workspace)
+    concepts = vocabulary(store, model, check_model(store, model)).concepts
+    images = by_image(store, stored.read_reviews(store, model))
+    return ReviewAgreement(label_agreement(images), attribute_agreement(images, concepts))
 
 
 def merge_reviews(
@@ -119,7 +164,7 @@ def merge_reviews(
     A review of a validation or test image or case is left out, and so are reviews that conflict.
     """
     store = open_workspace(workspace)
-    trained_on = parse_reference(_manifest(store, model).dataset)[0]
+    trained_on = parse_reference(read_manifest(store, model, _version_in_use(store, model)).dataset)[0]
     name, version = parse_reference(dataset or trained_on)
     if version is not None:
         raise DCBMError(f"Reviews are merged into the last import of a dataset. Write {name}, not {dataset}.")
@@ -139,7 +184,7 @@ def merge_reviews(
     )
 
 
-def _check_model(store: Store, model: str) -> int:
+def check_model(store: Store, model: str) -> int:
     """Gives its newest version."""
     name, version = parse_reference(model)
     if version is not None:
@@ -147,9 +192,48 @@ def _check_model(store: Store, model: str) -> int:
     return VersionIndex(store, "model").find(name, None)
 
 
-def _manifest(store: Store, model: str) -> ModelManifest:
-    newest = _check_model(store, model)
-    return read_manifest(store, model, production_version(store, model) or newest)
+def _version_in_use(store: Store, model: str) -> int:
+    newest = check_model(store, model)
+    return production_version(store, model) or newest
+
+
+def _listed(same_image: Sequence[Review], reader: ReviewReader) -> list[ListedReview]:
+    disputed, stands = reader.disputed(same_image), {review.id for review in standing(same_image)}
+    return [
+        ListedReview(
+            **dict(review),
+            conflicts=conflicts,
+            same_image=same_image[0].image,
+            disputed={attribute: reader.in_words(review, attribute) for attribute in disputed},
+            overruled=review.id not in stands,
+        )
+        for review, conflicts in zip(same_image, reader.conflicts(same_image), strict=True)
+    ]
+
+
+def _images_folder(table: Path) -> Path:
+    return table.with_name(f"{table.stem}-images")
+
+
+def _exported_images(table: Path) -> set[str]:
+    """The files that an earlier export, in either format, wrote to the same folder."""
+    paths = []
+    with suppress(OSError, ValueError, KeyError, csv.Error):
+        rows = csv.DictReader(table.with_suffix(".csv").read_text("utf-8-sig").splitlines())
+        paths += [row["image"] for row in rows]
+    with suppress(OSError, ValueError, KeyError):
+        paths += pq.read_table(table.with_suffix(".parquet"))["image"].to_pylist()
+    return {Path(path).name for path in paths if isinstance(path, str)}
+
+
+def _remove_stale(folder: Path, written_before: set[str], current: set[str]) -> None:
+    """Only what an export wrote is removed."""
+    others = sorted(file for file in folder.glob("*.png") if file.name not in current)
+    for file in others:
+        if file.name in written_before:
+            file.unlink()
+    if left := [file.name for file in others if file.name not in written_before]:
+        logger.warning("%s also holds %s, of no review. Delete what you do not need.", folder, listing(left))
 
 
 def _word(value: bool | str) -> str:

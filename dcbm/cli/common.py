@@ -41,7 +41,9 @@ def emit(result: Any, as_json: bool, show: Callable[[Any], None]) -> None:
         show(result)
 
 
-def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]], title: str | None = None) -> None:
+def print_table(
+    headers: Sequence[str], rows: Iterable[Sequence[object]], title: str | None = None, piped_width: int = 200
+) -> None:
     """Cells are plain text, never markup. Floats get four significant digits, and None a dash."""
     from rich import box
     from rich.console import Console
@@ -53,7 +55,7 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]], title:
         table.add_column(Text(header), overflow="fold")
     for row in rows:
         table.add_row(*(Text(_cell(value)) for value in row))
-    Console(width=None if sys.stdout.isatty() else 200).print(table)
+    Console(width=None if sys.stdout.isatty() else piped_width).print(table)
 
 
 def percent(share: float | None) -> str:

@@ -22,6 +22,7 @@ from dcbm.cli import (
     serve,
     sweep,
     train,
+    worklists,
 )
 from dcbm.errors import DCBMError
 
@@ -50,6 +51,7 @@ for _part in (
     serve,
     queue,
     reviews,
+    worklists,
 ):
     app.add_typer(_part.commands)
 

@@ -9,9 +9,12 @@ from dcbm.cli.common import Json, Workspace, emit, print_table
 
 if TYPE_CHECKING:
     from dcbm.api.reviews import Exported, ListedReview, Merged
+    from dcbm.messages import Review
 
 commands = typer.Typer()
-feedback = typer.Typer(help="List, export, delete and merge the reviews that experts saved.", no_args_is_help=True)
+feedback = typer.Typer(
+    help="List, export, delete, settle and merge the reviews that experts saved.", no_args_is_help=True
+)
 commands.add_typer(feedback, name="feedback")
 
 Reviewed = Annotated[str, typer.Argument(help="The model's name.", show_default=False)]
@@ -24,12 +27,13 @@ def list_(
     workspace: Workspace = None,
     as_json: Json = False,
 ) -> None:
-    """List reviews, and flag those that conflict."""
+    """List reviews, with disagreements side by side."""
     from dcbm.api.reviews import list_reviews
+    from dcbm.cli.review_tables import show_reviews
 
     def show(reviews: "list[ListedReview]") -> None:
         if reviews:
-            _show_reviews(reviews)
+            show_reviews(reviews)
         else:
             print("No reviews conflict." if conflicts else "There are no reviews yet. Save one on the service's page.")
 
@@ -57,7 +61,7 @@ def export(
 @feedback.command("delete")
 def delete(
     model: Reviewed,
-    ids: Annotated[list[str], typer.Argument(help="The reviews' ids.", show_default=False)],
+    ids: Annotated[list[str], typer.Argument(help="The reviews' ids, or the start of each.", show_default=False)],
     workspace: Workspace = None,
     as_json: Json = False,
 ) -> None:
@@ -68,6 +72,32 @@ def delete(
         print(f"Deleted {_reviews(len(deleted))}. Dataset versions keep what was merged; the next merge leaves it out.")
 
     emit(delete_reviews(model, ids, workspace=workspace), as_json, show)
+
+
+@feedback.command("settle")
+def settle(
+    model: Reviewed,
+    id: Annotated[str, typer.Argument(help="The review that is right, or the start of its id.", show_default=False)],
+    reviewer: Annotated[str, typer.Option(help="Who rules so.", show_default=False)],
+    workspace: Workspace = None,
+    as_json: Json = False,
+) -> None:
+    """Settle a disagreement in favour of one review. The others stay, but are overruled."""
+    from dcbm.api.reviews import settle_review
+
+    def show(settlement: "Review") -> None:
+        print(f"Settled as {settlement.label}. To reopen it: dcbm feedback delete {model} {settlement.id}")
+
+    emit(settle_review(model, id, reviewer=reviewer, workspace=workspace), as_json, show)
+
+
+@feedback.command("agreement")
+def agreement(model: Reviewed, workspace: Workspace = None, as_json: Json = False) -> None:
+    """Say how often two reviewers of one image disagree, by attribute."""
+    from dcbm.api.reviews import review_agreement
+    from dcbm.cli.review_tables import show_agreement
+
+    emit(review_agreement(model, workspace=workspace), as_json, show_agreement)
 
 
 @feedback.command("merge")
@@ -85,19 +115,6 @@ def merge(
     emit(result, as_json, lambda merged: _show_merge(merged, model))
 
 
-def _show_reviews(reviews: "list[ListedReview]") -> None:
-    rows = [
-        (r.id, r.time[:16], f"{r.model}@{r.version}", r.reviewer, r.case_id, r.label, len(r.concepts), _flag(r))
-        for r in reviews
-    ]
-    print_table(("Id", "Time (UTC)", "Model", "Reviewer", "Case", "Label", "Concepts", ""), rows)
-    for review in reviews:
-        for conflict in review.conflicts:
-            print(f"{review.id}: {conflict}")
-    if conflicting := sum(bool(review.conflicts) for review in reviews):
-        print(f"{_reviews(conflicting)} conflict. Their images stay out of a merge until the wrong ones are deleted.")
-
-
 def _show_merge(result: "Merged", model: str) -> None:
     if rows := [(each.id, each.outcome.replace("_", " "), each.reason) for each in result.reviews if each.reason]:
         print_table(("Review", "Outcome", "Why"), rows)
@@ -111,10 +128,6 @@ def _show_merge(result: "Merged", model: str) -> None:
         print(f"Stored {result.dataset}: {sizes}. Next: dcbm sweep {result.dataset}{name} --promote")
     else:
         print(f"{result.dataset} is up to date, so no version was made.")
-
-
-def _flag(review: "ListedReview") -> str:
-    return "conflict" if review.conflicts else ""
 
 
 def _reviews(count: int) -> str:

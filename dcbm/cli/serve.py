@@ -34,6 +34,9 @@ def serve(
     port: Port = 8000,
     token: Token = None,
     allow_unauthenticated: AllowUnauthenticated = False,
+    user_header: Annotated[
+        str | None, _option("The header in which a trusted proxy names the reviewer.", "they type their names")
+    ] = None,
     min_replicas: Annotated[int | None, _option("The fewest replicas.", "1")] = None,
     max_replicas: Annotated[int | None, _option("The most replicas under load.", "as many as fit, up to 8")] = None,
     cpus: Annotated[float | None, _option("Cores that each replica reserves.", "up to 4")] = None,

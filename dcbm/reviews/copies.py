@@ -1,5 +1,6 @@
 """Finding copies of an image whose bytes differ: stripped of metadata, pasted, converted, compressed or scaled."""
 
+import base64
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
@@ -13,19 +14,31 @@ from dcbm.data.scans import AS_STORED, NotAnImageError, Rendering
 from dcbm.progress import progress
 from dcbm.store.base import Store
 
+Sketch = NDArray[np.uint8]  # [pixels, 3]
+
+# Gaps are shares of the picture's own contrast, so that two faint pictures are not taken for one.
+SUSPECT_GAP = 0.1  # enough to keep an image out of training, where a false alarm costs one row
+SAME_GAP = 0.05  # enough to treat two images as one, where a false alarm gives one the other's label
+
 _SIDE = 32
-_COPY_GAP = 0.1  # as a share of the picture's own contrast, so that two faint pictures are not taken for one
 _ROUNDING = 0.1  # in grey levels
 _BATCH = 512
 
 
-def sketch(data: bytes, rendering: Rendering = AS_STORED) -> NDArray[np.uint8]:
-    """[pixels, 3]"""
+def sketch(data: bytes, rendering: Rendering = AS_STORED) -> Sketch:
     picture = decode_image(data, rendering=rendering)
     return np.asarray(picture.resize((_SIDE, _SIDE), Image.Resampling.BILINEAR)).reshape(-1, 3)
 
 
-def gaps(sketches: Sequence[NDArray[np.uint8]], others: Sequence[NDArray[np.uint8]]) -> NDArray[np.float64]:
+def sketch_as_text(pixels: Sketch) -> str:
+    return base64.b64encode(pixels.tobytes()).decode()
+
+
+def sketch_from_text(text: str) -> Sketch:
+    return np.frombuffer(base64.b64decode(text), np.uint8).reshape(-1, 3)
+
+
+def gaps(sketches: Sequence[Sketch], others: Sequence[Sketch]) -> NDArray[np.float64]:
     """[sketches, others]: the root mean square difference, over the contrast of the first."""
     ours, theirs = np.array(sketches, dtype=np.float64), np.array(others, dtype=np.float64)
     contrast = np.sqrt(ours.var(1).mean(1, keepdims=True))
@@ -34,12 +47,22 @@ def gaps(sketches: Sequence[NDArray[np.uint8]], others: Sequence[NDArray[np.uint
     return np.sqrt(squares.clip(0) / ours.shape[1]) / (contrast + _ROUNDING)
 
 
-def find_copies(
-    store: Store, sketches: Sequence[NDArray[np.uint8]], images: Sequence[str], rendering: Rendering
-) -> list[str | None]:
-    """For each sketch, one of the stored `images` that shows the same picture, if there is any."""
+def first_copies(sketches: Sequence[Sketch]) -> list[int]:
+    """For each sketch, the position of the first that shows the same picture, which may be its own."""
+    firsts: list[int] = []
+    for start in range(0, len(sketches), _BATCH):
+        same = gaps(sketches[start : start + _BATCH], sketches[: start + _BATCH]) <= SAME_GAP
+        for match in same.argmax(1).tolist():
+            firsts.append(firsts[match] if match < len(firsts) else len(firsts))
+    return firsts
 
-    def stored_sketch(image: str) -> NDArray[np.uint8] | None:
+
+def find_copies(
+    store: Store, sketches: Sequence[Sketch], images: Sequence[str], rendering: Rendering, max_gap: float
+) -> list[str | None]:
+    """For each sketch, the nearest of the stored `images`, if it is within `max_gap`."""
+
+    def stored_sketch(image: str) -> Sketch | None:
         try:
             return sketch(read_image(store, image), rendering)
         except NotAnImageError:  # an earlier version's, which lacks a channel that is shown now
@@ -48,13 +71,14 @@ def find_copies(
     found: list[str | None] = [None] * len(sketches)
     if not sketches:
         return found
-    with ThreadPoolExecutor(4) as pool, progress("Looking for held-out copies", total=len(images), unit="image") as bar:
+    nearest = np.full(len(sketches), max_gap)
+    with ThreadPoolExecutor(4) as pool, progress("Looking for copies", total=len(images), unit="image") as bar:
         for start in range(0, len(images), _BATCH):
             batch = images[start : start + _BATCH]
             drawn = zip(batch, pool.map(stored_sketch, batch), strict=True)
             if others := {image: own for image, own in drawn if own is not None}:
-                names = list(others)
-                for row, column in np.argwhere(gaps(sketches, list(others.values())) <= _COPY_GAP):
-                    found[row] = names[column]
+                names, batch_gaps = list(others), gaps(sketches, list(others.values()))
+                for row in np.flatnonzero(batch_gaps.min(1) <= nearest):
+                    found[row], nearest[row] = names[batch_gaps[row].argmin()], batch_gaps[row].min()
             bar.update(len(batch))
     return found

@@ -17,11 +17,10 @@ from dcbm.data.images import put_image
 from dcbm.data.importing.spelling import UNKNOWN_WORDS, fold, listing
 from dcbm.data.scans import Rendering
 from dcbm.errors import DamagedError, NotFoundError
-from dcbm.messages import Review
 from dcbm.progress import progress
-from dcbm.reviews.conflicts import ReviewReader, by_image
-from dcbm.reviews.copies import find_copies, sketch
-from dcbm.reviews.records import read_picture, read_reviews
+from dcbm.reviews.conflicts import ReviewReader, by_image, standing
+from dcbm.reviews.copies import SAME_GAP, SUSPECT_GAP, Sketch, find_copies, sketch
+from dcbm.reviews.records import StoredReview, read_picture, read_reviews
 from dcbm.store.base import Store
 from dcbm.words import counted
 
@@ -32,14 +31,19 @@ _SCHEME = "review://"  # no imported path holds two slashes in a row
 
 @dataclass
 class ReviewedImage:
-    reviews: list[Review]
+    reviews: list[StoredReview]
     fate: Fate = "added"
     reason: str | None = None
     rows: list[int] = field(default_factory=list)  # the training rows that hold it already
+    sketch: Sketch | None = None
 
     @property
     def merged(self) -> bool:
         return self.fate in ("added", "updated")
+
+    @property
+    def label(self) -> str:
+        return standing(self.reviews)[0].label
 
     @property
     def checksums(self) -> set[str]:
@@ -70,14 +74,13 @@ def plan_merge(store: Store, name: str, model: str) -> Merge:
     """Takes the reviews of `model`, and of any other model whose reviews are in the dataset. Writes nothing."""
     newest = load_dataset(store, name)
     base, models = _last_import(store, newest)
-    images = [ReviewedImage(group) for group in by_image(r for m in {model, *models} for r in read_reviews(store, m))]
+    reviews = [review for each in {model, *models} for review in read_reviews(store, each)]
+    images = [ReviewedImage(group) for group in by_image(store, reviews)]
     reader = ReviewReader(base.concepts)
     _leave_out_held(store, base, images)
-    training: dict[str, list[int]] = {}
-    for row in base.rows_of("train").tolist():
-        training.setdefault(base.images[row], []).append(row)
+    _find_training_rows(store, base, [image for image in images if image.merged])
+    images = _joined_by_row(images)
     for image in (image for image in images if image.merged):
-        image.rows = sorted(row for checksum in image.checksums for row in training.get(checksum, ()))
         _judge(base, reader, image)
     merged = [image for image in images if image.merged]
     return Merge(newest.version, base, _with_reviews(base, reader, merged), images, _warnings(base, reader, merged))
@@ -121,25 +124,54 @@ def _leave_out_held(store: Store, base: Dataset, images: list[ReviewedImage]) ->
 def _held_twins(
     store: Store, images: list[ReviewedImage], held: dict[str, str], rendering: Rendering
 ) -> list[tuple[ReviewedImage, str]]:
-    twins, others, sketches = [], [], []
+    twins = []
     for image in progress("Reading reviews", images, unit="image"):
         if same := image.checksums & held.keys():
             twins.append((image, min(same)))
             continue
         try:
-            sketches.append(sketch(read_picture(store, image.reviews[0])))
-            others.append(image)
+            image.sketch = sketch(read_picture(store, image.reviews[0]))
         except (DamagedError, NotFoundError) as error:
             image.leave_out("unusable", str(error))
-    copies = zip(others, find_copies(store, sketches, list(held), rendering), strict=True)
-    return twins + [(image, copy) for image, copy in copies if copy]
+    return twins + _copies(store, images, list(held), rendering, SUSPECT_GAP)
+
+
+def _find_training_rows(store: Store, base: Dataset, images: list[ReviewedImage]) -> None:
+    training: dict[str, list[int]] = {}
+    for row in base.rows_of("train").tolist():
+        training.setdefault(base.images[row], []).append(row)
+    for image in images:
+        image.rows = sorted(row for checksum in image.checksums for row in training.get(checksum, ()))
+    unplaced = [image for image in images if not image.rows]
+    for image, checksum in _copies(store, unplaced, list(training), base.rendering, SAME_GAP):
+        image.rows = training[checksum]
+
+
+def _copies(
+    store: Store, images: list[ReviewedImage], stored: list[str], rendering: Rendering, max_gap: float
+) -> list[tuple[ReviewedImage, str]]:
+    sketched = [(image, image.sketch) for image in images if image.sketch is not None]
+    found = find_copies(store, [pixels for _, pixels in sketched], stored, rendering, max_gap)
+    return [(image, copy) for (image, _), copy in zip(sketched, found, strict=True) if copy]
+
+
+def _joined_by_row(images: list[ReviewedImage]) -> list[ReviewedImage]:
+    """Two copies may each be near enough to one training row, and not to each other."""
+    joined: list[ReviewedImage] = []
+    by_row: dict[int, ReviewedImage] = {}
+    for image in images:
+        if image.rows and (first := by_row.setdefault(image.rows[0], image)) is not image:
+            first.reviews += image.reviews
+        else:
+            joined.append(image)
+    return joined
 
 
 def _judge(base: Dataset, reader: ReviewReader, image: ReviewedImage) -> None:
-    label = image.reviews[0].label
-    if any(reader.conflicts(image.reviews)):
-        ids = ", ".join(review.id for review in image.reviews)
-        image.leave_out("conflict", f"The reviews of this image disagree ({ids}). Delete those that are wrong.")
+    label = image.label
+    if reader.disagree(image.reviews):
+        ids = listing(review.id for review in image.reviews)
+        image.leave_out("conflict", f"The reviews of this image disagree ({ids}). See: dcbm feedback list --conflicts")
     elif label not in base.classes:
         image.leave_out("unusable", f"{base.reference} has no class {label!r}.")
     elif image.rows:
@@ -163,9 +195,9 @@ def _with_reviews(base: Dataset, reader: ReviewReader, images: Sequence[Reviewed
     )
     new_rows, columns = iter(range(len(base.images), len(dataset.images))), list(attributes(base.concepts).values())
     for image in images:
-        told = np.max([reader.values(review) for review in image.reviews], axis=0)  # they agree, where two speak
+        told = reader.joined(image.reviews)
         for row in image.rows or [next(new_rows)]:
-            dataset.paths[row], dataset.labels[row] = image.path, base.classes.index(image.reviews[0].label)
+            dataset.paths[row], dataset.labels[row] = image.path, base.classes.index(image.label)
             values = dataset.concept_values[row]
             for members in columns:
                 # A group whose true value is only denied is open again.

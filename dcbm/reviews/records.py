@@ -1,127 +1,236 @@
 """Experts' reviews in the workspace.
 
-Each review has its own copy of its image, so deleting one needs no count of who else uses the picture, and cannot
-race with another review of it.
+A review is a series of revisions. Each has its own copy of the image, so deleting one needs no count of who else uses
+the picture, and cannot race with another review of it.
 """
 
-import io
-import unicodedata
-from collections.abc import Mapping, Sequence
+import logging
+import re
+from collections.abc import Collection, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from dcbm.data.concepts import TRUE, UNKNOWN, Concept, CorrectionReader, attributes
-from dcbm.data.decoding import decode_image, storable
-from dcbm.data.scans import AS_STORED, Rendering
-from dcbm.errors import DCBMError, NotFoundError, unknown_name
-from dcbm.messages import REVIEW_ID, Review, check_review_id
+from dcbm.errors import DamagedError, DCBMError, NotFoundError, StaleStateError, unknown_name
+from dcbm.messages import Review, check_review_id
+from dcbm.reviews.copies import sketch, sketch_as_text
+from dcbm.reviews.pictures import Picture
+from dcbm.reviews.series import Series, numbered
+from dcbm.reviews.vocabulary import Reviewed, check_reviewer, one_line, spelled_out
 from dcbm.store.base import Store
-from dcbm.store.blobs import put_blob, read_blob, sha256
+from dcbm.store.blobs import put_blob, read_blob
 from dcbm.store.records import Record, read_record, write_record
 from dcbm.store.versions import check_name
 
-MAX_CHARACTERS = 200
+logger = logging.getLogger(__name__)
 
-_WHAT_WAS_SAID = {"label", "concepts", "reviewer", "case_id", "original"}
+_WHAT_WAS_SAID = {"label", "concepts", "unsure", "reviewer", "case_id", "settles"}
+_PICTURE_FILE = re.compile(r"([0-9a-f]{64})\.([A-Za-z0-9_-]+)(?:\.([0-9]+))?")
+_READERS = 8
 
 
 class StoredReview(Review, Record):
     FORMAT = "dcbm.review"
+    FORMAT_VERSION = 2
+
+    sketch: str | None = None  # to find copies without decoding the picture; version 1 has none
+
+
+class Withdrawal(Record):
+    """The revision that deletes a review. It keeps a save that arrives late from bringing the review back."""
+
+    FORMAT = "dcbm.withdrawal"
 
 
 class IdTakenError(DCBMError):
     """Another review has this id."""
 
 
+class OutdatedError(StaleStateError):
+    """The review has changed since the caller read it."""
+
+    def __init__(self) -> None:
+        super().__init__("The review has changed since it was read. Read it again, and send its new stamp.")
+
+
 @dataclass(frozen=True)
-class Reviewed:
-    """The model version that a review speaks of."""
-
-    model: str
-    version: int
-    classes: Sequence[str]
-    concepts: Sequence[Concept]
-    rendering: Rendering = AS_STORED
-
-
-def bare_picture(data: bytes, rendering: Rendering = AS_STORED) -> bytes:
-    """Exactly the pixels that a model is given, as a PNG. No EXIF, XMP, comment or embedded thumbnail survives."""
-    file = io.BytesIO()
-    decode_image(data, rendering=rendering).save(file, "PNG", compress_level=3)
-    return file.getvalue()
+class PictureFile:
+    image: str
+    id: str
+    revision: int
 
 
 def draft_review(
     about: Reviewed,
     review_id: str,
-    image: bytes,
+    image: bytes | Picture,
     *,
     label: str,
     concepts: Mapping[str, bool | str],
     reviewer: str,
     case_id: str | None = None,
+    unsure: Collection[str] = (),
 ) -> tuple[StoredReview, bytes]:
     """Check a review, and give it with the picture to store."""
     check_review_id(review_id)
     if label not in about.classes:
         raise DCBMError(unknown_name("label", label, about.classes))
-    if not (reviewer := _one_line(reviewer, "reviewer")):
-        raise DCBMError("The review has no reviewer. Give the name of whoever made it.")
-    said, case_id = _spelled_out(concepts, about.concepts), _one_line(case_id or "", "case id") or None
-    picture = bare_picture(image, about.rendering)
+    reviewer, said = check_reviewer(reviewer), spelled_out(concepts, about.concepts)
+    case_id = one_line(case_id or "", "case id") or None
+    if unanswered := [name for name in unsure if name not in said]:
+        raise DCBMError(f"{unanswered[0][:200]!r} is marked as unsure, but has no answer. Give one, or drop the mark.")
+    picture = image if isinstance(image, Picture) else Picture.of(image, about.rendering)
     review = StoredReview(
         id=review_id,
         model=about.model,
         version=about.version,
         label=label,
         concepts=said,
+        unsure=sorted(set(unsure)),
         reviewer=reviewer,
         case_id=case_id,
         time=datetime.now(UTC).isoformat(timespec="milliseconds"),
-        image=sha256(picture),
-        original=sha256(storable(image)),  # as a dataset knows it
+        image=picture.checksum,
+        original=picture.original,
+        sketch=sketch_as_text(sketch(picture.data)),
     )
-    return review, picture
+    return review, picture.data
+
+
+def says_the_same(one: Review, other: Review) -> bool:
+    return one.model_dump(include=_WHAT_WAS_SAID) == other.model_dump(include=_WHAT_WAS_SAID)
 
 
 def save_review(store: Store, review: StoredReview, picture: bytes) -> tuple[StoredReview, bool]:
-    """The review as stored, and whether this call created it. Saving the same again changes nothing."""
-    key = _key(review.model, review.id)
-    if not store.exists(key):
-        put_blob(store, _pictures(review.model), picture, f".{review.id}")
-        if write_record(store, key, review):
+    """The review as stored under its id, and whether this call created it. Saving the same again changes nothing."""
+    while True:
+        head, first = read_head(store, review.model, review.id)
+        if first:
+            break
+        review = review.model_copy(update={"revision": 0 if head is None else head + 1})
+        if write_revision(store, review, picture):
             return review, True
-    first = read_review(store, review.model, review.id)
-    if first.image != review.image:
-        store.delete(_picture_key(review))  # if it lost a race for the id
-    if first.model_dump(include=_WHAT_WAS_SAID) != review.model_dump(include=_WHAT_WAS_SAID):
+    if not says_the_same(first, review) or first.original != review.original:
         raise IdTakenError(f"A different review has the id {review.id!r}. Choose a new id, or delete that one first.")
     return first, False
 
 
+def write_revision(store: Store, review: StoredReview, picture: bytes) -> bool:
+    """Make this the review, unless another writer has taken its revision number."""
+    series, mine = _series(store, review.model), PictureFile(review.image, review.id, review.revision)
+    put_blob(store, _pictures(review.model), picture, f".{numbered(review.id, review.revision)}")
+    created = write_record(store, series.key(review.id, review.revision), review)
+    head, current = read_head(store, review.model, review.id)
+    if current is None or (current.image, current.revision) != (review.image, review.revision):
+        store.delete(_picture_key(review.model, mine))
+    if head:
+        _remove_files(store, review.model, review.id, up_to=head - 1)
+    # A number can be created a second time once it has been tidied away, but is then below the head.
+    return created and head == review.revision
+
+
+def tidy(store: Store, review: Review) -> None:
+    """Remove what is left of its earlier revisions."""
+    _remove_files(store, review.model, review.id, up_to=review.revision - 1)
+
+
+def withdraw(store: Store, model: str, review_id: str, revision: int) -> bool:
+    """Delete the review, unless it has moved past `revision`."""
+    series = _series(store, model)
+    if revision and not write_record(store, series.key(review_id, revision + 1), Withdrawal()):
+        return False
+    _remove_files(store, model, review_id, up_to=revision)
+    return True
+
+
+def delete_review(store: Store, model: str, review_id: str) -> bool:
+    """Remove the review and its image, and say whether there was either."""
+    series = _series(store, model)
+    check_review_id(review_id)
+    while (head := series.heads().get(review_id)) is not None and not _is_withdrawn(series, review_id, head):
+        if withdraw(store, model, review_id, head):
+            return True
+    strays = [file for file in picture_files(store, model) if file.id == review_id]
+    for file in strays:
+        store.delete(_picture_key(model, file))
+    if head:
+        series.remove(review_id, up_to=head - 1)
+    return bool(strays)
+
+
+def read_head(
+    store: Store, model: str, review_id: str, listed: int | None = None
+) -> tuple[int | None, StoredReview | None]:
+    """The highest revision of an id, if it has any, and the review unless that revision deleted it.
+
+    `listed` is that number, if the caller has just listed it.
+    """
+    series = _series(store, model)
+    head = series.heads().get(check_review_id(review_id)) if listed is None else listed
+    while head is not None:
+        try:
+            return head, read_record(store, series.key(review_id, head), StoredReview)
+        except NotFoundError:  # replaced or deleted since it was listed
+            head = series.heads().get(review_id)
+        except DamagedError:
+            if _is_withdrawn(series, review_id, head):
+                return head, None
+            raise
+    return None, None
+
+
 def read_review(store: Store, model: str, review_id: str) -> StoredReview:
-    try:
-        return read_record(store, _key(model, review_id), StoredReview)
-    except NotFoundError:
-        raise NotFoundError(f"{model} has no review {review_id!r}. See: dcbm feedback list {model}") from None
+    if review := read_head(store, model, review_id)[1]:
+        return review
+    raise NotFoundError(f"{model} has no review {review_id!r}. See: dcbm feedback list {model}")
+
+
+def read_reviews(store: Store, model: str, ids: Iterable[str] | None = None) -> list[StoredReview]:
+    """A damaged record is left out, with a warning."""
+    heads = revisions(store, model)
+
+    def read(review_id: str) -> StoredReview | None:
+        try:
+            return read_head(store, model, review_id, heads[review_id])[1]
+        except DamagedError as error:
+            logger.warning("%s Or remove it: dcbm feedback delete %s %s", error, model, review_id)
+            return None
+
+    wanted = [review_id for review_id in (heads if ids is None else ids) if review_id in heads]
+    with ThreadPoolExecutor(_READERS) as pool:
+        return [review for review in pool.map(read, wanted) if review]
 
 
 def read_picture(store: Store, review: Review) -> bytes:
-    return read_blob(store, _picture_key(review))
+    return read_picture_file(store, review.model, PictureFile(review.image, review.id, review.revision))
+
+
+def read_picture_file(store: Store, model: str, file: PictureFile) -> bytes:
+    return read_blob(store, _picture_key(model, file))
+
+
+def revisions(store: Store, model: str) -> dict[str, int]:
+    """The highest revision of each id, in the order of the ids. Some of them are withdrawals."""
+    return _series(store, model).heads()
+
+
+def picture_files(store: Store, model: str) -> list[PictureFile]:
+    matches = map(_PICTURE_FILE.fullmatch, store.children(_pictures(model)))
+    return [PictureFile(match[1], match[2], int(match[3] or 0)) for match in matches if match]
+
+
+def reviewed_images(store: Store, model: str) -> dict[str, str]:
+    """Each review's id to its image, from the names of the files alone."""
+    heads = revisions(store, model)
+    return {file.id: file.image for file in picture_files(store, model) if heads.get(file.id) == file.revision}
 
 
 def review_ids(store: Store, model: str) -> list[str]:
-    names = (name.removesuffix(".json") for name in store.children(_folder(model)) if name.endswith(".json"))
-    return sorted(name for name in names if REVIEW_ID.fullmatch(name))
-
-
-def read_reviews(store: Store, model: str, ids: Sequence[str] | None = None) -> list[StoredReview]:
-    reviews = []
-    for review_id in review_ids(store, model) if ids is None else ids:
-        with suppress(NotFoundError):  # deleted since it was listed
-            reviews.append(read_review(store, model, review_id))
-    return reviews
+    """Damaged reviews included."""
+    series, with_picture = _series(store, model), reviewed_images(store, model)
+    heads = series.heads().items()
+    return [name for name, head in heads if name in with_picture or not _is_withdrawn(series, name, head)]
 
 
 def reviewed_models(store: Store) -> list[str]:
@@ -129,52 +238,31 @@ def reviewed_models(store: Store) -> list[str]:
 
 
 def unfinished_ids(store: Store, model: str) -> list[str]:
-    """Those with an image and no record: a save or a deletion was cut short, or is under way."""
-    with_picture = {name.partition(".")[2] for name in store.children(_pictures(model))}
-    return sorted(with_picture - set(review_ids(store, model)))
+    """Those with an image and no review: a save or a deletion was cut short, or is under way."""
+    return sorted({file.id for file in picture_files(store, model)} - set(review_ids(store, model)))
 
 
-def delete_review(store: Store, model: str, review_id: str) -> bool:
-    """Remove the review and its image, and say whether there was either."""
-    key, folder = _key(model, review_id), _pictures(model)
-    keys = [key] if store.exists(key) else []
-    keys += [f"{folder}/{name}" for name in store.children(folder) if name.partition(".")[2] == review_id]
-    for each in keys:
-        store.delete(each)
-    return bool(keys)
+def _is_withdrawn(series: Series, review_id: str, revision: int) -> bool:
+    with suppress(DamagedError, NotFoundError):
+        read_record(series.store, series.key(review_id, revision), Withdrawal)
+        return True
+    return False
 
 
-def _one_line(text: str, what: str) -> str:
-    text = unicodedata.normalize("NFC", text).strip()
-    if len(text) > MAX_CHARACTERS or any(unicodedata.category(sign) in ("Cc", "Cs") for sign in text):
-        raise DCBMError(f"The {what} must be one line of plain text, of at most {MAX_CHARACTERS} characters.")
-    return text
+def _remove_files(store: Store, model: str, review_id: str, up_to: int) -> None:
+    _series(store, model).remove(review_id, up_to)
+    for file in picture_files(store, model):
+        if file.id == review_id and file.revision <= up_to:
+            store.delete(_picture_key(model, file))
 
 
-def _spelled_out(corrections: Mapping[str, bool | str], concepts: Sequence[Concept]) -> dict[str, bool | str]:
-    """One spelling for one meaning: a settled group with its value, and any other concept with true or false."""
-    values = CorrectionReader(concepts).read(corrections)
-    said: dict[str, bool | str] = {}
-    for attribute, members in attributes(concepts).items():
-        chosen = next((concepts[member].value for member in members if values[member] == TRUE), None)
-        if chosen is not None:
-            said[attribute] = chosen
-        else:
-            said |= {concepts[member].name: bool(values[member]) for member in members if values[member] != UNKNOWN}
-    return said
-
-
-def _folder(model: str) -> str:
-    return f"reviews/{check_name(model)}"
-
-
-def _key(model: str, review_id: str) -> str:
-    return f"{_folder(model)}/{check_review_id(review_id)}.json"
+def _series(store: Store, model: str) -> Series:
+    return Series(store, f"reviews/{check_name(model)}")
 
 
 def _pictures(model: str) -> str:
-    return f"{_folder(model)}/images"
+    return f"reviews/{check_name(model)}/images"
 
 
-def _picture_key(review: Review) -> str:
-    return f"{_pictures(review.model)}/{review.image}.{review.id}"
+def _picture_key(model: str, file: PictureFile) -> str:
+    return f"{_pictures(model)}/{file.image}.{numbered(file.id, file.revision)}"

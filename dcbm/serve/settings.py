@@ -1,6 +1,7 @@
 """What an operator sets: the options of `dcbm serve`, and the `args` of a Serve configuration."""
 
 import os
+import re
 from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, SecretStr, ValidationError, field_validator, model_validator
@@ -17,6 +18,7 @@ class ServiceSettings(BaseModel):
     models: list[str] = []  # none: every model that is in production, now or later
     token: SecretStr | None = None
     allow_unauthenticated: bool = False
+    user_header: str | None = None  # in which a trusted proxy names the reviewer
 
     min_replicas: int = Field(1, ge=1)
     max_replicas: int | None = Field(None, ge=1)
@@ -45,6 +47,15 @@ class ServiceSettings(BaseModel):
         if not text or not all("!" <= character <= "~" for character in text):
             raise ValueError("it must be ASCII without spaces. Make one with: openssl rand -hex 32")
         return SecretStr(text)
+
+    @field_validator("user_header")
+    @classmethod
+    def _names_a_header(cls, name: str | None) -> str | None:
+        if name is not None and not re.fullmatch(r"[A-Za-z0-9_-]+", name):
+            raise ValueError("it must be the name of a header, such as X-Forwarded-User")
+        if name is not None and name.lower() in ("authorization", "cookie"):
+            raise ValueError(f"{name} holds a secret, which would be stored as the reviewer. Name another header")
+        return name
 
     @model_validator(mode="after")
     def _replicas_in_order(self) -> Self:

@@ -15,6 +15,8 @@ import dcbm
 from dcbm.cli.main import app
 from dcbm.data.images import read_image
 from dcbm.errors import DCBMError
+from dcbm.reviews.worklists import Worklist
+from dcbm.store.blobs import sha256
 from dcbm.store.workspace import open_workspace
 
 NEW = picture("green", seed=1000)
@@ -48,7 +50,7 @@ def run(store):
 
 def test_conflicts_are_flagged_kept_out_of_a_merge_and_settled_by_deleting(run, store, trained):
     assert [each["id"] for each in run("feedback", "list", "tiny", "--conflicts", "--json")] == ["b", "c"]
-    assert "b: Review c, by A, differs on the label." in run("feedback", "list")
+    assert "label   red plain   blue" in run("feedback", "list")
     before = files_in(store.root)
     assert "3 reviews: 1 added, 2 conflict." in run("feedback", "merge", "tiny", "--dry-run")
     with pytest.raises(DCBMError, match="no review 'z', so nothing was deleted"):
@@ -68,6 +70,66 @@ def test_an_export_has_a_row_and_an_image_for_each_review_and_no_formula(run, tm
     assert said.items() <= first.items()
     assert (second["concept:bar"], second["conflicts"]) == ("", "Review c, by A, differs on the label.")
     assert Image.open(tmp_path / first["image"]).tobytes() == Image.open(io.BytesIO(NEW)).tobytes()
+
+
+def test_the_list_fits_80_columns_and_a_disagreement_is_settled_by_the_start_of_an_id(run, store):
+    ids = [sha256(bytes([number]))[:32] for number in range(2)]
+    long = "The second reader of the evening shift"
+    review(store, ids[0], NEW, "blue", {"colour=green": False, "bar": True}, reviewer=long, case_id="0" * 40)
+    review(store, ids[1], NEW, "blue", {"bar": True}, reviewer="C")
+    (store.root / "reviews/tiny/empty.json").touch()
+    lines = run("feedback", "list", "tiny").splitlines()
+    assert max(map(len, lines)) <= 80
+    rows = [line.split() for line in lines]
+    assert ["id", "a", ids[0][:8], ids[1][:8]] in rows
+    assert ["colour", "green", "not", "green", "-"] in rows and ["bar", "no", "yes", "yes"] in rows
+
+    agreement = run("feedback", "agreement", "tiny", "--json")
+    assert agreement["attributes"] == {"bar": {"pairs": 3, "disagreements": 2, "share": 2 / 3}}
+    assert "66.7%" in run("feedback", "agreement", "tiny")
+    settlement = run("feedback", "settle", "tiny", ids[1][:8], "--reviewer", "D", "--json")
+    assert (settlement["label"], settlement["concepts"]) == ("blue", {"bar": True})
+    assert [each["id"] for each in run("feedback", "list", "--conflicts", "--json")] == ["b", "c"]
+    assert run("feedback", "agreement", "tiny", "--json") == agreement
+    deleted = run("feedback", "delete", "tiny", settlement["id"][:12], "empty", "--json")
+    assert deleted == [settlement["id"], "empty"]
+    assert len(run("feedback", "list", "--conflicts", "--json")) == 5
+
+
+@pytest.mark.parametrize("again", ["out.csv", "out.parquet"])
+def test_exporting_again_removes_a_deleted_reviews_image_and_nothing_else(run, tmp_path, again):
+    run("feedback", "export", "tiny", tmp_path / "out.parquet")
+    run("feedback", "export", "tiny", tmp_path / again)
+    (tmp_path / "out-images" / "mine.png").write_bytes(NEW)
+    run("feedback", "delete", "tiny", "b")
+    run("feedback", "export", "tiny", tmp_path / again)
+    assert sorted(file.name for file in (tmp_path / "out-images").iterdir()) == ["a.png", "c.png", "mine.png"]
+
+
+def test_the_queue_stores_a_worklist_in_its_order_until_it_is_deleted(run, store, tmp_path):
+    (folder := tmp_path / "new").mkdir()
+    for seed, colour in enumerate(["red", "green", "blue", "red"]):
+        (folder / f"{seed}.png").write_bytes(picture(colour, seed=2000 + seed))
+    before = files_in(store.root)
+    queue = run("queue", "tiny", folder, "--top", 3, "--worklist", "monday", "--blind", "--json")
+    items = Worklist(store, "tiny", "monday").read().items
+    assert [str(folder / item.filename) for item in items] == [each["image"] for each in queue["images"]]
+    review(store, "done", (folder / items[1].filename).read_bytes())
+    (listed,) = run("worklist", "list", "tiny", "--json")
+    assert {"name": "monday", "total": 3, "done": 1, "blind": True}.items() <= listed.items()
+    assert "shared out, blind" in run("worklist", "list", "tiny")
+    for flags, says in (
+        (["--worklist", "monday"], "already"),
+        (["--worklist", "a/b"], "name"),
+        (["--blind"], "--worklist"),
+    ):
+        with pytest.raises(DCBMError, match=says):
+            run("queue", "tiny", folder, *flags)
+    with pytest.raises(DCBMError, match="Did you mean 'monday'"):
+        run("worklist", "delete", "tiny", "mondy")
+    run("worklist", "delete", "tiny", "monday")
+    run("feedback", "delete", "tiny", "done")
+    assert files_in(store.root) == before
 
 
 def test_the_queue_puts_odd_images_first_leaves_out_known_ones_and_keeps_none(run, store, trained, tmp_path):

@@ -8,8 +8,10 @@ from support.tiny import CLASSES, CONCEPTS, TinyWorkspace, picture, store_datase
 import dcbm
 from dcbm.data.dataset import load_dataset, save_dataset
 from dcbm.data.images import put_image, read_image
+from dcbm.reviews.disagreements import draft_settlement, save_settlement
 from dcbm.reviews.merge import store_merge
-from dcbm.reviews.records import delete_review
+from dcbm.reviews.records import delete_review, read_reviews
+from dcbm.reviews.vocabulary import Reviewed
 
 NEW = picture("green", seed=1000)
 TRAIN, VAL, TEST = 0, 4, 6
@@ -117,3 +119,28 @@ def test_a_merge_that_an_import_overtakes_keeps_the_imported_rows(tmp_path, monk
     result = dcbm.merge_reviews("tiny", workspace=tiny.path)
     assert load_dataset(tiny.store, "tiny").images[:-1] == imports[0].images
     assert (result.base, result.dataset, result.created) == ("tiny@2", "tiny@3", True)
+
+
+def test_a_copy_of_a_training_image_corrects_its_row_and_copies_can_conflict(store, base):
+    photo = resaved(resaved(picture("blue", bar=True, dot=True, seed=1001), side=128), "JPEG", quality=95)
+    base = save_dataset(store, replace(base, images=[put_image(store, photo), *base.images[1:]]))
+    label = CLASSES[base.labels[TRAIN] - 1]
+    review(store, "png", resaved(photo), label)
+    merged, fates, _ = merge(store)
+    assert (fates, merged.images, CLASSES[merged.labels[TRAIN]]) == ({"png": "updated"}, base.images, label)
+    review(store, "small", resaved(photo, side=100), CLASSES[base.labels[TRAIN]], reviewer="B")
+    assert merge(store)[1] == {"png": "conflict", "small": "conflict"}
+
+
+def test_a_settlement_rules_on_what_was_disputed_and_an_unsure_answer_stays_unknown(store, base):
+    review(store, "a", NEW, "green", {"colour": "green", "bar": True, "dot": True})
+    review(store, "b", NEW, "blue", {"colour": "blue", "bar": False, "dot": False}, reviewer="B", unsure=["dot"])
+    review(store, "c", picture(seed=1001), concepts={"bar": True, "dot": True}, unsure=["bar"])
+    ruling = {"label": "blue", "concepts": {"bar": False}, "reviewer": "C"}
+    rivals = read_reviews(store, "tiny", ["a", "b"])
+    save_settlement(store, *draft_settlement(store, Reviewed("tiny", 1, CLASSES, CONCEPTS), rivals, **ruling))
+    merged, fates, _ = merge(store)
+    assert (set(fates.values()), CLASSES[merged.labels[-2]]) == ({"added"}, "blue")
+    assert merged.concept_values[-2:].tolist() == [[-1, -1, -1, 0, 1], [-1, -1, -1, -1, 1]]
+    review(store, "late", NEW, "green", reviewer="D")
+    assert merge(store)[1]["a"] == "conflict"

@@ -5,14 +5,15 @@ import io
 from PIL import ExifTags, Image
 from support.tiny import CLASSES, CONCEPTS
 
-from dcbm.reviews.records import Reviewed, draft_review, save_review
+from dcbm.reviews.records import draft_review, save_review
+from dcbm.reviews.vocabulary import Reviewed
 
 SECRET = "Jo Patient"
 
 
-def review(store, review_id, image, label="green", concepts=None, *, model="tiny", reviewer="A", case_id=None):
+def review(store, review_id, image, label="green", concepts=None, *, model="tiny", reviewer="A", **more):
     about = Reviewed(model, 1, CLASSES, CONCEPTS)
-    said = {"label": label, "concepts": concepts or {}, "reviewer": reviewer, "case_id": case_id}
+    said = {"label": label, "concepts": concepts or {}, "reviewer": reviewer, **more}
     return save_review(store, *draft_review(about, review_id, image, **said))[0]
 
 

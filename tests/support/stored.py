@@ -15,6 +15,7 @@ from pydantic_core import to_jsonable_python
 import dcbm
 from dcbm.data.demo import write_demo
 from dcbm.reviews import records as reviews
+from dcbm.reviews.vocabulary import Reviewed
 from dcbm.store.folder import FolderStore
 from dcbm.tune.sweep import Sweep
 
@@ -132,7 +133,7 @@ def _train_with_thresholds():
 
 def _merge_a_review():
     model = dcbm.load("flowers")
-    about = reviews.Reviewed(model.name, model.version, model.classes, model.concepts)
+    about = Reviewed(model.name, model.version, model.classes, model.concepts)
     Image.new("RGB", (28, 28), "gold").save("pictures/new.png")
     image = Path("pictures/new.png").read_bytes()
     draft = reviews.draft_review(

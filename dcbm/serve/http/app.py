@@ -8,7 +8,7 @@ from fastapi.exceptions import RequestValidationError
 from fastapi_offline import FastAPIOffline
 from starlette.exceptions import HTTPException
 
-from dcbm.serve.http import reviews, routes
+from dcbm.serve.http import disagreements, readings, reviewers, reviews, routes, worklists
 from dcbm.serve.http.gateway import Gateway
 from dcbm.serve.page import routes as page
 from dcbm.serve.replica.backend import Backend
@@ -30,8 +30,8 @@ def create_app(backend: Backend) -> FastAPI:
     app.state.backend = backend
     app.include_router(routes.models)
     app.include_router(routes.operations)
-    app.include_router(reviews.router)
-    app.include_router(page.router)
+    for part in (reviews, reviewers, readings, disagreements, worklists, page):
+        app.include_router(part.router)
     app.mount("/static", page.PageFiles())
     app.add_middleware(Gateway, settings=backend.settings, recorder=backend.recorder, log=backend.log)
     _declare_token(app)

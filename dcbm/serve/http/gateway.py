@@ -89,10 +89,13 @@ class Gateway:
             scheme, _, token = headers.get(b"authorization", b"").partition(b" ")
             if scheme.lower() != b"bearer" or not secrets.compare_digest(token.strip(), self._token):
                 raise HTTPException(401, "The token is missing or wrong. Send the header Authorization: Bearer TOKEN.")
-        elif scope["method"] != "GET" and headers.get(b"sec-fetch-site") == b"cross-site":
-            # Any page that the user has open could otherwise post a form to a service on their own machine.
+        from_another_site = scope["method"] != "GET" and headers.get(b"sec-fetch-site") == b"cross-site"
+        if from_another_site and (not self._token or self._settings.user_header):
+            # Any page that the user has open could otherwise post a form to a service on their own machine, or through
+            # a proxy that they are signed in to.
             raise HTTPException(403, "A page on another site may not call this service.")
-        elif not self._settings.allow_unauthenticated and _DOMAIN.fullmatch(headers.get(b"host", b"")):
+        is_private = not self._token and not self._settings.allow_unauthenticated
+        if is_private and _DOMAIN.fullmatch(headers.get(b"host", b"")):
             # Or read from it, by pointing a domain of its own at 127.0.0.1.
             advice = "Call it as localhost, or start it with DCBM_TOKEN or --allow-unauthenticated."
             raise HTTPException(403, f"A service without a token does not answer under a domain name. {advice}")

@@ -1,7 +1,6 @@
 """Serving the page's files, and the pictures that only it needs."""
 
 import base64
-import io
 import random
 from functools import lru_cache
 from pathlib import Path
@@ -12,16 +11,15 @@ from fastapi.responses import FileResponse
 from starlette.staticfiles import StaticFiles
 
 from dcbm.data.dataset import load_dataset
-from dcbm.data.decoding import decode_image
 from dcbm.data.images import read_image
 from dcbm.data.scans import AS_STORED
 from dcbm.errors import NotFoundError
 from dcbm.messages import PredictRequest, Sample
 from dcbm.models.bundles import ModelManifest
-from dcbm.reviews.records import bare_picture
+from dcbm.reviews.pictures import bare_picture, thumbnail
 from dcbm.serve.http import bodies
 from dcbm.serve.http.failures import documented
-from dcbm.serve.http.reviews import off_loop
+from dcbm.serve.http.reviewers import NOT_CACHED, off_loop
 from dcbm.serve.http.routes import backend_of, served_model
 from dcbm.store.base import Store
 
@@ -29,7 +27,6 @@ router = APIRouter(tags=["page"])
 
 _FILES = Path(__file__).with_name("static")
 _SAMPLES_AT_ONCE = 6
-_THUMBNAIL_SIDE = 224
 _PAGE_HEADERS = {
     # The browser itself then refuses anything from elsewhere, and any script that a name might smuggle in.
     "Content-Security-Policy": "default-src 'self'; img-src 'self' blob: data:; base-uri 'none'; "
@@ -38,7 +35,6 @@ _PAGE_HEADERS = {
     "Referrer-Policy": "no-referrer",
     "X-Content-Type-Options": "nosniff",
 }
-_NOT_KEPT = {"Cache-Control": "no-store"}
 _PNG: dict[int | str, Any] = {200: {"content": {"image/png": {}}}}
 
 
@@ -62,7 +58,7 @@ async def page() -> FileResponse:
 @router.get("/v1/models/{name}/samples", responses=documented(401, 404, 422, 503))
 async def list_samples(request: Request, response: Response, name: str) -> list[Sample]:
     """A few of the model's validation images, drawn at random."""
-    response.headers.update(_NOT_KEPT)
+    response.headers.update(NOT_CACHED)
     return await off_loop(_draw, backend_of(request).store, served_model(request, name).bundle.manifest)
 
 
@@ -72,7 +68,7 @@ async def list_samples(request: Request, response: Response, name: str) -> list[
 async def get_sample(request: Request, name: str, number: int) -> Response:
     """One validation image, counted from 0, without its metadata."""
     store, manifest = backend_of(request).store, served_model(request, name).bundle.manifest
-    return Response(await off_loop(_sample, store, manifest, number), headers=_NOT_KEPT, media_type="image/png")
+    return Response(await off_loop(_sample, store, manifest, number), headers=NOT_CACHED, media_type="image/png")
 
 
 @router.post(
@@ -89,7 +85,7 @@ async def preview(
     with backend_of(request).admit():
         upload = await bodies.read_image(request)
         picture = await off_loop(lambda: bare_picture(upload.read(), rendering))
-    return Response(picture, headers=_NOT_KEPT, media_type="image/png")
+    return Response(picture, headers=NOT_CACHED, media_type="image/png")
 
 
 @lru_cache(maxsize=16)
@@ -102,12 +98,9 @@ def _validation(store: Store, reference: str) -> list[tuple[str, str]]:
 def _draw(store: Store, manifest: ModelManifest) -> list[Sample]:
     rows, samples = _validation(store, manifest.dataset), []
     for number in random.sample(range(len(rows)), min(len(rows), _SAMPLES_AT_ONCE)):
-        (checksum, label), file = rows[number], io.BytesIO()
-        image = decode_image(read_image(store, checksum), rendering=manifest.backbone.rendering)
-        image.thumbnail((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE))
-        image.save(file, "JPEG", quality=85)
-        thumbnail = f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"
-        samples.append(Sample(number=number, label=label, thumbnail=thumbnail))
+        checksum, label = rows[number]
+        small = base64.b64encode(thumbnail(read_image(store, checksum), manifest.backbone.rendering)).decode()
+        samples.append(Sample(number=number, label=label, thumbnail=f"data:image/jpeg;base64,{small}"))
     return samples
 
 

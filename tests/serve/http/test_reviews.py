@@ -1,14 +1,16 @@
 """The routes for reviews and samples, on one replica without Ray."""
 
 import io
+import json
 
 import pytest
 from PIL import Image
 from starlette.testclient import TestClient
 from support.reviewing import files_in, resaved
 from support.service import application, copy_of, force_release
-from support.tiny import picture
+from support.tiny import QUICK, picture
 
+import dcbm
 from dcbm.data.images import read_image
 from dcbm.errors import DCBMError
 
@@ -86,7 +88,9 @@ def test_the_page_is_open_and_all_that_it_shows_needs_the_token(http):
     assert "default-src 'self'" in http.get("/", **stranger).headers["content-security-policy"]
     assert http.get("/static/main.js", **stranger).headers["content-type"].startswith("text/javascript")
     assert http.get("/static/..%2Froutes.py", **stranger).status_code == 404
-    calls = [("GET", f"{URL}/{route}") for route in ("samples", "samples/0", "reviews", "reviews/a")]
+    calls = [
+        ("GET", f"{URL}/{route}") for route in ("samples", "samples/0", "reviews", "reviews/a", "readings", "worklists")
+    ]
     calls += [("PUT", f"{URL}/reviews/a"), ("DELETE", f"{URL}/reviews/a"), ("POST", "/v1/preview")]
     assert {http.request(*call, **stranger).status_code for call in calls} == {401}
 
@@ -110,3 +114,51 @@ def test_a_promotion_neither_refuses_nor_doubles_a_review(http, path):
     http.app.state.backend.catalog.load()
     assert put(http, "before").json() == first
     assert [put(http, "late", version="1").json()["version"], put(http, "new").json()["version"]] == [1, 2]
+
+
+def test_a_review_may_speak_of_a_concept_that_the_version_lacks(http, path, released):
+    dcbm.train("tiny", keep_concepts="bar", backbone=released.backbone, workspace=path, **QUICK)
+    assert put(http, "wider", version="3", concepts='{"dot": true}').json()["concepts"] == {"dot": True}
+
+
+def test_damaged_and_deleted_reviews_neither_fail_nor_end_the_list(http, path):
+    for name in ("0", "1"):
+        (path / f"reviews/tiny/{name}.json").touch()
+    put(http, "2")
+    assert [review["id"] for review in http.get(f"{URL}/reviews", params={"limit": 1}).json()] == ["2"]
+    assert http.delete(f"{URL}/reviews/0").json() == {"deleted": True}
+
+
+@pytest.mark.parametrize(
+    ("fields", "status", "says"),
+    [
+        ({"answers": "{}"}, 422, "no label"),
+        ({"answers": '{"label": "green", "unsure": ["bar"]}'}, 422, "has no answer"),
+        ({"answers": '{"label": "green", "concepts": {"bar": []}}'}, 422, "answers.concepts.bar"),
+        ({"stamp": "../other.1"}, 409, "has changed"),
+        ({"image": picture(seed=5)}, 422, "another image"),
+        ({"image": None}, 404, "does not keep"),
+    ],
+)
+def test_a_bad_replacement_is_explained_and_leaves_nothing(http, path, fields, status, says):
+    image, who, before = picture(seed=4), {"reviewer": "A"}, files_in(path)
+    reading = http.post(f"{URL}/readings", params=who, files={"image": image}).json()
+    fields = {"answers": json.dumps({"label": "green"}), "stamp": reading["stamp"], "image": image} | fields
+    form = {name: (None, value) if name != "image" else value for name, value in fields.items() if value}
+    response = http.put(f"{URL}/readings/{reading['image']}/review", params=who, files=form)
+    assert (response.status_code, says in response.json()["detail"]) == (status, True), response.text
+    assert files_in(path) == before
+
+
+def test_behind_a_proxy_its_header_names_the_reviewer(path):
+    with TestClient(application(path, user_header="X-User"), base_url="http://localhost") as http:
+        assert http.post(f"{URL}/predict", files={"image": IMAGE}).status_code == 200
+        assert http.get(f"{URL}/worklists").status_code == 200
+        unnamed = [put(http, "signed"), http.get("/v1/reviewer"), http.get(f"{URL}/readings?reviewer=A")]
+        unnamed += [http.delete(f"{URL}/worklists/a"), http.get("/v1/reviewer", headers=[("X-User", n) for n in "AB"])]
+        assert {response.status_code for response in unnamed} == {403}
+        http.headers["X-User"] = "B"
+        assert put(http, "signed", reviewer="A").json()["reviewer"] == "B"
+        assert http.get("/v1/reviewer", headers={b"X-User": "Zoë".encode()}).json() == {"reviewer": "Zoë"}
+        assert http.delete(f"{URL}/reviews/signed", headers={"X-User": "A"}).status_code == 403
+        assert http.delete(f"{URL}/reviews/signed").json() == {"deleted": True}

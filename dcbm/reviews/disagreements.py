@@ -1,0 +1,98 @@
+"""Disagreements side by side, and settling them.
+
+A settlement is a review of its own that overrules the others. They stay as they are, so that agreement can be measured.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from pydantic import BaseModel, Field
+
+from dcbm.errors import DamagedError, NotFoundError
+from dcbm.messages import Review
+from dcbm.reviews import records
+from dcbm.reviews.conflicts import ReviewReader, by_image
+from dcbm.reviews.pictures import Picture
+from dcbm.reviews.records import OutdatedError, StoredReview
+from dcbm.reviews.vocabulary import Reviewed
+from dcbm.store.base import Store
+
+
+class Disagreement(BaseModel):
+    image: str = Field(description="The SHA-256 of the picture of its first review.")
+    reviews: list[Review] = Field(description="Oldest first, without the settlement.")
+    attributes: list[str] = Field(description="The concepts and groups on which they contradict each other.")
+    settlement: Review | None
+    settled: bool = Field(description="False also if a review that came after the settlement contradicts it.")
+
+
+def disagreements(images: Iterable[Sequence[Review]], reader: ReviewReader) -> list[Disagreement]:
+    """Of the reviews of each image, those that disagree or have been settled. The open ones come first."""
+    found = []
+    for reviews in images:
+        settlement = _settlement(reviews)
+        is_open = len(reviews) > 1 and reader.disagree(reviews)
+        if is_open or settlement:
+            found.append(
+                Disagreement(
+                    image=reviews[0].image,
+                    reviews=[review for review in reviews if review is not settlement],
+                    attributes=reader.disputed(reviews),
+                    settlement=settlement,
+                    settled=not is_open,
+                )
+            )
+    return sorted(found, key=lambda disagreement: disagreement.settled)
+
+
+def reviews_of_image(store: Store, model: str, image: str) -> list[StoredReview]:
+    """With those of its copies."""
+    for reviews in by_image(store, records.read_reviews(store, model)):
+        if any(review.image == image for review in reviews):
+            return reviews
+    raise NotFoundError(f"{model} has no review of that image. See: dcbm feedback list {model}")
+
+
+def draft_settlement(
+    store: Store,
+    about: Reviewed,
+    reviews: Sequence[Review],
+    *,
+    label: str,
+    concepts: Mapping[str, bool | str],
+    reviewer: str,
+) -> tuple[StoredReview, bytes]:
+    """`reviews` are all those of one image. A disputed attribute that `concepts` leaves out stays unknown."""
+    first, earlier = reviews[0], _settlement(reviews)
+    settlement, picture = records.draft_review(
+        about,
+        earlier.id if earlier else f"settled-{first.image[:16]}",
+        Picture(records.read_picture(store, first), first.original),
+        label=label,
+        concepts=concepts,
+        reviewer=reviewer,
+    )
+    overruled = sorted(review.stamp for review in reviews if review is not earlier)
+    if not overruled:
+        raise NotFoundError("The reviews of that image are deleted, so there is nothing to settle.")
+    revision = earlier.revision if earlier else _withdrawn_revision(store, settlement)
+    return settlement.model_copy(update={"settles": overruled, "revision": revision + 1}), picture
+
+
+def save_settlement(store: Store, settlement: StoredReview, picture: bytes) -> StoredReview:
+    if not records.write_revision(store, settlement, picture):
+        raise OutdatedError
+    return settlement
+
+
+def _settlement(reviews: Sequence[Review]) -> Review | None:
+    return next((review for review in reversed(reviews) if review.settles), None)
+
+
+def _withdrawn_revision(store: Store, settlement: Review) -> int:
+    try:
+        head, rival = records.read_head(store, settlement.model, settlement.id)
+    except DamagedError:
+        return records.revisions(store, settlement.model)[settlement.id]
+    if rival:  # settled since the reviews were read
+        raise OutdatedError
+    return head or 0

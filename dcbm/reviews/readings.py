@@ -1,0 +1,181 @@
+"""A reading is what one reviewer has on one image: their review, and their unsaved changes to it."""
+
+import re
+from collections.abc import Collection
+from contextlib import suppress
+
+from pydantic import BaseModel, Field
+
+from dcbm.errors import DamagedError, NotFoundError
+from dcbm.messages import BlindAnswer, Review
+from dcbm.reviews import records
+from dcbm.reviews.pictures import Picture
+from dcbm.reviews.records import OutdatedError, StoredReview
+from dcbm.reviews.unsaved import Answers, UnsavedFolder, UnsavedWork, reviewer_key
+from dcbm.reviews.vocabulary import person
+from dcbm.reviews.worklists import Worklist
+from dcbm.store.base import Store
+from dcbm.store.blobs import sha256
+from dcbm.store.records import now
+
+
+class Reading(BaseModel):
+    image: str = Field(description="The SHA-256 of the picture as it is stored.")
+    stamp: str = Field(description="Send it with any change, which is refused if the review has changed meanwhile.")
+    review: Review | None
+    unsaved: UnsavedWork | None
+
+
+class Readings:
+    """One reviewer's. A first review gets an id made from the image and the reviewer, so two saves cannot make two."""
+
+    def __init__(self, store: Store, model: str, reviewer: str) -> None:
+        self.store, self.model, self.reviewer = store, model, reviewer
+        self.key = reviewer_key(reviewer)
+        self.unsaved = UnsavedFolder(store, model, self.key)
+
+    def read(self, image: str) -> Reading:
+        found = self.unsaved.read(image)  # first, so that work on a newer review is never taken for void
+        own = self._own_reviews(image)
+        stamp = own[-1].stamp if own else self._vacant_stamp(image)
+        if found and found[1].stamp != stamp:
+            self.unsaved.remove(image, up_to=found[0])
+            found = None
+        return Reading(image=image, stamp=stamp, review=own[-1] if own else None, unsaved=found[1] if found else None)
+
+    def read_all(self) -> list[Reading]:
+        """Those with unsaved work first, and then the latest review first."""
+        with_work = [self.read(image) for image in self.unsaved.images()]
+        with_work = [reading for reading in with_work if reading.unsaved]
+        listed = {reading.stamp for reading in with_work}
+        images = records.reviewed_images(self.store, self.model)
+        reviews = self._mine([name for name, image in images.items() if not self._is_anothers(name, image)])
+        return with_work + [
+            Reading(image=review.image, stamp=review.stamp, review=review, unsaved=None)
+            for review in reversed(reviews)
+            if review.stamp not in listed
+        ]
+
+    def reviewed(self, images: Collection[str]) -> tuple[set[str], set[str]]:
+        """Those of `images` that this reviewer has reviewed, and those that others have. It reads few records."""
+        reviewed = records.reviewed_images(self.store, self.model)
+        by_id = {name: image for name, image in reviewed.items() if image in images}
+        mine = {name for name, image in by_id.items() if name == self.first_id(image)}
+        if chosen_ids := [name for name, image in by_id.items() if not _is_first_id(name, image)]:
+            mine |= {review.id for review in self._mine(chosen_ids)}
+        return {by_id[name] for name in mine}, {by_id[name] for name in by_id.keys() - mine}
+
+    def first_id(self, image: str) -> str:
+        return f"{sha256((self.key + image).encode())[:16]}-{image[:8]}"
+
+    def save(self, review: StoredReview, picture: bytes, stamp: str, *, blind: bool = False) -> Reading:
+        """Replace the review that `stamp` names. Sending the same again changes nothing."""
+        before = self.read(review.image)
+        if before.review and records.says_the_same(before.review, review):
+            records.tidy(self.store, before.review)  # the first attempt may have been cut short
+        else:
+            if before.stamp != stamp:
+                raise OutdatedError
+            review_id, revision = _split(stamp)
+            if before.review:
+                first_answer = before.review.blind
+            else:
+                first_answer = BlindAnswer.model_validate(review, from_attributes=True) if blind else None
+            review = review.model_copy(update={"id": review_id, "revision": revision + 1, "blind": first_answer})
+            records.write_revision(self.store, review, picture)
+        after = self.read(review.image)
+        if not (after.review and records.says_the_same(after.review, review)):  # a rival took the revision
+            raise OutdatedError
+        self._delete_all_but(after.review.id, review.image)
+        return after
+
+    def delete(self, image: str, stamp: str) -> Reading:
+        """The review that `stamp` names, and the unsaved work."""
+        before = self.read(image)
+        if before.review:
+            if before.stamp != stamp:
+                raise OutdatedError
+            self._delete_all_but(before.review.id, image)
+            records.withdraw(self.store, self.model, *_split(stamp))
+            if self.read(image).review:
+                raise OutdatedError
+        return self.discard(image)
+
+    def keep(self, picture: Picture, answers: Answers, stamp: str, worklist: str | None, filename: str) -> Reading:
+        """Store unsaved work."""
+        image = picture.checksum
+        before = self.read(image)
+        if before.stamp != stamp:
+            raise OutdatedError
+        if worklist and not Worklist(self.store, self.model, worklist).item(image):
+            worklist = None
+        work = UnsavedWork(
+            answers=answers, stamp=stamp, worklist=worklist, filename=filename, original=picture.original, time=now()
+        )
+        is_held = worklist or before.review or self.unsaved.holds_picture(image)
+        self.unsaved.write(image, work, None if is_held else picture.data)
+        return before.model_copy(update={"unsaved": work})
+
+    def discard(self, image: str) -> Reading:
+        """The unsaved work. The review stays."""
+        self.unsaved.remove(image)
+        return self.read(image)
+
+    def picture(self, image: str, worklist: str | None = None) -> Picture:
+        """From the worklist, the reviewer's unsaved work, or anyone's review."""
+        if worklist and (picture := self._listed_picture(image, worklist)):
+            return picture
+        if found := self.unsaved.read(image):
+            work = found[1]
+            if work.worklist and (picture := self._listed_picture(image, work.worklist)):
+                return picture
+            with suppress(NotFoundError):
+                return Picture(self.unsaved.picture(image), work.original)
+        for review in records.read_reviews(self.store, self.model, self._ids_of(image)):
+            with suppress(NotFoundError, DamagedError):
+                return Picture(records.read_picture(self.store, review), review.original)
+        raise NotFoundError("The service does not keep this image. Open its file again.")
+
+    def _listed_picture(self, image: str, name: str) -> Picture | None:
+        worklist = Worklist(self.store, self.model, name)
+        item = worklist.item(image)
+        return Picture(worklist.picture(image), item.original) if item else None
+
+    def _ids_of(self, image: str) -> set[str]:
+        return {file.id for file in records.picture_files(self.store, self.model) if file.image == image}
+
+    def _own_reviews(self, image: str) -> list[StoredReview]:
+        """There are several only if a program saved them under ids of its own."""
+        chosen_ids = (name for name in self._ids_of(image) if not _is_first_id(name, image))
+        return self._mine([self.first_id(image), *chosen_ids])
+
+    def _mine(self, ids: list[str]) -> list[StoredReview]:
+        reviews = records.read_reviews(self.store, self.model, ids)
+        mine = [review for review in reviews if person(review.reviewer) == person(self.reviewer) and not review.settles]
+        return sorted(mine, key=lambda review: review.time)
+
+    def _is_anothers(self, review_id: str, image: str) -> bool:
+        return _is_first_id(review_id, image) and review_id != self.first_id(image)
+
+    def _vacant_stamp(self, image: str) -> str:
+        """A review that is saved at this very moment must not lend its stamp to a reading that lacks it."""
+        review_id = self.first_id(image)
+        try:
+            head, review = records.read_head(self.store, self.model, review_id)
+        except DamagedError:
+            head, review = records.revisions(self.store, self.model)[review_id], None
+        return f"{review_id}.{(head or 0) - bool(review)}"
+
+    def _delete_all_but(self, review_id: str, image: str) -> None:
+        for review in self._own_reviews(image):
+            if review.id != review_id:
+                records.delete_review(self.store, self.model, review.id)
+
+
+def _is_first_id(review_id: str, image: str) -> bool:
+    return re.fullmatch(f"[0-9a-f]{{16}}-{image[:8]}", review_id) is not None
+
+
+def _split(stamp: str) -> tuple[str, int]:
+    review_id, _, revision = stamp.rpartition(".")
+    return review_id, int(revision)

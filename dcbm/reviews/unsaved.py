@@ -1,0 +1,83 @@
+"""Answers that a reviewer has given and not saved. They outlast a reload, and are never trained on."""
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from dcbm.reviews.series import Series
+from dcbm.reviews.vocabulary import person
+from dcbm.store.base import Store
+from dcbm.store.blobs import put_blob, read_blob, sha256
+from dcbm.store.records import Record
+from dcbm.store.versions import check_name
+
+
+class Answers(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    label: str | None = None
+    concepts: dict[str, bool | str] = Field({}, description="A concept to true or false, or a group to a value.")
+    unsure: list[str] = Field([], description="Those of `concepts` that the reviewer doubts.")
+    case_id: str = ""
+
+
+class UnsavedWork(Record):
+    FORMAT = "dcbm.unsaved"
+
+    answers: Answers
+    stamp: str = Field(description="Of the review that it changes. Once that has moved on, this is void.")
+    worklist: str | None
+    filename: str
+    original: str
+    time: str
+
+
+def reviewer_key(reviewer: str) -> str:
+    """Stands for the reviewer in the names of files."""
+    return sha256(person(reviewer).encode())[:32]
+
+
+class UnsavedFolder:
+    """One reviewer's unsaved work, by image. It holds a picture only if no worklist or review of theirs does."""
+
+    def __init__(self, store: Store, model: str, key: str) -> None:
+        self._store, self._series = store, Series(store, f"{_root(model)}/{key}")
+
+    def images(self) -> list[str]:
+        return list(self._series.heads())
+
+    def read(self, image: str) -> tuple[int, UnsavedWork] | None:
+        """With the number to give to `remove`."""
+        return self._series.latest(image, UnsavedWork)
+
+    def write(self, image: str, work: UnsavedWork, picture: bytes | None) -> None:
+        self._series.append(image, work)  # first, so that no picture is ever kept without being listed
+        if picture:
+            put_blob(self._store, self._series.folder, picture)
+
+    def holds_picture(self, image: str) -> bool:
+        return self._store.exists(self._picture_key(image))
+
+    def picture(self, image: str) -> bytes:
+        return read_blob(self._store, self._picture_key(image))
+
+    def remove(self, image: str, up_to: int | None = None) -> None:
+        """With `up_to`, work that was written since stays."""
+        head = self._series.heads().get(image, 0)
+        if up_to is None or head <= up_to:
+            self._store.delete(self._picture_key(image))
+        self._series.remove(image, head if up_to is None else up_to)
+
+    def _picture_key(self, image: str) -> str:
+        return f"{self._series.folder}/{image}"
+
+
+def remove_work_in(store: Store, model: str, worklist: str) -> None:
+    """Every reviewer's."""
+    for key in store.children(_root(model)):
+        folder = UnsavedFolder(store, model, key)
+        for image in folder.images():
+            if (found := folder.read(image)) and found[1].worklist == worklist:
+                folder.remove(image)
+
+
+def _root(model: str) -> str:
+    return f"unsaved/{check_name(model)}"

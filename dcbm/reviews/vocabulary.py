@@ -1,0 +1,109 @@
+"""The labels and concepts that a review may speak of, and the one spelling in which it is stored."""
+
+import unicodedata
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import lru_cache
+
+from dcbm.data.concepts import TRUE, UNKNOWN, Concept, CorrectionReader, attributes
+from dcbm.data.dataset import DatasetManifest
+from dcbm.data.scans import AS_STORED, Rendering
+from dcbm.errors import DamagedError, DCBMError, NotFoundError
+from dcbm.models.bundles import read_manifest
+from dcbm.store.base import Store
+from dcbm.store.records import read_record
+from dcbm.store.versions import VersionIndex, parse_reference
+
+MAX_CHARACTERS = 200
+
+_Words = tuple[Sequence[str], Sequence[Concept]]
+
+
+@dataclass(frozen=True)
+class Reviewed:
+    """The model version that a review speaks of."""
+
+    model: str
+    version: int
+    classes: Sequence[str]
+    concepts: Sequence[Concept]
+    rendering: Rendering = AS_STORED
+
+
+def vocabulary(store: Store, model: str, version: int | None = None) -> Reviewed:
+    """The words of a version, by default the newest, and then those of its dataset and of every other version.
+
+    An answer about an image stays true when a version with fewer concepts is promoted.
+    """
+    index = VersionIndex(store, "model")
+    version = index.find(model, version)
+    classes: dict[str, None] = {}
+    concepts: dict[str, Concept] = {}
+    is_group: dict[str, bool] = {}
+    for more_classes, more_concepts in _all_words(store, model, [version, *reversed(index.versions(model))]):
+        classes |= dict.fromkeys(more_classes)
+        for concept in more_concepts:
+            grouped = concept.group is not None
+            if is_group.setdefault(concept.attribute, grouped) == grouped:
+                concepts.setdefault(concept.name, concept)
+    return Reviewed(model, version, list(classes), list(concepts.values()), _rendering(store, model, version))
+
+
+def spelled_out(corrections: Mapping[str, bool | str], concepts: Sequence[Concept]) -> dict[str, bool | str]:
+    """One spelling for one meaning: a settled group with its value, and any other concept with true or false."""
+    values = CorrectionReader(concepts).read(corrections)
+    said: dict[str, bool | str] = {}
+    for attribute, members in attributes(concepts).items():
+        chosen = next((concepts[member].value for member in members if values[member] == TRUE), None)
+        if chosen is not None:
+            said[attribute] = chosen
+        else:
+            said |= {concepts[member].name: bool(values[member]) for member in members if values[member] != UNKNOWN}
+    return said
+
+
+def one_line(text: str, what: str) -> str:
+    text = unicodedata.normalize("NFC", text).strip()
+    if len(text) > MAX_CHARACTERS or any(unicodedata.category(sign) in ("Cc", "Cs") for sign in text):
+        raise DCBMError(f"The {what} must be one line of plain text, of at most {MAX_CHARACTERS} characters.")
+    return text
+
+
+def check_reviewer(name: str) -> str:
+    if not (name := one_line(name, "reviewer")):
+        raise DCBMError("The review has no reviewer. Give the name of whoever made it.")
+    return name
+
+
+def person(reviewer: str) -> str:
+    """Equal for names that differ only in letter case or spacing."""
+    return " ".join(reviewer.casefold().split())
+
+
+def _all_words(store: Store, model: str, versions: list[int]) -> Iterator[_Words]:
+    for version in dict.fromkeys(versions):
+        with suppress(DamagedError, NotFoundError):  # a workspace that only serves holds no dataset
+            words, dataset, _ = _model_words(store, model, version)
+            yield words
+            yield _dataset_words(store, dataset)
+
+
+def _rendering(store: Store, model: str, version: int) -> Rendering:
+    try:
+        return _model_words(store, model, version)[2]
+    except DamagedError:  # its reviews can still be listed and settled, which decodes no scan
+        return AS_STORED
+
+
+@lru_cache(maxsize=256)
+def _model_words(store: Store, model: str, version: int) -> tuple[_Words, str, Rendering]:
+    manifest = read_manifest(store, model, version)
+    return (manifest.classes, manifest.concepts), manifest.dataset, manifest.backbone.rendering
+
+
+@lru_cache(maxsize=256)
+def _dataset_words(store: Store, reference: str) -> _Words:
+    index, (name, version) = VersionIndex(store, "dataset"), parse_reference(reference)
+    manifest = read_record(store, index.key(name, index.find(name, version)), DatasetManifest)
+    return manifest.classes, manifest.concepts

@@ -1,0 +1,143 @@
+"""Worklists: images that wait for review, in order. They are kept until the list is deleted."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from dcbm.errors import DCBMError, NotFoundError, unknown_name
+from dcbm.reviews.pictures import Picture
+from dcbm.reviews.unsaved import remove_work_in
+from dcbm.store.base import Store
+from dcbm.store.blobs import put_blob, read_blob
+from dcbm.store.records import Record, now, read_record, write_record
+from dcbm.store.versions import check_name
+
+MAX_IMAGES = 2000
+CHECKSUM = r"^[0-9a-f]{64}$"
+
+_MAX_FILENAME = 200
+
+
+class WorklistError(DCBMError):
+    """The list cannot be made as it was asked for."""
+
+
+class WorklistItem(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    filename: str = Field(max_length=_MAX_FILENAME)
+    image: str = Field(pattern=CHECKSUM, description="The SHA-256 of the stored picture.")
+    original: str = Field(pattern=CHECKSUM, description="The SHA-256 of the file, which is not kept.")
+
+
+class WorklistManifest(Record):
+    FORMAT = "dcbm.worklist"
+
+    items: list[WorklistItem]
+    everyone_reads_all: bool
+    blind: bool
+    created: str
+
+
+@dataclass(frozen=True)
+class Worklist:
+    """Its images are stored first and its manifest last."""
+
+    store: Store
+    model: str
+    name: str
+
+    @property
+    def folder(self) -> str:
+        return f"{_root(self.model)}/{check_name(self.name)}"
+
+    @property
+    def places(self) -> str:
+        return f"{self.folder}/places"
+
+    def is_complete(self) -> bool:
+        return self.store.exists(self._manifest)
+
+    def exists(self) -> bool:
+        return self.is_complete() or bool(self.store.children(self._images))
+
+    def check_free(self) -> None:
+        if self.is_complete():
+            raise self._taken()
+
+    def add_picture(self, picture: Picture, filename: str) -> WorklistItem:
+        self.check_free()
+        put_blob(self.store, self._images, picture.data)
+        return WorklistItem(filename=filename[-_MAX_FILENAME:], image=picture.checksum, original=picture.original)
+
+    def complete(self, items: Sequence[WorklistItem], *, everyone_reads_all: bool, blind: bool) -> None:
+        """A picture that comes twice keeps its first place. Completing the same list again changes nothing."""
+        distinct: dict[str, WorklistItem] = {}
+        for item in items:
+            distinct.setdefault(item.image, item)
+        stored = set(self.store.children(self._images))
+        if missing := [item.filename for item in distinct.values() if item.image not in stored]:
+            self.check_free()
+            raise WorklistError(f"The image of {missing[0]!r} is not stored. Add every image before the list.")
+        manifest = WorklistManifest(
+            items=list(distinct.values()), everyone_reads_all=everyone_reads_all, blind=blind, created=now()
+        )
+        if not write_record(self.store, self._manifest, manifest):
+            if self.read().model_copy(update={"created": manifest.created}) != manifest:
+                raise self._taken()
+            return
+        for stray in stored - distinct.keys():  # from an earlier attempt under this name
+            self.store.delete(f"{self._images}/{stray}")
+
+    def read(self) -> WorklistManifest:
+        try:
+            return read_record(self.store, self._manifest, WorklistManifest)
+        except NotFoundError:
+            raise self.unknown() from None
+
+    def item(self, image: str) -> WorklistItem | None:
+        """None also if the list has been deleted."""
+        try:
+            items = read_record(self.store, self._manifest, WorklistManifest).items
+        except NotFoundError:
+            return None
+        return next((item for item in items if item.image == image), None)
+
+    def picture(self, image: str) -> bytes:
+        return read_blob(self.store, f"{self._images}/{image}")
+
+    def delete(self) -> bool:
+        """With its images and all unsaved work on them. If cut short, it is listed as unfinished until repeated."""
+        existed = self.exists()
+        self.store.delete(self._manifest)
+        remove_work_in(self.store, self.model, self.name)
+        for folder in (self.places, self._images):
+            for name in self.store.children(folder):
+                self.store.delete(f"{folder}/{name}")
+        return existed
+
+    def unknown(self) -> NotFoundError:
+        names = [other.name for other in worklists(self.store, self.model) if other.is_complete()]
+        return NotFoundError(unknown_name("worklist", self.name, names))
+
+    @property
+    def _manifest(self) -> str:
+        return f"{self.folder}/list.json"
+
+    @property
+    def _images(self) -> str:
+        return f"{self.folder}/images"
+
+    def _taken(self) -> WorklistError:
+        return WorklistError(f"There is a worklist {self.name!r} already. Choose another name, or delete that one.")
+
+
+def worklists(store: Store, model: str) -> list[Worklist]:
+    """Unfinished ones included."""
+    found = (Worklist(store, model, name) for name in store.children(_root(model)))
+    return [worklist for worklist in found if worklist.exists()]
+
+
+def _root(model: str) -> str:
+    return f"worklists/{check_name(model)}"
