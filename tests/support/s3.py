@@ -57,6 +57,16 @@ def seaweed(folder):
         server.wait()
 
 
+@contextmanager
+def bucket(folder):
+    """Yield the URI of a workspace on a new server, with the environment pointing at it."""
+    with seaweed(folder) as endpoint, pytest.MonkeyPatch.context() as patch:
+        patch.delenv("AWS_PROFILE", raising=False)
+        for name, value in s3_environment(endpoint).items():
+            patch.setenv(name, value)
+        yield f"s3://{BUCKET}/workspace"
+
+
 def _free_ports(count):
     with ExitStack() as stack:
         sockets = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]

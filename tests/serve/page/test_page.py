@@ -1,93 +1,60 @@
-"""The page in Chromium, against one replica without Ray. test_reviews_live.py has it against `dcbm serve`."""
+"""One image at the desk, in Chromium. test_reviews_live.py has the page against `dcbm serve`."""
 
-from dataclasses import replace
+import itertools
 
-import numpy as np
 import pytest
 from playwright.sync_api import expect
-from support.browser import choice, chromium, label_button, needs_chromium, obedient_copy, pick, settled, visit
+from support.browser import (
+    choice,
+    keys,
+    label_button,
+    needs_chromium,
+    on_screen,
+    opened,
+    pick,
+    press,
+    saved,
+    settled,
+    visit,
+)
 from support.reviewing import resaved
-from support.service import force_release, local_service
-from support.tiny import QUICK, picture
-from support.waiting import eventually
-
-import dcbm
-from dcbm.data.concepts import Concept
-from dcbm.data.dataset import save_dataset
-from dcbm.store.workspace import open_workspace
+from support.tiny import picture
 
 pytestmark = [pytest.mark.slow, needs_chromium]
 
 IMAGE = picture("red", bar=True, seed=1000)
 MARKUP = "<img src=x onerror=alert(1)>"
-SEND_FILE = """([kind, bytes]) => {
+SEND = """([kind, bytes]) => {
   const data = new DataTransfer();
-  data.items.add(new File([new Uint8Array(bytes)], `${kind}.png`));
+  if (bytes) data.items.add(new File([new Uint8Array(bytes)], `${kind}.png`));
+  else data.setData("text/uri-list", "http://127.0.0.1:9/photo.png");
   const options = { bubbles: true, cancelable: true, clipboardData: data, dataTransfer: data };
   document.body.dispatchEvent(new (kind === "drop" ? DragEvent : ClipboardEvent)(kind, options));
 }"""
-
-
-@pytest.fixture(scope="module")
-def path(released, tmp_path_factory):
-    """tiny@4 lacks the concept `dot`, and `wide` has 112 concepts and 200 classes, some with awkward names."""
-    path, tiny = obedient_copy(released, tmp_path_factory.mktemp("page")), released.dataset
-    concepts = [Concept(f"has_part_{at // 4}::shade_{at % 4}") for at in range(109)]
-    concepts += [Concept(MARKUP, model_labelled=True), Concept("__proto__"), Concept("long" * 50)]
-    wide = replace(
-        tiny,
-        name="wide",
-        classes=[MARKUP, "Café_bird", *map(str, range(198))],
-        concepts=concepts,
-        labels=np.arange(240) % 200,
-        concept_values=np.random.default_rng(0).integers(2, size=(240, 112), dtype=np.int8),
-        splits=np.array(["train"] * 200 + ["val"] * 40),
-    )
-    save_dataset(open_workspace(path), wide)
-    options = QUICK | {"backbone": released.backbone, "workspace": path, "rectifier": "bayes"}
-    dcbm.train("wide", intervention_values="percentiles", **options)
-    dcbm.train("tiny", keep_concepts="colour,bar", **options)
-    force_release(path, "wide", 1)
-    return path
-
-
-@pytest.fixture(scope="module")
-def url(path):
-    with local_service(path, access_log=False) as url:
-        yield url
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as browser:
-        yield browser
+IS_ON_TOP = """(element) => {
+  const { left, right, top, bottom } = element.getBoundingClientRect();
+  const corners = [[left + 9, top + 4], [right - 9, bottom - 4]];
+  return corners.every(([x, y]) => element.contains(document.elementFromPoint(x, y)));
+}"""
 
 
 @pytest.fixture
-def client(url):
-    with dcbm.Client(url, "tiny") as client:
-        yield client
-        for review in client.reviews():
-            client.delete_review(review.id)
+def page(start):
+    opened(start, IMAGE)
+    return start
 
 
 @pytest.fixture
-def page(browser, url):
-    with visit(browser, url) as page:
-        pick(page, IMAGE)
-        settled(page)
-        yield page
-
-
-def press(page, button):
-    button.click()
-    settled(page)
+def wide(start):
+    start.select_option("#model", "wide")
+    opened(start, IMAGE)
+    return start
 
 
 def test_a_correction_moves_the_label_and_can_be_undone(page, client):
     first, label = client.predict(IMAGE), page.locator("#label")
     expect(label).to_have_text("Red barred")
-    expect(page.locator("#runners li")).to_have_count(4)
+    expect(page.locator("#labels .guess")).to_contain_text("Red barred")
     expect(page.locator("#question")).to_contain_text(first.suggestion.capitalize())
     expect(page.locator("#explained")).to_contain_text("explain nearly all")
     colour, bar, dot = (
@@ -120,7 +87,8 @@ def test_an_answer_that_the_concepts_do_not_explain_says_so(page, client):
         page.route("**/predict", lambda route, _, change=change: route.fulfill(json=first | change), times=1)
         pick(page, IMAGE)
         expect(page.locator("#explained")).to_contain_text(words)
-    expect(page.locator("#middle")).to_be_hidden()
+    expect(page.locator("#why")).to_be_hidden()
+    expect(page.locator("#concepts")).to_be_hidden()
 
 
 def test_suspects_are_accepted_or_dismissed(page):
@@ -134,32 +102,29 @@ def test_suspects_are_accepted_or_dismissed(page):
     expect(page.locator("#suspects")).to_contain_text("The model agrees")
 
 
-def test_images_come_by_drop_paste_sample_and_list_and_a_bad_one_loses_nothing(page):
+def test_images_come_by_drop_paste_and_sample_and_a_bad_one_loses_nothing(page):
     caption = page.locator("#caption")
     for kind in ("drop", "paste"):
-        page.evaluate(SEND_FILE, [kind, list(IMAGE)])
+        page.evaluate(SEND, [kind, list(IMAGE)])
         expect(caption).to_have_text(f"{kind}.png")
-    page.click("#another")
+    page.evaluate(SEND, ["drop", None])
+    expect(page.locator("#notice")).to_contain_text("a link or some text, not a file")
+    page.click("#to-start")
     page.locator("#sample-list button").first.click()
     expect(caption).to_contain_text("The dataset says")
     press(page, label_button(page, "Blue"))
     pick(page, ("notes.txt", b"text"))
-    expect(page.locator("#problem")).to_contain_text("notes.txt cannot be opened")
-    pick(page, IMAGE)
-    page.get_by_role("button", name="Keep it").click()
-    expect(label_button(page, "Blue")).to_have_attribute("aria-pressed", "true")
+    expect(page.locator("#problems")).to_contain_text("notes.txt cannot be opened")
+    assert on_screen(page) == ("blue", {})
 
-    stripes = b"P6 32 32 255 " + bytes([255, 0, 255, 0, 255, 0] * 512)
-    pick(page, ("10.png", resaved(stripes)), ("9.tif", resaved(IMAGE, "TIFF")))
-    page.get_by_role("button", name="Discard it").click()
-    expect(caption).to_have_text("9.tif")
+    opened(page, ("9.tif", resaved(IMAGE, "TIFF")))
     expect(page.locator("#picture")).to_have_js_property("naturalWidth", 32)
     expect(page.locator("#unfamiliar")).to_be_hidden()
-    page.click("#next")
+    opened(page, resaved(b"P6 32 32 255 " + bytes([255, 0, 255, 0, 255, 0] * 512)))
     expect(page.locator("#unfamiliar")).to_be_visible()
 
 
-def test_an_outage_keeps_the_work_and_a_lost_answer_makes_no_second_review(page, client):
+def test_an_outage_keeps_the_work(page):
     page.route("**/intervene", lambda route: route.abort())
     press(page, choice(page, "Bar", "no"))
     expect(page.locator("#answer-title")).to_have_text("Not up to date")
@@ -167,33 +132,8 @@ def test_an_outage_keeps_the_work_and_a_lost_answer_makes_no_second_review(page,
     page.get_by_role("button", name="Try again").click()
     expect(page.locator("#label")).to_have_text("Red plain")
 
-    def lose_the_answer(route):
-        form = {"label": "red plain", "concepts": {"bar": False}, "reviewer": "A"}
-        client.save_review(IMAGE, **form, id=route.request.url.rpartition("/")[2])
-        route.abort()
 
-    press(page, label_button(page, "Red plain"))
-    page.fill("#reviewer", "A")
-    page.route("**/reviews/*", lose_the_answer)
-    page.click("#save")
-    expect(page.locator("#problem")).to_contain_text("your work is still here")
-    (stored,) = client.reviews()
-    page.unroute("**/reviews/*")
-    page.get_by_role("button", name="Try again").click()
-    expect(page.locator("#save")).to_have_text("Saved")
-    assert client.reviews() == [stored]
-
-    press(page, page.locator("#confirm-rest"))
-    page.get_by_role("button", name="Save changes").click()
-    expect(page.locator("#save")).to_have_text("Saved")
-    assert [review.concepts for review in client.reviews()] == [{"colour": "red", "bar": False, "dot": False}]
-    page.click("#delete")
-    page.get_by_role("button", name="Delete", exact=True).click()
-    expect(page.locator("#save")).to_have_text("Save review")
-    assert client.reviews() == []
-
-
-def test_a_whole_review_by_keyboard(page, client):
+def test_a_whole_review_with_tab_and_the_arrows(page, client):
     def tab_to(locator):
         for _ in range(30):
             page.keyboard.press("Tab")
@@ -202,16 +142,79 @@ def test_a_whole_review_by_keyboard(page, client):
         pytest.fail(f"Tab never reached {locator}")
 
     tab_to(page.locator("#rows").get_by_role("group", name="Bar"))
-    for key in ("ArrowRight", "Space", "Control+z", "Control+Shift+z"):
-        page.keyboard.press(key)
-        settled(page)
+    keys(page, "ArrowRight", "Space", "Control+z", "Control+Shift+z", "u")
     expect(choice(page, "Bar", "no")).to_be_focused()
     tab_to(page.locator("#labels"))
-    page.keyboard.press("Enter")
-    tab_to(page.locator("#reviewer"))
-    page.keyboard.type("A\n")
-    expect(page.locator("#save")).to_have_text("Saved")
-    assert [(review.label, review.concepts) for review in client.reviews()] == [("red barred", {"bar": False})]
+    keys(page, "Enter")
+    tab_to(page.locator("#case"))
+    page.keyboard.type("no 12\n")
+    saved(page)
+    (review,) = client.reviews()
+    assert (review.label, review.concepts, review.unsure) == ("red barred", {"bar": False}, ["bar"])
+    assert review.case_id == "no 12"
+
+
+@pytest.mark.parametrize("second", ["double click", "click", "Enter"])
+def test_a_second_press_says_nothing(wide, second):
+    """Each of these buttons is replaced by another as soon as it is pressed."""
+
+    def twice(button):
+        button.scroll_into_view_if_needed()
+        box = button.bounding_box()
+        if second == "Enter":
+            press(wide, button)
+            return keys(wide, "Enter")
+        # The page's clock is the events' own, so a slow machine cannot stretch the gap between the two.
+        click = {"x": box["x"] + 9, "y": box["y"] + 9, "button": "left"}
+        for count, time in ((1, next(clock)), (2 if second == "double click" else 1, next(clock) - 1.8)):
+            for kind in ("mousePressed", "mouseReleased"):
+                devtools.send(
+                    "Input.dispatchMouseEvent", click | {"type": kind, "clickCount": count, "timestamp": time}
+                )
+            settled(wide)
+        return None
+
+    devtools, clock = wide.context.new_cdp_session(wide), itertools.count(wide.evaluate("Date.now() / 1000"), 2)
+    twice(wide.locator("#question button").first)
+    assert len(on_screen(wide)[1]) == 1
+    wide.fill("#label-search", "albatross")
+    twice(wide.locator("#labels button").first)
+    assert on_screen(wide)[0] == "001.Black_footed_Albatross"
+    suspects = wide.locator("#suspects").get_by_role("button", name="Accept")
+    assert suspects.count() > 1
+    twice(suspects.first)
+    assert len(on_screen(wide)[1]) == 2
+
+
+def test_labels_are_found_as_people_write_them_and_a_choice_can_be_undone(wide):
+    found = wide.locator("#labels button span")
+    for query, labels in {
+        "Black-footed Albatross": ["001.Black footed Albatross"],
+        "Anna’s": ["067.Anna Hummingbird"],
+        "cafe b": ["Café bird"],
+        "her2-": ["HER2-", "HER2+"],
+        "HER2+": ["HER2+", "HER2-"],
+        "Anna's hummingbird": ["067.Anna Hummingbird"],
+    }.items():
+        wide.fill("#label-search", query)
+        expect(found).to_have_text(labels)
+    keys(wide, "Enter")
+    assert on_screen(wide)[0] == "067.Anna_Hummingbird"
+    keys(wide, "Control+z")
+    assert on_screen(wide)[0] is None
+
+
+def test_the_verdict_and_save_are_in_sight_on_small_screens_among_suspects_and_banners(wide):
+    wide.fill("#label-search", "albatross")
+    keys(wide, "Enter")
+    pick(wide, ("notes.txt", b"text"))
+    expect(wide.locator("#problems")).to_contain_text("notes.txt")
+    assert wide.locator("#suspects li").count() > 1
+    for width, height in ((1366, 650), (1280, 800), (1280, 560), (1024, 700), (768, 1024)):
+        wide.set_viewport_size({"width": width, "height": height})
+        for part in ("#picture", "#explained", "#save", "#saved"):
+            expect(wide.locator(part)).to_be_in_viewport(ratio=0.99, timeout=5000)
+            assert wide.locator(part).evaluate(IS_ON_TOP), (width, height, part)
 
 
 def test_112_concepts_and_200_classes_on_a_tablet_with_names_as_text(browser, url, client):
@@ -229,34 +232,17 @@ def test_112_concepts_and_200_classes_on_a_tablet_with_names_as_text(browser, ur
         expect(shown).to_contain_text([f"{MARKUP} model-labelled"])
         choice(page, MARKUP, "yes").tap()
         page.fill("#search", "proto")
-        choice(page, "Proto", "no").tap()
+        press(page, choice(page, "Proto", "no"))
         page.fill("#search", "")
         page.tap("#more")
         expect(shown).to_have_count(112)
-        page.fill("#label-search", "cafe b")
-        expect(page.locator("#labels button")).to_have_text(["Café bird"])
         page.fill("#label-search", "img")
         page.press("#label-search", "Enter")
-        page.fill("#reviewer", "A")
         page.tap("#save")
-        expect(page.locator("#save")).to_have_text("Saved")
+        saved(page)
         assert [(r.label, r.concepts) for r in client.reviews(model="wide")] == [
             (MARKUP, {MARKUP: True, "__proto__": False})
         ]
         assert page.locator("img[src=x]").count() == 0
         assert page.evaluate("document.documentElement.scrollWidth") == 768
         assert choice(page, "Proto", "no").bounding_box()["height"] >= 44
-
-
-def test_a_new_version_keeps_the_work_and_names_what_it_has_no_place_for(page, client, path):
-    press(page, choice(page, "Dot", "yes"))
-    press(page, label_button(page, "Red plain"))
-    force_release(path, "tiny", 4)
-    eventually(lambda: client.describe().version == 4)
-    press(page, choice(page, "Bar", "no"))
-    expect(page.locator("#notice")).to_contain_text("from version 3 to 4")
-    expect(page.locator("#notice")).to_contain_text("no place for: Dot")
-    page.fill("#reviewer", "A")
-    page.click("#save")
-    expect(page.locator("#save")).to_have_text("Saved")
-    assert [(r.version, r.label, r.concepts) for r in client.reviews()] == [(4, "red plain", {"bar": False})]

@@ -1,28 +1,29 @@
-// The label, its runners-up, and the concepts that argue for and against it.
+// The model's label, how far its concepts explain it, and those that argue for and against it.
 
+import { byStrength, ranked } from "./attributes.js";
 import { nameOf, revealConcept } from "./concepts-view.js";
 import { $, bar, el, redraw, say } from "./dom.js";
-import { byStrength, ranked } from "./reading.js";
 import { percent, plain } from "./words.js";
 
-const RUNNERS = 4;
-const REASONS = 4;
+const REASONS = 3;
 const FAINTEST_REASON = 0.03; // of the strongest
 const NEARLY_THE_SAME_ODDS = 0.02; // Jensen-Shannon divergence
 
 export function showAnswer(work) {
-  const { answer, first } = work;
+  const { answer, first, blind } = work;
+  $("blind").hidden = !blind;
+  $("model-answer").hidden = $("why").hidden = blind;
+  if (blind) return say($("answer-title"), "Blind reading");
   // Confirming a concept changes nothing.
   const corrected = answer.concepts.some((concept, at) => concept.present !== first.concepts[at].present);
   const title = corrected ? "With your corrections" : "The model’s answer";
   say($("answer-title"), work.current || work.busy ? title : "Not up to date");
-  for (const card of [$("answer"), $("why")]) card.classList.toggle("behind", !work.current);
-  say($("label"), plain(answer.label));
+  for (const card of [$("model-answer"), $("why")]) card.classList.toggle("behind", !work.current);
+  say($("label"), ($("label").title = plain(answer.label)));
   say($("sureness"), percent(answer.probabilities[answer.label]));
   const before = corrected ? `Before: ${plain(first.label)}, ${percent(first.probabilities[first.label])}. ` : "";
   say($("before"), before + caveat(answer));
   $("unfamiliar").hidden = !answer.unfamiliar;
-  showRunners(answer);
   showExplained(answer);
   showReasons(work);
 }
@@ -31,19 +32,6 @@ function caveat(answer) {
   const [[, highest]] = ranked(answer);
   if (highest > answer.probabilities[answer.label]) return "Not the likeliest, but one the model is set not to miss.";
   return highest < 0.5 ? "The model is unsure." : "";
-}
-
-/** The bars are kept from one answer to the next, so that they are seen to move. */
-function showRunners(answer) {
-  const runners = ranked(answer).slice(0, RUNNERS);
-  redraw($("runners"), runners.length, () => runners.map(() => el("li", {}, el("span"), el("span"), bar())));
-  runners.forEach(([label, share], at) => {
-    const item = $("runners").children[at];
-    item.classList.toggle("chosen", label === answer.label);
-    say(item.children[0], plain(label));
-    say(item.children[1], percent(share));
-    item.children[2].style.setProperty("--size", share);
-  });
 }
 
 function showExplained(answer) {

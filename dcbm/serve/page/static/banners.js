@@ -1,38 +1,46 @@
-// Errors and notices. They sit above the work, and never replace it.
+// Errors and notices. They float over the work, and never replace it.
 
-import { $, say } from "./dom.js";
+import { $, el, say } from "./dom.js";
 
-const [retryButton, closeButton] = $("problem").querySelectorAll("button");
 const problems = new Map();
 
-/** Each `task` has at most one problem, which stays until that task works or the banner is closed. */
+/** Each `task` has at most one problem, which stays until that task works or its banner is closed. */
 export function showProblem(task, text, retry) {
-  problems.delete(task);
-  problems.set(task, { text, retry });
-  drawLatest();
+  clearProblem(task);
+  const close = () => clearProblem(task);
+  const again = () => {
+    close();
+    retry();
+  };
+  const banner = el(
+    "div",
+    { className: "banner bad" },
+    el("p", {}, text),
+    retry && el("button", { onclick: again }, "Try again"),
+    el("button", { className: "quiet", onclick: close }, "Close"),
+  );
+  problems.set(task, banner);
+  $("problems").append(banner);
 }
 
 export function clearProblem(task) {
+  problems.get(task)?.remove();
   problems.delete(task);
-  drawLatest();
+}
+
+/** Runs `action`. If it fails, says `failure` with the cause, and offers the very same action again. */
+export async function attempt(task, failure, action) {
+  clearProblem(task);
+  try {
+    await action();
+  } catch (error) {
+    showProblem(task, `${failure} ${error.message}`, error.passing && (() => attempt(task, failure, action)));
+  }
 }
 
 export function showNotice(text) {
   $("notice").hidden = !text;
   say($("notice").querySelector("p"), text);
-}
-
-function drawLatest() {
-  const [task, problem] = [...problems].at(-1) ?? [];
-  $("problem").hidden = !problem;
-  if (!problem) return;
-  say($("problem").querySelector("p"), problem.text);
-  retryButton.hidden = !problem.retry;
-  closeButton.onclick = () => clearProblem(task);
-  retryButton.onclick = () => {
-    clearProblem(task);
-    problem.retry();
-  };
 }
 
 $("notice").querySelector("button").onclick = () => showNotice("");

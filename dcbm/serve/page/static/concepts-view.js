@@ -1,11 +1,13 @@
 // The list of concepts. It is sorted again only when asked, so that no row moves under the expert's hand.
 
+import { byStrength } from "./attributes.js";
 import { $, bar, choices, el, redraw, say } from "./dom.js";
-import { byStrength } from "./reading.js";
-import { matches, percent, plain } from "./words.js";
+import { answerWord, matches, percent, plain, titled } from "./words.js";
 
 const SHORT_LIST = 12;
 const SHOWN_AT_FIRST = 8;
+const HOW = "Blue is the model’s answer. Press to answer, and again to withdraw.";
+const HOW_BLIND = "Press to answer, and again to withdraw. The rest stay unknown.";
 const MODEL_LABELLED = "The model learned this concept from another model’s labels, not from people’s.";
 
 let work = null;
@@ -20,15 +22,31 @@ export function showConcepts(shown) {
     expanded = false;
   }
   work = shown;
-  if (builtFor !== work.first) build();
+  if (builtFor !== work.original) build();
   $("concepts").hidden = !rows.size;
-  $("resort").hidden = sortedFor === work.answer.label;
-  say($("resort"), `Sort by relevance to ${plain(work.answer.label)}`);
+  say($("how"), work.blind ? HOW_BLIND : HOW);
+  $("resort").hidden = sortedFor === work.answer?.label;
+  if (!work.blind) say($("resort"), `Sort by relevance to ${plain(work.answer.label)}`);
   const strongest = Math.abs(byStrength(work.attributes)[0]?.push) || 1;
   const { corrections } = work;
   for (const row of rows.values()) update(row, corrections.get(row.attribute.name), strongest);
   showQuestion(corrections);
+  showBeyond(corrections);
   filter();
+}
+
+/** The expert's answer, or else the model's, or else the first. */
+function focusAnswer(container, options) {
+  const selectors = [".choices [aria-pressed=true]", ".guess", ".choices button"];
+  selectors.map((selector) => container?.querySelector(selector)).find(Boolean)?.focus(options);
+}
+
+export const focusConcepts = () => focusAnswer($("rows").querySelector("li:not([hidden])"));
+export const focusQuestion = () => focusAnswer($("question"));
+
+/** The name of the concept that the keyboard is in. */
+export function focusedConcept() {
+  return [...rows.values()].find(({ element }) => element.contains(document.activeElement))?.attribute.name;
 }
 
 export function revealConcept(name) {
@@ -39,14 +57,14 @@ export function revealConcept(name) {
     filter();
   }
   row.element.scrollIntoView({ block: "center" });
-  row.element.querySelector(".guess, [aria-pressed=true]").focus({ preventScroll: true });
+  focusAnswer(row.element, { preventScroll: true });
 }
 
 function build() {
-  [builtFor, sortedFor] = [work.first, work.answer.label];
+  [builtFor, sortedFor] = [work.original, work.answer?.label];
   const attributes = byStrength(work.attributes).map(({ name }) => work.original.get(name));
   const few = attributes.length <= SHORT_LIST;
-  rows = new Map(attributes.map((each, rank) => [each.name, newRow(each, few || rank < SHOWN_AT_FIRST)]));
+  rows = new Map(attributes.map((each, rank) => [each.name, newRow(each, few || work.blind || rank < SHOWN_AT_FIRST)]));
   $("rows").replaceChildren(...[...rows.values()].map((row) => row.element));
   const sizes = new Map();
   for (const { family } of attributes) sizes.set(family, (sizes.get(family) ?? 0) + 1);
@@ -58,10 +76,11 @@ function build() {
 }
 
 function newRow(attribute, pinned) {
-  const [note, push, group] = [el("small"), bar(0, "two-sided"), answers(attribute)];
+  const [note, push, group] = [el("span"), bar(0, "two-sided"), answers(attribute)];
+  const doubt = el("button", { className: "quiet", title: "U", onclick: () => work.doubt(attribute.name) });
   const spoken = el("span", { className: "unseen" });
-  const head = el("div", { className: "name" }, nameOf(attribute), note, spoken);
-  return { attribute, element: el("li", {}, head, group, push), note, push, spoken, group, pinned };
+  const head = el("div", { className: "name" }, nameOf(attribute), el("div", { className: "note" }, note, doubt), spoken);
+  return { attribute, element: el("li", {}, head, group, push), note, doubt, push, spoken, group, pinned };
 }
 
 const isSwitch = ({ options }) => options[0].value === true;
@@ -84,7 +103,7 @@ function answers(attribute) {
 function mark(group, { options }, told) {
   options.forEach(({ value, present, probability }, at) => {
     const button = group.children[at];
-    const guess = present && told === undefined;
+    const guess = present === true && told === undefined;
     button.ariaPressed = String(told === value);
     button.classList.toggle("guess", guess);
     say(button.lastChild, guess ? ` ${percent(probability)}` : "");
@@ -94,18 +113,39 @@ function mark(group, { options }, told) {
 function update(row, told, strongest) {
   const { attribute } = row;
   const size = work.attributes.get(attribute.name).push / strongest;
-  const confirmed = told === attribute.verdict.value;
-  mark(row.group, attribute, told);
+  const isUnsure = work.said.unsure.has(attribute.name);
+  mark(row.group, told === undefined ? work.attributes.get(attribute.name) : attribute, told);
+  row.group.classList.toggle("unsure", isUnsure);
   row.pinned ||= told !== undefined;
-  say(row.note, told === undefined ? "" : confirmed ? "Confirmed by you" : `Corrected from ${attribute.verdict.word}`);
+  say(row.note, isUnsure ? "You are unsure." : noteOn(attribute, told));
+  row.doubt.hidden = told === undefined;
+  say(row.doubt, isUnsure ? "Sure now" : "Unsure?");
   say(row.spoken, size ? `Argues ${size > 0 ? "for" : "against"} the label.` : "");
   row.push.title = row.spoken.textContent;
   row.push.style.setProperty("--size", Math.abs(size));
   row.push.classList.toggle("against", size < 0);
 }
 
+function noteOn({ verdict }, told) {
+  if (told === undefined || !verdict) return "";
+  return told === verdict.value ? "Confirmed." : `Corrected from ${verdict.word}.`;
+}
+
+/** Answers that this version has no row for. They are part of the review, so they are shown and can be withdrawn. */
+function showBeyond(corrections) {
+  const beyond = [...work.said.concepts].filter(([name]) => !corrections.has(name));
+  const item = ([name, value]) => {
+    const { title } = titled(name);
+    const withdraw = { className: "quiet", ariaLabel: `Withdraw: ${title}`, onclick: () => work.tell(name, value) };
+    const answer = el("b", { className: "yours" }, answerWord(value));
+    return el("li", {}, el("span", { className: "name" }, title), answer, el("button", withdraw, "Withdraw"));
+  };
+  $("beyond").hidden = !beyond.length;
+  redraw($("beyond-rows"), beyond, () => beyond.map(item));
+}
+
 function showQuestion(corrections) {
-  const attribute = work.original.get(work.answer.suggestion);
+  const attribute = work.attributes.get(work.answer?.suggestion);
   $("question").hidden = !attribute;
   if (!attribute) return;
   const heading = el("h3", { className: "eyebrow" }, "Worth checking next");
@@ -128,7 +168,7 @@ function filter() {
   $("more").hidden = Boolean(query || family) || (shown === rows.size && !expanded);
   say($("more"), expanded ? "Show only the most relevant" : `Show all ${rows.size} concepts`);
   // Nobody can vouch for concepts that are not on show.
-  $("confirm-rest").hidden = shown < rows.size || !unchecked;
+  $("confirm-rest").hidden = shown < rows.size || !unchecked || work.blind;
   say($("confirm-rest"), unchecked === rows.size ? "Confirm them all" : `Confirm the other ${unchecked}`);
 }
 
@@ -148,5 +188,10 @@ $("rows").onkeydown = (event) => {
   if (!step) return;
   event.preventDefault();
   const shown = [...$("rows").children].filter((row) => !row.hidden);
-  shown[shown.indexOf(event.target.closest("li")) + step]?.querySelector(".guess, [aria-pressed=true]").focus();
+  focusAnswer(shown[shown.indexOf(event.target.closest("li")) + step]);
+};
+$("search").onkeydown = (event) => {
+  if (event.isComposing || !["Enter", "ArrowDown"].includes(event.key) || event.ctrlKey || event.metaKey) return;
+  event.preventDefault();
+  focusConcepts();
 };

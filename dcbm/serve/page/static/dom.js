@@ -24,8 +24,8 @@ export function redraw(container, content, build) {
   const key = document.activeElement?.value;
   container.replaceChildren(...build().filter(Boolean));
   if (!hadFocus) return;
-  const buttons = [...container.querySelectorAll("button")];
-  const heir = buttons.find((b) => key && b.value === key) ?? buttons.find((b) => b.tabIndex === 0);
+  // Never another button: a second Enter would press it, and say something that the expert did not.
+  const heir = [...container.querySelectorAll("button")].find((button) => key && button.value === key);
   if (!heir) container.tabIndex = -1;
   (heir ?? container).focus({ preventScroll: true });
 }
@@ -38,12 +38,12 @@ export function bar(size = 0, className = "") {
 }
 
 /** Buttons of which one may be pressed. Tab stops once in the group, and the arrow keys move within it. */
-export function choices(name, buttons) {
+export function choices(name, buttons, upright = false) {
   const group = el("div", { className: "choices", role: "group", ariaLabel: name }, ...buttons);
   buttons.forEach((button, at) => (button.tabIndex = at ? -1 : 0));
   group.addEventListener("focusin", ({ target }) => buttons.forEach((b) => (b.tabIndex = b === target ? 0 : -1)));
   group.addEventListener("keydown", (event) => {
-    const step = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
+    const step = { ArrowLeft: -1, ArrowRight: 1, ...(upright && { ArrowUp: -1, ArrowDown: 1 }) }[event.key];
     if (!step || event.altKey || event.metaKey) return;
     event.preventDefault();
     buttons.at((buttons.indexOf(event.target) + step) % buttons.length).focus();
@@ -68,10 +68,16 @@ export function confirmLoss(title, text, verb) {
   return ask(dialog);
 }
 
-/** What the browser keeps for this site. Where its settings forbid that, nothing is kept. */
+export function enlarge(url) {
+  $("zoom-dialog").querySelector("img").src = url;
+  $("zoom-dialog").showModal();
+}
+
+/** What the browser keeps for this site; null removes it. Where its settings forbid that, nothing is kept. */
 export function kept(storage, key, value) {
   try {
-    if (value !== undefined) window[storage].setItem(`dcbm.${key}`, value);
+    if (value === null) window[storage].removeItem(`dcbm.${key}`);
+    else if (value !== undefined) window[storage].setItem(`dcbm.${key}`, value);
     return window[storage].getItem(`dcbm.${key}`) ?? "";
   } catch {
     return "";

@@ -1,23 +1,25 @@
 // Where images come from: a drop, a paste, the file picker, or the samples.
-// A source is {name, load, datasetLabel?}, where `load` resolves to a Blob.
 
+import { showNotice } from "./banners.js";
 import { $, el } from "./dom.js";
+import { makeWorklist } from "./new-worklist.js";
+import { go } from "./screens.js";
 import * as service from "./service.js";
 
-/** `take` is given a list of sources. */
-export function acceptImages(take) {
-  const takeFiles = (files) => {
-    const inOrder = [...files].sort((one, other) => one.name.localeCompare(other.name, undefined, { numeric: true }));
-    if (inOrder.length && !document.querySelector("dialog[open]")) take(inOrder.map(fileSource));
-  };
+const NO_FILE = "That was a link or some text, not a file. Save the image on your computer, then drop the file here.";
+
+/** `source` is {name, load, datasetLabel?}, where `load` resolves to a Blob. */
+export const openSource = (source, model) => go({ screen: "desk", model }, { source, name: source.name });
+
+export function acceptImages() {
   $("pick").onclick = () => $("file").click();
   $("file").onchange = ({ target }) => {
-    takeFiles(target.files);
+    take(target.files);
     target.value = ""; // so that the same file can be picked again
   };
   addEventListener("paste", ({ clipboardData: { files, types }, target }) => {
     // A spreadsheet copies a cell both as text and as a picture of it.
-    if (!(target instanceof HTMLInputElement && types.includes("text/plain"))) takeFiles(files);
+    if (!(target instanceof HTMLInputElement && types.includes("text/plain"))) take(files);
   });
   addEventListener("dragleave", () => document.body.classList.remove("dropping"));
   addEventListener("dragover", (event) => {
@@ -27,15 +29,24 @@ export function acceptImages(take) {
   addEventListener("drop", (event) => {
     event.preventDefault(); // the browser would leave the page for what was dropped
     document.body.classList.remove("dropping");
-    takeFiles(event.dataTransfer.files);
+    take(event.dataTransfer.files);
   });
+}
+
+function take(files) {
+  if (!files.length) return showNotice(NO_FILE);
+  if (document.querySelector("dialog[open]")) return showNotice("Close the dialog first, then bring the image again.");
+  const sources = [...files].map(fileSource);
+  sources.sort((one, other) => one.name.localeCompare(other.name, undefined, { numeric: true }));
+  if (sources.length === 1) openSource(sources[0]);
+  else makeWorklist(sources);
 }
 
 /** The bytes are copied, so that the review can be saved even if the file is moved in the meantime. */
 function fileSource(file) {
   const load = async () => {
     try {
-      return new Blob([await file.arrayBuffer()], { type: file.type });
+      return new File([await file.arrayBuffer()], file.name, { type: file.type });
     } catch {
       throw new Error("It is a folder, or the file was moved. Choose the image files themselves.");
     }
@@ -46,26 +57,14 @@ function fileSource(file) {
 let latestDraw = 0;
 
 /** A workspace need not hold the model's dataset. The page then offers no samples. */
-export async function showSamples(model, take) {
+export async function showSamples(model) {
   const draw = ++latestDraw;
   const samples = await service.samples(model).catch(() => []);
   if (draw !== latestDraw) return;
   const button = ({ number, label, thumbnail }) => {
     const source = { name: `Sample ${number}`, datasetLabel: label, load: () => service.sample(model, number) };
-    return el("button", { onclick: () => take([source]) }, el("img", { src: thumbnail, alt: source.name }));
+    return el("button", { onclick: () => openSource(source, model) }, el("img", { src: thumbnail, alt: source.name }));
   };
   $("samples").hidden = !samples.length;
   $("sample-list").replaceChildren(...samples.map(button));
-}
-
-/** A URL that this browser can show. Most cannot show TIFF, which the service then converts. */
-export async function displayUrl(blob) {
-  const url = URL.createObjectURL(blob);
-  try {
-    await el("img", { src: url }).decode();
-    return url;
-  } catch {
-    URL.revokeObjectURL(url);
-    return URL.createObjectURL(await service.preview(blob));
-  }
 }

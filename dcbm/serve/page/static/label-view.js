@@ -1,51 +1,83 @@
 // The right label, and the concepts that the model suspects once it is told.
 
 import { nameOf } from "./concepts-view.js";
-import { $, choices, el, redraw } from "./dom.js";
-import { ranked } from "./reading.js";
-import { matches, percent, plain } from "./words.js";
+import { $, choices, el, redraw, say } from "./dom.js";
+import { matches, nearness, percent, plain } from "./words.js";
 
-const SHORT_LIST = 8;
+const SHORT_LIST = 9;
 const LIKELIEST = 4;
 const MOST_SUSPECTS = 4;
 
 let work = null;
+let offered = new Set(); // labels keep their place and number while one image is open
 
 export function showLabels(shown) {
-  if (shown !== work) $("label-search").value = "";
+  if (shown !== work) {
+    $("label-search").value = "";
+    offered = new Set();
+  }
   work = shown;
-  const count = ranked(work.first).length;
-  $("label-search").hidden = count <= SHORT_LIST;
-  $("label-search").placeholder = `Search all ${count} labels`;
+  $("label-search").hidden = work.labels.length <= SHORT_LIST;
+  $("label-search").placeholder = `Search all ${work.labels.length} labels`;
   showChoices();
   showSuspects();
 }
 
+export function focusLabels() {
+  const pressed = $("labels").querySelector("[aria-pressed=true]");
+  ($("label-search").hidden ? (pressed ?? $("labels").querySelector("button")) : $("label-search")).focus();
+}
+
+export function chooseNumber(number) {
+  const button = $("labels").querySelectorAll("button")[number - 1];
+  if (button?.querySelector("kbd").textContent) button.click();
+}
+
 function candidates() {
-  const [labels, query] = [ranked(work.first).map(([label]) => label), $("label-search").value.trim()];
-  if (labels.length <= SHORT_LIST) return labels;
-  if (!query) return [...new Set([...labels.slice(0, LIKELIEST), work.answer.label, work.label ?? labels[0]])];
-  const exact = (label) => matches(query, label);
-  return labels.filter((label) => matches(label, query)).sort((one, other) => exact(other) - exact(one));
+  const [{ labels, said, answer, blind }, query] = [work, $("label-search").value.trim()];
+  const chosen = said.label === null ? [] : [said.label];
+  if (query) {
+    const found = labels.filter((label) => matches(label, query));
+    return found.sort((one, other) => nearness(other, query) - nearness(one, query));
+  }
+  // In the dataset's order, so that a number means the same label on every image.
+  const all = [...work.description.classes.filter((label) => labels.includes(label)), ...labels];
+  if (labels.length <= SHORT_LIST) return [...new Set([...all, ...chosen])];
+  if (blind) return [...new Set([...chosen, ...all])];
+  for (const label of [...labels.slice(0, LIKELIEST), answer.label, ...chosen]) offered.add(label);
+  return [...offered].filter((label) => labels.includes(label) || label === said.label);
 }
 
 function showChoices() {
   const labels = candidates();
-  const button = (label) => el("button", { value: label, onclick: () => choose(label) }, plain(label));
+  const isNumbered = labels.length <= SHORT_LIST && !$("label-search").value.trim();
+  const button = (label, at) => {
+    const number = el("kbd", { ariaHidden: "true" }, isNumbered && String(at + 1));
+    return el("button", { value: label, onclick: () => choose(label) }, number, el("span", {}, plain(label)), el("em"));
+  };
   const nothing = el("p", { className: "muted" }, "The model knows no such label.");
-  redraw($("labels"), labels, () => [labels.length ? choices("The right label", labels.map(button)) : nothing]);
-  for (const each of $("labels").querySelectorAll("button")) each.ariaPressed = String(each.value === work.label);
+  const group = () => choices("The right label", labels.map(button), true);
+  redraw($("labels"), [labels, isNumbered], () => [labels.length ? group() : nothing]);
+  const probabilities = new Map(Object.entries(work.answer?.probabilities ?? {}));
+  for (const each of $("labels").querySelectorAll("button")) {
+    each.ariaPressed = String(each.value === work.said.label);
+    each.classList.toggle("guess", each.value === work.answer?.label && each.value !== work.said.label);
+    say(each.lastChild, probabilities.has(each.value) ? percent(probabilities.get(each.value)) : "");
+  }
 }
 
+/** The keyboard follows to the label, where the page's own keys work. */
 function choose(label) {
-  const searched = $("label-search").value.trim();
+  const wasSearched = $("label-search").value !== "";
   $("label-search").value = "";
-  if (searched && label === work.label) showChoices();
-  else work.name(label);
+  work.name(label);
+  showChoices();
+  if (wasSearched) $("labels").querySelector("[aria-pressed=true]").focus();
 }
 
 function showSuspects() {
-  const { doubts, said, corrections, answer, label } = work;
+  const { doubts, said, corrections, answer } = work;
+  const { label } = said;
   if (label === null || doubts?.label !== label) return redraw($("suspects"), null, () => []);
   const agreed = answer.label === label;
   const open = doubts.suspects.filter(({ attribute: { name }, flipped }) => {
@@ -83,6 +115,9 @@ function suspectItem({ attribute, option, before, after, flipped }) {
 
 $("label-search").oninput = showChoices;
 $("label-search").onkeydown = (event) => {
-  const [first] = candidates();
-  if (event.key === "Enter" && !event.isComposing && event.target.value.trim() && first !== undefined) choose(first);
+  if (event.isComposing || event.ctrlKey || event.metaKey || !["Enter", "ArrowDown"].includes(event.key)) return;
+  event.preventDefault();
+  const first = $("labels").querySelector("button");
+  if (event.key === "Enter" && event.target.value.trim()) first?.click();
+  else first?.focus();
 };

@@ -1,75 +1,110 @@
-// The form that saves or deletes the review.
+// Saving, discarding and deleting, and what the service has confirmed of them.
 
-import { clearProblem, showProblem } from "./banners.js";
-import { $, confirmLoss, kept, say } from "./dom.js";
-import { Saving } from "./saving.js";
-import { counted, plain } from "./words.js";
+import { attempt, showNotice } from "./banners.js";
+import { $, confirmLoss, el, redraw, say } from "./dom.js";
+import { counted, plain, when } from "./words.js";
 
-const KEPT = "Saving keeps the image, without its camera and location data.";
-const SAMPLE = "Samples are used to check the model, so it never learns from a review of one.";
+const NOT_LEARNED = "The model never learns from a sample.";
 
 let saving = null;
+let goOn = null;
 
-const who = () => ({ reviewer: $("reviewer").value.trim(), caseId: $("case").value.trim() });
+/** Each image's problems are its own, so that trying again can touch no other. */
+export const savingTask = ({ checksum }) => `saving ${checksum}`;
 
-export function hasUnsavedWork() {
-  if (!saving) return false;
-  const { label, concepts } = saving.work.said;
-  return (label !== null || concepts.size > 0) && !saving.isStored(who());
-}
-
-export function showSaving(work) {
-  if (saving?.work !== work) {
-    saving = new Saving(work);
-    $("case").value = "";
-    clearProblem("save");
-  }
-  const [stored, verb] = [saving.isStored(who()), saving.stored ? "Save changes" : "Save review"];
+/** `onward` moves to the next image, and is null outside a worklist. */
+export function showSaving(shown, onward) {
+  [saving, goOn] = [shown, onward];
+  const { work, doing, isSaved } = saving;
+  if ($("case").value !== work.said.caseId) $("case").value = work.said.caseId;
   say($("summary"), summary(work));
-  say($("save"), saving.busy ? "One moment…" : stored ? "Saved" : verb);
+  say($("save"), doing ? `${doing}…` : verb());
   // Not `disabled`, which would drop the keyboard's focus.
-  $("save").ariaDisabled = String(saving.busy || stored || work.label === null);
-  $("delete").hidden = !saving.stored || saving.busy;
-  say($("saved"), stored ? "Your review is saved. Thank you." : "");
-  say($("small-print"), work.image.datasetLabel === undefined ? KEPT : `${KEPT} ${SAMPLE}`);
+  $("save").ariaDisabled = String(Boolean(doing) || work.said.label === null || (isSaved && !goOn));
+  $("discard").hidden = Boolean(doing) || !saving.isChanged;
+  $("delete").hidden = Boolean(doing) || !saving.reading.review || saving.isChanged;
+  const [state, headline, detail] = status();
+  $("saved").dataset.state = state;
+  redraw($("saved"), [headline, detail], () => [el("b", {}, headline), " ", detail]);
 }
 
-function summary({ label, corrections, original }) {
-  if (label === null) return "Choose the right label first, even if the model has it.";
-  const confirmed = [...corrections].filter(([name, value]) => original.get(name).verdict.value === value).length;
-  const unchecked = original.size - corrections.size;
-  const counts = { corrected: corrections.size - confirmed, confirmed, "left as unknown": unchecked };
+function verb() {
+  if (saving.isSaved) return goOn ? "Next to review" : "Saved";
+  if (saving.work.blind) return "Save and see the model";
+  if (goOn) return "Save and next";
+  return saving.reading.review ? "Save changes" : "Save review";
+}
+
+function status() {
+  const { work, reading, doing } = saving;
+  const sample = work.image.datasetLabel === undefined ? "" : NOT_LEARNED;
+  if (doing) return ["waiting", "", "Waiting for the service."];
+  if (saving.unconfirmed) return ["unconfirmed", "Not confirmed.", "The service does not answer. The page keeps asking."];
+  if (saving.isSaved) return ["saved", "Saved", `on ${when(reading.review.time)}, with the image. ${sample}`];
+  if (!saving.isChanged) {
+    const kept = work.image.worklist ? "The list keeps the image." : "The image is kept once you answer.";
+    return ["empty", "No review yet.", `${kept} ${sample}`];
+  }
+  const headline = reading.review ? "Changes not saved." : "Not saved yet.";
+  if (!saving.isKept) return ["waiting", headline, ""];
+  return ["kept", headline, "Your answers are kept, with the image, until you save or discard."];
+}
+
+function summary({ said: { label, concepts, unsure }, corrections, original, blind }) {
+  if (label === null) return blind ? "Choose the right label." : "Choose the right label, even if the model has it.";
+  const agrees = ([name, value]) => original.get(name).verdict?.value === value;
+  const confirmed = [...corrections].filter(agrees).length;
+  const counts = {
+    [blind ? "answered" : "corrected"]: corrections.size - confirmed,
+    confirmed,
+    "beyond this version": concepts.size - corrections.size,
+    "left as unknown": original.size - corrections.size,
+  };
   const parts = Object.entries(counts).filter(([, count]) => count);
   const words = parts.map(([fate, count], at) => `${at ? count : counted(count, "concept")} ${fate}`);
-  return words.length ? `${plain(label)}, with ${words.join(", ")}.` : `${plain(label)}.`;
+  const doubts = unsure.size ? ` Unsure of ${unsure.size}.` : "";
+  return words.length ? `${plain(label)}, with ${words.join(", ")}.${doubts}` : `${plain(label)}.`;
 }
 
-async function attempt(action, failure, again) {
-  clearProblem("save");
-  try {
-    await action();
-  } catch (error) {
-    showProblem("save", `${failure} ${error.message}`, error.passing && again);
-  }
+/** Trying again acts on the image that the button was pressed for, whichever is open by then. */
+function act(failure, action) {
+  const target = saving;
+  const { image } = target.work;
+  return attempt(savingTask(image), `${image.name}: ${failure}`, () => action(target));
 }
 
-function save() {
-  if ($("save").ariaDisabled === "true" || !$("save-form").reportValidity()) return;
-  kept("localStorage", "reviewer", who().reviewer);
-  attempt(() => saving.save(who()), "Saving did not finish, but your work is still here.", save);
+/** With `andGoOn`, the next image follows once the service has confirmed the save. */
+export function save(andGoOn) {
+  if (saving.doing) return;
+  if (saving.work.said.label === null) return showNotice("Choose the right label first.");
+  const onward = andGoOn && !saving.work.blind ? goOn : null;
+  if (saving.isSaved) return onward?.();
+  act("the save is not confirmed.", async (target) => {
+    await target.save();
+    if (target === saving && target.isSaved && !$("desk").hidden) onward?.();
+  });
+}
+
+async function discard() {
+  const hadReview = saving.reading.review !== null;
+  await act("your answers are not discarded.", async (target) => {
+    await target.discard();
+    const arrived = !hadReview && target.reading.review;
+    showNotice(arrived ? "Your save had arrived, so the review is stored. Delete removes it." : "Discarded. Undo brings it back.");
+  });
+  $("save").focus();
 }
 
 async function remove() {
-  if (await confirmLoss("Delete the saved review?", "Its copy of the image is deleted with it.", "Delete")) {
-    await attempt(() => saving.delete(), "The review is not deleted.", remove);
-    $("save").focus();
-  }
+  if (!(await confirmLoss("Delete your review?", "Its copy of the image is deleted with it.", "Delete"))) return;
+  await act("the deletion is not confirmed.", (target) => target.delete());
+  $("save").focus();
 }
 
-$("reviewer").value = kept("localStorage", "reviewer");
-$("reviewer").oninput = $("case").oninput = () => showSaving(saving.work);
+$("case").oninput = ({ target }) => saving.work.setCase(target.value);
+$("discard").onclick = discard;
 $("delete").onclick = remove;
 $("save-form").onsubmit = (event) => {
   event.preventDefault();
-  save();
+  save(true);
 };

@@ -16,22 +16,53 @@ export class ServiceError extends Error {
   }
 }
 
-const path = (model, rest) => `v1/models/${encodeURIComponent(model)}/${rest}`;
-const json = (body) => ({ method: "POST", body: JSON.stringify(body) });
+const at = (model, rest = "") => `v1/models/${encodeURIComponent(model)}${rest}`;
+const json = (method, body) => ({ method, body: JSON.stringify(body) });
+const DELETE = { method: "DELETE" };
 
 export const models = () => call("v1/models");
-export const samples = (model) => call(path(model, "samples"));
-export const sample = (model, number) => call(path(model, `samples/${number}`), {}, "blob");
-export const preview = (image) => call("v1/preview", form("POST", { image }), "blob");
-export const predict = (model, image) => call(path(model, "predict"), form("POST", { image }));
-export const intervene = (model, body) => call(path(model, "intervene"), json(body));
-export const rectify = (model, body) => call(path(model, "rectify"), json(body));
-export const saveReview = (model, id, fields) => call(path(model, `reviews/${id}`), form("PUT", fields));
-export const deleteReview = (model, id) => call(path(model, `reviews/${id}`), { method: "DELETE" });
+export const identity = () => call("v1/reviewer");
+export const describe = (model) => call(at(model));
+export const samples = (model) => call(at(model, "/samples"));
+export const sample = (model, number) => call(at(model, `/samples/${number}`), {}, "blob");
+export const preview = (model, image) => call(`v1/preview?${new URLSearchParams({ model })}`, form("POST", { image }), "blob");
+export const predict = (model, image) => call(at(model, "/predict"), form("POST", { image }));
+export const intervene = (model, body) => call(at(model, "/intervene"), json("POST", body));
+export const rectify = (model, body) => call(at(model, "/rectify"), json("POST", body));
+
+/** The calls about one reviewer's work with one model. Whoever holds it goes on speaking for these two. */
+export function workbench(model, reviewer) {
+  const url = (rest, query = {}) => at(model, `${rest}?${new URLSearchParams(given({ reviewer, ...query }))}`);
+  const about = ({ checksum, worklist }, rest, query) => url(`/readings/${checksum}${rest}`, { worklist, ...query });
+  const list = (name, rest = "") => url(`/worklists/${encodeURIComponent(name)}${rest}`);
+  return {
+    model,
+    reviewer,
+    readings: () => call(url("/readings")),
+    findReading: (image) => call(url("/readings"), form("POST", { image })),
+    reading: (image) => call(about(image, "")),
+    picture: (image, small = false) => call(about(image, "/picture", { small }), {}, "blob"),
+    prediction: (image) => call(about(image, "/prediction")),
+    save: (image, fields) => call(about(image, "/review"), form("PUT", fields)),
+    delete: (image, stamp) => call(about(image, "/review", { stamp }), DELETE),
+    keep: (image, fields) => call(about(image, "/unsaved"), form("PUT", fields)),
+    discard: (image) => call(about(image, "/unsaved"), DELETE),
+    worklists: () => call(url("/worklists")),
+    addImage: (name, image) => call(list(name, "/images"), form("POST", { image })),
+    makeWorklist: (name, body) => call(list(name), json("PUT", body)),
+    move: (name, place) => call(list(name, "/place"), json("PUT", place)),
+    deleteWorklist: (name) => call(list(name), DELETE),
+    disagreements: () => call(url("/disagreements")),
+    settle: (checksum, body) => call(url(`/disagreements/${checksum}`), json("PUT", body)),
+    reopen: (checksum) => call(url(`/disagreements/${checksum}`), DELETE),
+  };
+}
+
+const given = (fields) => Object.entries(fields).filter(([, value]) => value !== undefined && value !== null);
 
 function form(method, fields) {
   const body = new FormData();
-  for (const [name, value] of Object.entries(fields)) body.append(name, value);
+  for (const [name, value] of given(fields)) body.append(name, value);
   return { method, body };
 }
 

@@ -25,10 +25,24 @@ export function percent(share) {
 
 export const counted = (count, noun) => `${count} ${noun}${count === 1 ? "" : "s"}`;
 
-const bare = (text) => spaced(text).normalize("NFD").replace(/\p{M}/gu, "").toLowerCase();
+export const answerWord = (value) => (typeof value === "boolean" ? (value ? "yes" : "no") : spaced(value));
 
-/** Whether every word of `query` is in `text`, whatever the case and accents. */
+export const when = (time) => new Date(time).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
+
+const bare = (text) => spaced(text).normalize("NFD").replace(/\p{M}/gu, "").toLowerCase();
+const wordsOf = (text) => bare(text).replace(/['’]s\b/g, "").match(/[\p{L}\p{N}]+/gu) ?? [];
+
+/** Whether every word of `query` is in `text`, whatever the case, accents, punctuation and possessives. */
 export function matches(text, query) {
-  const searched = bare(text);
-  return bare(query).split(/\s+/).every((word) => searched.includes(word));
+  const words = wordsOf(query);
+  if (!words.length) return text.includes(query.trim());
+  const letters = bare(text).replace(/[^\p{L}\p{N}]/gu, "");
+  return words.every((word) => letters.includes(word));
+}
+
+/** Among texts that match, the higher the nearer. Signs count here, so that "ER+" comes before "ER-". */
+export function nearness(text, query) {
+  if (bare(text) === bare(query)) return 4;
+  const sameWords = wordsOf(text).join("") === wordsOf(query).join("");
+  return 2 * sameWords + bare(text).includes(bare(query));
 }

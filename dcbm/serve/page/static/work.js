@@ -1,61 +1,100 @@
 // One image under review: what the expert has said, its history, and the model's answers to it.
 
-import { attributesOf, suspectsOf } from "./reading.js";
+import { attributesOf, ranked, suspectsOf } from "./attributes.js";
 import * as service from "./service.js";
 
 const MOST_VERSION_CHANGES = 4;
 
-/** Fires `change`, `failure` (detail: the error) and `version` (detail: the version before). */
+/** Fires `said`, `change`, `failure` (detail: the error) and `version` (detail: the version before). */
 export class Work extends EventTarget {
-  /** Replaced whole at each step, so that undo is a stack of these. */
-  said = { concepts: new Map(), label: null, dismissed: new Set() };
   past = [];
   future = [];
   busy = false;
+  /** The model's own answer, before any correction. Null while the reading is blind. */
+  first = null;
+  answer = null;
+  doubts = null;
+  #hidden;
 
-  /** `first` is the model's own answer, before any correction. */
-  constructor(model, image, first) {
+  /** `image` is {checksum, name, blob, url, worklist?, datasetLabel?}, and `description` the model's. */
+  constructor(description, image, said, first) {
     super();
-    Object.assign(this, { model, image });
-    this.#begin(first);
-    this.answered = this.said;
+    Object.assign(this, { model: description.name, description, image, said, answered: null });
+    this.#hidden = !first;
+    this.original = this.attributes = attributesOf(description);
+    if (first) this.#begin(first);
+  }
+
+  get blind() {
+    return this.first === null;
+  }
+
+  get version() {
+    return (this.first ?? this.description).version;
+  }
+
+  /** The likeliest first, unless that would give the model away. */
+  get labels() {
+    return this.blind ? this.description.classes : ranked(this.first).map(([label]) => label);
   }
 
   /** Whether the answers on show take in everything that was said. */
   get current() {
-    return this.answered === this.said;
+    return this.#hidden || this.answered === this.said;
   }
 
-  /** What was said, less what this version of the model has no word for. */
+  /** What was said, less what this version of the model has no word for. A review holds all of it. */
   get corrections() {
     const fits = ([name, value]) => this.original.get(name)?.options.some((option) => option.value === value);
     return new Map([...this.said.concepts].filter(fits));
   }
 
-  get label() {
-    const { label } = this.said;
-    return label !== null && Object.hasOwn(this.first.probabilities, label) ? label : null;
-  }
-
   /** The same answer a second time takes it back. */
   tell(name, value) {
-    const concepts = new Map(this.said.concepts);
-    if (concepts.get(name) === value) concepts.delete(name);
-    else concepts.set(name, value);
-    this.#step({ concepts });
+    const [concepts, unsure] = [new Map(this.said.concepts), new Set(this.said.unsure)];
+    const isRepeat = concepts.get(name) === value;
+    // A program may have answered a group one value at a time.
+    const parts = this.original.get(name)?.options.map(({ concept }) => concept) ?? [];
+    for (const each of [name, ...parts]) [concepts, unsure].forEach((answers) => answers.delete(each));
+    if (!isRepeat) concepts.set(name, value);
+    this.step({ concepts, unsure });
   }
 
+  doubt(name) {
+    if (!this.said.concepts.has(name)) return;
+    const unsure = new Set(this.said.unsure);
+    if (!unsure.delete(name)) unsure.add(name);
+    this.step({ unsure });
+  }
+
+  /** Confirms the answers as they are shown. */
   confirmRest() {
-    const verdicts = [...this.original.values()].map(({ name, verdict }) => [name, verdict.value]);
-    this.#step({ concepts: new Map([...verdicts, ...this.corrections]) });
+    const { concepts } = this.said;
+    const open = [...this.attributes.values()].filter(({ options }) => !options.some((o) => concepts.has(o.concept)));
+    this.step({ concepts: new Map([...open.map(({ name, verdict }) => [name, verdict.value]), ...concepts]) });
   }
 
   name(label) {
-    this.#step({ label: label === this.said.label ? null : label, dismissed: new Set() });
+    if (label !== this.said.label) this.step({ label, dismissed: new Set() });
   }
 
   dismiss(name) {
-    this.#step({ dismissed: new Set([...this.said.dismissed, name]) });
+    this.step({ dismissed: new Set([...this.said.dismissed, name]) });
+  }
+
+  /** Typing is no step to undo, and no question for the model. */
+  setCase(caseId) {
+    const wasAnswered = this.answered === this.said;
+    this.said = { ...this.said, caseId };
+    for (const steps of [this.past, this.future]) steps.forEach((said, at) => (steps[at] = { ...said, caseId }));
+    if (wasAnswered) this.answered = this.said;
+    this.announce("said");
+    this.announce();
+  }
+
+  step(change) {
+    this.future = [{ ...this.said, ...change }];
+    this.redo();
   }
 
   undo() {
@@ -64,6 +103,12 @@ export class Work extends EventTarget {
 
   redo() {
     this.#move(this.future, this.past);
+  }
+
+  /** Ends a blind reading. */
+  reveal() {
+    this.#hidden = false;
+    return this.refresh();
   }
 
   /** One request is under way at a time, so a slow answer cannot overwrite a later one. */
@@ -87,41 +132,47 @@ export class Work extends EventTarget {
   #begin(first) {
     this.first = this.answer = first;
     this.original = this.attributes = attributesOf(first);
-    this.doubts = null;
-  }
-
-  #step(change) {
-    this.future = [{ ...this.said, ...change }];
-    this.redo();
+    this.doubts = this.answered = null;
   }
 
   #move(from, to) {
     if (!from.length) return;
     to.push(this.said);
     this.said = from.pop();
+    this.announce("said");
     this.refresh();
   }
 
   async #askAcrossVersions() {
+    if (this.blind) await this.#predict();
     for (let changes = 0; ; changes++) {
       try {
         return await this.#ask();
       } catch (error) {
         if (error.status !== 409 || changes === MOST_VERSION_CHANGES) throw error;
-        const before = this.first.version;
-        this.#begin(await service.predict(this.model, this.image.blob));
-        this.answered = null;
-        if (this.first.version !== before) this.announce("version", before);
+        await this.#predict();
       }
     }
   }
 
+  async #predict() {
+    const before = this.version;
+    const [first, description] = await Promise.all([
+      service.predict(this.model, this.image.blob),
+      service.describe(this.model),
+    ]);
+    this.description = description;
+    this.#begin(first);
+    if (this.version !== before) this.announce("version", before);
+  }
+
   async #ask() {
-    const { said, label, corrections, first } = this;
+    const { said, corrections, first } = this;
     const body = { state: first.state, concepts: Object.fromEntries(corrections) };
+    const canRectify = this.labels.includes(said.label) && first.concepts.length > 0;
     const [answer, rectification] = await Promise.all([
       corrections.size ? service.intervene(this.model, body) : first,
-      label !== null && first.concepts.length ? service.rectify(this.model, { ...body, label }) : null,
+      canRectify ? service.rectify(this.model, { ...body, label: said.label }) : null,
     ]);
     this.answer = answer;
     this.attributes = attributesOf(answer);

@@ -4,14 +4,17 @@ import { spaced, titled } from "./words.js";
 
 const SMALLEST_DOUBT = 0.03;
 
-/** By name. Each has its `options`, the one that is the `verdict`, and the `push` of all its concepts together. */
+/**
+ * By name. Each has its `options`, the one that is the `verdict`, and the `push` of all its concepts together.
+ * Given a model's description in place of a prediction, there is no verdict and no push.
+ */
 export function attributesOf(prediction) {
   const attributes = new Map();
   for (const concept of prediction.concepts) {
     const name = concept.group ?? concept.name;
     if (!attributes.has(name)) attributes.set(name, { name, ...titled(name), options: [], push: 0 });
     const attribute = attributes.get(name);
-    attribute.push += concept.contribution;
+    attribute.push += concept.contribution ?? 0;
     attribute.modelLabelled ||= concept.model_labelled;
     attribute.options.push(...optionsOf(concept));
   }
@@ -23,7 +26,7 @@ function optionsOf({ name, group, value, probability, present }) {
   if (group !== null) return [{ concept: name, value, word: spaced(value), probability, present }];
   return [
     { concept: name, value: true, word: "yes", probability, present },
-    { concept: name, value: false, word: "no", probability: 1 - probability, present: !present },
+    { concept: name, value: false, word: "no", probability: 1 - probability, present: present === false },
   ];
 }
 

@@ -1,0 +1,124 @@
+// The desk: one image, the model's answer and the expert's review. It joins the views, and moves through a worklist.
+
+import { showAnswer } from "./answer-view.js";
+import { clearProblem, showNotice, showProblem } from "./banners.js";
+import { showConcepts } from "./concepts-view.js";
+import { $, confirmLoss, enlarge, say } from "./dom.js";
+import { showLabels } from "./label-view.js";
+import { openFile, openKept } from "./opening.js";
+import { colleagueNote, endNote, showPlace } from "./place-view.js";
+import { savingTask, showSaving } from "./save-view.js";
+import { defineScreen, go, guardLeaving } from "./screens.js";
+import { namedBench } from "./session.js";
+import { loadStart } from "./start-view.js";
+import { plain, titled } from "./words.js";
+
+let saving = null;
+let progress = null; // of the worklist that the image is in
+
+export const openWork = () => ($("desk").hidden ? null : saving.work);
+
+/** `place` is {position} or {after}. */
+export function moveTo(place) {
+  return go({ screen: "desk", worklist: progress.name }, { place });
+}
+
+export function stepBy(step) {
+  const position = progress ? progress.position + step : -1;
+  if (position >= 0 && position < progress.total) moveTo({ position });
+}
+
+async function load(route, { source, place }) {
+  const bench = await namedBench();
+  if (route.worklist) return loadFromList(bench, route, place);
+  const opened = await (source ? openFile(bench, source) : openKept(bench, { checksum: route.image, ...history.state }));
+  const draw = () => {
+    const left = !$("desk").hidden && source && progress;
+    begin(opened, null);
+    if (left) showNotice(`The worklist ${left.name} stays as you left it. It is under Images.`);
+    const { name, datasetLabel } = opened.work.image;
+    history.replaceState({ name, datasetLabel }, "");
+  };
+  return { route: { screen: "desk", image: opened.work.image.checksum }, draw };
+}
+
+async function loadFromList(bench, { worklist }, place = {}) {
+  const reached = await bench.move(worklist, place);
+  if (reached.position === null) {
+    const start = await loadStart();
+    const draw = () => {
+      start.draw();
+      showNotice(endNote(reached));
+    };
+    return { route: { screen: "start" }, draw };
+  }
+  const { image: checksum, filename: name } = reached.items[reached.position];
+  const opened = await openKept(bench, { checksum, name, worklist }, reached.blind);
+  return { draw: () => begin(opened, reached) };
+}
+
+function begin(opened, reached) {
+  if (saving) URL.revokeObjectURL(saving.work.image.url);
+  saving?.close();
+  [saving, progress] = [opened, reached];
+  const { work } = saving;
+  const { image } = work;
+  const on = (event, act) => work.addEventListener(event, ({ detail }) => work === openWork() && act(detail));
+  on("change", draw);
+  on("version", announceVersion);
+  on("failure", ({ message }) => showProblem("answer", `${message} Your work is still here.`, () => work.refresh()));
+  on("refused", ({ message }) => showProblem(savingTask(image), `Your answers are not kept. ${message}`));
+  on("confirmed", () => clearProblem(savingTask(image)));
+  on("elsewhere", () => showNotice("You changed this review in another window. Discard shows what is stored."));
+  $("picture").src = image.url;
+  const told = image.datasetLabel === undefined ? "" : `. The dataset says: ${plain(image.datasetLabel)}`;
+  say($("caption"), ($("caption").title = image.name + told));
+  for (const task of ["answer", savingTask(image)]) clearProblem(task);
+  showNotice(progress ? colleagueNote(progress) : "");
+  work.refresh();
+  saving.keep();
+  for (const column of [$("middle"), $("review-body"), $("answer")]) column.scrollTo(0, 0);
+}
+
+function draw() {
+  const { work } = saving;
+  if (work.current) clearProblem("answer");
+  $("desk").ariaBusy = String(work.busy || saving.busy);
+  $("desk").classList.toggle("blind", work.blind);
+  $("undo").ariaDisabled = String(!work.past.length);
+  $("redo").ariaDisabled = String(!work.future.length);
+  say($("version"), `${$("model").hidden ? `${work.model}, ` : ""}version ${work.version}`);
+  const row = document.activeElement?.closest("#rows li");
+  const top = row?.getBoundingClientRect().top;
+  for (const show of [showAnswer, showConcepts, showLabels]) show(work);
+  showSaving(saving, progress && (() => moveTo({ after: progress.position })));
+  showPlace(progress, saving, moveTo);
+  // What is above may have grown or shrunk, and the row in hand should stay where it is.
+  if (row?.isConnected) $("middle").scrollBy(0, row.getBoundingClientRect().top - top);
+}
+
+function announceVersion(before) {
+  const { said, corrections, labels, version } = saving.work;
+  const unused = [...said.concepts.keys()].filter((name) => !corrections.has(name)).map((name) => titled(name).title);
+  if (said.label !== null && !labels.includes(said.label)) unused.push(`the label ${plain(said.label)}`);
+  const but = unused.length ? `, though this version does not use: ${unused.join(", ")}` : "";
+  showNotice(`The model changed from version ${before} to ${version}. Your review keeps all that you said${but}.`);
+}
+
+async function mayLeave() {
+  if (!openWork()) return true;
+  await saving.rest();
+  const text = "The service has not confirmed what you last did with this image.";
+  return saving.isKept || confirmLoss("Leave this image?", text, "Leave it");
+}
+
+defineScreen("desk", load);
+guardLeaving(mayLeave);
+$("undo").onclick = () => saving.work.undo();
+$("redo").onclick = () => saving.work.redo();
+$("previous").onclick = () => stepBy(-1);
+$("next").onclick = () => stepBy(1);
+$("zoom").onclick = () => enlarge(saving.work.image.url);
+addEventListener("beforeunload", (event) => {
+  if (openWork() && !saving.isKept) event.preventDefault();
+});

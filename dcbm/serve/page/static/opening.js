@@ -1,0 +1,45 @@
+// Fetching all that the desk needs for one image, from a file, a worklist or the reviewer's own work.
+
+import { el } from "./dom.js";
+import { latestSaid, Saving } from "./saving.js";
+import * as service from "./service.js";
+import { Work } from "./work.js";
+
+/** `source` is {name, load, datasetLabel?}, where `load` resolves to a Blob. */
+export async function openFile(bench, { name, load, datasetLabel }) {
+  const blob = await load();
+  const [reading, first, description] = await Promise.all([
+    bench.findReading(blob),
+    service.predict(bench.model, blob),
+    service.describe(bench.model),
+  ]);
+  const image = { checksum: reading.image, name, datasetLabel, blob, url: await displayUrl(description, blob) };
+  return begin(bench, image, reading, description, first);
+}
+
+/** `image` is {checksum, name?, worklist?}. A blind reading asks the model nothing until there is a review. */
+export async function openKept(bench, image, isBlindList = false) {
+  const asked = bench.reading(image);
+  const prediction = isBlindList ? asked.then(({ review }) => review && bench.prediction(image)) : bench.prediction(image);
+  const [reading, blob, first, description] = await Promise.all([
+    asked,
+    bench.picture(image),
+    prediction,
+    service.describe(bench.model),
+  ]);
+  const name = image.name ?? (reading.unsaved?.filename || "An image that you reviewed");
+  return begin(bench, { ...image, name, blob, url: await displayUrl(description, blob) }, reading, description, first);
+}
+
+function begin(bench, image, reading, description, first) {
+  return new Saving(bench, new Work(description, image, latestSaid(bench, image, reading), first), reading);
+}
+
+/** A URL of the image as the model sees it. The service converts what this browser cannot show, or would show otherwise. */
+async function displayUrl({ name, rendering }, blob) {
+  const url = URL.createObjectURL(blob);
+  const isShown = !rendering && (await el("img", { src: url }).decode().then(() => true, () => false));
+  if (isShown) return url;
+  URL.revokeObjectURL(url);
+  return URL.createObjectURL(await service.preview(name, blob));
+}

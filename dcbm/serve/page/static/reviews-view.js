@@ -1,0 +1,71 @@
+// The reviewer's own reviews and unsaved work, to open or delete.
+
+import { attempt } from "./banners.js";
+import { $, confirmLoss, el, say } from "./dom.js";
+import { keptPicture } from "./pictures.js";
+import { defineScreen, go, reload } from "./screens.js";
+import { namedBench } from "./session.js";
+import { counted, matches, plain, when } from "./words.js";
+
+async function load() {
+  const bench = await namedBench();
+  const readings = await bench.readings();
+  const draw = () => {
+    const saved = readings.filter(({ review }) => review).length;
+    const unsaved = readings.filter((reading) => reading.unsaved).length;
+    const rest = unsaved ? `, and unsaved answers on ${counted(unsaved, "image")}` : "";
+    say($("review-count"), `${bench.reviewer} has ${counted(saved, "review")}${rest}.`);
+    $("review-rows").replaceChildren(...readings.map((reading) => row(bench, reading)));
+    filter();
+  };
+  return { draw };
+}
+
+function row(bench, reading) {
+  const { review, unsaved } = reading;
+  const { label, concepts, case_id: caseId } = review ?? unsaved.answers;
+  const title = label === null ? "No label yet" : plain(label);
+  const facts = [
+    unsaved?.filename,
+    caseId && `Case ${caseId}`,
+    counted(Object.keys(concepts).length, "concept"),
+    review?.blind && "read blind",
+    when((review ?? unsaved).time),
+  ];
+  const warning = unsaved && el("small", { className: "unsaved" }, review ? "Has changes that are not saved" : "Not saved");
+  return el(
+    "li",
+    {},
+    keptPicture(bench, { checksum: reading.image }),
+    el("div", { className: "about" }, el("b", {}, title), el("small", {}, facts.filter(Boolean).join(" · ")), warning),
+    el("button", { ariaLabel: `Open: ${title}`, onclick: () => open(reading) }, "Open"),
+    el("button", { className: "quiet", ariaLabel: `Delete: ${title}`, onclick: () => remove(bench, reading) }, "Delete"),
+  );
+}
+
+/** Work that began in a list is opened there, so that a blind reading stays blind. */
+function open({ image, unsaved }) {
+  if (unsaved?.worklist) go({ screen: "desk", worklist: unsaved.worklist }, { place: { image } });
+  else go({ screen: "desk", image });
+}
+
+async function remove(bench, { image, stamp, review }) {
+  const title = review ? "Delete your review?" : "Delete your unsaved answers?";
+  if (!(await confirmLoss(title, "Your copy of the image is deleted too.", "Delete"))) return;
+  await attempt(`delete ${image}`, "The deletion is not confirmed.", async () => {
+    try {
+      await bench.delete({ checksum: image }, stamp);
+    } finally {
+      if (!$("reviews").hidden) await reload();
+    }
+  });
+}
+
+function filter() {
+  for (const item of $("review-rows").children) {
+    item.hidden = !matches(item.querySelector(".about").textContent, $("review-search").value);
+  }
+}
+
+defineScreen("reviews", load);
+$("review-search").oninput = filter;

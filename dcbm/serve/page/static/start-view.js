@@ -1,0 +1,52 @@
+// The first screen: the worklists, and the ways to bring an image.
+
+import { attempt } from "./banners.js";
+import { $, bar, confirmLoss, el } from "./dom.js";
+import { showSamples } from "./intake.js";
+import { defineScreen, go, reload } from "./screens.js";
+import { currentBench, currentModel } from "./session.js";
+import { counted } from "./words.js";
+
+const DELETION = "Its images, and everyone’s unsaved answers on them, are deleted. Saved reviews stay, each with its image.";
+
+export async function loadStart() {
+  const bench = currentBench();
+  const worklists = await bench.worklists();
+  const draw = () => {
+    $("worklists").hidden = !worklists.length;
+    $("worklist-rows").replaceChildren(...worklists.map((worklist) => row(bench, worklist)));
+    showSamples(bench.model);
+  };
+  return { draw };
+}
+
+function row(bench, worklist) {
+  const { name, done, total, created } = worklist;
+  const verb = done === total ? "Open" : done ? "Continue" : "Start";
+  const open = () => go({ screen: "desk", worklist: name });
+  return el(
+    "li",
+    {},
+    el("div", { className: "about" }, el("b", {}, name), el("small", {}, manner(worklist))),
+    created && el("div", { className: "count" }, `${done} of ${total} done`, bar(done / total, "done")),
+    created && el("button", { className: "primary", ariaLabel: `${verb} ${name}`, onclick: open }, verb),
+    el("button", { className: "quiet", ariaLabel: `Delete ${name}`, onclick: () => remove(bench, name) }, "Delete"),
+  );
+}
+
+function manner({ created, total, everyone_reads_all: everyoneReadsAll, blind }) {
+  if (!created) return "Unfinished: its images are being stored, or that was cut short. Some are kept.";
+  const reading = [everyoneReadsAll ? "Everyone reads all" : "Shared out", blind && "blind"].filter(Boolean).join(", ");
+  return `${reading}. Keeps ${counted(total, "image")} until it is deleted.`;
+}
+
+async function remove(bench, name) {
+  if (!(await confirmLoss(`Delete the worklist ${name}?`, DELETION, "Delete"))) return;
+  await attempt(`delete ${name}`, `The deletion of ${name} is not confirmed.`, async () => {
+    await bench.deleteWorklist(name);
+    if (!$("start").hidden) await reload();
+  });
+}
+
+defineScreen("start", loadStart);
+$("shuffle").onclick = () => showSamples(currentModel());

@@ -1,0 +1,109 @@
+"""Sets of images on the page: making a list, reading it blind, and settling what two readers disagree on."""
+
+import pytest
+from playwright.sync_api import expect
+from support.browser import (
+    at_position,
+    choice,
+    keys,
+    make_worklist,
+    needs_chromium,
+    on_screen,
+    opened,
+    pick,
+    press,
+    saved,
+    visit,
+)
+from support.reviewing import files_in
+from support.tiny import picture
+
+import dcbm
+
+pytestmark = [pytest.mark.slow, needs_chromium]
+
+IMAGES = [picture(colour, seed=1000) for colour in ("blue", "green", "red")]
+
+
+def test_a_set_names_every_bad_file_outlasts_a_single_image_and_is_deleted_with_its_images(start, browser, url, path):
+    good = [("9.png", IMAGES[0]), ("10.png", IMAGES[1]), ("11.png", IMAGES[2]), ("12.png", IMAGES[0])]
+    pick(start, *good, ("1.txt", b"text"), ("2.png", IMAGES[0][:99]))
+    expect(start.locator("#set-dialog")).to_contain_text("are kept")
+    start.fill("#set-name", "ward 3")
+    start.press("#set-name", "Enter")
+    at_position(start, 1)
+    for words in (
+        "1.txt: The image is not",
+        "2.png: The image is truncated",
+        "12.png: It is the same picture as 9.png",
+    ):
+        expect(start.locator("#problems")).to_contain_text(words)
+    keys(start, "4", "Control+Enter", "3")
+    expect(start.locator("#position")).to_have_text("2 of 3 in ward-31 done")
+    opened(start, picture(seed=1001))
+    expect(start.locator("#notice")).to_contain_text("ward-3 stays as you left it")
+
+    with visit(browser, url) as elsewhere:
+        press(elsewhere, elsewhere.get_by_label("Continue ward-3"))
+        assert (elsewhere.inner_text("#caption"), on_screen(elsewhere)) == ("10.png", ("green", {}))
+        keys(elsewhere, "o")
+        expect(elsewhere.locator("#overview-items small")).to_have_text(["Saved", "Not saved", "To do"])
+        elsewhere.locator("#overview-items button").last.click()
+        at_position(elsewhere, 3)
+        elsewhere.click("#to-start")
+        elsewhere.get_by_label("Delete ward-3").click()
+        elsewhere.locator("#confirm-dialog [value=yes]").press("Enter")
+        expect(elsewhere.locator("#worklists")).to_be_hidden()
+    assert not files_in(path / "worklists") and not files_in(path / "unsaved")
+    assert len(files_in(path / "reviews")) == 2
+
+
+def test_an_upload_that_is_cut_short_goes_on_where_it_stopped(start, link, client):
+    link.cut("POST", "/images", after_it_arrives=True)
+    pick(start, *[(f"{at}.png", image) for at, image in enumerate(IMAGES)])
+    start.press("#set-name", "Enter")
+    expect(start.locator("#problems")).to_contain_text("is not finished")
+    assert [(each.total, each.created) for each in client.worklists()] == [(0, None)]
+    link.mend()
+    start.get_by_role("button", name="Try again").click()
+    at_position(start, 1)
+    assert [each.total for each in client.worklists()] == [3]
+
+
+def test_two_read_blind_and_a_disagreement_is_settled_side_by_side(start, browser, url, client, path):
+    asked = []
+    start.on("request", lambda request: asked.append(request.url))
+    make_worklist(start, IMAGES[:2], "study", "everyone", "blind")
+    press(start, choice(start, "Bar", "yes"))
+    keys(start, "3")
+    start.reload()
+    at_position(start, 1)
+    assert not any(word in url for url in asked for word in ("predict", "intervene", "rectify"))
+    assert "%" not in start.inner_text("#desk") and not start.locator(".guess").count()
+    keys(start, "Control+Enter")
+    expect(start.locator("#label")).to_be_visible()
+    keys(start, "4", "Control+s")  # swayed by the model
+    saved(start)
+    (review,) = client.reviews()
+    assert (review.label, review.blind.label, review.blind.concepts) == ("blue", "green", {"bar": True})
+    for reviewer, label in (("C", "red plain"), ("D", "green")):
+        client.save_review(IMAGES[1], label, reviewer=reviewer)
+
+    with visit(browser, url, reviewer="B") as other:
+        press(other, other.get_by_label("Start study"))
+        press(other, choice(other, "Bar", "no"))
+        keys(other, "3", "Control+Enter")
+    start.click("#to-disagreements")
+    expect(start.locator("#disagreement-count")).to_contain_text("Not shown: 1 image that you have still to read")
+    dispute = start.locator(".dispute")
+    expect(dispute.locator("thead th")).to_contain_text(["A", "B", "Settle as"])
+    expect(dispute.locator("tbody button")).to_have_text(["Blue", "Green", "yes", "no"])
+    expect(start.locator("#agreement tbody tr")).to_have_text(["Label50%2", "Bar0%1"])
+    for name in ("Blue", "no", "Settle"):
+        dispute.get_by_role("button", name=name, exact=True).click()
+    expect(dispute).to_contain_text("Settled by A")
+    assert [(r.label, r.concepts) for r in client.reviews() if r.settles] == [("blue", {"bar": False})]
+    assert {each.reviewer for each in dcbm.list_reviews("tiny", conflicts=True, workspace=path)} == {"C", "D"}
+    dispute.get_by_role("button", name="Reopen").press("Enter")
+    expect(start.locator("#disagreement-count")).to_contain_text("disagree on 1 image")
+    assert len(client.reviews()) == 4
