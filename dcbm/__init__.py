@@ -28,6 +28,7 @@ _HOMES = {
     "review_queue": "dcbm.api.queue",
     "rollback": "dcbm.api.models",
     "run": "dcbm.api.run",
+    "set_thresholds": "dcbm.api.threshold",
     "settle_review": "dcbm.api.reviews",
     "start_service": "dcbm.api.serve",
     "sweep": "dcbm.api.sweep",

@@ -21,6 +21,7 @@ from dcbm.api.reviews import settle_review as settle_review
 from dcbm.api.run import run as run
 from dcbm.api.serve import start_service as start_service
 from dcbm.api.sweep import sweep as sweep
+from dcbm.api.threshold import set_thresholds as set_thresholds
 from dcbm.api.train import train as train
 from dcbm.api.worklists import delete_worklist as delete_worklist
 from dcbm.api.worklists import list_worklists as list_worklists

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from typing import Literal
 
 from PIL import Image
 from pydantic import BaseModel, Field
@@ -10,6 +11,12 @@ ImageLike = str | os.PathLike[str] | bytes | Image.Image
 Views = ImageLike | list[ImageLike] | tuple[ImageLike, ...]  # one image, or several of one case
 Corrections = Mapping[str, bool | str]
 Confidence = Mapping[str, float]  # a corrected concept or group, to the probability that the answer is right
+Unseen = Literal["guessed", "from_class"]
+
+UNSEEN_MEANING = (
+    "Set if the model cannot be shown to see this: on held-out images it is no better than the commonest value "
+    "(`guessed`), or than the predicted class's (`from_class`). Ask an expert for it."
+)
 
 
 class ConceptAnswer(BaseModel):
@@ -26,6 +33,7 @@ class ConceptAnswer(BaseModel):
     corrected: bool = Field(description="The caller's corrections settle this concept.")
     model_labelled: bool = Field(description="Its training labels came from a model, not from people.")
     doubted: bool = Field(False, description="It is corrected, and the model still finds another value likelier.")
+    unseen: Unseen | None = Field(None, description=UNSEEN_MEANING)
 
 
 class LogOdds(BaseModel):
@@ -63,6 +71,17 @@ class Prediction(BaseModel):
         None, description="For a head that reads logits: the validation accuracy that it has beyond their yes or no."
     )
     explanation: str | None = Field(None, description="In words, how far the concepts explain this answer.")
+    threshold: float | None = Field(
+        None, description="Set if another class is likelier, and the label was chosen for reaching this probability."
+    )
+    abstains: bool = Field(
+        False, description="The model leaves this case to a person: it is unfamiliar, or has several `candidates`."
+    )
+    candidates: list[str] = Field(
+        default=[],
+        description="The labels that it cannot exclude at its error level, likeliest first. All of them for an "
+        "unfamiliar image; otherwise none, if it has no error level.",
+    )
 
 
 class Suspect(BaseModel):

@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat
 
-from dcbm.answers import Gap, Prediction
+from dcbm.answers import UNSEEN_MEANING, Gap, Prediction, Unseen
 from dcbm.errors import DCBMError
 
 MAX_BATCH_IMAGES = 64
@@ -65,6 +65,7 @@ class ConceptDescription(BaseModel):
     value: str | None = Field(description="The value within `group`.")
     model_labelled: bool = Field(description="Its training labels came from a model, not from people.")
     ordered: bool = Field(False, description="Its group is a scale, whose values are listed from lowest to highest.")
+    unseen: Unseen | None = Field(None, description=UNSEEN_MEANING)
 
 
 class RenderingDescription(BaseModel):
@@ -97,6 +98,9 @@ class ModelDescription(ModelEntry):
     gaps: list[Gap] | None = Field(None, description="What the concepts miss. Null if that was not looked for.")
     rendering: RenderingDescription | None = Field(
         None, description="How its dataset's scans are shown to it. Null if they are shown as their files say."
+    )
+    error_level: float | None = Field(
+        None, description="It abstains so as to answer wrongly for at most this share of any class."
     )
 
 

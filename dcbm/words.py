@@ -1,6 +1,8 @@
 """Wording that messages, cautions and reports share."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+
+UNSEEN = {"guessed": "no better than guessing", "from_class": "only read off the class"}
 
 
 def counted(count: int, noun: str, plural: str | None = None) -> str:
@@ -11,3 +13,17 @@ def joined(names: Sequence[str], word: str = "and", most: int = 4) -> str:
     """As in "a, b and c". Past `most` names, the rest are counted."""
     shown = [*names[: most - 1], counted(len(names) - most + 1, "other")] if len(names) > most else list(names)
     return f"{', '.join(shown[:-1])} {word} {shown[-1]}" if len(shown) > 1 else "".join(shown)
+
+
+def about_unseen(unseen: Mapping[str, str]) -> list[str]:
+    """A sentence for each way in which attributes are not seen."""
+    names = {how: [name for name, own in unseen.items() if own == kind] for kind, how in UNSEEN.items()}
+    return [
+        f"It cannot be shown to see {joined(some, 'or', most=12)}: on held-out images its answer is {how}."
+        for how, some in names.items()
+        if some
+    ]
+
+
+def percent_range(interval: tuple[float, float] | None) -> str:
+    return "-" if interval is None else f"{100 * interval[0]:.1f} to {interval[1]:.1%}"

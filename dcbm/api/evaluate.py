@@ -1,11 +1,22 @@
 """`dcbm evaluate`."""
 
-from dcbm.evaluation.scores import Evaluation, evaluate_bundle
+from dcbm.evaluation.runs import evaluate_bundle
+from dcbm.evaluation.scores import Evaluation
 from dcbm.models.registry import load_bundle
 from dcbm.store.workspace import Workspace, open_workspace
 
 
-def evaluate(model: str, *, split: str = "test", dataset: str | None = None, workspace: Workspace = None) -> Evaluation:
-    """Score a model on a split of its own dataset, or of another whose classes and concepts have the same names."""
+def evaluate(
+    model: str,
+    *,
+    split: str = "test",
+    dataset: str | None = None,
+    folds: int | None = None,
+    workspace: Workspace = None,
+) -> Evaluation:
+    """Score a model on a split of its own dataset, or of another whose classes and concepts have the same names.
+
+    With `folds`, train its settings afresh in that many, and score every row of its dataset once. Nothing is stored.
+    """
     store = open_workspace(workspace)
-    return evaluate_bundle(store, load_bundle(store, model), split, dataset)
+    return evaluate_bundle(store, load_bundle(store, model), split, dataset, folds)

@@ -28,6 +28,15 @@ _COLUMNS = {
     "version": pa.int64(),
     "error": pa.string(),
 }
+# These come last, for programs that read by position.
+_LATER_COLUMNS = {
+    "concept_support": pa.float64(),
+    "alike": pa.string(),
+    "threshold": pa.float64(),
+    "abstains": pa.bool_(),
+    "candidates": pa.string(),
+    "unseen": pa.string(),
+}
 
 
 class FilePrediction(Prediction):
@@ -73,9 +82,7 @@ def _written(
 ) -> Iterator[FileResult]:
     numbers = [f"probability:{label}" for label in predictor.classes]
     numbers += [f"concept:{concept.name}" for concept in predictor.concepts]
-    # Later columns come last, for programs that read by position.
-    later = {"concept_support": pa.float64(), "alike": pa.string()}
-    schema = pa.schema(_COLUMNS | dict.fromkeys(numbers, pa.float64()) | later)
+    schema = pa.schema(_COLUMNS | dict.fromkeys(numbers, pa.float64()) | _LATER_COLUMNS)
     with table_writer(path, schema, plain_ascii=all(str(text).isascii() for text in (*numbers, *files))) as write:
         for result in results:
             write(_row(result))
@@ -83,9 +90,14 @@ def _written(
 
 
 def _row(result: FileResult) -> dict[str, Any]:
-    row = {column: getattr(result, column, None) for column in _COLUMNS}
+    row = {column: getattr(result, column, None) for column in _COLUMNS | _LATER_COLUMNS}
     if isinstance(result, FilePrediction):
-        row |= {"concept_support": result.concept_support, "alike": "; ".join(result.alike)}
+        unseen = dict.fromkeys(concept.group or concept.name for concept in result.concepts if concept.unseen)
+        row |= {
+            "alike": "; ".join(result.alike),
+            "candidates": "; ".join(result.candidates),
+            "unseen": "; ".join(unseen),
+        }
         row["probability"] = result.probabilities[result.label]
         row |= {f"probability:{label}": probability for label, probability in result.probabilities.items()}
         row |= {f"concept:{concept.name}": concept.probability for concept in result.concepts}

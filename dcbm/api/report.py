@@ -11,9 +11,10 @@ from dcbm.cluster import ray_session
 from dcbm.data.dataset import load_dataset
 from dcbm.errors import DCBMError
 from dcbm.evaluation.directions import directions
-from dcbm.evaluation.scores import evaluate_bundle
+from dcbm.evaluation.runs import check_folds, evaluate_bundle
 from dcbm.models.bundles import Bundle, read_bundle
 from dcbm.models.registry import production_version
+from dcbm.report.card import render_card
 from dcbm.report.page import render_report
 from dcbm.research.paper.spaces import Recipe
 from dcbm.store.base import Store
@@ -44,6 +45,9 @@ def write_report(
     experiments: str | None = None,
     config: Config = None,
     pictures: bool = False,
+    folds: int | None = None,
+    card: bool = False,
+    intended_use: str | None = None,
     retry_failed: bool = False,
     address: str | None = None,
     workspace: Workspace = None,
@@ -57,21 +61,33 @@ def write_report(
         experiments: "small", "medium" or "full": first run the paper's experiments on the model's dataset, on Ray.
         config: A sweep's definition with which the experiments train every model.
         pictures: Include training images that show what the concepts miss. Without it, the file holds no image.
+        folds: Score every row once, as `evaluate` does, in place of one split.
+        card: Write a model card in Markdown in its place, as an `output` that ends in .md does too.
+        intended_use: What the model is for, and what it is not for, in your own words.
     """
     store = open_workspace(workspace)
     check_seeds(seeds)
+    check_folds(folds, split)
+    card = card or Path(output or "").suffix.lower() == ".md"
+    if card and (experiments or pictures):
+        raise DCBMError(
+            "A model card holds neither experiments nor pictures. Leave them out, or write the HTML report."
+        )
     if not experiments and (config or address or retry_failed):
         raise DCBMError("--config, --address and --retry-failed are for the paper's experiments. Add --experiments.")
     recipe = Recipe(experiments, config) if experiments else None
     bundle = _find(store, model)
-    path = _destination(output, bundle)
-    evaluation = evaluate_bundle(store, bundle, split)
+    path = _destination(output, f"{bundle.name}-{bundle.version}-{'card.md' if card else 'report.html'}")
+    evaluation = evaluate_bundle(store, bundle, split, folds=folds)
     if recipe:
         _run_experiments(store, bundle, recipe, address, retry_failed)
-    pushes = directions(store, bundle, seeds) if bundle.model.decides_by_concepts else None
-    html, sections = render_report(store, bundle, evaluation, pushes, pictures)
+    if card:
+        text, sections = render_card(store, bundle, evaluation, intended_use)
+    else:
+        pushes = directions(store, bundle, seeds) if bundle.model.decides_by_concepts else None
+        text, sections = render_report(store, bundle, evaluation, pushes, pictures, intended_use)
     try:
-        path.write_text(html, "utf-8")
+        path.write_text(text, "utf-8")
     except OSError as error:
         raise DCBMError(f"Cannot write {path}: {error.strerror}. Choose another --output.") from error
     return ReportResult(str(path), bundle.reference, sections)
@@ -85,11 +101,11 @@ def _find(store: Store, reference: str) -> Bundle:
     return read_bundle(store, name, version or newest)
 
 
-def _destination(output: str | os.PathLike[str] | None, bundle: Bundle) -> Path:
+def _destination(output: str | os.PathLike[str] | None, usual_name: str) -> Path:
     """Checked first, because experiments can take hours."""
     path = Path(output or ".").expanduser().absolute()
     if path.is_dir():
-        path /= f"{bundle.name}-{bundle.version}-report.html"
+        path /= usual_name
     if not (path.parent.is_dir() and os.access(path if path.exists() else path.parent, os.W_OK)):
         raise DCBMError(f"Cannot write {output or path}: its folder is missing or read-only. Choose another --output.")
     return path

@@ -6,14 +6,20 @@ import typer
 
 from dcbm.cli import common
 from dcbm.cli.common import percent, print_table
+from dcbm.words import UNSEEN, percent_range
 
 if TYPE_CHECKING:
     from dcbm.evaluation.corrections import InterventionScores, RectificationScores
+    from dcbm.evaluation.operating_points import AbstentionScores, OperatingCurve
     from dcbm.evaluation.scores import Evaluation
 
 commands = typer.Typer()
 
 _MAX_LISTED = 12
+
+Folds = Annotated[
+    int | None, typer.Option(help="Train the model's settings afresh in this many folds, and score every row once.")
+]
 
 
 @commands.command("evaluate")
@@ -23,97 +29,121 @@ def evaluate(
     dataset: Annotated[
         str | None, typer.Option(help="Score on another dataset.", show_default="the model's own")
     ] = None,
+    folds: Folds = None,
     workspace: common.Workspace = None,
     as_json: common.Json = False,
 ) -> None:
     """Score a model: labels, concepts, corrections and rectification."""
     from dcbm.api import evaluate as api
 
-    common.emit(api.evaluate(model, split=split, dataset=dataset, workspace=workspace), as_json, _show)
+    common.emit(api.evaluate(model, split=split, dataset=dataset, folds=folds, workspace=workspace), as_json, _show)
 
 
 def show_headline(result: "Evaluation") -> None:
-    guess = result.commonest
-    shares = [
-        ("Label accuracy", result.label_accuracy, guess.label_accuracy),
-        ("Balanced accuracy", result.balanced_accuracy, guess.balanced_accuracy),
-        ("Explicit accuracy (concepts alone)", result.explicit_accuracy, guess.label_accuracy),
-        ("Concept accuracy", result.concept_accuracy, guess.concept_accuracy),
-        ("Attribute accuracy", result.attribute_accuracy, guess.attribute_accuracy),
-        ("Concept macro-F1", result.concept_macro_f1, None),
-        ("Answers that the concepts explain", result.explained_share, None),
-        ("Unfamiliar images", result.unfamiliar_share, None),
-        ("Leakage (validation rows)", result.leakage.leakage if result.leakage else None, None),
-        ("Calibration error", result.label_calibration.error, None),
-    ]
-    if subjects := result.subjects:
-        shares.append(
-            (f"Label accuracy of {subjects.count} subjects", subjects.label_accuracy, subjects.commonest_accuracy)
-        )
-    rows = [(name, percent(own), percent(guessed)) for name, own, guessed in shares if own is not None]
-    rows += [
-        (name, f"{value:.4f}", "-") for name, value in (("AUROC", result.auroc), ("JS", result.js)) if value is not None
-    ]
-    print_table(
-        ["", "Model", "Guessing the commonest"],
-        rows,
-        f"{result.model} on {result.rows} {result.split} rows of {result.dataset}",
-    )
+    _show_scores(result)
+    _show_cautions(result)
 
 
 def _show(result: "Evaluation") -> None:
-    show_headline(result)
+    _show_scores(result)
     _show_classes(result)
+    for curve in result.operating_points:
+        _show_operating_points(curve)
+    if result.abstention and result.abstention.error_level:
+        _show_abstention(result.abstention)
     _show_attributes(result)
     if result.slices:
         rows = [
             (
-                part.column,
-                part.value,
-                part.count,
-                *map(percent, (part.label_accuracy, part.balanced_accuracy, part.commonest_accuracy)),
+                *(part.column, part.value, part.count, percent(part.label_accuracy), percent_range(part.interval)),
+                *(percent(part.balanced_accuracy), percent(part.commonest_accuracy)),
             )
             for part in result.slices
         ]
-        print_table(["Column", "Value", "Rows", "Accuracy", "Balanced", "Guessing"], rows, "Slices")
+        print_table(["Column", "Value", "Rows", "Accuracy", "95% interval", "Balanced", "Guessing"], rows, "Slices")
     if result.intervention:
         _show_intervention(result.intervention)
     if result.rectification:
         _show_rectification(result.rectification)
+    print(f"Calibration error of the labels: {percent(result.label_calibration.error)}.")
+    _show_cautions(result)  # last, where they stay on the screen
+
+
+def _show_scores(result: "Evaluation") -> None:
+    from dcbm.evaluation.headlines import headlines
+
+    rows = [(line.title, *line.cells) for line in headlines(result)]
+    print_table(["", "Model", "95% interval", "Guessing the commonest"], rows, f"{result.model} on {result.scope}")
+    if result.leakage and (points := round(100 * result.leakage.leakage, 1)):
+        print(f"Its head reads the concepts' scores, whose leakage on validation rows is {points} points.\n")
+
+
+def _show_cautions(result: "Evaluation") -> None:
+    for caution in result.cautions:
+        print(f"Caution: {caution}")
 
 
 def _show_classes(result: "Evaluation") -> None:
-    names = [score.name for score in result.classes]
+    names, headers = [score.name for score in result.classes], ["Recall", "95% interval", "Precision", "AUROC"]
     scored = [pair for pair in zip(result.classes, result.confusion_matrix, strict=True) if pair[0].rows]
+    cells = {
+        one.name: (
+            percent(one.recall),
+            percent_range(result.intervals[f"recall:{one.name}"]),
+            percent(one.precision),
+            one.auroc,
+        )
+        for one, _ in scored
+    }
     if len(names) <= _MAX_LISTED:
-        rows = [(score.name, percent(score.recall), score.auroc, *counts) for score, counts in scored]
-        print_table(["True class", "Recall", "AUROC", *names], rows, "Classes, and what their rows were taken for")
+        rows = [(score.name, *cells[score.name], *counts) for score, counts in scored]
+        print_table(["True class", *headers, *names], rows, "Classes, and what their rows were taken for")
         return
     rows = []
     for score, counts in sorted(scored, key=lambda pair: pair[0].recall or 0)[:_MAX_LISTED]:
         count, other = max((count, name) for count, name in zip(counts, names, strict=True) if name != score.name)
-        rows.append(
-            (score.name, percent(score.recall), score.auroc, f"{other} ({count} of {score.rows})" if count else None)
-        )
-    print_table(["Class", "Recall", "AUROC", "Most often taken for"], rows, "The hardest classes (--json has all)")
+        rows.append((score.name, *cells[score.name], f"{other} ({count} of {score.rows})" if count else None))
+    print_table(["Class", *headers, "Most often taken for"], rows, "The hardest classes (--json has all)")
+
+
+def _show_operating_points(curve: "OperatingCurve") -> None:
+    rows = [map(percent, (one.sensitivity, one.specificity, one.precision, one.threshold)) for one in curve.listed()]
+    headers = ["Sensitivity", "Specificity", "Precision", "From a probability of"]
+    print_table(headers, map(list, rows), f"What finding more of {curve.name} costs")
+
+
+def _show_abstention(scores: "AbstentionScores") -> None:
+    rows = []
+    for when, part in (("From the image", scores.first), ("With every concept corrected", scores.corrected)):
+        if part:
+            worst = max(part.errors_by_class, key=part.errors_by_class.__getitem__)
+            most = f"{percent(part.errors_by_class[worst])} of {worst}"
+            rows.append((when, percent(part.abstaining_share), percent(part.risk), most))
+    headers = ["", "Handed over", "Wrong, of the answers", "Wrong, in the worst class"]
+    print_table(headers, rows, f"Abstention at an error level of {percent(scores.error_level)}")
 
 
 def _show_attributes(result: "Evaluation") -> None:
-    model_labelled = {score.name for score in result.concepts if score.model_labelled}
+    concepts = {score.name: score for score in result.concepts}
     scored = sorted(
-        (score for score in result.attributes if score.accuracy is not None), key=lambda score: score.accuracy or 0
+        (score for score in result.attributes if score.accuracy is not None),
+        key=lambda score: (not score.unseen, score.accuracy or 0),
     )
-    rows = [
-        (
-            score.name + " (model-labelled)" * (score.name in model_labelled),
-            percent(score.accuracy),
-            percent(score.commonest_accuracy),
+    rows = []
+    for score in scored[:_MAX_LISTED]:
+        yes_no = concepts.get(score.name)
+        rows.append(
+            (
+                score.name + " (model-labelled)" * bool(yes_no and yes_no.model_labelled),
+                percent(score.accuracy),
+                percent(score.commonest_accuracy),
+                yes_no and f"{yes_no.found} of {yes_no.present}",
+                f"not seen: {UNSEEN[score.unseen]}" if score.unseen else "",
+            )
         )
-        for score in scored[:_MAX_LISTED]
-    ]
     if rows:
         title = "Attributes" if len(scored) <= _MAX_LISTED else "The hardest attributes (--json has all)"
-        print_table(["Attribute", "Accuracy", "Guessing the commonest"], rows, title)
+        print_table(["Attribute", "Accuracy", "Guessing the commonest", "Found", ""], rows, title)
 
 
 def _show_intervention(scores: "InterventionScores") -> None:

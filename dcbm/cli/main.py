@@ -21,6 +21,7 @@ from dcbm.cli import (
     run,
     serve,
     sweep,
+    threshold,
     train,
     worklists,
 )
@@ -42,6 +43,7 @@ for _part in (
     train,
     sweep,
     evaluate,
+    threshold,
     gaps,
     compare,
     report,

@@ -9,7 +9,7 @@ import typer
 
 from dcbm.cli.common import Json, ModelName, Workspace, emit, percent, print_table, read_shares
 from dcbm.errors import DCBMError
-from dcbm.words import counted
+from dcbm.words import UNSEEN, counted, joined
 
 if TYPE_CHECKING:
     from dcbm.answers import ConceptAnswer, Prediction, Rectification
@@ -106,7 +106,9 @@ def rectify(
 def show_prediction(prediction: "Prediction", heading: str) -> None:
     others = [(label, share) for label, share in prediction.probabilities.items() if label != prediction.label]
     print(f"{heading}: {_verdict(prediction)}")
-    print("Next likeliest: " + ", ".join(f"{label} ({percent(share)})" for label, share in others[:3]))
+    if prediction.abstains and not prediction.unfamiliar:
+        print(f"It leaves this case to a person, since it cannot exclude {joined(prediction.candidates, 'or')}.")
+    print("Other labels: " + ", ".join(f"{label} ({percent(share)})" for label, share in others[:3]))
     if prediction.concepts:
         _show_concepts(prediction.concepts)
     if prediction.explanation:
@@ -114,7 +116,7 @@ def show_prediction(prediction: "Prediction", heading: str) -> None:
     if odds := prediction.log_odds:
         print(f"Log-odds of the label: {odds.concepts:+.1f} from the concepts, and {odds.rest:+.1f} from the rest.")
     if prediction.unfamiliar:
-        print("This image is unlike the training images, so take the answer with care.")
+        print("This image is unlike the training images, so the model leaves it to a person.")
     if prediction.suggestion:
         print(f"Most worth checking next: {prediction.suggestion}")
     elif prediction.concept_support is not None:
@@ -155,12 +157,17 @@ def _show_files(results: Iterable["FileResult"]) -> None:
         show_prediction(first[0], first[0].image)
         return
     rows = [
-        (p.image, p.label, percent(p.probabilities[p.label]), _yes_no(p.explained), _yes_no(p.unfamiliar))
+        (
+            p.image,
+            p.label + " (by its threshold)" * (p.threshold is not None),
+            percent(p.probabilities[p.label]),
+            *map(_yes_no, (p.explained, p.unfamiliar, p.abstains)),
+        )
         for p in chain(first, predictions)
     ]
     leakage = first[0].leakage if first else None
     explained = "Explained" if leakage is None else f"Explained (leakage {100 * leakage:z.0f} points)"
-    print_table(("Image", "Label", "Probability", explained, "Unfamiliar"), rows)
+    print_table(("Image", "Label", "Probability", explained, "Unfamiliar", "Abstains"), rows)
 
 
 def _show_concepts(concepts: list["ConceptAnswer"]) -> None:
@@ -174,6 +181,8 @@ def _show_concepts(concepts: list["ConceptAnswer"]) -> None:
         sureness = chosen.probability if chosen.present else 1 - chosen.probability
         source = "corrected" if any(c.corrected for c in members) else "model-labelled" * chosen.model_labelled
         source += ", but doubted" * any(concept.doubted for concept in members)
+        if chosen.unseen and not source.startswith("corrected"):
+            source = f"not seen: {UNSEEN[chosen.unseen]}"
         push = sum(concept.contribution for concept in members)
         rows.append((name, chosen.value or _yes_no(chosen.present), percent(sureness), push, source))
     rows.sort(key=lambda row: (not row[4].startswith("corrected"), -abs(row[3])))
@@ -185,7 +194,8 @@ def _show_concepts(concepts: list["ConceptAnswer"]) -> None:
 
 
 def _verdict(prediction: "Prediction") -> str:
-    return f"{prediction.label} ({percent(prediction.probabilities[prediction.label])})"
+    why = "" if prediction.threshold is None else f", chosen by its threshold of {percent(prediction.threshold)}"
+    return f"{prediction.label} ({percent(prediction.probabilities[prediction.label])}{why})"
 
 
 def _yes_no(answer: bool) -> str:

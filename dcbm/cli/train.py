@@ -7,6 +7,7 @@ import typer
 
 from dcbm.cli import common
 from dcbm.cli.common import percent
+from dcbm.words import about_unseen
 
 if TYPE_CHECKING:
     from dcbm.api.train import TrainResult
@@ -36,7 +37,7 @@ ThresholdConcepts = Annotated[
     bool | None, typer.Option("--threshold-concepts", help="A head that reads logits, given only their sign.")
 ]
 MinRecall = Annotated[
-    list[str] | None, typer.Option(metavar="CLASS=RECALL", help="Require this recall on validation rows. Repeatable.")
+    list[str] | None, typer.Option(metavar="CLASS=RECALL", help="Require this recall on new cases. Repeatable.")
 ]
 Settings = Annotated[
     list[str] | None, typer.Option("--setting", metavar="KEY=VALUE", help="Any other training setting. Repeatable.")
@@ -96,7 +97,7 @@ def train(
         workspace=workspace,
         **given,
     )
-    common.emit(result, as_json, _show)
+    common.emit(result, as_json, show_trained)
 
 
 def read_settings(pairs: list[str] | None, **flags: Any) -> dict[str, Any]:
@@ -108,7 +109,7 @@ def read_settings(pairs: list[str] | None, **flags: Any) -> dict[str, Any]:
     return given | {key: value for key, value in flags.items() if value is not None}
 
 
-def _show(result: "TrainResult") -> None:
+def show_trained(result: "TrainResult") -> None:
     show_summary(result.model, result.summary, result.choices)
     print(
         f"{result.model} is in production."
@@ -130,6 +131,7 @@ def show_summary(model: str, summary: "Summary", choices: "Choices") -> None:
         "Concept accuracy": scores.concept_accuracy,
         "Attribute accuracy": scores.attribute_accuracy,
         "Answers that the concepts explain": summary.explained_share,
+        "Cases that it hands over": summary.abstaining_share,
     }
     rows = [(label, percent(share)) for label, share in shares.items() if share is not None]
     rows += [(f"Threshold for {label}", f"{threshold:.3g}") for label, threshold in summary.thresholds.items()]
@@ -140,3 +142,5 @@ def show_summary(model: str, summary: "Summary", choices: "Choices") -> None:
         rows.append(("Model", f"a hidden layer of {choices.hidden_dim}" if choices.hidden_dim else "linear"))
     judged = "train and val rows, out of fold" if choices.folds else "validation rows"
     common.print_table([model, f"{summary.validation_rows} {judged}"], rows)
+    for sentence in about_unseen(summary.unseen):
+        print(sentence)

@@ -41,6 +41,11 @@ def pooled_rows(dataset: Dataset) -> NDArray[np.intp]:
     return np.flatnonzero(dataset.splits != "test")
 
 
+def judging_rows(dataset: Dataset, cross_fitted: bool) -> NDArray[np.intp]:
+    """The rows whose held-out answers make a model's choices."""
+    return pooled_rows(dataset) if cross_fitted else dataset.rows_of("val")
+
+
 def fold_splits(dataset: Dataset, folds: int | None, seed: int) -> list[NDArray[np.str_]]:
     """Each row's split in each fold. Train and val rows are pooled and stratified by label; test rows stay out."""
     if not folds:

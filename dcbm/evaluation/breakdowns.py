@@ -1,23 +1,23 @@
 """A model's scores taken apart: by class, concept, attribute, subject and metadata value."""
 
-import logging
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
+from dcbm.answers import Unseen
 from dcbm.data.concepts import Concept, attributes
+from dcbm.data.dataset import Dataset
+from dcbm.data.slices import slices
+from dcbm.evaluation.outcomes import Outcomes, cases_of
 from dcbm.method import metrics
-from dcbm.method.answer import Answer
-from dcbm.method.fitted import FittedModel
-
-_MAX_SLICES = 100
-
-logger = logging.getLogger(__name__)
+from dcbm.method.attributes import Attributes
+from dcbm.uncertainty import Interval, share_interval
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,8 @@ class ClassScore:
     auroc: float | None
     explicit_accuracy: float | None
     js: float | None
+    precision: float | None = None
+    specificity: float | None = None
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,9 @@ class ConceptScore:
     commonest_accuracy: float | None
     f1: float | None
     auroc: float | None
+    present: int = 0  # the rows that have it...
+    found: int = 0  # ...and those of them in which the model finds it
+    unseen: Unseen | None = None
 
 
 @dataclass(frozen=True)
@@ -46,6 +51,7 @@ class AttributeScore:
     name: str
     accuracy: float | None
     commonest_accuracy: float | None
+    unseen: Unseen | None = None
 
 
 @dataclass(frozen=True)
@@ -54,6 +60,7 @@ class LabelScore:
     label_accuracy: float
     balanced_accuracy: float
     commonest_accuracy: float
+    interval: Interval | None = field(default=None, kw_only=True)  # 95%, of the label accuracy
 
 
 @dataclass(frozen=True)
@@ -62,73 +69,76 @@ class SliceScore(LabelScore):
     value: str | None
 
 
-def by_class(classes: list[str], labels: Tensor, answer: Answer) -> list[ClassScore]:
-    members, alone = functional.one_hot(labels, len(classes)), answer.explanation
+def by_class(classes: list[str], outcomes: Outcomes) -> list[ClassScore]:
+    labels, answer, alone = outcomes.labels, outcomes.answer, outcomes.answer.explanation
+    members = functional.one_hot(labels, len(classes))
     counts, absent = members.sum(0), torch.full((len(labels),), torch.nan)
-    per_row = [answer.labels == labels, alone.labels == labels if alone else absent, alone.js if alone else absent]
+    per_row = [outcomes.right, alone.labels == labels if alone else absent, alone.js if alone else absent]
     recall, explicit, js = torch.stack(per_row).double() @ members.double() / counts
-    columns = _optional(recall, metrics.aurocs(answer.logits.log_softmax(1), members), explicit, js)
+    said, rightly = (some.bincount(minlength=len(classes)).double() for some in (answer.labels, labels[outcomes.right]))
+    specificity = 1 - (said - rightly) / (len(labels) - counts)
+    auroc = metrics.aurocs(answer.logits.log_softmax(1), members)
+    columns = _optional(recall, auroc, explicit, js, rightly / said, specificity)
     return [ClassScore(*cells) for cells in zip(classes, counts.tolist(), *columns, strict=True)]
 
 
-def by_concept(
-    model: FittedModel, concepts: list[Concept], truth: Tensor, answer: Answer, commonest: Tensor
-) -> list[ConceptScore]:
-    verdicts = answer.verdicts
-    columns = _optional(
+def by_concept(concepts: list[Concept], outcomes: Outcomes, unseen: Mapping[str, Unseen]) -> list[ConceptScore]:
+    verdicts, truth = outcomes.answer.verdicts, outcomes.concepts
+    accuracy, commonest, f1, auroc = _optional(
         metrics.concept_accuracies(verdicts, truth),
-        metrics.concept_accuracies(commonest, truth),
+        metrics.concept_accuracies(outcomes.guessed_concepts, truth),
         metrics.f1_scores(verdicts, truth),
-        metrics.aurocs(model.concept_probabilities(answer.concept_logits.double()), truth),
+        metrics.aurocs(outcomes.concept_probabilities, truth),
     )
+    known, present, found = (rows.sum(0).tolist() for rows in (truth >= 0, truth == 1, (truth == 1) & verdicts))
     return [
-        ConceptScore(concept.name, concept.model_labelled, *cells)
-        for concept, *cells in zip(concepts, (truth >= 0).sum(0).tolist(), *columns, strict=True)
+        ConceptScore(
+            name=concept.name,
+            model_labelled=concept.model_labelled,
+            rows=known[at],
+            accuracy=accuracy[at],
+            commonest_accuracy=commonest[at],
+            f1=f1[at],
+            auroc=auroc[at],
+            present=present[at],
+            found=found[at],
+            unseen=unseen.get(concept.attribute),
+        )
+        for at, concept in enumerate(concepts)
     ]
 
 
 def by_attribute(
-    model: FittedModel, concepts: list[Concept], truth: Tensor, verdicts: Tensor, commonest: Tensor
+    concepts: list[Concept], grouping: Attributes, outcomes: Outcomes, unseen: Mapping[str, Unseen]
 ) -> list[AttributeScore]:
-    columns = _optional(
-        *(metrics.attribute_accuracies(said, truth, model.attributes) for said in (verdicts, commonest))
-    )
-    return [AttributeScore(*cells) for cells in zip(attributes(concepts), *columns, strict=True)]
+    said = outcomes.answer.verdicts, outcomes.guessed_concepts
+    own, guessed = _optional(*(metrics.attribute_accuracies(each, outcomes.concepts, grouping) for each in said))
+    return [
+        AttributeScore(name, own[at], guessed[at], unseen.get(name)) for at, name in enumerate(attributes(concepts))
+    ]
 
 
-def by_subject(
-    model: FittedModel, subjects: Sequence[str], labels: Tensor, logits: Tensor, commonest: int
-) -> LabelScore:
+def by_subject(dataset: Dataset, outcomes: Outcomes, subjects: NDArray[np.intp]) -> LabelScore:
     """One answer for each subject, from the mean of its images' logits. A subject counts once per label."""
-    pairs = np.stack([np.unique(subjects, return_inverse=True)[1], labels.numpy()], 1)
-    cases, case_of_row = (torch.from_numpy(part) for part in np.unique(pairs, axis=0, return_inverse=True))
-    pooled = logits.new_zeros(len(cases), logits.shape[1]).index_add(0, case_of_row.flatten(), logits)
-    return label_score(model.decide(pooled / case_of_row.flatten().bincount()[:, None]), cases[:, 1], commonest)
+    firsts = np.unique(cases_of(dataset, outcomes.positions.numpy()), return_index=True)[1]
+    return _label_score(outcomes.subject_labels, outcomes, subjects, firsts)
 
 
-def by_slice(
-    metadata: Mapping[str, Sequence[str | None]], labels: Tensor, decided: Tensor, commonest: int
-) -> list[SliceScore]:
-    slices = []
-    for column, cells in metadata.items():
-        values = sorted(set(cells), key=lambda value: (value is None, value))
-        if len(values) > _MAX_SLICES:
-            logger.warning("%r is not sliced: it has over %d values. Group them into ranges.", column, _MAX_SLICES)
-            continue
-        for value in values:
-            inside = torch.tensor([cell == value for cell in cells])
-            scores = label_score(decided[inside], labels[inside], commonest)
-            slices.append(SliceScore(**vars(scores), column=column, value=value))
-    return slices
+def by_slice(dataset: Dataset, outcomes: Outcomes, subjects: NDArray[np.intp]) -> list[SliceScore]:
+    return [
+        SliceScore(**vars(_label_score(outcomes.answer.labels, outcomes, subjects, inside)), column=column, value=value)
+        for column, value, inside in slices(dataset, outcomes.positions.numpy(), warn=True)
+    ]
 
 
-def label_score(decided: Tensor, labels: Tensor, commonest: int) -> LabelScore:
-    confusion = metrics.confusion_matrix(decided, labels, int(max(decided.max(), labels.max())) + 1)
+def _label_score(decided: Tensor, outcomes: Outcomes, subjects: NDArray[np.intp], rows: NDArray[np.intp]) -> LabelScore:
+    decided, labels = decided[rows], outcomes.labels[rows]
     return LabelScore(
         count=len(labels),
         label_accuracy=metrics.accuracy(decided, labels),
-        balanced_accuracy=metrics.recalls(confusion).nanmean().item(),
-        commonest_accuracy=metrics.accuracy(torch.tensor(commonest), labels),
+        balanced_accuracy=metrics.balanced_accuracy(decided, labels),
+        commonest_accuracy=metrics.accuracy(outcomes.guessed_labels[rows], labels),
+        interval=share_interval((decided == labels).numpy(), subjects[rows]),
     )
 
 

@@ -1,31 +1,96 @@
-"""What a reader who sees only the top of the report should know."""
+"""What a reader who sees only the top of an evaluation should know. The terminal, report and card all list it."""
 
 from collections.abc import Iterator
 
+from dcbm.data.slices import slice_name
 from dcbm.evaluation.corrections import MISTAKEN_SHARE, InterventionScores
-from dcbm.evaluation.direction_table import DirectionTable
 from dcbm.evaluation.scores import Evaluation
 from dcbm.models.bundles import ModelManifest
-from dcbm.words import counted
+from dcbm.words import about_unseen, counted, joined, percent_range
 
 _MAX_LEAKAGE = 0.05
 _MIN_EXPLAINED = 0.9
 _MIN_RECALL = 0.5
-_MIN_AGREEMENT = 0.9
 _MAX_LOST_TO_MISTAKES = 0.05
+_MAX_WIDTH = 0.15  # of the label accuracy's interval
+_SLICE_MARGIN = 0.05
 
 
-def cautions(manifest: ModelManifest, scores: Evaluation, directions: DirectionTable | None) -> Iterator[str]:
-    if scores.split == "train" or (scores.split == "val" and manifest.train_config.refit):
-        yield "The model learned from these rows, so the scores flatter it."
-    if scores.label_accuracy <= scores.commonest.label_accuracy:
-        yield f"It is no more accurate than always answering {scores.commonest.label}."
-    if missed := [one for one in scores.classes if one.recall is not None and one.recall < _MIN_RECALL]:
-        worst = min(missed, key=lambda one: one.recall or 0)
+def cautions(manifest: ModelManifest, scores: Evaluation) -> Iterator[str]:
+    yield from _against_guessing(manifest, scores)
+    yield from _about_recalls(manifest, scores)
+    yield from _about_abstention(scores)
+    yield from _about_slices(scores)
+    yield from _about_concepts(manifest, scores)
+    if scores.intervention:
+        yield from _about_corrections(scores.intervention)
+    low, high = scores.intervals["label_accuracy"]
+    if high - low > _MAX_WIDTH:
+        advice = (
+            "Only more cases can narrow that."
+            if scores.folds
+            else f"`dcbm evaluate {scores.model} --folds 5` scores every row."
+        )
+        yield f"So few rows say little: its accuracy may be anywhere from {percent_range((low, high))}. {advice}"
+
+
+def _against_guessing(manifest: ModelManifest, scores: Evaluation) -> Iterator[str]:
+    guess, interval = scores.commonest, scores.intervals["label_accuracy"]
+    if interval[0] <= guess.label_accuracy:
+        how = "no more" if scores.label_accuracy <= guess.label_accuracy else "not clearly more"
+        traded = " Its threshold gives up accuracy for recall." if manifest.summary.thresholds else ""
+        yield (
+            f"It is {how} accurate than always answering {guess.label}: {scores.label_accuracy:.1%} "
+            f"({percent_range(interval)}) against {guess.label_accuracy:.1%}.{traded}"
+        )
+
+
+def _about_recalls(manifest: ModelManifest, scores: Evaluation) -> Iterator[str]:
+    required = manifest.train_config.min_recall
+    recalls = {one.name: (one.recall, one.rows) for one in scores.classes if one.recall is not None}
+    for name, wanted in required.items():
+        if name not in recalls:
+            yield f"None of these rows is {name}, so its required recall is not checked."
+        elif (recall := recalls[name][0]) < wanted - 1e-9:
+            rows, interval = recalls[name][1], scores.intervals[f"recall:{name}"]
+            chance = "more than chance explains" if interval[1] < wanted else "which may be chance"
+            yield (
+                f"It must find {100 * wanted:g}% of {name}, and finds {round(recall * rows):,} of {rows:,} "
+                f"({recall:.0%}; {percent_range(interval)}): a miss, {chance}."
+            )
+    if missed := {name: recall for name, (recall, _) in recalls.items() if recall < _MIN_RECALL}:
+        worst = min(missed, key=missed.__getitem__)
         yield (
             f"It misses most images of {counted(len(missed), 'class', 'classes')}. "
-            f"The worst is {worst.name}, with a recall of {worst.recall:.0%}."
+            f"The worst is {worst}, with a recall of {missed[worst]:.0%}."
         )
+
+
+def _about_abstention(scores: Evaluation) -> Iterator[str]:
+    if scores.abstention and (level := scores.abstention.error_level):
+        errors = scores.abstention.first.errors_by_class
+        if clearly := [name for name in errors if scores.intervals[f"wrong_answers:{name}"][0] > level]:
+            worst = max(clearly, key=errors.__getitem__)
+            yield (
+                f"It errs clearly more than its level of {100 * level:g}% on {joined(clearly)}: "
+                f"{errors[worst]:.0%} of {worst} get a wrong answer."
+            )
+
+
+def _about_slices(scores: Evaluation) -> Iterator[str]:
+    weak = [one for one in scores.slices if one.interval and one.interval[1] < scores.label_accuracy - _SLICE_MARGIN]
+    if weak:
+        worst = min(weak, key=lambda one: one.label_accuracy)
+        others = [slice_name(one.column, one.value) for one in weak if one is not worst]
+        yield (
+            f"It is clearly weaker where {slice_name(worst.column, worst.value)}: {worst.label_accuracy:.0%} of "
+            f"{counted(worst.count, 'row')}, against {scores.label_accuracy:.0%} of all."
+            + (f" So it is where {joined(others)}." if others else "")
+        )
+
+
+def _about_concepts(manifest: ModelManifest, scores: Evaluation) -> Iterator[str]:
+    yield from about_unseen(manifest.summary.unseen)
     if scores.leakage and scores.leakage.leakage > _MAX_LEAKAGE:
         yield (
             f"Leakage is {100 * scores.leakage.leakage:.0f} points: the label is read from more than the concepts' yes "
@@ -35,13 +100,6 @@ def cautions(manifest: ModelManifest, scores: Evaluation, directions: DirectionT
         # Raising beta would lift the figure of a head that reads logits, but only by leaking.
         where = f" `dcbm gaps {scores.model}` shows what they miss." if manifest.gaps else ""
         yield f"The concepts explain only {scores.explained_share:.0%} of the answers.{where}"
-    if scores.intervention:
-        yield from _about_corrections(scores.intervention)
-    if directions and directions.seeds > 1 and directions.strong_agreement < _MIN_AGREEMENT:
-        yield (
-            f"Other seeds reverse {1 - directions.strong_agreement:.0%} of the concepts' strong pushes, so do not read "
-            "those as findings. Declare the signs that you know."
-        )
     if labelled := sum(concept.model_labelled for concept in manifest.concepts):
         yield (
             f"Model-labelled concepts: {labelled} of {len(manifest.concepts)}. "

@@ -1,17 +1,21 @@
 """Scores of how a model takes an expert's corrections, in both directions."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor
 
 from dcbm.method.corrections.intervention import with_mistakes
-from dcbm.method.corrections.questions import interview
+from dcbm.method.corrections.questions import interview, question_counts
 from dcbm.method.devices import seeded
 from dcbm.method.fitted import FittedModel
 from dcbm.method.rows import Rows
 from dcbm.progress import progress
 
 MISTAKEN_SHARE = 0.1
+
+Judged = Sequence[tuple[FittedModel, Rows]]  # one model with its rows, or each fold's
 
 
 @dataclass(frozen=True)
@@ -46,42 +50,47 @@ class RectificationScores:
     fpr: float | None  # right concepts made wrong
 
 
-def intervention_curve(model: FittedModel, rows: Rows, policy: str, mistaken_share: float = 0.0) -> list[CurvePoint]:
-    curve = []
+def intervention_curve(judged: Judged, policy: str, mistaken_share: float = 0.0) -> list[CurvePoint]:
+    counts = question_counts(judged[0][0].attributes.count)
+    settled, errors = torch.zeros(2, len(counts), dtype=torch.long)
     with seeded(0):
-        answers = with_mistakes(rows.concepts, mistaken_share, model.attributes)
-        for questions, asked, answer in interview(model, model.encode_rows(rows), answers, policy):
-            settled = round(model.attributes.spread(asked).sum().item() / len(rows))
-            errors = int((answer.labels != rows.labels).sum())
-            curve.append(CurvePoint(questions, settled, (len(rows) - errors) / len(rows), errors))
-    return curve
+        for model, rows in judged:
+            answers = with_mistakes(rows.concepts, mistaken_share, model.attributes)
+            steps = interview(model, model.encode_rows(rows), answers, policy)
+            for step, (_, asked, answer) in enumerate(steps):
+                settled[step] += model.attributes.spread(asked).sum()
+                errors[step] += (answer.labels != rows.labels).sum()
+    total = sum(len(rows) for _, rows in judged)
+    return [
+        CurvePoint(questions, round(concepts / total), (total - wrong) / total, wrong)
+        for questions, concepts, wrong in zip(counts, settled.tolist(), errors.tolist(), strict=True)
+    ]
 
 
-def score_intervention(model: FittedModel, rows: Rows) -> InterventionScores:
-    best = model.choices.policy
-    plans = [*((policy, 0.0) for policy in model.POLICIES), (best, MISTAKEN_SHARE)]
-    *honest, mistaken = (intervention_curve(model, rows, *plan) for plan in progress("Correcting", plans, unit="curve"))
-    curves = dict(zip(model.POLICIES, honest, strict=True))
+def score_intervention(judged: Judged) -> InterventionScores:
+    best, policies = judged[0][0].choices.policy, judged[0][0].POLICIES
+    plans = [*((policy, 0.0) for policy in policies), (best, MISTAKEN_SHARE)]
+    *honest, mistaken = (intervention_curve(judged, *plan) for plan in progress("Correcting", plans, unit="curve"))
+    curves = dict(zip(policies, honest, strict=True))
     return InterventionScores(best, curves[best], curves, mistaken)
 
 
-def class_lookup(model: FittedModel, labels: Tensor) -> Tensor:
-    """Each concept's commonest value among the training rows of that class."""
-    return model.attributes.verdicts(model.class_rates.logit())[labels]
-
-
-def score_rectification(model: FittedModel, rows: Rows) -> RectificationScores:
-    rows = model.misclassified(rows)
-    encoding, known = model.encode_rows(rows), rows.concepts >= 0
-    verdicts = (
-        model.answer(encoding).verdicts,
-        model.rectify(encoding, rows.labels).verdicts,
-        class_lookup(model, rows.labels),
-    )
-    before, after, looked_up = ((each == rows.concepts)[known] for each in verdicts)
+def score_rectification(judged: Judged) -> RectificationScores:
+    parts, count = [], 0
+    for model, every in judged:
+        rows = model.misclassified(every)
+        encoding, known = model.encode_rows(rows), rows.concepts >= 0
+        verdicts = (
+            model.answer(encoding).verdicts,
+            model.rectify(encoding, rows.labels).verdicts,
+            model.class_lookup(rows.labels),
+        )
+        parts.append(torch.stack([(each == rows.concepts)[known] for each in verdicts]))
+        count += len(rows)
+    before, after, looked_up = torch.cat(parts, 1)
     return RectificationScores(
-        rectifier=model.choices.rectifier,
-        rows=len(rows),
+        rectifier=judged[0][0].choices.rectifier,
+        rows=count,
         concepts=len(before),
         wrong_before=int((~before).sum()),
         wrong_after=int((~after).sum()),

@@ -13,10 +13,10 @@ from dcbm.data.dataset import load_dataset
 from dcbm.method.fit.trainer import DivergedError
 from dcbm.method.fitted import FittedModel
 from dcbm.models.bundles import Bundle
+from dcbm.models.samples import task_of
 from dcbm.store.base import Store
 from dcbm.store.records import Record, read_record, write_record
 from dcbm.training.fit import fit
-from dcbm.training.tasks import Task
 
 _ROWS = 128
 _SEEDS = 2**32
@@ -71,7 +71,7 @@ def directions(store: Store, bundle: Bundle, seeds: int) -> Directions:
         if not store.exists(key):
             logger.info("Training %s again with seed %d, to see whether its directions hold.", bundle.reference, seed)
             # A fine-tuned backbone stays as it is: training it again would take hours.
-            task = Task(store, dataset, manifest.backbone, features_of(store, manifest.backbone, dataset.images))
+            task = task_of(store, manifest, manifest.backbone)
             try:
                 other = fit(
                     task,

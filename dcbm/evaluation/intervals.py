@@ -1,14 +1,68 @@
-"""An interval for a score that was measured on some rows, with a few seeds."""
+"""95% intervals: for each score of an evaluation, and for a mean over rows and a few seeds."""
 
 import math
 from collections.abc import Sequence
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from scipy.special import stdtrit
 
+from dcbm.evaluation.outcomes import Outcomes
+from dcbm.method.attributes import Attributes
+from dcbm.method.metrics import f1_counts, f1_weights
+from dcbm.uncertainty import Interval, auroc_interval, balanced_interval, ratios_interval, share_interval
+
 # A score without one error has no spread, and is still no proof. This gives it about the rule of three.
 _UNSEEN_ERRORS = 2
+
+
+def score_intervals(
+    outcomes: Outcomes, classes: list[str], attributes: Attributes, subjects: NDArray[np.intp]
+) -> dict[str, Interval]:
+    """By the score's name; a class's as in "recall:NAME". `subjects` numbers the rows that were drawn together."""
+    answer, alone = outcomes.answer, outcomes.answer.explanation
+    labels, decided, right = outcomes.labels.numpy(), answer.labels.numpy(), outcomes.right.numpy()
+    shares = {"label_accuracy": outcomes.right, "unfamiliar_share": outcomes.unfamiliar}
+    shares["abstaining_share"] = outcomes.abstains
+    if alone:
+        shares["explicit_accuracy"] = alone.labels == outcomes.labels
+        shares["corrected_accuracy"] = outcomes.corrected_labels == outcomes.labels
+        shares["explained_share"] = alone.explained
+    intervals = {name: share_interval(hits.numpy(), subjects) for name, hits in shares.items()}
+    intervals["balanced_accuracy"] = balanced_interval(right, labels, subjects)
+    intervals["auroc"] = auroc_interval(answer.logits.log_softmax(1).numpy(), labels, subjects)
+    if alone and (scaled := share_interval(alone.js.double().numpy() / math.log(2), subjects)):
+        intervals["js"] = scaled[0] * math.log(2), scaled[1] * math.log(2)
+    intervals |= _of_concepts(outcomes, attributes, subjects)
+    answered = ~outcomes.abstains.numpy()
+    for label, name in enumerate(classes):
+        own, said = labels == label, decided == label
+        intervals[f"recall:{name}"] = share_interval(said[own], subjects[own])
+        intervals[f"wrong_answers:{name}"] = share_interval((~said & answered)[own], subjects[own])
+        intervals[f"precision:{name}"] = share_interval(own[said], subjects[said])
+        intervals[f"specificity:{name}"] = share_interval(~said[~own], subjects[~own])
+    return {name: interval for name, interval in intervals.items() if interval}
+
+
+def _of_concepts(outcomes: Outcomes, attributes: Attributes, subjects: NDArray[np.intp]) -> dict[str, Interval | None]:
+    verdicts, truth = outcomes.answer.verdicts, outcomes.concepts
+    known, wrong = truth >= 0, (truth >= 0) & (verdicts != truth)
+    known_attributes = attributes.total(known) > 0
+    hits, trials = f1_counts(verdicts, truth)
+    ratios = {
+        "concept_accuracy": (known & ~wrong, known, torch.ones(truth.shape[1])),
+        "attribute_accuracy": (
+            known_attributes & (attributes.total(wrong) == 0),
+            known_attributes,
+            torch.ones(attributes.count),
+        ),
+        "concept_macro_f1": (hits, trials, f1_weights(trials, attributes)),
+    }
+    return {
+        name: ratios_interval(above.float().numpy(), below.float().numpy(), weights.float().numpy(), subjects)
+        for name, (above, below, weights) in ratios.items()
+    }
 
 
 def mean_interval(values: NDArray[np.floating], subjects: Sequence[str] | None = None) -> tuple[float, float]:

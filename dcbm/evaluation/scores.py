@@ -1,27 +1,23 @@
-"""Scoring a stored model on one split."""
+"""Every score of some outcomes."""
 
-import logging
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
-import numpy as np
-import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
-from dcbm.data.dataset import Dataset, load_dataset
-from dcbm.data.holdout import unseen
-from dcbm.errors import DCBMError
+from dcbm.answers import Unseen
+from dcbm.data.concepts import Concept
+from dcbm.data.dataset import Dataset
+from dcbm.data.holdout import together
 from dcbm.evaluation import breakdowns, corrections
+from dcbm.evaluation.intervals import score_intervals
+from dcbm.evaluation.operating_points import AbstentionScores, OperatingCurve, operating_curve, score_abstention
+from dcbm.evaluation.outcomes import Outcomes
 from dcbm.method import metrics
 from dcbm.method.calibration import Bin, reliability
-from dcbm.method.fitted import FittedModel
+from dcbm.method.config import TrainConfig
 from dcbm.method.leakage import Leakage
-from dcbm.method.rows import NO_FOLD, Rows
-from dcbm.models.bundles import Bundle
-from dcbm.models.samples import class_positions, rows_for
-from dcbm.store.base import Store
-
-logger = logging.getLogger(__name__)
+from dcbm.uncertainty import Interval
 
 
 @dataclass(frozen=True)
@@ -63,94 +59,81 @@ class Evaluation(metrics.Scores):
     slices: list[breakdowns.SliceScore]
     intervention: corrections.InterventionScores | None
     rectification: corrections.RectificationScores | None
+    folds: int | None = None  # if its configuration was trained afresh in so many; `split` is then "all"
+    corrected_accuracy: float | None = None  # once an expert has given every concept
+    operating_points: list[OperatingCurve] = field(default_factory=list)
+    abstention: AbstentionScores | None = None
+    intervals: dict[str, Interval] = field(default_factory=dict)  # 95%, by the score's name, or as "recall:CLASS"
+    cautions: list[str] = field(default_factory=list)
+
+    @property
+    def scope(self) -> str:
+        rows = f"all {self.rows:,} rows" if self.folds else f"{self.rows:,} {self.split} rows"
+        return f"{rows} of {self.dataset}" + (f", trained afresh in {self.folds} folds" if self.folds else "")
 
 
-def evaluate_bundle(store: Store, bundle: Bundle, split: str = "test", dataset: str | None = None) -> Evaluation:
-    """On the dataset version that the model was trained on, unless another is named."""
-    manifest, model = bundle.manifest, bundle.model
-    trained_on = load_dataset(store, manifest.dataset)
-    source = load_dataset(store, dataset) if dataset else trained_on
-    positions = source.rows_of(split)
-    _check_classes(bundle, source, split)
-    rows = rows_for(store, manifest, source, positions)
-    if split == "train":
-        rows = replace(rows, folds=None)
-    else:
-        _warn_of_seen(rows, unseen(source, trained_on, manifest.learnt_splits)[positions])
-    answer = model.answer(model.encode_rows(rows))
-    logits, decided, verdicts, alone = answer.logits, answer.labels, answer.verdicts, answer.explanation
-    usual_label, usual_concepts = _commonest(bundle, trained_on)
-    confidences, likeliest = logits.softmax(1).max(1)
-    known = rows.concepts >= 0
-    subjects = source.subjects and [source.subjects[position] for position in positions]
-    metadata = {column: [cells[position] for position in positions] for column, cells in source.metadata.items()}
+@dataclass(frozen=True)
+class Scored:
+    """What is known of a model, apart from its answers."""
+
+    reference: str
+    config: TrainConfig
+    classes: list[str]
+    concepts: list[Concept]
+    unseen: Mapping[str, Unseen]
+    leakage: Leakage | None
+
+
+def score_outcomes(
+    model: Scored, dataset: Dataset, split: str, outcomes: Outcomes, judged: corrections.Judged
+) -> Evaluation:
+    """`judged` has the models and rows that gave the outcomes. The cautions are left empty."""
+    answer, alone, labels, truth = outcomes.answer, outcomes.answer.explanation, outcomes.labels, outcomes.concepts
+    attributes, subjects = judged[0][0].attributes, together(dataset)[outcomes.positions.numpy()]
+    confidences, likeliest = answer.logits.softmax(1).max(1)
+    commonest = int(outcomes.guessed_labels.mode().values)
     return Evaluation(
-        **vars(metrics.score(rows, answer, model.attributes)),
-        model=bundle.reference,
-        dataset=source.reference,
+        **vars(metrics.score(outcomes, answer, attributes)),
+        model=model.reference,
+        dataset=dataset.reference,
         split=split,
-        rows=len(rows),
-        concept_macro_f1=metrics.macro_f1(verdicts, rows.concepts, model.attributes),
+        rows=len(outcomes),
+        concept_macro_f1=metrics.macro_f1(answer.verdicts, truth, attributes),
         explained_share=corrections.share(alone.explained) if alone else None,
-        unfamiliar_share=model.unfamiliar(rows.features, rows.folds).double().mean().item(),
-        commonest=_guessing(model, rows, manifest.classes, usual_label, usual_concepts),
-        class_lookup_concept_accuracy=metrics.mean(
-            metrics.concept_accuracies(corrections.class_lookup(model, decided), rows.concepts)
+        unfamiliar_share=outcomes.unfamiliar.double().mean().item(),
+        commonest=Guessing(
+            label=model.classes[commonest],
+            label_accuracy=metrics.accuracy(outcomes.guessed_labels, labels),
+            balanced_accuracy=metrics.balanced_accuracy(outcomes.guessed_labels, labels),
+            concept_accuracy=metrics.mean(metrics.concept_accuracies(outcomes.guessed_concepts, truth)),
+            attribute_accuracy=metrics.mean(metrics.attribute_accuracies(outcomes.guessed_concepts, truth, attributes)),
         ),
-        leakage=manifest.summary.leakage,
-        label_calibration=_calibration(confidences, likeliest == rows.labels),
-        concept_calibration=_calibration(
-            model.concept_probabilities(answer.concept_logits)[known], rows.concepts[known]
-        ),
-        classes=breakdowns.by_class(manifest.classes, rows.labels, answer),
-        confusion_matrix=metrics.confusion_matrix(decided, rows.labels, len(manifest.classes)).tolist(),
-        concepts=breakdowns.by_concept(model, manifest.concepts, rows.concepts, answer, usual_concepts),
-        attributes=breakdowns.by_attribute(model, manifest.concepts, rows.concepts, verdicts, usual_concepts),
-        subjects=breakdowns.by_subject(model, subjects, rows.labels, logits, usual_label) if subjects else None,
-        slices=breakdowns.by_slice(metadata, rows.labels, decided, usual_label),
-        intervention=corrections.score_intervention(model, rows) if alone else None,
-        rectification=corrections.score_rectification(model, rows) if manifest.concepts else None,
+        class_lookup_concept_accuracy=metrics.mean(metrics.concept_accuracies(outcomes.looked_up, truth)),
+        leakage=model.leakage,
+        label_calibration=_calibration(confidences, likeliest == labels),
+        concept_calibration=_calibration(outcomes.concept_probabilities[truth >= 0], truth[truth >= 0]),
+        classes=breakdowns.by_class(model.classes, outcomes),
+        confusion_matrix=metrics.confusion_matrix(answer.labels, labels, len(model.classes)).tolist(),
+        concepts=breakdowns.by_concept(model.concepts, outcomes, model.unseen),
+        attributes=breakdowns.by_attribute(model.concepts, attributes, outcomes, model.unseen),
+        subjects=breakdowns.by_subject(dataset, outcomes, subjects) if dataset.subjects else None,
+        slices=breakdowns.by_slice(dataset, outcomes, subjects),
+        intervention=corrections.score_intervention(judged) if alone else None,
+        rectification=corrections.score_rectification(judged) if model.concepts else None,
+        folds=len(judged) if len(judged) > 1 else None,
+        corrected_accuracy=metrics.accuracy(outcomes.corrected_labels, labels) if alone else None,
+        operating_points=_operating_curves(model, outcomes, commonest),
+        abstention=score_abstention(outcomes, model.classes, model.config.error_level),
+        intervals=score_intervals(outcomes, model.classes, attributes, subjects),
     )
 
 
-def _check_classes(bundle: Bundle, source: Dataset, split: str) -> None:
-    positions = source.rows_of(split)
-    if not len(positions):
-        raise DCBMError(f"{source.reference} has no {split} rows. Choose another --split.")
-    present = {source.classes[label] for label in np.unique(source.labels[positions])}
-    if strangers := sorted(present - set(bundle.manifest.classes)):
-        raise DCBMError(
-            f"{source.reference} has classes that {bundle.reference} does not know: {', '.join(strangers[:10])}. "
-            "Import it with a --label-map that merges or drops them."
-        )
-
-
-def _warn_of_seen(rows: Rows, fresh: NDArray[np.bool_]) -> None:
-    out_of_fold = False if rows.folds is None else rows.folds.numpy() != NO_FOLD
-    if seen := int((~(fresh | out_of_fold)).sum()):
-        logger.warning(
-            "%d of these rows share an image or a subject with its training rows, which flatters the model.", seen
-        )
-
-
-def _commonest(bundle: Bundle, trained_on: Dataset) -> tuple[int, Tensor]:
-    """The commonest class, and the commonest value of each concept as [1, concepts]."""
-    train = trained_on.rows_of("train")
-    labels = class_positions(trained_on.classes, bundle.manifest.classes)[trained_on.labels[train]]
-    concepts = torch.from_numpy(trained_on.with_concepts(bundle.manifest.concepts).concept_values[train])
-    majority = (concepts == 1).sum(0, keepdim=True) - (concepts == 0).sum(0, keepdim=True)
-    return int(np.bincount(labels).argmax()), bundle.model.attributes.verdicts(majority)
-
-
-def _guessing(model: FittedModel, rows: Rows, classes: list[str], label: int, concepts: Tensor) -> Guessing:
-    scores = breakdowns.label_score(torch.full_like(rows.labels, label), rows.labels, label)
-    return Guessing(
-        label=classes[label],
-        label_accuracy=scores.label_accuracy,
-        balanced_accuracy=scores.balanced_accuracy,
-        concept_accuracy=metrics.mean(metrics.concept_accuracies(concepts, rows.concepts)),
-        attribute_accuracy=metrics.mean(metrics.attribute_accuracies(concepts, rows.concepts, model.attributes)),
-    )
+def _operating_curves(model: Scored, outcomes: Outcomes, commonest: int) -> list[OperatingCurve]:
+    """For each class with a required recall; without one, for the rarer of two."""
+    recalls = model.config.min_recall
+    names = list(recalls) or ([model.classes[1 - commonest]] if len(model.classes) == 2 else [])
+    curves = (operating_curve(name, model.classes.index(name), recalls.get(name), outcomes) for name in names)
+    return [curve for curve in curves if curve]
 
 
 def _calibration(confidences: Tensor, outcomes: Tensor) -> Calibration:

@@ -76,6 +76,10 @@ class Attributes(nn.Module):
         winners = self.members[torch.arange(len(self.members), device=best.device), best]
         return (present & ~self.grouped).scatter(1, winners, True)
 
+    def commonest(self, concepts: Tensor) -> Tensor:
+        """[1, concepts]: each attribute's commonest value among rows of 1, 0 or UNKNOWN."""
+        return self.verdicts((concepts == 1).sum(0, keepdim=True) - (concepts == 0).sum(0, keepdim=True))
+
     def probabilities(self, concept_logits: Tensor) -> Tensor:
         """The sigmoid of a yes/no concept, and the softmax within a group."""
         if not self.has_groups:

@@ -31,7 +31,14 @@ PLAIN: Mapping[str, Any] = {
 }
 
 # Each setting that the first release lacked, with the value that does what dcbm did without it.
-ADDED: dict[str, Any] = {"head": "logits", "cross_fit": 0, "error_rate": 0.04, "error_rates": {}}
+ADDED: dict[str, Any] = {
+    "head": "logits",
+    "cross_fit": 0,
+    "error_rate": 0.04,
+    "error_rates": {},
+    "recall_confidence": 0.0,
+    "error_level": 0.0,
+}
 
 # The settings that only one kind of head reads. Giving one chooses that head.
 HEAD_SETTINGS = {
@@ -65,6 +72,8 @@ _RANGES = {
     "correction_blend": (0, 1),
     "correction_mistakes": (0, 0.5),
     "error_rate": (0, 0.5),
+    "recall_confidence": (0, 0.999),
+    "error_level": (0, 0.5),
     "dropout": (0, 0.95),
     "epochs": (1, 100_000),
     "batch_size": (1, 65_536),
@@ -120,7 +129,9 @@ class TrainConfig:
     intervention_values: str = "auto"
     rectifier: str = "auto"
     calibrate: bool = True
-    min_recall: Mapping[str, float] = field(default_factory=dict)  # class -> recall required on validation rows
+    min_recall: Mapping[str, float] = field(default_factory=dict)  # class -> recall required on new cases
+    recall_confidence: float = 0.0  # how surely those are met; 0 for on average
+    error_level: float = 0.0  # abstain, so as to answer wrongly for at most this share of any class; 0 for never
     error_rate: float = 0.04  # how often an expert's answer is wrong
     error_rates: Mapping[str, float] = field(default_factory=dict)  # the same, by attribute
 
@@ -199,8 +210,11 @@ class TrainConfig:
             isinstance(rate, int | float) and 0 <= rate < 1 for rate in self.error_rates.values()
         ):
             raise DCBMError(f"error_rates maps attributes to shares from 0 to below 1, not {self.error_rates!r}.")
-        if self.min_recall and self.refit:
-            raise DCBMError("min_recall needs validation rows that the model did not train on. Leave out refit.")
+        if self.refit and (self.min_recall or self.error_level):
+            setting = "min_recall" if self.min_recall else "error_level"
+            raise DCBMError(f"{setting} needs validation rows that the model did not train on. Leave out refit.")
+        if self.recall_confidence and not self.min_recall:
+            raise DCBMError("recall_confidence says how surely a required recall is met. Give a min_recall too.")
 
 
 def head_for(method: str, given: Collection[str]) -> str:

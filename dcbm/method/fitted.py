@@ -1,17 +1,19 @@
 """A trained network together with all that was chosen for it afterwards. Callers ask it, whatever its family."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 
 from dcbm.method.answer import Answer, Encoding
-from dcbm.method.calibration import decide, decision_thresholds, required_recalls
 from dcbm.method.familiarity import familiar_limit, neighbour_distance, representatives
 from dcbm.method.network import DCBM
 from dcbm.method.rows import Rows, TrainingData
+from dcbm.method.thresholds import decide
+
+# Whether an attribute is seen in the image, no better than its commonest value, or no better than the class's.
+SEEN, GUESSED, FROM_CLASS = range(3)
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,8 @@ class FittedModel(nn.Module, ABC):
     label_temperature: Tensor
     concept_temperatures: Tensor  # [concepts]
     thresholds: Tensor  # [classes]
+    cutoffs: Tensor  # [2, classes]: a class is excluded below this probability, at first and after corrections
+    unseen: Tensor  # [attributes] of SEEN, GUESSED or FROM_CLASS
     class_rates: Tensor  # [classes, concepts], how often each concept is true in each class
     remembered: Tensor  # [rows, features], standardised
     remembered_lengths: Tensor  # [rows], their squared norms
@@ -55,6 +59,8 @@ class FittedModel(nn.Module, ABC):
         self.register_buffer("label_temperature", torch.ones(()))
         self.register_buffer("concept_temperatures", torch.ones(concepts))
         self.register_buffer("thresholds", torch.full((classes,), torch.inf))
+        self.register_buffer("cutoffs", torch.full((2, classes), torch.inf))
+        self.register_buffer("unseen", torch.full((self.attributes.count,), SEEN))
         self.register_buffer("class_rates", torch.full((classes, concepts), 0.5))
         self.register_buffer("remembered", torch.zeros(0, len(network.scaler.mean)))
         self.register_buffer("remembered_lengths", torch.zeros(0), persistent=False)
@@ -98,6 +104,15 @@ class FittedModel(nn.Module, ABC):
     def decide(self, logits: Tensor) -> Tensor:
         return decide(logits.softmax(1), self.thresholds)
 
+    def candidates(self, answer: Answer, unfamiliar: Tensor, *, corrected: bool) -> Tensor:
+        """[rows, classes]: the labels that it cannot exclude. With more than one, it abstains."""
+        likely = answer.logits.softmax(1) >= self.cutoffs[int(corrected)]
+        return likely.scatter(1, answer.labels[:, None], True) | unfamiliar[:, None]
+
+    def class_lookup(self, labels: Tensor) -> Tensor:
+        """Each concept's commonest value among the training rows of that class."""
+        return self.attributes.verdicts(self.class_rates.logit())[labels]
+
     def misclassified(self, rows: Rows) -> Rows:
         return rows[self.answer(self.encode_rows(rows)).labels != rows.labels]
 
@@ -121,14 +136,9 @@ class FittedModel(nn.Module, ABC):
         )
         self.class_rates = (true + 0.5) / (known + 1)
 
-    def set_thresholds(self, min_recall: Mapping[str, float], data: TrainingData) -> None:
-        recalls = required_recalls(min_recall, data.classes, data.val.labels)
-        probabilities = self.answer(self.encode_rows(data.val)).logits.softmax(1)
-        self.thresholds = decision_thresholds(probabilities, data.val.labels, recalls)
-
     def restore(self, state: dict[str, Tensor]) -> None:
         self.remember(state["remembered"])
-        self.load_state_dict(state)
+        self.load_state_dict({"cutoffs": self.cutoffs, "unseen": self.unseen} | state)  # format 1 had neither
 
     def _remember_rows(self, rows: Rows) -> None:
         self.remember(self.network.scaler.rescale(rows.features))

@@ -1,6 +1,7 @@
 """Scores of labels and concepts. Unknown concept values count nowhere."""
 
 from dataclasses import dataclass
+from typing import Protocol
 
 import torch
 from torch import Tensor
@@ -8,7 +9,6 @@ from torch.nn import functional
 
 from dcbm.method.answer import Answer
 from dcbm.method.attributes import Attributes
-from dcbm.method.rows import Rows
 
 
 @dataclass(frozen=True)
@@ -26,11 +26,19 @@ class Scores:
     disagreement: float | None  # the share of rows on which the explicit head gives another label
 
 
-def score(rows: Rows, answer: Answer, attributes: Attributes) -> Scores:
+class Truth(Protocol):
+    @property
+    def labels(self) -> Tensor: ...
+
+    @property
+    def concepts(self) -> Tensor: ...
+
+
+def score(rows: Truth, answer: Answer, attributes: Attributes) -> Scores:
     logits, decided, verdicts, alone = answer.logits, answer.labels, answer.verdicts, answer.explanation
     return Scores(
         label_accuracy=accuracy(decided, rows.labels),
-        balanced_accuracy=recalls(confusion_matrix(decided, rows.labels, logits.shape[1])).nanmean().item(),
+        balanced_accuracy=balanced_accuracy(decided, rows.labels),
         auroc=mean(aurocs(logits.log_softmax(1), functional.one_hot(rows.labels, logits.shape[1]))),
         label_loss=functional.cross_entropy(logits, rows.labels).item(),
         explicit_accuracy=accuracy(alone.labels, rows.labels) if alone else None,
@@ -56,9 +64,10 @@ def confusion_matrix(decided: Tensor, labels: Tensor, classes: int) -> Tensor:
     return torch.bincount(labels * classes + decided, minlength=classes**2).view(classes, classes)
 
 
-def recalls(confusion: Tensor) -> Tensor:
-    """[classes]; NaN for a class with no rows."""
-    return confusion.diagonal().double() / confusion.sum(1)
+def balanced_accuracy(decided: Tensor, labels: Tensor) -> float:
+    """The mean recall of the classes that have rows."""
+    counts = labels.bincount()
+    return (labels[decided == labels].bincount(minlength=len(counts)).double() / counts).nanmean().item()
 
 
 def aurocs(scores: Tensor, truth: Tensor) -> Tensor:
@@ -81,15 +90,27 @@ def attribute_accuracies(verdicts: Tensor, concepts: Tensor, attributes: Attribu
     return (known & ~wrong).sum(0).double() / known.sum(0)
 
 
-def f1_scores(verdicts: Tensor, concepts: Tensor, value: int = 1) -> Tensor:
-    """Each concept's F1 at finding `value`; NaN where it neither occurs nor is predicted."""
-    said, true = (verdicts == value) & (concepts >= 0), concepts == value
-    return 2 * (said & true).sum(0).double() / (said.sum(0) + true.sum(0))
+def f1_counts(verdicts: Tensor, concepts: Tensor) -> tuple[Tensor, Tensor]:
+    """Two of [rows, 2 * concepts], whose columns' sums give F1 as a ratio: at finding each yes, and then each no."""
+    said = torch.cat([verdicts, ~verdicts], 1) & (concepts >= 0).repeat(1, 2)
+    true = torch.cat([concepts == 1, concepts == 0], 1)
+    return 2 * (said & true).to(torch.int8), said.to(torch.int8) + true
+
+
+def f1_scores(verdicts: Tensor, concepts: Tensor) -> Tensor:
+    """[concepts]; NaN where one neither occurs nor is predicted."""
+    hits, trials = f1_counts(verdicts, concepts)
+    return (hits.sum(0).double() / trials.sum(0))[: concepts.shape[1]]
+
+
+def f1_weights(trials: Tensor, attributes: Attributes) -> Tensor:
+    """Each attribute counts once, shared among its values that occur: yes and no, or those of its group."""
+    counted = (trials.sum(0) > 0).view(2, len(attributes.grouped))
+    counted[1] &= ~attributes.grouped
+    return (counted / attributes.spread(attributes.total(counted).sum(0, keepdim=True)).clamp(min=1).double()).flatten()
 
 
 def macro_f1(verdicts: Tensor, concepts: Tensor, attributes: Attributes) -> float | None:
-    """F1 averaged over each attribute's values (yes and no, or those of its group), then over attributes."""
-    both = torch.stack(
-        [f1_scores(verdicts, concepts), f1_scores(verdicts, concepts, 0).masked_fill(attributes.grouped, torch.nan)]
-    )
-    return mean(attributes.total(both.nan_to_num()).sum(0) / attributes.total(~both.isnan()).sum(0))
+    hits, trials = f1_counts(verdicts, concepts)
+    weights = f1_weights(trials, attributes)
+    return mean((hits.sum(0).double() / trials.sum(0).clamp(min=1)) @ weights / weights.sum())

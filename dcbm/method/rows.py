@@ -56,6 +56,7 @@ class TrainingData:
     groups: list[list[int]]  # positions of the concepts of which exactly one is true
     attribute_names: list[str] | None = None  # each concept's column, if not the concept itself
     scales: list[list[int]] = field(default_factory=list)  # those groups whose values are in order
+    val_cases: list[int] | None = None  # of each class, counting the rows of one subject once
     memo: dict[str, Any] = field(default_factory=dict, init=False, repr=False)  # fits that trials share
 
     @cached_property
@@ -67,6 +68,10 @@ class TrainingData:
         return [
             replace(self, train=rows[folds != fold], val=rows[folds == fold]) for fold in range(int(folds.max()) + 1)
         ]
+
+    def cases(self) -> list[int]:
+        """How many independent validation cases each class has."""
+        return self.val_cases or self.val.labels.bincount(minlength=len(self.classes)).tolist()
 
     def to(self, device: torch.device | str) -> "TrainingData":
         train = self.train.to(device)

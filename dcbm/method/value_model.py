@@ -11,7 +11,7 @@ from torch.nn import functional
 from dcbm.method.answer import Answer, Encoding, Explanation
 from dcbm.method.corrections.posterior import CLASSES_FOR_QUESTIONS, Posterior, likelihoods, value_shares, value_sums
 from dcbm.method.familiarity import neighbour_distance
-from dcbm.method.fitted import Choices, FittedModel
+from dcbm.method.fitted import SEEN, Choices, FittedModel
 from dcbm.method.losses import js_divergence
 from dcbm.method.rows import NO_FOLD, UNKNOWN, Rows
 from dcbm.method.support import EXPLAINED_SUPPORT, Regression, centred
@@ -33,9 +33,10 @@ class _Head:
 
 @dataclass(frozen=True)
 class _Informed(Answer):
-    """Keeps what was heard, from which the next question follows."""
+    """Keeps what was heard, from which the next question follows, and the values that the explanation rests on."""
 
-    heard: Tensor | None = None
+    heard: Tensor | None
+    shown: Tensor  # the verdicts, but UNKNOWN where the model cannot see the attribute and nobody has spoken
 
 
 class ValueModel(FittedModel):
@@ -88,9 +89,11 @@ class ValueModel(FittedModel):
         return self.attributes.probabilities(concept_logits)
 
     def contributions(self, encoding: Encoding, answer: Answer) -> Tensor:
+        assert isinstance(answer, _Informed)
+
         def pushes(head: _Head, _: Encoding, rows: Tensor | slice) -> list[Tensor]:
             weight = head.support.weight
-            return [(weight[answer.labels[rows]] - weight.mean(0)) * centred(answer.verdicts[rows], head.support.rates)]
+            return [(weight[answer.labels[rows]] - weight.mean(0)) * centred(answer.shown[rows], head.support.rates)]
 
         return self._in_parts(encoding, pushes)[0]
 
@@ -172,14 +175,24 @@ class ValueModel(FittedModel):
             # Where an expert spoke, their word is what is shown, even if the image still outweighs it.
             ranked = log_shares if own is None else log_shares.masked_fill(own < own.amax(1, keepdim=True), -torch.inf)
             verdicts = attributes.chosen(ranked)
-            return [logits, attributes.by_concept(log_shares - log_shares[:, :1]), verdicts, head.support(verdicts)]
+            shown = self._shown(verdicts, own)
+            return [logits, attributes.by_concept(log_shares - log_shares[:, :1]), verdicts, shown, head.support(shown)]
 
-        logits, concept_logits, verdicts, alone = self._in_parts(encoding, infer)
+        logits, concept_logits, verdicts, shown, alone = self._in_parts(encoding, infer)
         labels, alone_labels = self.decide(logits), self.decide(alone)
         support = alone.softmax(1).gather(1, labels[:, None])[:, 0]
         explained = (alone_labels == labels) & (support > EXPLAINED_SUPPORT)
         explanation = Explanation(alone, alone_labels, js_divergence(alone, logits), explained, support)
-        return _Informed(logits, labels, concept_logits, verdicts, explanation, heard)
+        return _Informed(logits, labels, concept_logits, verdicts, explanation, heard, shown)
+
+    def _shown(self, verdicts: Tensor, heard: Tensor | None) -> Tensor:
+        """A value that was guessed, or read off the label, would explain that label with itself."""
+        unseen = (self.unseen != SEEN)[None]
+        if not unseen.any():
+            return verdicts.to(torch.int8)
+        if heard is not None:
+            unseen = unseen & (heard == 1).all(1).T
+        return verdicts.to(torch.int8).masked_fill(self.attributes.spread(unseen), UNKNOWN)
 
     def _heard(self, encoding: Encoding, told: Tensor | None, error_rates: Tensor | None) -> Tensor | None:
         if told is None or (told == UNKNOWN).all():

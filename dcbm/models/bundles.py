@@ -9,7 +9,7 @@ import safetensors.torch
 from dcbm.answers import Gap
 from dcbm.backbones.backbone import BackboneRecord
 from dcbm.data.concepts import Concept
-from dcbm.data.holdout import pooled_rows
+from dcbm.data.holdout import judging_rows
 from dcbm.errors import DamagedError
 from dcbm.method.config import DEFAULT_METHOD, TrainConfig
 from dcbm.method.fitted import Choices, FittedModel
@@ -41,6 +41,7 @@ class ModelManifest(Record):
     created: str
     held_out: str | None = None  # the key of a cross-fitted model's out-of-fold answers
     gaps: list[Gap] | None = None
+    based_on: str | None = None  # NAME@N, which was trained; this version only has other thresholds
 
     @property
     def train_config(self) -> TrainConfig:
@@ -72,7 +73,15 @@ def default_model_name(dataset: str, method: str) -> str:
     return dataset if method == DEFAULT_METHOD else f"{dataset}-{method}"
 
 
-def save_bundle(name: str, task: Task, config: TrainConfig, finished: Finished, *, sweep: str | None = None) -> Bundle:
+def save_bundle(
+    name: str,
+    task: Task,
+    config: TrainConfig,
+    finished: Finished,
+    *,
+    sweep: str | None = None,
+    based_on: str | None = None,
+) -> Bundle:
     """Store a finished run as the next version of `name`."""
     folder = VersionIndex(task.store, "model").folder(name)
     summary = summarise(finished.model, finished.problem, config)
@@ -80,7 +89,7 @@ def save_bundle(name: str, task: Task, config: TrainConfig, finished: Finished, 
     model, val, held_out = finished.model, finished.problem.val, None
     if val.folds is not None:
         held_out = put_blob(task.store, folder, HeldOut.of(model, val).to_bytes(), ".safetensors")
-    positions = pooled_rows(task.dataset) if held_out else task.dataset.rows_of("val")
+    positions = judging_rows(task.dataset, bool(held_out))
     manifest = ModelManifest(
         dataset=task.dataset.reference,
         classes=task.dataset.classes,
@@ -94,9 +103,10 @@ def save_bundle(name: str, task: Task, config: TrainConfig, finished: Finished, 
         sweep=sweep,
         created=now(),
         held_out=held_out,
+        based_on=based_on,
         gaps=None if config.refit else find_gaps(model, val, task.dataset, positions),
     )
-    if sweep:
+    if sweep and not based_on:
         return read_bundle(task.store, name, _append_winner(task.store, name, manifest))
     return Bundle(name, append_record(task.store, folder, manifest), manifest, finished.model)
 

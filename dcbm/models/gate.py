@@ -9,16 +9,20 @@ from numpy.typing import NDArray
 from scipy.stats import binomtest
 
 from dcbm.data.dataset import Dataset, load_dataset
-from dcbm.data.holdout import unseen
+from dcbm.data.holdout import together, unseen
+from dcbm.data.slices import slice_name, slices
 from dcbm.errors import DamagedError, DCBMError, NotFoundError, unknown_name
 from dcbm.models.bundles import Bundle, read_bundle
 from dcbm.models.samples import class_positions, out_of_fold, rows_for
 from dcbm.store.base import Store
 from dcbm.store.blobs import read_blob
+from dcbm.uncertainty import balanced_interval
+from dcbm.words import percent_range
 
 Flags = NDArray[np.bool_]
 
 _LEVEL = 0.05
+_GUESSING_CONFIDENCE = 0.99  # a sweep's winner has had many tries at these rows
 
 logger = logging.getLogger(__name__)
 
@@ -27,8 +31,9 @@ logger = logging.getLogger(__name__)
 class _Outcomes:
     """For each row of a dataset."""
 
-    fair: Flags  # its answer comes from a model that did not train on it; the other two mean nothing elsewhere
+    fair: Flags  # its answer comes from a model that did not train on it; the others mean nothing elsewhere
     right: Flags
+    likeliest: Flags  # right without any threshold
     corrected: Flags  # right once every concept is corrected
 
 
@@ -57,8 +62,12 @@ def objections(store: Store, candidate: Bundle, production: int | None, min_reca
         required = {**rival.manifest.train_config.min_recall, **required}
         theirs = _outcomes(store, rival, dataset, own.fair)
         shared = theirs.fair
-        if loss := _clear_loss(theirs.right[shared], own.right[shared]):
-            reasons.append(f"it is clearly worse than {rival.reference}: {loss}")
+        # A threshold that was moved on purpose gives up accuracy on purpose, so then the models are compared without.
+        rules = [(each.min_recall, each.recall_confidence) for each in (config, rival.manifest.train_config)]
+        before, after = (theirs.right, own.right) if rules[0] == rules[1] else (theirs.likeliest, own.likeliest)
+        reasons += [
+            f"it is clearly worse than {rival.reference}{loss}" for loss in _losses(dataset, shared, before, after)
+        ]
     if not shared.any():
         return ["every validation row was used to train it or the production model, so it cannot be checked"]
     return [*_failed_checks(own, dataset, required), *reasons]
@@ -72,7 +81,33 @@ def _production(store: Store, name: str, version: int | None) -> Bundle | None:
         return None
 
 
+def _losses(dataset: Dataset, judged: Flags, before: Flags, after: Flags) -> Iterator[str]:
+    """Over all rows or, failing that, in each slice. The slices share one chance of a false alarm."""
+    rows = np.flatnonzero(judged)
+    if loss := _clear_loss(before[rows], after[rows]):
+        yield f": {loss}"
+        return
+    parts = list(slices(dataset, rows))
+    for column, value, places in parts:
+        if loss := _clear_loss(before[rows[places]], after[rows[places]], _LEVEL / len(parts)):
+            yield f" where {slice_name(column, value)}: {loss}"
+
+
+def _against_guessing(own: _Outcomes, dataset: Dataset) -> Iterator[str]:
+    """By balanced accuracy, which is the same for every way of guessing, and which a threshold does not lower much."""
+    right, labels = own.right[own.fair], dataset.labels[own.fair]
+    low, high = balanced_interval(right, labels, together(dataset)[own.fair], _GUESSING_CONFIDENCE)
+    recalls = [right[labels == label].mean() for label in np.unique(labels)]
+    chance = 1 / max(2, len(recalls))
+    if low <= chance:
+        yield (
+            f"it is not shown to be better than guessing: on {len(right):,} validation rows its balanced accuracy is "
+            f"{np.mean(recalls):.1%} ({percent_range((low, high))}), and guessing gives {chance:.1%}"
+        )
+
+
 def _failed_checks(own: _Outcomes, dataset: Dataset, required: Mapping[str, float]) -> Iterator[str]:
+    yield from _against_guessing(own, dataset)
     if loss := _clear_loss(own.right[own.fair], own.corrected[own.fair]):
         yield f"true corrections lower its accuracy: {loss}"
     labels = np.array(dataset.classes)[dataset.labels]
@@ -88,23 +123,26 @@ def _outcomes(store: Store, bundle: Bundle, dataset: Dataset, wanted: Flags) -> 
     """From the stored out-of-fold answers, and afresh for rows that the model has not seen."""
     manifest, model = bundle.manifest, bundle.model
     fair = wanted & unseen(dataset, load_dataset(store, manifest.dataset), manifest.learnt_splits)
-    alone, corrected = np.zeros((2, len(wanted)), dtype=np.int64)
+    alone, likeliest, corrected = np.zeros((3, len(wanted)), dtype=np.int64)
     if fair.any():
         rows = rows_for(store, manifest, dataset, np.flatnonzero(fair))
-        alone[fair], corrected[fair] = (model.predict(rows.features, told).labels for told in (None, rows.concepts))
+        answer = model.predict(rows.features)
+        alone[fair], likeliest[fair] = answer.labels, answer.logits.argmax(1)
+        corrected[fair] = model.predict(rows.features, rows.concepts).labels
     if stored := out_of_fold(store, manifest, dataset):
         answers, places = stored
         kept = wanted & (places >= 0)
         alone[kept], corrected[kept] = answers.labels[places[kept]], answers.corrected_labels[places[kept]]
+        likeliest[kept] = answers.probabilities[places[kept]].argmax(1)
         fair |= kept
     truth = class_positions(dataset.classes, manifest.classes)[dataset.labels]
-    return _Outcomes(fair, alone == truth, corrected == truth)
+    return _Outcomes(fair, alone == truth, likeliest == truth, corrected == truth)
 
 
-def _clear_loss(before: Flags, after: Flags) -> str | None:
+def _clear_loss(before: Flags, after: Flags, level: float = _LEVEL) -> str | None:
     """Describe the change if it is a loss beyond noise, by McNemar's exact one-sided test."""
     lost, gained = int((before & ~after).sum()), int((~before & after).sum())
-    if lost <= gained or binomtest(lost, lost + gained, alternative="greater").pvalue >= _LEVEL:
+    if lost <= gained or binomtest(lost, lost + gained, alternative="greater").pvalue >= level:
         return None
     return (
         f"{after.mean():.1%} against {before.mean():.1%} on {len(before)} validation rows "

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 from PIL import Image
@@ -46,6 +46,9 @@ class Predictor:
         self._states = StateCodec(bundle)
         self._corrections = CorrectionReader(self.concepts)
         self._attributes = list(attributes(self.concepts))
+        unseen = bundle.manifest.summary.unseen
+        self._descriptions = [dict(vars(concept), unseen=unseen.get(concept.attribute)) for concept in self.concepts]
+        self._has_error_level = bool(bundle.manifest.train_config.error_level)
         self._nothing_told = torch.full((1, len(self.concepts)), UNKNOWN, dtype=torch.int8)
 
     @cached_property
@@ -172,7 +175,7 @@ class Predictor:
         )
         concepts = [
             dict(
-                vars(concept),
+                concept,
                 probability=probability,
                 present=present,
                 contribution=push,
@@ -180,7 +183,7 @@ class Predictor:
                 doubted=doubted,
             )
             for concept, probability, present, push, given, doubted in zip(
-                self.concepts, *(column[0].tolist() for column in columns), strict=True
+                self._descriptions, *(column[0].tolist() for column in columns), strict=True
             )
         ]
         # One validation of plain values is several times quicker than a call for each concept.
@@ -196,9 +199,21 @@ class Predictor:
                 "unfamiliar": unfamiliar,
                 "suggestion": self._suggest(encoding, answer, corrected) if answer.explanation else None,
                 "state": state,
+                **self._decision(answer, order, unfamiliar, corrected),
                 **explain(answer, self.classes, leakage.leakage if leakage else 0.0),
             }
         )
+
+    def _decision(self, answer: Answer, order: Tensor, unfamiliar: bool, corrected: Tensor) -> dict[str, Any]:
+        """`order` has the classes, the likeliest first."""
+        label, fields = int(answer.labels), dict[str, Any]()
+        if label != int(order[0]):
+            fields["threshold"] = self.bundle.manifest.summary.thresholds.get(self.classes[label])
+        if self._has_error_level or unfamiliar:
+            left = self._model.candidates(answer, torch.tensor([unfamiliar]), corrected=bool(corrected.any()))[0]
+            fields["candidates"] = [self.classes[position] for position in order[left[order]].tolist()]
+            fields["abstains"] = len(fields["candidates"]) > 1
+        return fields
 
     def _suggest(self, encoding: Encoding, answer: Answer, corrected: Tensor) -> str | None:
         model = self._model

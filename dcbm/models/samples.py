@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from dcbm.backbones.backbone import BackboneRecord
 from dcbm.backbones.features import features_of
 from dcbm.data.dataset import Dataset, load_dataset
 from dcbm.data.holdout import pooled_rows
@@ -14,6 +15,7 @@ from dcbm.models.bundles import ModelManifest
 from dcbm.models.held_out import HeldOut
 from dcbm.store.base import Store
 from dcbm.store.blobs import read_blob
+from dcbm.training.tasks import Task
 
 UNKNOWN_CLASS = -1
 
@@ -28,6 +30,12 @@ def rows_for(store: Store, manifest: ModelManifest, dataset: Dataset, positions:
         answers, places = stored[0], torch.from_numpy(stored[1][positions])
         folds = torch.where(places >= 0, answers.folds[places], NO_FOLD)
     return Rows(torch.from_numpy(features), torch.from_numpy(labels), torch.from_numpy(concepts), folds)
+
+
+def task_of(store: Store, manifest: ModelManifest, backbone: BackboneRecord) -> Task:
+    """What the model was trained on, seen through its own backbone or the one that it was fine-tuned from."""
+    dataset = load_dataset(store, manifest.dataset).with_concepts(manifest.concepts)
+    return Task(store, dataset, backbone, features_of(store, backbone, dataset.images))
 
 
 def class_positions(names: Sequence[str], classes: Sequence[str]) -> NDArray[np.int64]:

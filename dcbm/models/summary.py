@@ -1,16 +1,19 @@
 """What is stored about a model beside its weights. Test rows play no part in it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 
+from dcbm.answers import Unseen
 from dcbm.method.config import TrainConfig
 from dcbm.method.fit.logit_choices import shared_information
-from dcbm.method.fitted import FittedModel
+from dcbm.method.fitted import FROM_CLASS, GUESSED, FittedModel
 from dcbm.method.leakage import Leakage, measure_leakage
 from dcbm.method.logit_model import LogitModel
 from dcbm.method.metrics import Scores, accuracy, score
 from dcbm.method.rows import TrainingData
+
+_UNSEEN: dict[int, Unseen] = {GUESSED: "guessed", FROM_CLASS: "from_class"}
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,8 @@ class Summary:
     thresholds: dict[str, float]
     label_rates: list[float]  # the shares of training rows that the model gives each class...
     concept_rates: list[float]  # ...and each concept; drift is measured against these
+    unseen: dict[str, Unseen] = field(default_factory=dict)  # the attributes that it cannot be shown to see
+    abstaining_share: float | None = None  # of validation rows, if it has an error level
 
 
 def summarise(model: FittedModel, problem: TrainingData, config: TrainConfig) -> Summary:
@@ -40,6 +45,11 @@ def summarise(model: FittedModel, problem: TrainingData, config: TrainConfig) ->
     if config.family.decouples and config.implicit_dim and isinstance(model, LogitModel):
         before, after = shared_information(model, problem)
     thresholds = zip(problem.classes, model.thresholds.tolist(), strict=True)
+    kinds = zip(problem.attribute_names or [], model.attributes.spread(model.unseen[None])[0].tolist(), strict=False)
+    abstaining_share = None
+    if config.error_level:
+        candidates = model.candidates(val, model.unfamiliar(problem.val.features, problem.val.folds), corrected=False)
+        abstaining_share = (candidates.sum(1) > 1).double().mean().item()
     return Summary(
         validation=score(problem.val, val, model.attributes),
         validation_rows=len(problem.val),
@@ -51,4 +61,6 @@ def summarise(model: FittedModel, problem: TrainingData, config: TrainConfig) ->
         thresholds={label: threshold for label, threshold in thresholds if threshold < torch.inf},
         label_rates=(torch.bincount(train.labels, minlength=len(problem.classes)) / len(problem.train)).tolist(),
         concept_rates=train.verdicts.double().mean(0).tolist(),
+        unseen={name: _UNSEEN[kind] for name, kind in kinds if kind in _UNSEEN},
+        abstaining_share=abstaining_share,
     )

@@ -14,6 +14,7 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
+from matplotlib.transforms import ScaledTranslation
 
 P = ParamSpec("P")
 
@@ -79,6 +80,12 @@ def in_percent(axis: Axis) -> None:
         axis.set_view_interval(low, 1 + 0.08 * (1 - low), ignore=True)
     axis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
     axis.set_major_formatter(FuncFormatter(lambda share, _: f"{round(100 * share, 4):g}%" if share < 1.000001 else ""))
+
+
+def legend_below(axes: Axes) -> None:
+    """Inside the axes, some data always ends up under it."""
+    under_the_label = axes.transAxes + ScaledTranslation(0, -0.45, axes.figure.dpi_scale_trans)
+    axes.legend(loc="upper left", bbox_to_anchor=(0, 0), bbox_transform=under_the_label, ncols=3, borderaxespad=0)
 
 
 def shorten(name: str, most: int = 32) -> str:

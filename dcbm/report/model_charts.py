@@ -9,7 +9,18 @@ from matplotlib.ticker import MaxNLocator
 
 from dcbm.evaluation.corrections import MISTAKEN_SHARE, CurvePoint, InterventionScores
 from dcbm.evaluation.scores import Calibration, Evaluation
-from dcbm.report.charts import COLOURS, FAINT, INK, MUTED, drawn, in_percent, new_figure, questions_axis, shorten
+from dcbm.report.charts import (
+    COLOURS,
+    FAINT,
+    INK,
+    MUTED,
+    drawn,
+    in_percent,
+    legend_below,
+    new_figure,
+    questions_axis,
+    shorten,
+)
 from dcbm.tune.records import Standing, SweepResult
 
 BLUE, ORANGE, GREEN = COLOURS[:3]
@@ -20,7 +31,7 @@ _WEAKEST = 12
 @drawn
 def search(sweep: SweepResult) -> Figure:
     """Accuracy against JS, and which settings mattered."""
-    figure = new_figure(10, 3.5)
+    figure = new_figure(10, 3.9)
     axes, *others = figure.subplots(1, 1 + bool(sweep.importances), squeeze=False)[0]
     _trials(axes, sweep)
     for bars in others:
@@ -59,7 +70,7 @@ def _trials(axes: Axes, sweep: SweepResult) -> None:
         axes.tick_params(which="minor", length=0, labelbottom=False)
     in_percent(axes.yaxis)
     axes.margins(0.08)
-    axes.legend()
+    legend_below(axes)
 
 
 @drawn
@@ -93,7 +104,7 @@ def concepts(scores: Evaluation) -> Figure:
     every.set(title="Accuracy of every concept", xlabel="Accuracy of guessing its commonest value")
     in_percent(every.xaxis)
     in_percent(every.yaxis)
-    every.legend()
+    legend_below(every)
     return figure
 
 
@@ -125,7 +136,7 @@ def _reliability(axes: Axes, calibration: Calibration, title: str, claim: str, o
 @drawn
 def intervention(scores: InterventionScores) -> Figure:
     """Wrong answers get a scale of their own, or they would flatten the other curves."""
-    figure = new_figure(10, 3.3)
+    figure = new_figure(10, 3.6)
     honest, mistaken = figure.subplots(1, 2)
     others = iter((GREEN, INK, FAINT)[-(len(scores.curves) - 1) :])
     for policy, curve in scores.curves.items():
@@ -143,7 +154,7 @@ def intervention(scores: InterventionScores) -> Figure:
         axes.set(title=title)
         questions_axis(axes, scores.curve[-1].questions)
         in_percent(axes.yaxis)
-        axes.legend()
+        legend_below(axes)
     return figure
 
 

@@ -10,10 +10,10 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from dcbm.data.dataset import load_dataset
-from dcbm.evaluation.cautions import cautions
 from dcbm.evaluation.corrections import MISTAKEN_SHARE
 from dcbm.evaluation.direction_table import DirectionTable
 from dcbm.evaluation.directions import Directions
+from dcbm.evaluation.headlines import headlines
 from dcbm.evaluation.scores import Evaluation
 from dcbm.method.families import FAMILIES
 from dcbm.method.logit_model import EXPLAINED_JS
@@ -21,7 +21,8 @@ from dcbm.method.support import EXPLAINED_SUPPORT
 from dcbm.models.bundles import Bundle
 from dcbm.models.gaps import gap_picture
 from dcbm.models.registry import production_version
-from dcbm.report import comparison_charts, experiment_charts, formats, model_charts
+from dcbm.report import comparison_charts, decision_charts, experiment_charts, formats, model_charts
+from dcbm.report.decision_rule import decision_rule
 from dcbm.report.importance import importance_section
 from dcbm.research.comparison.records import read_comparisons
 from dcbm.research.paper import records as arms
@@ -29,6 +30,7 @@ from dcbm.research.results import read_results
 from dcbm.store.base import Store
 from dcbm.store.records import now
 from dcbm.tune.records import read_result
+from dcbm.words import UNSEEN
 
 _PAGES = Environment(
     loader=PackageLoader("dcbm.report"),
@@ -47,16 +49,23 @@ _PAGES.globals |= {
     "EXPLAINED_JS": EXPLAINED_JS,
     "EXPLAINED_SUPPORT": EXPLAINED_SUPPORT,
     "MISTAKEN_SHARE": MISTAKEN_SHARE,
+    "UNSEEN": UNSEEN,
+    "decision_charts": decision_charts,
 }
 
 
 def render_report(
-    store: Store, bundle: Bundle, evaluation: Evaluation, directions: Directions | None, pictures: bool = False
+    store: Store,
+    bundle: Bundle,
+    evaluation: Evaluation,
+    directions: Directions | None,
+    pictures: bool = False,
+    intended_use: str | None = None,
 ) -> tuple[str, list[str]]:
     """The page, and the ids of its sections."""
     manifest = bundle.manifest
     table = DirectionTable(directions, manifest.classes, manifest.concepts) if directions else None
-    sweep = read_result(store, manifest.sweep, bundle.reference) if manifest.sweep else None
+    sweep = read_result(store, manifest.sweep, manifest.based_on or bundle.reference) if manifest.sweep else None
     names = [concept.name for concept in manifest.concepts]
     context = {
         "bundle": bundle,
@@ -65,7 +74,9 @@ def render_report(
         "in_production": production_version(store, bundle.name) == bundle.version,
         "written": now(),
         "splits": load_dataset(store, manifest.dataset).split_counts(),
-        "cautions": [*cautions(manifest, evaluation, table), *(sweep.warnings if sweep else [])],
+        "headlines": headlines(evaluation),
+        "rule": decision_rule(manifest),
+        "intended_use": intended_use,
         "sweep": sweep,
         "on_values": manifest.train_config.head == "values",
         "picture": partial(_picture, store, bundle) if pictures else None,
@@ -85,6 +96,7 @@ def _sections(context: Mapping[str, Any], evaluation: Evaluation) -> dict[str, s
         ("summary", "Summary", True),
         ("leaderboard", "Leaderboard", True),
         ("classes", "Classes", True),
+        ("decisions", "Operating point", True),
         ("concepts", "Concepts", evaluation.concepts),
         ("gaps", "What the concepts miss", context["manifest"].gaps),
         ("slices", "Slices", evaluation.slices),

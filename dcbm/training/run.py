@@ -9,7 +9,9 @@ from dcbm.backbones.backbone import BackboneRecord, store_backbone
 from dcbm.method.config import TrainConfig
 from dcbm.method.devices import best_device
 from dcbm.method.families.base import Networks
+from dcbm.method.fit.decisions import set_decisions
 from dcbm.method.fit.trainer import Trainer, section
+from dcbm.method.fit.visibility import find_unseen
 from dcbm.method.fitted import FittedModel
 from dcbm.method.rows import Rows, TrainingData
 from dcbm.training.finetuning import LearningBackbone
@@ -91,7 +93,12 @@ class TrainingRun:
 
     def fitted(self) -> FittedModel:
         """The model, calibrated and ready for corrections. Stores nothing."""
-        return self._family.finish(self._networks(), self._current("train", "val"), self.config).cpu()
+        data = self._current("train", "val")
+        model = self._family.finish(self._networks(), data, self.config)
+        if data.concepts and not self.config.refit:
+            model.unseen = find_unseen(model, data)
+        set_decisions(model, data, self.config)
+        return model.cpu()
 
     def finish(self) -> Finished:
         """A fine-tuned backbone is copied into the workspace."""

@@ -12,14 +12,14 @@ from dcbm.backbones.backbone import BackboneRecord, fetch_backbone
 from dcbm.backbones.features import Map, features_of
 from dcbm.data.concepts import Concept, attributes
 from dcbm.data.dataset import Dataset, load_dataset
-from dcbm.data.holdout import fold_splits, pooled_rows, together
+from dcbm.data.holdout import fold_splits, judging_rows, pooled_rows, together
 from dcbm.data.subsets import keep_concepts as select_concepts
 from dcbm.errors import DCBMError, unknown_name
-from dcbm.method.calibration import required_recalls
 from dcbm.method.config import TrainConfig
 from dcbm.method.rows import Rows, TrainingData
 from dcbm.method.signs import sign_matrix
 from dcbm.store.base import Store
+from dcbm.training.requirements import cases_by_class, check_recalls, shortfalls
 
 KeptConcepts = str | Sequence[str] | float | None
 
@@ -54,7 +54,8 @@ class Task:
         names, columns = [concept.name for concept in concepts], [concept.attribute for concept in concepts]
         groups = groups_of(concepts)
         scales = [group for group in groups if concepts[group[0]].ordered]
-        return TrainingData(train, val, dataset.classes, names, groups, columns, scales)
+        cases = cases_by_class(dataset, judging_rows(dataset, bool(folds)))
+        return TrainingData(train, val, dataset.classes, names, groups, columns, scales, cases)
 
     def with_splits(self, splits: NDArray[np.str_]) -> "Task":
         """The same rows, split another way, as for cross-validation."""
@@ -92,12 +93,8 @@ def prepare_task(
     """Load a dataset and its features. Names in `config` are checked first, before anything slow or stored."""
     loaded = select_concepts(load_dataset(store, dataset), keep_concepts)
     check_trainable(loaded, config or TrainConfig())
-    if (
-        config
-        and config.error_rates
-        and (lacking := [name for name in attributes(loaded.concepts) if name not in config.error_rates])
-    ):
-        logger.info("These have no error rate of their own, and get %g: %s", config.error_rate, ", ".join(lacking))
+    if config:
+        _give_notice(loaded, config)
     record = fetch_backbone(store, backbone).with_rendering(loaded.rendering)
     return Task(store, loaded, record, features_of(store, record, loaded.images, map=map))
 
@@ -108,8 +105,7 @@ def check_trainable(dataset: Dataset, config: TrainConfig) -> None:
             raise DCBMError(f"{dataset.reference} has no {split} rows. Import it again with some.")
     if not dataset.concepts and config.family.uses_concepts:
         raise DCBMError(f"{dataset.reference} has no concepts. Import it with some, or use the method standard.")
-    judging = pooled_rows(dataset) if cross_fit_folds(dataset, config) else dataset.rows_of("val")
-    required_recalls(config.min_recall, dataset.classes, torch.from_numpy(dataset.labels[judging]))
+    check_recalls(config, dataset.classes, _judging_cases(dataset, config))
     if config.cross_fit != "auto":
         fold_splits(dataset, int(config.cross_fit), seed=0)
     if config.error_rates and not config.error_rates.keys() & (columns := attributes(dataset.concepts)):
@@ -117,6 +113,18 @@ def check_trainable(dataset: Dataset, config: TrainConfig) -> None:
         raise DCBMError(f"No error rate is for one of the attributes. {unknown}")
     names = [concept.name for concept in dataset.concepts]
     sign_matrix(config.signs, dataset.classes, names, groups_of(dataset.concepts))
+
+
+def _judging_cases(dataset: Dataset, config: TrainConfig) -> list[int]:
+    return cases_by_class(dataset, judging_rows(dataset, bool(cross_fit_folds(dataset, config))))
+
+
+def _give_notice(dataset: Dataset, config: TrainConfig) -> None:
+    lacking = [name for name in attributes(dataset.concepts) if name not in config.error_rates]
+    if config.error_rates and lacking:
+        logger.info("These have no error rate of their own, and get %g: %s", config.error_rate, ", ".join(lacking))
+    for shortfall in shortfalls(config, dataset.classes, _judging_cases(dataset, config)):
+        logger.warning("%s", shortfall)
 
 
 def groups_of(concepts: Sequence[Concept]) -> list[list[int]]:

@@ -74,6 +74,7 @@ class Standing(BaseModel):
 
 class SweepResult(Record):
     FORMAT = "dcbm.sweep-result"
+    FORMAT_VERSION = 2  # version 1 had no tolerance
 
     sweep: str
     model: str
@@ -86,6 +87,9 @@ class SweepResult(Record):
     warnings: list[str]
     table: str = Field(description="The leaderboard as Parquet.")
     study: str = Field(description="A journal file that Optuna and optuna-dashboard open.")
+    tolerance: float | None = Field(
+        None, description="Trials this close to the best `metric` compete on their concepts."
+    )
 
 
 def mean_scores(scores: Sequence[Scores]) -> Scores:

@@ -40,6 +40,7 @@ def save_result(sweep: Sweep) -> SweepResult:
         dataset=sweep.task.dataset.reference,
         backbone=sweep.task.backbone.name,
         metric=sweep.definition.selection.metric,
+        tolerance=sweep.definition.selection.tolerance,
         winner=sweep.standings[0].id,
         trials=sweep.standings,
         importances=importances(sweep.definition, sweep.standings),

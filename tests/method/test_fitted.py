@@ -11,6 +11,7 @@ from dcbm.method.config import TrainConfig
 from dcbm.method.corrections.questions import interview, priorities, question_counts
 from dcbm.method.corrections.rectification import rectify
 from dcbm.method.devices import seeded
+from dcbm.method.fit.decisions import set_decisions
 from dcbm.method.fit.logit_choices import finish_network, shared_information
 from dcbm.method.fit.trainer import Trainer
 from dcbm.method.leakage import measure_leakage
@@ -122,7 +123,8 @@ def test_rectification_mends_concepts_and_keeps_the_experts_word(model, rectifie
 
 
 def test_one_rule_decides_the_label_the_explanation_and_their_scores(trainer):
-    model = finish_network(trainer.network, PROBLEM, replace(trainer.config, min_recall={"d": 0.99}))
+    model = finish_network(trainer.network, PROBLEM, trainer.config)
+    set_decisions(model, PROBLEM, replace(trainer.config, min_recall={"d": 0.99}))
     answer = model.predict(VAL.features)
     alone = answer.explanation
     only_a_threshold_parts = (alone.labels != answer.labels) & (alone.logits.argmax(1) == answer.logits.argmax(1))

@@ -64,14 +64,6 @@ def test_temperatures_undo_overconfidence():
     assert found.tolist() == pytest.approx([2, 5, 5, 5], rel=0.12)
 
 
-def test_a_threshold_reaches_the_recall_and_no_more():
-    rare = torch.tensor([0.9, 0.6, 0.4, 0.2, 0.1, 0.3, 0.15, 0.05])
-    probabilities, labels = torch.stack([1 - rare, rare], 1), torch.tensor([1, 1, 1, 1, 1, 0, 0, 0])
-    thresholds = calibration.decision_thresholds(probabilities, labels, {1: 0.8})
-    assert calibration.decide(probabilities, thresholds).tolist() == [1, 1, 1, 1, 0, 1, 0, 0]
-    assert calibration.decision_thresholds(probabilities, labels, {1: 0.4}).isinf().all()
-
-
 def test_shifted_rows_are_unfamiliar_and_ordinary_ones_are_not():
     with seeded(0):
         train, val, new = torch.randn(3, 1000, 16)

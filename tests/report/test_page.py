@@ -59,7 +59,7 @@ def test_it_shows_what_evaluate_measures(reported, awkward, page):
 def test_names_stay_text_in_tables_and_charts(page):
     assert not {tag for tag, _ in page.tags} & {"script", "img"}
     assert {FORMULA, IMAGE} <= page.chart_text["concepts"]
-    assert page.row("concepts", f"{IMAGE} model-labelled")
+    assert any(row[0].startswith(f"{IMAGE} model-labelled") for row in page.rows["concepts"])
     assert {row[1] for row in page.rows["slices"][1:]} == {SCRIPT, "blank"}
 
 
@@ -76,7 +76,7 @@ def test_a_baseline_without_concepts_gets_the_sections_that_apply(reported, tmp_
     arguments = ["report", "tiny-standard", "-o", tmp_path / "r.html", "--workspace", reported.path, "--json"]
     result = json.loads(CliRunner().invoke(app, map(str, arguments), catch_exceptions=False).stdout)
     assert result["model"] == "tiny-standard@1"
-    assert result["sections"] == ["summary", "leaderboard", "classes", "slices", "calibration", "settings"]
+    assert result["sections"] == ["summary", "leaderboard", "classes", "decisions", "slices", "calibration", "settings"]
     assert "Confusion matrix" in Page(result["path"]).text["classes"]
 
 
@@ -93,9 +93,7 @@ def test_corrections_that_hurt_are_named_at_the_top(reported, awkward):
 
     def said(before, after):
         curve = [replace(scores.intervention.curve[0], errors=errors) for errors in (before, after)]
-        return " ".join(
-            cautions(manifest, replace(scores, intervention=replace(scores.intervention, curve=curve)), None)
-        )
+        return " ".join(cautions(manifest, replace(scores, intervention=replace(scores.intervention, curve=curve))))
 
     assert "raises the label errors from 3 to 9" in said(3, 9)
     assert "label errors" not in said(9, 3)

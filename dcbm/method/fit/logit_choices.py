@@ -41,7 +41,6 @@ def finish_network(network: DCBM, problem: TrainingData, config: TrainConfig) ->
         model.describe_training(problem)
         if config.calibrate and not config.refit:  # rows that were trained on would only teach overconfidence
             _calibrate(model, val)
-        model.set_thresholds(config.min_recall, problem)
         if problem.concepts:
             _choose_corrections(model, config, seen, train.concepts, val)
             _choose_rectifier(model, config, _hardest(model, val))

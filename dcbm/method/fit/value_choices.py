@@ -46,7 +46,6 @@ def finish_model(model: ValueModel, data: TrainingData, config: TrainConfig) -> 
             _calibrate(model, encoding, val)
             _calibrate_support(model, encoding, val, data, config)
             _weigh_experts(model, encoding, val)
-        model.set_thresholds(config.min_recall, data)
 
 
 def _assemble(members: Sequence[ValueNetwork], data: TrainingData, config: TrainConfig) -> ValueModel:

@@ -22,7 +22,7 @@ def score_on_test(run: TrainingRun) -> dict[str, Any]:
     model, rows = run.fitted(), run.rows("test")
     answer = model.predict(rows.features)
     wrong = answer.labels != rows.labels
-    curve = intervention_curve(model, rows, "least-certain") if answer.explanation else []
+    curve = intervention_curve([(model, rows)], "least-certain") if answer.explanation else []
     return Tested(
         scores=asdict(score(rows, answer, model.attributes))
         | {"corrected_accuracy": curve[-1].label_accuracy if curve else None},

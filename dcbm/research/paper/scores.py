@@ -67,7 +67,7 @@ def _first_attributes(run: TrainingRun, model: FittedModel) -> torch.Tensor:
 
 def _corrections(model: FittedModel, rows: Rows, asked: torch.Tensor, suffix: str) -> Scores:
     corrected = model.predict(rows.features, reveal(rows.concepts, asked, model.attributes))
-    rectified = score_rectification(model, rows)
+    rectified = score_rectification([(model, rows)])
     return {
         f"intervened_accuracy{suffix}": accuracy(corrected.labels, rows.labels),
         "misclassified_rows": rectified.rows,

@@ -87,6 +87,7 @@ class Metrics:
         self.predictions = make(Counter, "predictions", "Images, by the label that they were given.", "label")
         self.unexplained = make(Counter, "unexplained", "Images whose label the concepts do not explain.")
         self.unfamiliar = make(Counter, "unfamiliar", "Images unlike the training images.")
+        self.abstentions = make(Counter, "abstentions", "Images that the model left to a person.")
         self.js = make(Histogram, "js_divergence", "Between the concepts' answer and the full one.", buckets=_JS)
         self.corrections = make(
             Counter, "corrections", "Images on which a caller set this concept or group.", "concept"
@@ -132,6 +133,7 @@ class Metrics:
         """Counters start at zero, or Prometheus would miss their first rise."""
         self._windows[version] = DriftWindow(baseline)
         self.unfamiliar.labels(*version)
+        self.abstentions.labels(*version)
         if baseline.unexplained is not None:
             self.unexplained.labels(*version)
         for label in baseline.labels:

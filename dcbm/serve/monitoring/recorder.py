@@ -61,6 +61,7 @@ class Recorder:
         report, version = self._report, _version(predictor)
         report.counts["predictions", *version, prediction.label] += 1
         report.counts["unfamiliar", *version] += prediction.unfamiliar
+        report.counts["abstentions", *version] += prediction.abstains
         if prediction.js is not None:
             report.counts["unexplained", *version] += not prediction.explained
             report.observations["js", *version].append(prediction.js)

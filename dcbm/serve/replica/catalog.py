@@ -135,7 +135,10 @@ def describe(predictor: Predictor) -> ModelDescription:
         backbone=manifest.backbone.name,
         created=manifest.created,
         classes=manifest.classes,
-        concepts=[ConceptDescription(**asdict(concept)) for concept in manifest.concepts],
+        concepts=[
+            ConceptDescription(**asdict(concept), unseen=summary.unseen.get(concept.attribute))
+            for concept in manifest.concepts
+        ],
         decides_by_concepts=predictor.bundle.model.decides_by_concepts,
         thresholds=summary.thresholds,
         explained_js=math.log(2) if error_rates else EXPLAINED_JS,
@@ -143,6 +146,7 @@ def describe(predictor: Predictor) -> ModelDescription:
         error_rates=error_rates,
         gaps=manifest.gaps,
         rendering=None if predictor.rendering == AS_STORED else RenderingDescription(**asdict(predictor.rendering)),
+        error_level=manifest.train_config.error_level or None,
         validation={
             "rows": summary.validation_rows,
             **asdict(summary.validation),

@@ -1,0 +1,72 @@
+"""`dcbm threshold`: another operating point for a trained model, as a new version."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import replace
+
+from dcbm.api import models
+from dcbm.api.train import TrainResult
+from dcbm.data.holdout import judging_rows
+from dcbm.errors import DCBMError, unknown_name
+from dcbm.method.fit.decisions import set_decisions
+from dcbm.models.bundles import save_bundle
+from dcbm.models.registry import load_bundle
+from dcbm.models.samples import rows_for, task_of
+from dcbm.store.workspace import Workspace, open_workspace
+from dcbm.training.requirements import cases_by_class, check_recalls, shortfalls
+from dcbm.training.run import Finished
+
+logger = logging.getLogger(__name__)
+
+
+def set_thresholds(
+    model: str,
+    *,
+    min_recall: Mapping[str, float] | None = None,
+    recall_confidence: float | None = None,
+    error_level: float | None = None,
+    promote: bool = False,
+    workspace: Workspace = None,
+) -> TrainResult:
+    """Store the model again with other requirements, without training. One that is not given stays; 0 lifts it."""
+    if min_recall is None and recall_confidence is None and error_level is None:
+        raise DCBMError("Say what to change: --min-recall CLASS=RECALL, --confidence or --error-level.")
+    store = open_workspace(workspace)
+    bundle = load_bundle(store, model)
+    manifest, before = bundle.manifest, bundle.manifest.train_config
+    for name in set(min_recall or ()) - set(manifest.classes):
+        raise DCBMError(unknown_name("class", name, manifest.classes))
+    if before.refit:
+        raise DCBMError(
+            f"{bundle.reference} trained on all its rows, so none can set a threshold. Train without refit."
+        )
+    recalls = {name: recall for name, recall in {**before.min_recall, **(min_recall or {})}.items() if recall}
+    if recall_confidence is None:
+        recall_confidence = before.recall_confidence if recalls else 0.0
+    config = replace(
+        before,
+        min_recall=recalls,
+        recall_confidence=recall_confidence,
+        error_level=before.error_level if error_level is None else error_level,
+    )
+
+    task = task_of(store, manifest, manifest.backbone)
+    judging = judging_rows(task.dataset, bool(manifest.held_out))
+    val, cases = rows_for(store, manifest, task.dataset, judging), cases_by_class(task.dataset, judging)
+    check_recalls(config, manifest.classes, cases)
+    for shortfall in shortfalls(config, manifest.classes, cases):
+        logger.warning("%s", shortfall)
+    data = replace(task.problem(), val=val, val_cases=cases)
+    data = replace(data, train=val) if manifest.held_out else data
+    set_decisions(bundle.model, data, config)
+    moved = save_bundle(
+        bundle.name,
+        replace(task, backbone=manifest.base_backbone),
+        config,
+        Finished(bundle.model, manifest.backbone, data),
+        sweep=manifest.sweep,
+        based_on=manifest.based_on or bundle.reference,
+    )
+    if promote:
+        models.promote(moved.reference, workspace=workspace)
+    return TrainResult.of(moved, promote)

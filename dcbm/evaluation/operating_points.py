@@ -1,0 +1,92 @@
+"""What finding more of one class costs, and what handing more cases over gains."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from dcbm.evaluation.corrections import share
+from dcbm.evaluation.outcomes import Outcomes
+
+_SENSITIVITY_STEPS = 100
+_COVERAGE_STEPS = 20
+LISTED_SENSITIVITIES = (0.5, 0.7, 0.8, 0.9, 0.95, 0.99)
+
+
+@dataclass(frozen=True)
+class OperatingPoint:
+    threshold: float  # the class is chosen from this probability, and not below it
+    sensitivity: float
+    specificity: float
+    precision: float
+
+
+@dataclass(frozen=True)
+class OperatingCurve:
+    """The ROC and precision-recall curves of one class against the rest, by rising sensitivity."""
+
+    name: str
+    rows: int  # of that class
+    required_recall: float | None
+    points: list[OperatingPoint]
+
+    def listed(self) -> list[OperatingPoint]:
+        """The first point that reaches each of a few round sensitivities."""
+        reaching = ([one for one in self.points if one.sensitivity >= least - 1e-9] for least in LISTED_SENSITIVITIES)
+        return list(dict.fromkeys(points[0] for points in reaching))
+
+
+@dataclass(frozen=True)
+class CoveragePoint:
+    coverage: float  # the share of rows that are answered
+    risk: float  # the share of those answers that are wrong
+
+
+@dataclass(frozen=True)
+class Handover:
+    abstaining_share: float
+    risk: float | None  # the share of its answers that are wrong
+    errors_by_class: dict[str, float]  # the share of each class's rows that get a wrong answer, which the level bounds
+
+
+@dataclass(frozen=True)
+class AbstentionScores:
+    error_level: float | None  # without one, it abstains only on unfamiliar images
+    first: Handover
+    corrected: Handover | None  # with every concept corrected
+    curve: list[CoveragePoint]  # were it to answer only where its label is likeliest
+
+
+def operating_curve(name: str, label: int, required_recall: float | None, outcomes: Outcomes) -> OperatingCurve | None:
+    logits, own = outcomes.answer.logits.double(), outcomes.labels == label
+    if own.all() or not own.any():
+        return None
+    scores = logits.log_softmax(1)[:, label]
+    positives, negatives = scores[own].sort().values, scores[~own].sort().values
+    steps = torch.arange(1, _SENSITIVITY_STEPS + 1)
+    cuts = positives[len(positives) - (steps * len(positives) + _SENSITIVITY_STEPS - 1) // _SENSITIVITY_STEPS]
+    cuts = cuts.unique_consecutive()
+    found, alarms = (len(side) - torch.searchsorted(side, cuts).double() for side in (positives, negatives))
+    columns = cuts.exp(), found / len(positives), 1 - alarms / len(negatives), found / (found + alarms)
+    points = [OperatingPoint(*cells) for cells in torch.stack(columns, 1).tolist()]
+    return OperatingCurve(name, len(positives), required_recall, points)
+
+
+def score_abstention(outcomes: Outcomes, classes: list[str], error_level: float) -> AbstentionScores:
+    answer, labels = outcomes.answer, outcomes.labels
+
+    def handover(decided: Tensor, abstains: Tensor) -> Handover:
+        wrong, counts = decided != labels, labels.bincount(minlength=len(classes)).tolist()
+        errors = labels[wrong & ~abstains].bincount(minlength=len(classes)).tolist()
+        by_class = {name: some / rows for name, some, rows in zip(classes, errors, counts, strict=True) if rows}
+        return Handover(abstains.double().mean().item(), share(wrong[~abstains]), by_class)
+
+    sureness = answer.logits.double().log_softmax(1).gather(1, answer.labels[:, None])[:, 0]
+    errors = (~outcomes.right)[sureness.argsort(descending=True, stable=True)].cumsum(0)
+    counts = sorted({max(1, round(len(labels) * step / _COVERAGE_STEPS)) for step in range(1, _COVERAGE_STEPS + 1)})
+    return AbstentionScores(
+        error_level=error_level or None,
+        first=handover(answer.labels, outcomes.abstains),
+        corrected=handover(outcomes.corrected_labels, outcomes.corrected_abstains) if answer.explanation else None,
+        curve=[CoveragePoint(count / len(labels), int(errors[count - 1]) / count) for count in counts],
+    )

@@ -1,0 +1,116 @@
+"""Evaluating a stored model on one split, or its configuration by cross-validation."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from dcbm.data.dataset import Dataset, load_dataset
+from dcbm.data.holdout import fold_splits, judging_rows, unseen
+from dcbm.errors import DCBMError
+from dcbm.evaluation.cautions import cautions
+from dcbm.evaluation.corrections import Judged
+from dcbm.evaluation.outcomes import Guess, Outcomes
+from dcbm.evaluation.scores import Evaluation, Scored, score_outcomes
+from dcbm.method.config import MAX_FOLDS, TrainConfig
+from dcbm.method.fitted import FittedModel
+from dcbm.method.rows import NO_FOLD
+from dcbm.models.bundles import Bundle
+from dcbm.models.samples import rows_for, task_of
+from dcbm.progress import progress
+from dcbm.store.base import Store
+from dcbm.training.requirements import cases_by_class, shortfalls
+from dcbm.training.run import TrainingRun
+from dcbm.training.tasks import Task, check_trainable
+
+_VAL_FOLDS = 5  # a fifth of a fold's other rows are its validation rows
+
+
+def evaluate_bundle(
+    store: Store, bundle: Bundle, split: str = "test", dataset: str | None = None, folds: int | None = None
+) -> Evaluation:
+    """On the dataset version that the model was trained on, unless another is named."""
+    check_folds(folds, split, dataset)
+    manifest, config, summary = bundle.manifest, bundle.manifest.train_config, bundle.manifest.summary
+    trained_on = load_dataset(store, manifest.dataset)
+    source = load_dataset(store, dataset) if dataset else trained_on
+    if folds:
+        outcomes, judged = cross_validate(task_of(store, manifest, manifest.base_backbone), config, folds)
+        provenance = ["A sweep chose its settings on most of these rows, which flatters it a little."] * bool(
+            manifest.sweep
+        )
+    else:
+        outcomes, judged, provenance = _on_split(store, bundle, trained_on, source, split)
+    scored = Scored(bundle.reference, config, manifest.classes, manifest.concepts, summary.unseen, summary.leakage)
+    scores = score_outcomes(scored, source, "all" if folds else split, outcomes, judged)
+    cases = cases_by_class(trained_on, judging_rows(trained_on, bool(manifest.held_out)))
+    notes = [*provenance, *cautions(manifest, scores), *shortfalls(config, manifest.classes, cases)]
+    return replace(scores, cautions=notes)
+
+
+def check_folds(folds: int | None, split: str, dataset: str | None = None) -> None:
+    if folds is not None and not 2 <= folds <= MAX_FOLDS:
+        raise DCBMError(f"--folds must be from 2 to {MAX_FOLDS}, not {folds}.")
+    if folds and (split != "test" or dataset):
+        raise DCBMError("--folds scores every row of the model's own dataset. Leave out --split and --dataset.")
+
+
+def cross_validate(task: Task, config: TrainConfig, folds: int, seed: int = 0) -> tuple[Outcomes, Judged]:
+    """Each fold is the test split once, and all that a model chooses is chosen anew on the other rows."""
+    everything = replace(task.dataset, splits=np.full(len(task.features), "train"))
+    tasks = []
+    for outer in fold_splits(everything, folds, seed):
+        without = replace(everything, splits=np.where(outer == "val", "test", "train"))
+        tasks.append(task.with_splits(fold_splits(without, _VAL_FOLDS, seed)[0]))
+        check_trainable(tasks[-1].dataset, config)
+    parts, judged = [], []
+    with progress("Cross-validating", total=folds * config.epochs, unit="epoch") as bar:
+        for fold in tasks:
+            run = TrainingRun(fold, config)
+            for epoch in range(config.epochs):
+                run.advance(epoch + 1)
+                bar.update()
+            model, rows, dataset = run.fitted(), run.rows("test"), fold.dataset
+            parts.append(Outcomes.of(model, rows, dataset, dataset.rows_of("test"), _guess(model, dataset)))
+            judged.append((model, rows))
+    return Outcomes.join(parts), judged
+
+
+def _on_split(
+    store: Store, bundle: Bundle, trained_on: Dataset, source: Dataset, split: str
+) -> tuple[Outcomes, Judged, list[str]]:
+    manifest, positions = bundle.manifest, source.rows_of(split)
+    _check_classes(bundle, source, split, positions)
+    rows = rows_for(store, manifest, source, positions)
+    if split == "train":
+        rows = replace(rows, folds=None)
+    fair = unseen(source, trained_on, manifest.learnt_splits)[positions]
+    if rows.folds is not None:
+        fair |= rows.folds.numpy() != NO_FOLD
+    notes = []
+    if not fair.any():
+        notes.append("The model learned from these rows, so the scores flatter it.")
+    elif not fair.all():
+        notes.append(
+            f"{(~fair).sum():,} of these rows share an image or a subject with its training rows, which flatters it."
+        )
+    guess = _guess(bundle.model, trained_on.with_concepts(manifest.concepts))
+    return Outcomes.of(bundle.model, rows, source, positions, guess), [(bundle.model, rows)], notes
+
+
+def _check_classes(bundle: Bundle, source: Dataset, split: str, positions: NDArray[np.intp]) -> None:
+    if not len(positions):
+        raise DCBMError(f"{source.reference} has no {split} rows. Choose another --split, or use --folds 5.")
+    present = {source.classes[label] for label in np.unique(source.labels[positions])}
+    if strangers := sorted(present - set(bundle.manifest.classes)):
+        raise DCBMError(
+            f"{source.reference} has classes that {bundle.reference} does not know: {', '.join(strangers[:10])}. "
+            "Import it with a --label-map that merges or drops them."
+        )
+
+
+def _guess(model: FittedModel, trained_on: Dataset) -> Guess:
+    train = trained_on.rows_of("train")
+    concepts = torch.from_numpy(trained_on.concept_values[train])
+    return Guess(int(np.bincount(trained_on.labels[train]).argmax()), model.attributes.commonest(concepts))

@@ -1,0 +1,27 @@
+"""How a model turns probabilities into an answer, in words."""
+
+from dcbm.models.bundles import ModelManifest
+
+
+def decision_rule(manifest: ModelManifest) -> list[str]:
+    config, thresholds = manifest.train_config, manifest.summary.thresholds
+    surely = f"with {100 * config.recall_confidence:g}% confidence" if config.recall_confidence else "on average"
+    sentences = [
+        "The label is the likeliest class" + (", unless another reaches its threshold." if thresholds else ".")
+    ]
+    for name, recall in config.min_recall.items():
+        how = (
+            f"It is chosen from a probability of {100 * thresholds[name]:.3g}%"
+            if name in thresholds
+            else "That takes no threshold"
+        )
+        # The first release fitted a threshold to the validation rows, which promises nothing of others.
+        where = f"new cases, {surely}" if "recall_confidence" in manifest.config else "validation rows"
+        sentences.append(f"A recall of {100 * recall:g}% is required of {name}, on {where}. {how}.")
+    handed_over = "It leaves an unfamiliar image to a person"
+    if config.error_level:
+        handed_over += (
+            ", and a case in which it cannot exclude a second label. That is set so that, on average, at most "
+            f"{100 * config.error_level:g}% of each class's new cases get a wrong answer"
+        )
+    return [*sentences, f"{handed_over}."]

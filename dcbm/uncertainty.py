@@ -1,0 +1,93 @@
+"""Intervals for scores that are shares, had other subjects been drawn.
+
+Each row's influence on a score is summed by subject, and the spread of those sums is the variance that resampling the
+subjects would give. The interval is then Clopper and Pearson's for as many independent trials as have that variance
+(Korn and Graubard, 1998). Unlike a bootstrap's percentiles, it stays wide when few subjects show no error.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import betaincinv, ndtri, stdtrit
+from scipy.stats import rankdata
+
+Interval = tuple[float, float]
+Integers = NDArray[np.integer]
+Flags = NDArray[np.bool_]
+
+
+def share_interval(hits: NDArray[np.floating] | Flags, subjects: Integers) -> Interval | None:
+    """Of the mean of one value for each row, from 0 to 1."""
+    if not len(hits):
+        return None
+    mean = hits.mean()
+    return _interval(mean, _variance((hits - mean) / len(hits), subjects), _count(subjects), len(hits))
+
+
+def balanced_interval(right: Flags, labels: Integers, subjects: Integers, level: float = 0.95) -> Interval:
+    """Of the mean of the classes' recalls."""
+    labels = np.unique(labels, return_inverse=True)[1]
+    counts = np.bincount(labels)
+    recalls, classes = np.bincount(labels, right) / counts, len(counts)
+    variance = _variance((right - recalls[labels]) / (classes * counts[labels]), subjects)
+    # A rare class without an error shows no spread. Price and Bonett's pseudo-counts give it some.
+    cases = np.bincount(np.unique(np.stack([labels, subjects]), axis=1)[0])
+    softened = (recalls * cases + 2 / classes) / (cases + 4 / classes)
+    hidden = softened * (1 - softened) / (cases + 4 / classes) - recalls * (1 - recalls) / cases
+    variance += hidden.clip(min=0).sum() / classes**2 * (0 < recalls.mean() < 1)
+    return _interval(recalls.mean(), variance, _count(subjects), len(right), level)
+
+
+def ratios_interval(
+    above: NDArray[np.floating], below: NDArray[np.floating], weights: NDArray[np.floating], subjects: Integers
+) -> Interval | None:
+    """Of a weighted mean of ratios, each a column's sum in `above` over its sum in `below`, [rows, ratios]."""
+    totals = below.sum(0)
+    weights = weights * (totals > 0)
+    if not weights.any():
+        return None
+    scales = weights / weights.sum() / np.where(totals > 0, totals, 1)
+    ratios = above.sum(0) / np.where(totals > 0, totals, 1)
+    influences = above @ scales - below @ (ratios * scales)
+    return _interval(ratios @ weights / weights.sum(), _variance(influences, subjects), _count(subjects), totals.sum())
+
+
+def auroc_interval(scores: NDArray[np.floating], labels: Integers, subjects: Integers) -> Interval | None:
+    """Of the mean over classes, each against the rest. A row's influence is DeLong's."""
+    present = np.unique(labels)
+    if len(present) < 2:
+        return None
+    influences, areas = np.zeros(len(labels)), []
+    for label in present:
+        own, ranks = labels == label, rankdata(scores[:, label])
+        beaten = (ranks[own] - rankdata(scores[own, label])) / (~own).sum()
+        beaten_by = 1 - (ranks[~own] - rankdata(scores[~own, label])) / own.sum()
+        areas.append(beaten.mean())
+        influences[own] += (beaten - areas[-1]) / own.sum()
+        influences[~own] += (beaten_by - areas[-1]) / (~own).sum()
+    area, variance = float(np.mean(areas)), _variance(influences / len(present), subjects)
+    # An area has a spread of at most that of a share among the rows outside the largest class, and near 1 it comes
+    # from rare rows that a small sample lacks. So it is trusted no further than a few times those rows.
+    fewest = _count(subjects[labels != np.bincount(labels).argmax()])
+    return _interval(area, variance, fewest, 4 * fewest)
+
+
+def _variance(influences: NDArray[np.floating], subjects: Integers) -> float:
+    sums = np.bincount(np.unique(subjects, return_inverse=True)[1], influences)
+    if len(sums) < 2:
+        return 0.0
+    widening = stdtrit(len(sums) - 1, 0.975) / ndtri(0.975)  # the spread of a few subjects is itself a guess
+    return float(np.square(sums).sum() * len(sums) / (len(sums) - 1) * widening**2)
+
+
+def _interval(share: float, variance: float, subjects: int, max_trials: float, level: float = 0.95) -> Interval:
+    share = min(max(float(share), 0.0), 1.0)
+    has_spread = variance > 1e-20 and 1e-12 < share < 1 - 1e-12
+    trials = min(share * (1 - share) / variance, max_trials) if has_spread else subjects
+    hits, misses, tail = share * trials, (1 - share) * trials, (1 - level) / 2
+    low = betaincinv(hits, misses + 1, tail) if hits > 1e-9 else 0.0
+    high = betaincinv(hits + 1, misses, 1 - tail) if misses > 1e-9 else 1.0
+    return float(low), float(high)
+
+
+def _count(subjects: Integers) -> int:
+    return len(np.unique(subjects))
