@@ -1,116 +1,117 @@
-"""The default model's accuracy, and what corrections gain, on test rows.
+"""The default model's accuracy, and what corrections gain, on rows that chose nothing.
 
-python benchmarks/accuracy.py DATASET --workspace WORKSPACE [--keep-concepts cub-10] [--folds 5] [--strangers OTHER]
+python benchmarks/accuracy.py DATASET --workspace WORKSPACE [--keep-concepts cub-10] [--folds 5] [--seeds 3]
+
+Each seed is scored on the test rows or, with --folds, on every row once, in folds of its own.
 """
 
 import argparse
 import statistics
 from collections.abc import Iterator
 
-import numpy as np
 import torch
-from sklearn.model_selection import StratifiedGroupKFold
+from second_reader import reader_gains
+from torch import Tensor
 
-import dcbm
 from dcbm.cli.common import percent, print_table
-from dcbm.evaluation.corrections import CurvePoint, RectificationScores, intervention_curve, score_rectification
-from dcbm.evaluation.scores import Evaluation
-from dcbm.method.config import TrainConfig
-from dcbm.models.registry import load_bundle
+from dcbm.cli.train import read_settings
+from dcbm.evaluation.corrections import MISTAKEN_SHARE, Judged, intervention_curve, score_rectification
+from dcbm.evaluation.runs import fold_tasks
+from dcbm.method import metrics
+from dcbm.method.fitted import SEEN, FittedModel
+from dcbm.method.rows import Rows
+from dcbm.method.support import EXPLAINED_SUPPORT
+from dcbm.method.value_model import ValueModel
 from dcbm.progress import progress
 from dcbm.store.workspace import open_workspace
 from dcbm.training.run import TrainingRun
-from dcbm.training.tasks import Task, prepare_task
+from dcbm.training.settings import train_config
+from dcbm.training.tasks import prepare_task
 
 SUGGESTED = 11
 
 Line = tuple[str, str]
 
 
-def mean_scores(results: list[Evaluation]) -> Iterator[Line]:
-    scores = {
-        "Label accuracy": [result.label_accuracy for result in results],
-        "... guessing the commonest class": [result.commonest.label_accuracy for result in results],
-        "Explicit-only accuracy": [result.explicit_accuracy for result in results],
-        "Concept accuracy": [result.concept_accuracy for result in results],
-        "... guessing the commonest": [result.commonest.concept_accuracy for result in results],
-        "... looking up the predicted class": [result.class_lookup_concept_accuracy for result in results],
-        "Attribute accuracy": [result.attribute_accuracy for result in results],
-        "Leakage (validation rows)": [result.leakage and result.leakage.leakage for result in results],
-        "Explained": [result.explained_share for result in results],
-        "Unfamiliar": [result.unfamiliar_share for result in results],
-        "Calibration error, labels": [result.label_calibration.error for result in results],
-        "Calibration error, concepts": [result.concept_calibration.error for result in results],
+def per_row(model: FittedModel, rows: Rows) -> dict[str, Tensor]:
+    encoding = model.encode_rows(rows)
+    answer = model.answer(encoding)
+    shares = {
+        "Label accuracy": answer.labels == rows.labels,
+        "... from the concepts alone": answer.explanation.labels == rows.labels,
+        "Concept accuracy": answer.verdicts == rows.concepts,
+        "... looking up the predicted class": model.class_lookup(answer.labels) == rows.concepts,
+        "Attribute accuracy": model.attributes.total(answer.verdicts != rows.concepts) == 0,
+        "Attributes that are not seen": (model.unseen != SEEN).expand(len(rows), -1),
+        "Explained": answer.explanation.explained,
+        "Unfamiliar": model.unfamiliar(rows.features),
     }
-    for name, values in scores.items():
-        yield name, f"{statistics.mean(values):.2%} ({percent(min(values))} to {percent(max(values))})"
+    if isinstance(model, ValueModel):
+        support = model.support_logits(encoding, rows.concepts).softmax(1)
+        shares["Settled by the true concepts"] = support[torch.arange(len(rows)), rows.labels] > EXPLAINED_SUPPORT
+    return shares
+
+
+def scores_of(judged: Judged) -> dict[str, float]:
+    parts = [per_row(*each) for each in judged]
+    scores = {name: torch.cat([part[name] for part in parts]).double().mean().item() for name in parts[0]}
+    truth = torch.nn.functional.one_hot(torch.cat([rows.labels for _, rows in judged]))
+    for name, corrected in (("AUROC", False), ("... once corrected", True)):
+        logits = [model.predict(rows.features, rows.concepts if corrected else None).logits for model, rows in judged]
+        scores[name] = metrics.aurocs(torch.cat(logits).log_softmax(1), truth).nanmean().item()
+    return scores
 
 
 def removed(before: int, after: int) -> str:
     return f"{percent(1 - after / before if before else None)} ({before} to {after})"
 
 
-def pooled_gains(
-    curves: list[list[CurvePoint]], mistaken: list[list[CurvePoint]], rectified: list[RectificationScores]
-) -> Iterator[Line]:
-    def errors(of: list[list[CurvePoint]], questions: int) -> int:
-        return sum(curve[min(questions, len(curve) - 1)].errors for curve in of)
-
-    every = len(curves[0])
-    for name, of in (("", curves), (", a tenth of them wrongly", mistaken)):
-        yield f"Label errors removed by correcting all{name}", removed(errors(of, 0), errors(of, every))
-        yield f"... by correcting {SUGGESTED} suggested{name}", removed(errors(of, 0), errors(of, SUGGESTED))
-    wrong = sum(part.wrong_before for part in rectified)
-    yield "Concept errors removed by rectification", removed(wrong, sum(part.wrong_after for part in rectified))
-    yield "... by looking up the true class", removed(wrong, sum(part.wrong_by_class_lookup for part in rectified))
-
-
-def cross_validate(task: Task, folds: int) -> Iterator[Line]:
-    """Each fold is test once; the next one is its validation."""
-    dataset, fold_of = task.dataset, np.empty(len(task.features), dtype=int)
-    splitter = StratifiedGroupKFold(folds, shuffle=True, random_state=0)
-    for fold, (_, inside) in enumerate(splitter.split(fold_of, dataset.labels, dataset.subjects or dataset.images)):
-        fold_of[inside] = fold
-    curves, mistaken, rectified = [], [], []
-    for fold in progress("Cross-validating", range(folds), unit="fold"):
-        splits = np.select([fold_of == fold, fold_of == (fold + 1) % folds], ["test", "val"], "train")
-        run = TrainingRun(task.with_splits(splits), TrainConfig(seed=fold))
-        run.advance()
-        model, rows = run.fitted(), run.rows("test")
-        curves.append(intervention_curve(model, rows, model.choices.policy))
-        mistaken.append(intervention_curve(model, rows, model.choices.policy, 0.1))
-        rectified.append(score_rectification(model, rows))
-    yield from pooled_gains(curves, mistaken, rectified)
+def pooled_gains(judged: Judged) -> Iterator[Line]:
+    for name, share in (("", 0), (", a tenth of them wrongly", MISTAKEN_SHARE)):
+        errors = [point.errors for point in intervention_curve(judged, judged[0][0].choices.policy, share)]
+        yield f"Label errors removed by correcting all{name}", removed(errors[0], errors[-1])
+        if len(errors) > SUGGESTED + 1:
+            yield f"... by correcting {SUGGESTED} suggested", removed(errors[0], errors[SUGGESTED])
+        yield "... at the worst point of that curve", removed(errors[0], max(errors[1:]))
+    rectified = score_rectification(judged)
+    yield "Concept errors removed by giving the label", removed(rectified.wrong_before, rectified.wrong_after)
+    yield "... by looking up the true class", removed(rectified.wrong_before, rectified.wrong_by_class_lookup)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("dataset")
     parser.add_argument("--workspace")
     parser.add_argument("--keep-concepts")
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--folds", type=int, help="Also pool the gains of corrections over this many folds.")
+    parser.add_argument("--folds", type=int)
+    parser.add_argument("--setting", action="append")
+    parser.add_argument("--readers", help="A table of two readers' answers. The second then plays the expert.")
     parser.add_argument("--strangers", help="A dataset whose images should all be flagged as unfamiliar.")
     given = parser.parse_args()
     store = open_workspace(given.workspace)
-    shared = {"name": f"{given.dataset}-benchmark", "keep_concepts": given.keep_concepts, "workspace": given.workspace}
-    models = [dcbm.train(given.dataset, seed=seed, **shared).model for seed in range(given.seeds)]
-    results = [dcbm.evaluate(model, workspace=given.workspace) for model in models]
-    lines = [*mean_scores(results)]
-    lines += pooled_gains(
-        [result.intervention.curve for result in results],
-        [result.intervention.curve_with_mistakes for result in results],
-        [result.rectification for result in results],
-    )
+    whole = prepare_task(store, given.dataset, keep_concepts=given.keep_concepts)
+    by_seed, tasks = [], []
+    for seed in progress("Training", range(given.seeds), unit="seed"):
+        by_seed.append([])
+        for task in fold_tasks(whole, given.folds, seed) if given.folds else [whole]:
+            run = TrainingRun(task, train_config(read_settings(given.setting, seed=seed)))
+            run.advance()
+            by_seed[-1].append((run.fitted(), run.rows("test")))
+            tasks.append(task)
+    scores, judged = [scores_of(each) for each in by_seed], [pair for each in by_seed for pair in each]
+    lines = []
+    for name in scores[0]:
+        values = [each[name] for each in scores]
+        lines.append((name, f"{statistics.mean(values):.2%} ({percent(min(values))} to {percent(max(values))})"))
+    lines += pooled_gains(judged)
+    if given.readers:
+        lines += [(name, removed(*errors)) for name, errors in reader_gains(given.readers, judged, tasks).items()]
     if given.strangers:
         features = torch.from_numpy(prepare_task(store, given.strangers).features)
-        fitted = [load_bundle(store, model).model for model in models]
-        flagged = torch.cat([model.neighbour_distance(features) > model.familiar_limit for model in fitted])
+        flagged = torch.cat([model.unfamiliar(features) for model, _ in judged])
         lines.append((f"Unfamiliar in {given.strangers}", f"{int(flagged.sum())} of {len(flagged)}"))
-    print_table(["", f"{', '.join(models)}; {results[0].rows} test rows each"], lines)
-    if given.folds:
-        task = prepare_task(store, given.dataset, keep_concepts=given.keep_concepts)
-        print_table(["", f"Pooled over {given.folds} folds of all rows"], cross_validate(task, given.folds))
+    print_table(["", f"{given.seeds} seeds, {sum(len(rows) for _, rows in by_seed[0]):,} rows each"], lines)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,8 @@
 """The time that decoupling takes, and each rectifier's speed and accuracy against the paper's loop.
 
 python benchmarks/corrections.py MODEL --workspace WORKSPACE
+
+The model needs a head that reads logits: the default one has neither a decoupler nor a solver.
 """
 
 import argparse
@@ -53,7 +55,7 @@ def main() -> None:
         )
         timings[rectifier] = (
             milliseconds_a_row(model, model.misclassified(test)[:TIMED_ROWS]),
-            score_rectification(model, test),
+            score_rectification([(model, test)]),
         )
     rows = [
         (

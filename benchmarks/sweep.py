@@ -4,7 +4,8 @@
 
 Each arm runs in a process of its own, and is timed from that process's start until its workers have gone. No arm reruns
 seeds or decouples its winner. Afterwards, untimed, each winner's settings are trained with three seeds and scored on
-test rows: the validation score that a winner was chosen by is partly luck.
+test rows: the validation score that a winner was chosen by is partly luck. The head reads logits, so that a trial is
+one network, which a plain loop can train.
 """
 
 import argparse
@@ -35,9 +36,8 @@ def prepare(options: argparse.Namespace) -> tuple[Any, Any]:
     from dcbm.training.tasks import prepare_task
     from dcbm.tune.files import load_definition
 
-    definition = load_definition(
-        trials=options.trials, seed=options.seed, train={"epochs": options.epochs}, selection={"seeds": 1}
-    )
+    train = {"head": "logits", "epochs": options.epochs}
+    definition = load_definition(trials=options.trials, seed=options.seed, train=train, selection={"seeds": 1})
     return prepare_task(open_workspace(options.workspace), options.dataset), definition
 
 

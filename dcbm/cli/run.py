@@ -16,7 +16,7 @@ from dcbm.cli.models import Force, show_production
 from dcbm.cli.predict import show_prediction, show_rectification
 from dcbm.cli.serve import AllowUnauthenticated, Host, Token, serve_until_stopped, service_summary, show_service
 from dcbm.cli.sweep import Metric, SweepConfig, TimeBudget, Trials, show_leaderboard
-from dcbm.cli.train import BalanceClasses, MinRecall, Seed
+from dcbm.cli.train import BalanceClasses, MinRecall, Seed, Settings, read_settings
 
 if TYPE_CHECKING:
     from dcbm.api.run import RunResult, Step, Tour
@@ -75,6 +75,7 @@ def run(
     seed: Seed = None,
     balance_classes: BalanceClasses = None,
     min_recall: MinRecall = None,
+    settings: Settings = None,
     force: Force = False,
     host: Host = "127.0.0.1",
     port: Port = None,
@@ -99,9 +100,6 @@ def run(
         backbone=backbone,
         keep_concepts=keep_concepts,
         metric=metric,
-        seed=seed,
-        balance_classes=balance_classes,
-        min_recall=common.read_recalls(min_recall),
         force=force,
         host=host,
         port=port,
@@ -110,6 +108,9 @@ def run(
         address=address,
         workspace=workspace,
         on_step=partial(_show_step, as_json),
+        **read_settings(
+            settings, seed=seed, balance_classes=balance_classes, min_recall=common.read_recalls(min_recall)
+        ),
         **import_options,
     )
     _show_and_serve(result, as_json)

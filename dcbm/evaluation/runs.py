@@ -56,14 +56,18 @@ def check_folds(folds: int | None, split: str, dataset: str | None = None) -> No
         raise DCBMError("--folds scores every row of the model's own dataset. Leave out --split and --dataset.")
 
 
-def cross_validate(task: Task, config: TrainConfig, folds: int, seed: int = 0) -> tuple[Outcomes, Judged]:
-    """Each fold is the test split once, and all that a model chooses is chosen anew on the other rows."""
+def fold_tasks(task: Task, folds: int, seed: int = 0) -> list[Task]:
+    """Each fold is the test split once."""
     everything = replace(task.dataset, splits=np.full(len(task.features), "train"))
-    tasks = []
-    for outer in fold_splits(everything, folds, seed):
-        without = replace(everything, splits=np.where(outer == "val", "test", "train"))
-        tasks.append(task.with_splits(fold_splits(without, _VAL_FOLDS, seed)[0]))
-        check_trainable(tasks[-1].dataset, config)
+    outers = (np.where(splits == "val", "test", "train") for splits in fold_splits(everything, folds, seed))
+    return [task.with_splits(fold_splits(replace(everything, splits=outer), _VAL_FOLDS, seed)[0]) for outer in outers]
+
+
+def cross_validate(task: Task, config: TrainConfig, folds: int) -> tuple[Outcomes, Judged]:
+    """All that a model chooses is chosen anew in each fold, on the other rows."""
+    tasks = fold_tasks(task, folds)
+    for fold in tasks:
+        check_trainable(fold.dataset, config)
     parts, judged = [], []
     with progress("Cross-validating", total=folds * config.epochs, unit="epoch") as bar:
         for fold in tasks:

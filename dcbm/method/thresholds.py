@@ -9,6 +9,7 @@ from torch.distributions import Binomial
 
 _MARGIN = 0.999  # keeps a row above the threshold that it set, when it is computed in another batch
 _LOWEST = 1e-30
+_MAX_ROUNDS = 20  # recalls that cannot all be met would outbid each other for ever
 
 
 def decide(probabilities: Tensor, thresholds: Tensor) -> Tensor:
@@ -48,7 +49,8 @@ def recall_thresholds(
     """
     thresholds = torch.full_like(probabilities[0], torch.inf)
     # Favouring one class can cost another its recall, so go round until none is short.
-    for _ in recalls:
+    for _ in range(_MAX_ROUNDS):
+        before = thresholds.clone()
         for label, recall in recalls.items():
             own, others = probabilities[labels == label], thresholds.clone()
             others[label] = torch.inf
@@ -56,6 +58,8 @@ def recall_thresholds(
             scores = winning.masked_fill(decide(own, others) == label, torch.inf)
             rank = max(1, safe_rank(cases[label], recall, confidence))
             thresholds[label] = _at_rank(scores, rank, cases[label]).clamp(min=_LOWEST)
+        if thresholds.equal(before):
+            break
     return thresholds
 
 

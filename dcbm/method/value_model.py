@@ -43,6 +43,7 @@ class ValueModel(FittedModel):
     POLICIES = ("information", "expected-change", "least-certain", "random")
     MIN_PRIORITY = 0.01  # nats; all the doubt in a label that is 99.9% sure is 0.008
 
+    base_logits: Tensor  # [classes], before any image is seen
     support_temperature: Tensor
     error_rates: Tensor  # [attributes]
     remembered_folds: Tensor
@@ -51,6 +52,7 @@ class ValueModel(FittedModel):
         super().__init__(members[0], choices)
         self.others = nn.ModuleList(members[1:])
         self.members = list(members)
+        self.register_buffer("base_logits", torch.zeros_like(self.thresholds))
         self.register_buffer("support_temperature", torch.ones(()))
         self.register_buffer("error_rates", torch.zeros(self.attributes.count))
         self.register_buffer("remembered_folds", torch.zeros(0, dtype=torch.long))
@@ -63,6 +65,10 @@ class ValueModel(FittedModel):
             seen, lambda head, part, _: [value_sums(part.concept_logits, head.weight, self.attributes)]
         )
         return replace(seen, implicit=(seen.implicit + sums).log_softmax(1))
+
+    def label_logits(self, encoding: Encoding) -> Tensor:
+        """The temperature weighs what the image says. How common each class is does not depend on it."""
+        return self.base_logits + (encoding.implicit - self.base_logits) / self.label_temperature
 
     def known_logits(self, rows: Rows) -> Tensor:
         """[rows, classes]: both heads, with the rows' true values. Among rows alike in those, only one varies."""
@@ -113,7 +119,7 @@ class ValueModel(FittedModel):
         truth = image[:, :, None] * self._heads[NO_FOLD].class_shares[attribute, is_value, None]
         slips = errs / max(1, len(image) - 1)
         chances = truth / truth.sum(0) * (1 - errs - slips) + slips
-        return (encoding.implicit / self.label_temperature + self._evidence_weight * chances.log()).mean(1)
+        return (self.label_logits(encoding) + self._evidence_weight * chances.log()).mean(1)
 
     def given_label_logits(self, encoding: Encoding, labels: Tensor) -> Tensor:
         """[rows, concepts], uncalibrated."""
@@ -201,7 +207,7 @@ class ValueModel(FittedModel):
         return likelihoods(told, rates, self.attributes).expand(-1, -1, len(encoding))
 
     def _posterior(self, head: _Head, encoding: Encoding, heard: Tensor | None) -> Posterior:
-        logits, image = encoding.implicit / self.label_temperature, self._image_shares(encoding)
+        logits, image = self.label_logits(encoding), self._image_shares(encoding)
         return Posterior(self.attributes, logits, image, head.class_shares, heard, self._evidence_weight)
 
     def _image_shares(self, encoding: Encoding) -> Tensor:

@@ -63,7 +63,7 @@ class TrainingRun:
                 trainer.run_epoch()
 
     def scores(self) -> dict[str, float | None]:
-        """On held-out rows, uncalibrated."""
+        """On held-out rows, before thresholds and the choices that finish a model."""
         return self._family.score(self._networks(), self._current("val"), self.config)
 
     def checkpoint(self, *, resumable: bool = True) -> bytes:

@@ -77,5 +77,5 @@ def test_shifted_rows_are_unfamiliar_and_ordinary_ones_are_not():
 
 def test_a_rare_class_is_remembered_whole():
     labels = (torch.arange(9000) < 10).long()
-    remembered = familiarity.representatives(labels[:, None].float(), labels)
+    remembered = labels[familiarity.representatives(labels)]
     assert (len(remembered), remembered.sum()) == (2048, 10)

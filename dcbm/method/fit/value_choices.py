@@ -27,12 +27,17 @@ _MAX_ROWS = 5000  # more would not change a choice, only delay it
 def best_candidate(candidates: Sequence[Sequence[ValueNetwork]], data: TrainingData, config: TrainConfig) -> ValueModel:
     """The members whose held-out labels have the lowest calibrated loss, as a model. They are left as they are."""
     models = [_assemble(copy.deepcopy(members), data, config) for members in candidates]
+    val = data.val[:: 1 + len(data.val) // _MAX_ROWS]
 
     def loss(model: ValueModel) -> float:
-        logits, labels = model.encode_rows(data.val).implicit, data.val.labels
-        return functional.cross_entropy(logits / calibration.label_temperature(logits, labels), labels).item()
+        encoding = model.encode_rows(val)
+        if _calibrates(config):
+            model.label_temperature.fill_(
+                calibration.evidence_temperature(encoding.implicit, model.base_logits, val.labels)
+            )
+        return functional.cross_entropy(model.label_logits(encoding), val.labels).item()
 
-    return models[0] if len(models) == 1 else min(models, key=loss)
+    return min(models, key=loss)
 
 
 @torch.no_grad()
@@ -40,10 +45,11 @@ def finish_model(model: ValueModel, data: TrainingData, config: TrainConfig) -> 
     device = data.train.features.device
     with seeded(config.seed, device):
         model.describe_training(data)
-        if config.calibrate and not config.refit:  # rows that were trained on would only teach overconfidence
+        if _calibrates(config):
             val = data.val[torch.randperm(len(data.val), device=device)[:_MAX_ROWS]]
             encoding = model.encode_rows(val)
-            _calibrate(model, encoding, val)
+            given_label = model.given_label_logits(encoding, val.labels)
+            model.concept_temperatures = calibration.concept_temperatures(given_label, val.concepts, model.attributes)
             _calibrate_support(model, encoding, val, data, config)
             _weigh_experts(model, encoding, val)
 
@@ -59,15 +65,15 @@ def _assemble(members: Sequence[ValueNetwork], data: TrainingData, config: Train
         evidence_weight=1.0,
     )
     model = ValueModel(members, choices).to(data.train.features.device)
+    if not config.balance_classes:
+        model.base_logits = (data.train.labels.bincount(minlength=len(data.classes)) + 0.5).log().log_softmax(0)
     for position, attribute in enumerate(data.attribute_names or data.concepts):
         model.error_rates[model.attributes.of_concept[position]] = config.error_rates.get(attribute, config.error_rate)
     return model
 
 
-def _calibrate(model: ValueModel, encoding: Encoding, val: Rows) -> None:
-    model.label_temperature.fill_(calibration.label_temperature(encoding.implicit, val.labels))
-    given_label = model.given_label_logits(encoding, val.labels)
-    model.concept_temperatures = calibration.concept_temperatures(given_label, val.concepts, model.attributes)
+def _calibrates(config: TrainConfig) -> bool:
+    return config.calibrate and not config.refit  # rows that were trained on would only teach overconfidence
 
 
 def _calibrate_support(
