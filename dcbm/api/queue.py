@@ -28,7 +28,7 @@ from dcbm.store.workspace import Workspace, open_workspace
 _SCHEMA = pa.schema(
     {"rank": pa.int64()}
     | dict.fromkeys(("image", "label", "reasons"), pa.string())
-    | dict.fromkeys(("probability", "priority", "uncertain", "unexplained", "drifting"), pa.float64())
+    | dict.fromkeys(("probability", "priority", "uncertain", "unexplained", "drifting", "threshold"), pa.float64())
 )
 
 
@@ -42,6 +42,7 @@ class QueuedImage:
     uncertain: float
     unexplained: float
     drifting: float
+    threshold: float | None = None  # if one chose the label
 
 
 @dataclass(frozen=True)
@@ -130,7 +131,8 @@ def _scored(predictor: Predictor, file: Path, features: Tensor) -> QueuedImage:
     needs, (answer,) = needs_of(predictor.bundle.model, features), predictor.predict_features(features)
     each = {name: need.item() for name, need in vars(needs).items()}
     probability = answer.probabilities[answer.label]
-    return QueuedImage(shown(file), answer.label, probability, needs.priority.item(), needs.reasons(0), **each)
+    priority, reasons = needs.priority.item(), needs.reasons(0)
+    return QueuedImage(shown(file), answer.label, probability, priority, reasons, **each, threshold=answer.threshold)
 
 
 def _write(path: Path, entries: list[QueuedImage]) -> None:

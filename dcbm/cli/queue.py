@@ -51,7 +51,14 @@ def queue(
 
 def _show_queue(result: "Queue", most: int, worklist: str | None) -> None:
     rows = [
-        (rank, each.image, each.label, percent(each.probability), f"{each.priority:.2f}", ", ".join(each.reasons))
+        (
+            rank,
+            each.image,
+            each.label + " (by its threshold)" * (each.threshold is not None),
+            percent(each.probability),
+            f"{each.priority:.2f}",
+            ", ".join(each.reasons),
+        )
         for rank, each in enumerate(result.images[:most], 1)
     ]
     if rows:

@@ -1,5 +1,7 @@
 """Charts of what a threshold or abstention costs and gains."""
 
+from typing import Any
+
 from matplotlib.figure import Figure
 
 from dcbm.evaluation.operating_points import AbstentionScores, OperatingCurve
@@ -7,7 +9,7 @@ from dcbm.evaluation.scores import Evaluation
 from dcbm.report.charts import COLOURS, FAINT, drawn, in_percent, legend_below, new_figure
 
 BLUE, ORANGE, GREEN = COLOURS[:3]
-_POINT = {"marker": "o", "linestyle": "", "markersize": 8, "markeredgecolor": "white", "zorder": 3}
+_POINT: dict[str, Any] = {"marker": "o", "linestyle": "", "markersize": 8, "markeredgecolor": "white", "zorder": 3}
 
 
 @drawn

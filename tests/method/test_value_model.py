@@ -87,7 +87,7 @@ def test_an_out_of_fold_answer_cannot_know_a_random_label():
     with seeded(0):
         rows = Rows(torch.randn(90, 200), torch.randint(2, (90,)), torch.randint(2, (90, 1), dtype=torch.int8))
     data = pooled(rows, TrainingData(rows, rows, ["a", "b"], ["flag"], []))
-    model = fitted(data, correction_noise=0)
+    model = fitted(data, correction_noise=0, calibrate=False)
     assert errors(model.predict(rows.features), rows) < 10
     assert errors(model.answer(model.encode_rows(data.val)), rows) > 30
     assert model.neighbour_distance(rows.features, data.val.folds).min() > 1
@@ -116,11 +116,13 @@ def test_with_few_rows_a_hidden_layer_must_earn_its_place(needs_a_layer):
 def test_declared_signs_hold_against_the_data():
     model = fitted(pooled(PROBLEM.train[:600]), signs={"bar": {"a": "+"}, "colour=blue": {"e": "-"}}, epochs=3)
 
-    def probabilities(*told):
-        return model.predict(TEST.features, torch.tensor([told])).logits.softmax(1)
+    def probabilities(*told, **options):
+        return model.answer(model.encode(TEST.features), torch.tensor([told]), **options).logits.softmax(1)
 
     assert (probabilities(-1, -1, -1, 1, -1)[:, 0] >= probabilities(-1, -1, -1, 0, -1)[:, 0] - 1e-5).all()
-    assert (probabilities(0, 0, 1, -1, -1)[:, 4] <= probabilities(1, 0, 0, -1, -1)[:, 4] + 1e-5).all()
+    # An answer that may be wrong leaves room for a group's third value, of which the sign says nothing.
+    blue, red = (probabilities(*told, -1, -1, error_rates=torch.zeros(1, 3)) for told in ((0, 0, 1), (1, 0, 0)))
+    assert (blue[:, 4] <= red[:, 4] + 1e-5).all()
 
 
 def test_balancing_lifts_a_rare_class():

@@ -151,7 +151,8 @@ def memorised(workspace):
     """Random labels, which a model can only learn by heart."""
     labels = np.random.default_rng(0).integers(4, size=240)
     save_dataset(workspace.store, replace(workspace.dataset, name="random", labels=labels))
-    return workspace.train_default("random", correction_noise=0, correction_blend=0, learning_rate=0.02, epochs=15)
+    settings = {"correction_noise": 0, "correction_blend": 0, "learning_rate": 0.02, "epochs": 15, "calibrate": False}
+    return workspace.train_default("random", **settings)
 
 
 def test_no_validation_score_comes_from_a_model_that_trained_on_the_row(workspace, memorised):

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import torch
+from torch import Tensor
 from torch.nn import functional
 
 from dcbm.method import calibration
@@ -25,19 +26,23 @@ _MAX_ROWS = 5000  # more would not change a choice, only delay it
 
 @torch.no_grad()
 def best_candidate(candidates: Sequence[Sequence[ValueNetwork]], data: TrainingData, config: TrainConfig) -> ValueModel:
-    """The members whose held-out labels have the lowest calibrated loss, as a model. They are left as they are."""
+    """The smallest members whose held-out loss is within a standard error of the lowest. They are left as they are."""
     models = [_assemble(copy.deepcopy(members), data, config) for members in candidates]
     val = data.val[:: 1 + len(data.val) // _MAX_ROWS]
 
-    def loss(model: ValueModel) -> float:
+    def row_losses(model: ValueModel) -> Tensor:
         encoding = model.encode_rows(val)
         if _calibrates(config):
             model.label_temperature.fill_(
                 calibration.evidence_temperature(encoding.implicit, model.base_logits, val.labels)
             )
-        return functional.cross_entropy(model.label_logits(encoding), val.labels).item()
+        return functional.cross_entropy(model.label_logits(encoding), val.labels, reduction="none")
 
-    return min(models, key=loss)
+    models.sort(key=lambda model: model.members[0].hidden_dim)
+    losses = torch.stack([row_losses(model) for model in models])
+    excess = losses - losses[losses.mean(1).argmin()]
+    close = excess.mean(1) <= excess.std(1, correction=0) / len(val) ** 0.5
+    return models[int(close.int().argmax())]
 
 
 @torch.no_grad()

@@ -6,7 +6,6 @@ from typing import Any
 
 import torch
 
-from dcbm.evaluation.breakdowns import by_class
 from dcbm.evaluation.corrections import score_rectification
 from dcbm.method.config import TrainConfig
 from dcbm.method.corrections.intervention import reveal
@@ -39,8 +38,9 @@ def measure_for_paper(run: TrainingRun) -> dict[str, Any]:
         scores["implicit_accuracy"] = accuracy(implicit_logits.argmax(1), rows.labels)
         scores["js_between_heads"] = js_divergence(explicit_logits, implicit_logits).mean().item()
         scores["implicit_magnitude"] = implicit_logits.abs().mean().item()
-        parts = by_class(run.task.dataset.classes, rows.labels, answer)
-        classes = [(part.js, part.explicit_accuracy) for part in parts if part.rows]
+        own = [rows.labels == label for label in rows.labels.unique()]
+        js, alone = answer.explanation.js, answer.explanation.labels
+        classes = [(js[part].mean().item(), accuracy(alone[part], rows.labels[part])) for part in own]
     if measures_corrections(run.config):
         first = _first_attributes(run, model)
         coupled = copy.deepcopy(model)
