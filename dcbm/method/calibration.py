@@ -9,6 +9,7 @@ from torch.nn import functional
 from dcbm.method.attributes import Attributes
 
 _TEMPERATURES = [2 ** (eighths / 8) for eighths in range(-16, 49)]
+_SHARPER = [2 ** (eighths / 8) for eighths in range(-32, -16)]  # a model that noise held back is very modest
 
 
 def label_temperature(logits: Tensor, labels: Tensor) -> float:
@@ -21,7 +22,8 @@ def evidence_temperature(logits: Tensor, base_logits: Tensor, labels: Tensor) ->
     """The same for what the logits add to the classes' base rates."""
     doubt, added = 1 / (len(labels) + 2), logits - base_logits
     return _best(
-        lambda temperature: functional.cross_entropy(base_logits + added / temperature, labels, label_smoothing=doubt)
+        lambda temperature: functional.cross_entropy(base_logits + added / temperature, labels, label_smoothing=doubt),
+        [*_SHARPER, *_TEMPERATURES],
     )
 
 
@@ -45,8 +47,8 @@ def _concept_temperature(concept_logits: Tensor, concepts: Tensor, counted: Tens
     )
 
 
-def _best(loss: Callable[[float], Tensor]) -> float:
-    return min(_TEMPERATURES, key=lambda temperature: loss(temperature).item())
+def _best(loss: Callable[[float], Tensor], temperatures: list[float] = _TEMPERATURES) -> float:
+    return min(temperatures, key=lambda temperature: loss(temperature).item())
 
 
 @dataclass(frozen=True)

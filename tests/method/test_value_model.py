@@ -105,7 +105,7 @@ def test_rows_in_many_parts_get_the_answers_that_they_get_together(model, monkey
 @pytest.mark.parametrize("needs_a_layer", [False, True])
 def test_with_few_rows_a_hidden_layer_must_earn_its_place(needs_a_layer):
     with seeded(0):
-        features = torch.randn(300, 2 if needs_a_layer else 60)
+        features = torch.randn(300, 2)
         signal = features[:, 0] * features[:, 1] if needs_a_layer else features[:, 0] + torch.randn(300)
         rows = Rows(features, (signal > 0).long(), torch.randint(2, (300, 1), dtype=torch.int8))
     data = pooled(rows, TrainingData(rows, rows, ["a", "b"], ["flag"], []))
@@ -150,7 +150,7 @@ def test_a_sampled_softmax_learns_many_classes(monkeypatch):
         labels, patterns = torch.arange(800) % 40, torch.randint(2, (40, 4), dtype=torch.int8)
         rows = Rows(torch.randn(40, 16)[labels] + 0.3 * torch.randn(800, 16), labels, patterns[labels])
     data = TrainingData(rows[:600], rows[600:], list(map(str, range(40))), list("abcd"), [])
-    model = fitted(data, batch_size=8, epochs=4, correction_noise=0.2)
+    model = fitted(data, batch_size=8, epochs=6, correction_noise=0.2)
     assert errors(model.predict(data.val.features), data.val) < 10
 
 
