@@ -8,6 +8,7 @@ _HOMES = {
     "Client": "dcbm.client",
     "DCBM": "dcbm.method.network",
     "DCBMError": "dcbm.errors",
+    "add_backbone": "dcbm.api.backbones",
     "compare": "dcbm.api.compare",
     "compare_importance": "dcbm.api.importance",
     "concept_gaps": "dcbm.api.gaps",

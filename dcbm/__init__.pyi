@@ -1,4 +1,5 @@
 # What __init__.py imports on first use, for editors and type checkers.
+from dcbm.api.backbones import add_backbone as add_backbone
 from dcbm.api.compare import compare as compare
 from dcbm.api.evaluate import evaluate as evaluate
 from dcbm.api.gaps import concept_gaps as concept_gaps

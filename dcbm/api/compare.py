@@ -3,6 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
+from torch import nn
+
+from dcbm.backbones.own import backbone_name
 from dcbm.cluster import ray_session
 from dcbm.data.dataset import Dataset, load_dataset
 from dcbm.data.subsets import keep_concepts as select_concepts
@@ -22,7 +25,7 @@ def compare(
     methods: str | Sequence[str] | None = None,
     trials: int | None = None,
     seeds: int = 3,
-    backbone: str | None = None,
+    backbone: str | nn.Module | None = None,
     keep_concepts: KeptConcepts = None,
     config: Config = None,
     metric: str | None = None,
@@ -46,7 +49,7 @@ def compare(
         config,
         settings,
         trials=trials,
-        backbone=backbone,
+        backbone=backbone_name(store, backbone),
         seed=seed,
         plain=plain or None,
         selection={"metric": metric},

@@ -3,7 +3,10 @@
 import logging
 from typing import Any
 
+from torch import nn
+
 from dcbm.api import models
+from dcbm.backbones.own import backbone_name
 from dcbm.cluster import ray_session
 from dcbm.data.dataset import load_dataset
 from dcbm.data.subsets import keep_concepts as select_concepts
@@ -33,7 +36,7 @@ def sweep(
     *,
     config: Config = None,
     trials: int | None = None,
-    backbone: str | None = None,
+    backbone: str | nn.Module | None = None,
     keep_concepts: KeptConcepts = None,
     name: str | None = None,
     seed: int | None = None,
@@ -57,7 +60,7 @@ def sweep(
     definition = load_definition(
         config,
         trials=trials,
-        backbone=backbone,
+        backbone=backbone_name(store, backbone),
         seed=seed,
         time_budget=time_budget,
         plain=plain or None,

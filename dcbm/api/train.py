@@ -4,7 +4,10 @@ import os
 from dataclasses import dataclass
 from typing import Any
 
+from torch import nn
+
 from dcbm.api import models
+from dcbm.backbones.own import backbone_name
 from dcbm.method.fitted import Choices
 from dcbm.models.bundles import Bundle, default_model_name, save_bundle
 from dcbm.models.summary import Summary
@@ -34,7 +37,7 @@ def train(
     dataset: str,
     *,
     name: str | None = None,
-    backbone: str | None = None,
+    backbone: str | nn.Module | None = None,
     keep_concepts: KeptConcepts = None,
     config: str | os.PathLike[str] | None = None,
     plain: bool = False,
@@ -51,7 +54,7 @@ def train(
     given = {key: value for key, value in settings.items() if value is not None}
     chosen = train_config((read_yaml(config) if config else {}) | given, plain=plain)
     name = check_name(name or default_model_name(parse_reference(dataset)[0], chosen.method))
-    task = prepare_task(store, dataset, backbone, keep_concepts, config=chosen)
+    task = prepare_task(store, dataset, backbone_name(store, backbone), keep_concepts, config=chosen)
     bundle = save_bundle(name, task, chosen, fit(task, chosen))
     if promote:
         models.promote(bundle.reference, workspace=workspace)

@@ -1,6 +1,9 @@
 """Pretrained backbones. Their weights are copied into the workspace once, so nothing later needs the hub."""
 
+import json
 import logging
+import re
+from collections.abc import Callable
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -11,7 +14,9 @@ from PIL import Image, ImageOps
 from pydantic import field_serializer
 from torch import Tensor, nn
 
-from dcbm.backbones.hubs import FAMILIES, HubNetwork, Preprocessing, family_of
+from dcbm.backbones.from_module import ModuleNetwork
+from dcbm.backbones.hubs import HUB_FAMILIES, download
+from dcbm.backbones.networks import Network, Preprocessing, UnfitBackboneError
 from dcbm.data.decoding import decode_image
 from dcbm.data.scans import AS_STORED, Rendering
 from dcbm.errors import DCBMError
@@ -21,12 +26,18 @@ from dcbm.store.blobs import put_blob, read_blob
 from dcbm.store.records import Record, digest, read_record, write_record
 
 DEFAULT_BACKBONE = "facebook/dinov2-small"
+FAMILIES: dict[str, type[Network]] = {kind.family: kind for kind in (*HUB_FAMILIES, ModuleNetwork)}
+
+_MIN_SIZE, _MAX_SIZE = 16, 1024  # decoding keeps no more than that of a large image
+_SIZED = re.compile(r"(.+)@([0-9]{1,9})(?:px)?")
+_MAX_DIFFERENCE = 1e-3  # as a share of the largest feature
 
 logger = logging.getLogger(__name__)
 
 
 class BackboneRecord(Record):
     FORMAT = "dcbm.backbone"
+    FORMAT_VERSION = 2  # 1 had no model_args, no choice of pooling and no modules
 
     name: str
     family: str
@@ -60,7 +71,7 @@ class Backbone(nn.Module):
     mean: Tensor
     std: Tensor
 
-    def __init__(self, name: str, network: HubNetwork, preprocessing: Preprocessing) -> None:
+    def __init__(self, name: str, network: Network, preprocessing: Preprocessing) -> None:
         super().__init__()
         self.name = name
         self.network = network
@@ -88,23 +99,31 @@ class Backbone(nn.Module):
 
     def forward(self, pixels: Tensor) -> Tensor:
         """[rows, size, size, 3] of uint8 to [rows, width] of float32."""
-        images = (pixels.to(self.device, non_blocking=True).permute(0, 3, 1, 2) - self.mean) / self.std
-        return self.network(images).float()
+        return self.network(self.normalise(pixels)).float()
+
+    def normalise(self, pixels: Tensor) -> Tensor:
+        return (pixels.to(self.device, non_blocking=True).permute(0, 3, 1, 2) - self.mean) / self.std
 
 
 def fetch_backbone(store: Store, name: str | None = None) -> BackboneRecord:
-    """Find a backbone by its hub name or folder. A hub name keeps the revision that the workspace first saw."""
+    """Find a backbone by its name or folder, with any @SIZE. A name keeps what the workspace first saw under it."""
     name = name or DEFAULT_BACKBONE
-    if Path(name).expanduser().is_dir():
-        return store_backbone(store, _download(str(Path(name).expanduser())))
-    key = f"backbones/names/{digest(name)}.json"
+    source, size = _without_size(name)
+    if Path(source).expanduser().is_dir():
+        return _download(store, str(Path(source).expanduser()), size)
+    key = name_key(name if size is None else f"{source}@{size}px")
     if not store.exists(key):
         logger.info("Fetching the backbone %s", name)
-        write_record(store, key, store_backbone(store, _download(name)))
+        write_record(store, key, _download(store, source, size))
     return read_record(store, key, BackboneRecord)
 
 
-def store_backbone(store: Store, backbone: Backbone) -> BackboneRecord:
+def name_key(name: str) -> str:
+    return f"backbones/names/{digest(name)}.json"
+
+
+def store_backbone(store: Store, backbone: Backbone, weights: bytes | None = None) -> BackboneRecord:
+    """`weights` saves exporting them again."""
     size = backbone.preprocessing.size
     with torch.no_grad():
         width = backbone.eval()(torch.zeros(1, size, size, 3, dtype=torch.uint8)).shape[1]
@@ -112,7 +131,7 @@ def store_backbone(store: Store, backbone: Backbone) -> BackboneRecord:
         name=backbone.name,
         family=backbone.network.family,
         config=backbone.network.config,
-        weights=put_blob(store, "backbones", backbone.network.export(), ".safetensors"),
+        weights=put_blob(store, "backbones", weights or backbone.network.export(), ".safetensors"),
         preprocessing=backbone.preprocessing,
         width=width,
     )
@@ -123,15 +142,60 @@ def load_backbone(store: Store, record: BackboneRecord, device: torch.device | s
     return Backbone(record.name, network, record.preprocessing).to(device)
 
 
-def _download(name: str) -> Backbone:
+def check_size(size: int) -> int:
+    if not (isinstance(size, int) and _MIN_SIZE <= size <= _MAX_SIZE):
+        raise DCBMError(f"A backbone's input size is from {_MIN_SIZE} to {_MAX_SIZE} pixels, not {size!r}.")
+    return size
+
+
+def probe_pixels(size: int, rows: int = 2) -> Tensor:
+    """Noise, the same on every call."""
+    return torch.randint(256, (rows, size, size, 3), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
+
+
+@torch.no_grad()
+def checked_weights(backbone: Backbone, original: Callable[[Tensor], Tensor]) -> bytes:
+    """The weights to store, once the backbone rebuilt from them has given the original's features twice running."""
+    images = backbone.normalise(probe_pixels(backbone.preprocessing.size))
+    expected, weights = original(images.clone()).float(), backbone.network.export()
+    if expected.dim() != 2 or len(expected) != len(images) or not expected.shape[1]:
+        raise UnfitBackboneError(f"for 2 images it gives the shape {list(expected.shape)}, and not [2, features].")
+    if not expected.isfinite().all():
+        raise UnfitBackboneError("its features are not finite numbers.")
+    rebuilt = backbone.network.rebuild(json.loads(json.dumps(backbone.network.config)), weights).eval()
+    first, second = rebuilt(images.clone()), rebuilt(images.clone())
+    limit = _MAX_DIFFERENCE * expected.abs().max()
+    if not (first - second).abs().max() <= limit:
+        raise UnfitBackboneError("it gives other features each time that it sees an image.")
+    if first.shape != expected.shape or not (first - expected).abs().max() <= limit:
+        raise UnfitBackboneError("rebuilt from what would be stored, it gives other features than the original.")
+    return weights
+
+
+def _without_size(name: str) -> tuple[str, int | None]:
+    match = None if Path(name).expanduser().is_dir() else _SIZED.fullmatch(name)
+    return (match[1], check_size(int(match[2]))) if match else (name, None)
+
+
+def _download(store: Store, source: str, size: int | None) -> BackboneRecord:
+    name = source if size is None else f"{source}@{size}px"
     try:
-        # Layers that the checkpoint lacks start at random, and would otherwise change the backbone's id.
+        # Unused layers that the checkpoint lacks start at random, and would otherwise change the backbone's id.
         with seeded(0):
-            return Backbone(name, *family_of(name).download(name))
+            backbone = Backbone(name, *download(source, size))
+            weights = checked_weights(backbone, backbone.network)
+    except UnfitBackboneError as error:
+        raise DCBMError(
+            f"Cannot use the backbone {name!r}: {error}\n"
+            "Check that its files are whole. If its makers load it with code of their own, do the same in Python and "
+            "give the module to dcbm.add_backbone."
+        ) from error
     except Exception as error:  # three libraries and their HTTP clients, with no base class in common
         cause = str(error).strip().partition("\n")[0]
         raise DCBMError(
             f"Cannot load the backbone {name!r}: {cause}\n"
-            "Check the name, and that its hub (such as huggingface.co) can be reached. "
+            f"Check the name{'' if size is None else ' and the size'}, and that its hub (such as huggingface.co) can "
+            "be reached; a gated model needs HF_TOKEN. "
             "Without a network, give --backbone a local folder that holds an image model."
         ) from error
+    return store_backbone(store, backbone, weights)

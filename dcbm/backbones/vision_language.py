@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from dcbm.backbones.backbone import BackboneRecord, fetch_backbone
-from dcbm.backbones.hubs import quiet_transformers
+from dcbm.backbones.from_transformers import quiet_transformers
 from dcbm.errors import DCBMError
 from dcbm.store.base import Store
 

@@ -20,7 +20,8 @@ Name = Annotated[str | None, typer.Option(help="The model's name.", show_default
 Backbone = Annotated[
     str | None,
     typer.Option(
-        help="A timm, torchvision or Hugging Face name, or a local folder.", show_default="facebook/dinov2-small"
+        help="A timm, torchvision or Hugging Face name, or a local folder. Add @448px for another input size.",
+        show_default="facebook/dinov2-small",
     ),
 ]
 KeepConcepts = Annotated[

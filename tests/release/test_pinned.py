@@ -7,7 +7,7 @@ import pytest
 from support.tiny import CLASSES, CONCEPTS, synthetic_problem
 
 from dcbm.backbones.backbone import BackboneRecord
-from dcbm.backbones.hubs import Preprocessing
+from dcbm.backbones.networks import Preprocessing
 from dcbm.data.dataset import Dataset
 from dcbm.errors import DCBMError
 from dcbm.method.config import ADDED, TrainConfig

@@ -1,0 +1,58 @@
+"""What every backbone's network can do, whichever library it comes from."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import safetensors.torch
+from torch import Tensor, nn
+
+from dcbm.data.scans import AS_STORED, Rendering
+from dcbm.errors import DCBMError
+from dcbm.words import counted, joined
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """The whole image is stretched to `size`, so that nothing at its edge is lost, unless `resize` is set."""
+
+    size: int
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+    resize: int | None = None  # scale the shorter side to this, then crop the centre
+    rendering: Rendering = AS_STORED  # the dataset's, by which files are decoded
+
+
+class Network(nn.Module, ABC):
+    """Maps normalised images [rows, 3, size, size] to features. `config` and `export()` are enough to rebuild it."""
+
+    family: ClassVar[str]
+
+    def __init__(self, network: Any, config: dict[str, Any]) -> None:
+        super().__init__()
+        self.network = network
+        self.config = config
+
+    @classmethod
+    @abstractmethod
+    def rebuild(cls, config: dict[str, Any], weights: bytes) -> "Network": ...
+
+    def export(self) -> bytes:
+        return safetensors.torch.save(
+            {key: value.cpu().contiguous() for key, value in self.network.state_dict().items()}
+        )
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.network(images)
+
+
+class UnfitBackboneError(DCBMError):
+    """It was found, and would not give the features that it was trained to give."""
+
+    @classmethod
+    def lacking(cls, weights: Collection[str]) -> "UnfitBackboneError":
+        return cls(
+            f"its checkpoint lacks {counted(len(weights), 'weight')} of the network ({joined(sorted(weights))}), "
+            "so its features would be random."
+        )
