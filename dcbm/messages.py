@@ -126,6 +126,7 @@ class Review(BaseModel):
     image: str = Field(description="The SHA-256 of the stored picture, a PNG without metadata.")
     original: str = Field(description="The SHA-256 of the file that was sent, which is not kept.")
     unsure: list[str] = Field([], description="Those of `concepts` that the reviewer doubts. Training ignores them.")
+    certain: list[str] = Field([], description="Those of `concepts` that the reviewer insists on, against the model.")
     revision: int = Field(0, description="It rises with each change.")
     blind: BlindAnswer | None = Field(None, description="What the reviewer said before they were shown the model.")
     settles: list[str] = Field([], description="In a settlement, the reviews that it overrules, each as ID.REVISION.")

@@ -21,7 +21,7 @@ from dcbm.models.bundles import read_manifest
 from dcbm.models.registry import production_version
 from dcbm.progress import progress
 from dcbm.reviews import records as stored
-from dcbm.reviews.agreement import Agreement, attribute_agreement, label_agreement
+from dcbm.reviews.agreement import Agreement, attribute_agreement, error_rates, label_agreement
 from dcbm.reviews.conflicts import ReviewReader, by_image, standing
 from dcbm.reviews.disagreements import draft_settlement, reviews_of_image, save_settlement
 from dcbm.reviews.ids import find_id
@@ -33,7 +33,10 @@ from dcbm.store.workspace import Workspace, open_workspace
 
 logger = logging.getLogger(__name__)
 
-_TEXT_COLUMNS = ("id", "image", "label", "reviewer", "case_id", "time", "conflicts", "model", "unsure", "overruled")
+_TEXT_COLUMNS = (
+    *("id", "image", "label", "reviewer", "case_id", "time", "conflicts", "model"),
+    *("unsure", "certain", "overruled"),
+)
 
 
 class ListedReview(Review):
@@ -47,6 +50,7 @@ class ListedReview(Review):
 class ReviewAgreement:
     label: Agreement
     attributes: dict[str, Agreement]
+    error_rates: dict[str, float]  # for the training setting of that name; only attributes with enough pairs
 
 
 @dataclass(frozen=True)
@@ -112,7 +116,8 @@ def export_reviews(model: str, output: PathLike, *, images: bool = True, workspa
                 (folder / f"{review.id}.png").write_bytes(stored.read_picture(store, review))
             image = folder and f"{folder.name}/{review.id}.png"
             said = {f"concept:{name}": _word(value) for name, value in review.concepts.items()}
-            notes = {"conflicts": " ".join(review.conflicts), "unsure": "; ".join(review.unsure)}
+            notes = {"conflicts": " ".join(review.conflicts)}
+            notes |= {"unsure": "; ".join(review.unsure), "certain": "; ".join(review.certain)}
             write(dict(review) | {"image": image, "overruled": _word(review.overruled)} | notes | said)
     _remove_stale(_images_folder(table), written_before, {f"{review.id}.png" for review in reviews})
     return Exported(len(reviews), str(table), str(folder) if folder and reviews else None)
@@ -153,7 +158,8 @@ def review_agreement(model: str, *, workspace: Workspace = None) -> ReviewAgreem
     store = open_workspace(workspace)
     concepts = vocabulary(store, model, check_model(store, model)).concepts
     images = by_image(store, stored.read_reviews(store, model))
-    return ReviewAgreement(label_agreement(images), attribute_agreement(images, concepts))
+    attributes = attribute_agreement(images, concepts)
+    return ReviewAgreement(label_agreement(images), attributes, error_rates(attributes))
 
 
 def merge_reviews(

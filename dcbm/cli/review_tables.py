@@ -1,5 +1,7 @@
 """Reviews, disagreements and agreement as tables that fit 80 columns."""
 
+import json
+import shlex
 from collections.abc import Sequence
 
 from dcbm.api.reviews import ListedReview, ReviewAgreement
@@ -40,6 +42,11 @@ def show_agreement(agreement: ReviewAgreement) -> None:
         for name, each in [("the label", agreement.label), *by_share]
     ]
     print_table(("", "Pairs of readings", "Disagree", "Share"), rows, piped_width=_WIDTH)
+    if agreement.error_rates:
+        # --setting splits at the last equals sign, so one in a name is escaped.
+        setting = "error_rates=" + json.dumps(agreement.error_rates, ensure_ascii=False).replace("=", r"\u003d")
+        print("To have the next model weigh answers by these, train or sweep with:")
+        print(f"  --setting {shlex.quote(setting)}")
 
 
 def _show_side_by_side(reviews: list[ListedReview], ids: dict[str, str]) -> None:

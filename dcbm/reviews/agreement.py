@@ -1,7 +1,7 @@
 """How often two reviewers of one image give different answers."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from math import comb
 
@@ -9,6 +9,9 @@ from dcbm.data.concepts import UNKNOWN, Concept
 from dcbm.messages import BlindAnswer, Review
 from dcbm.reviews.conflicts import ReviewReader
 from dcbm.reviews.vocabulary import person
+from dcbm.training.readers import error_rate
+
+MIN_PAIRS = 12  # with fewer, perfect agreement would give a rate above the default of 4%
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,12 @@ def attribute_agreement(images: Iterable[Sequence[Review]], concepts: Sequence[C
 
 def label_agreement(images: Iterable[Sequence[Review]]) -> Agreement:
     return _agreement([reading.label for reading in readings] for readings in _independent(images))
+
+
+def error_rates(attributes: Mapping[str, Agreement]) -> dict[str, float]:
+    """As the setting `readers` works them out from two tables."""
+    enough = {name: each for name, each in attributes.items() if each.pairs >= MIN_PAIRS}
+    return {name: error_rate(each.disagreements, each.pairs) for name, each in enough.items()}
 
 
 def _independent(images: Iterable[Sequence[Review]]) -> list[list[Review | BlindAnswer]]:

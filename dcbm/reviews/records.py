@@ -25,7 +25,7 @@ from dcbm.store.versions import check_name
 
 logger = logging.getLogger(__name__)
 
-_WHAT_WAS_SAID = {"label", "concepts", "unsure", "reviewer", "case_id", "settles"}
+_WHAT_WAS_SAID = {"label", "concepts", "unsure", "certain", "reviewer", "case_id", "settles"}
 _PICTURE_FILE = re.compile(r"([0-9a-f]{64})\.([A-Za-z0-9_-]+)(?:\.([0-9]+))?")
 _READERS = 8
 
@@ -71,6 +71,7 @@ def draft_review(
     reviewer: str,
     case_id: str | None = None,
     unsure: Collection[str] = (),
+    certain: Collection[str] = (),
 ) -> tuple[StoredReview, bytes]:
     """Check a review, and give it with the picture to store."""
     check_review_id(review_id)
@@ -78,8 +79,11 @@ def draft_review(
         raise DCBMError(unknown_name("label", label, about.classes))
     reviewer, said = check_reviewer(reviewer), spelled_out(concepts, about.concepts)
     case_id = one_line(case_id or "", "case id") or None
-    if unanswered := [name for name in unsure if name not in said]:
-        raise DCBMError(f"{unanswered[0][:200]!r} is marked as unsure, but has no answer. Give one, or drop the mark.")
+    for mark, names in (("unsure", unsure), ("certain", certain)):
+        if blank := [name for name in names if name not in said]:
+            raise DCBMError(f"{blank[0][:200]!r} is marked as {mark}, but has no answer. Give one, or drop the mark.")
+    if both := sorted(set(unsure) & set(certain)):
+        raise DCBMError(f"{both[0]!r} is marked as both unsure and certain. Drop one mark.")
     picture = image if isinstance(image, Picture) else Picture.of(image, about.rendering)
     review = StoredReview(
         id=review_id,
@@ -88,6 +92,7 @@ def draft_review(
         label=label,
         concepts=said,
         unsure=sorted(set(unsure)),
+        certain=sorted(set(certain)),
         reviewer=reviewer,
         case_id=case_id,
         time=datetime.now(UTC).isoformat(timespec="milliseconds"),

@@ -16,6 +16,7 @@ class Answers(BaseModel):
     label: str | None = None
     concepts: dict[str, bool | str] = Field({}, description="A concept to true or false, or a group to a value.")
     unsure: list[str] = Field([], description="Those of `concepts` that the reviewer doubts.")
+    certain: list[str] = Field([], description="Those of `concepts` that the reviewer insists on.")
     case_id: str = ""
 
 

@@ -47,12 +47,16 @@ def error_rates(tables: Paths) -> dict[str, float]:
         raise DCBMError(f"In readers, no image has answers from two readers. {_SHAPE}")
     if apart := [column for column, pairs in answers.items() if _share_no_word(pairs)]:
         logger.info("In readers, the two never use the same word in %s, which is left out.", listing(apart))
-    # The half keeps a few agreements from making an expert infallible.
     return {
-        column: round((sum(one != other for one, other in pairs) + 0.5) / (len(pairs) + 1), 4)
+        column: error_rate(sum(one != other for one, other in pairs), len(pairs))
         for column, pairs in answers.items()
         if column not in apart
     }
+
+
+def error_rate(disagreements: int, pairs: int) -> float:
+    """The half keeps a few agreements from making an expert infallible."""
+    return round((disagreements + 0.5) / (pairs + 1), 4)
 
 
 def _share_no_word(pairs: list[tuple[str, str]]) -> bool:

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Mapping
 from dataclasses import fields
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, get_origin
 
 import yaml
 from pydantic import TypeAdapter, ValidationError
@@ -60,7 +60,9 @@ def check_setting_names(names: Iterable[str]) -> None:
 
 def typed(name: str, value: Any) -> Any:
     """The value as the setting's type. One that will not convert is left for `TrainConfig` to explain."""
+    adapter = TypeAdapter(_TYPES[name])
+    is_json = isinstance(value, str) and get_origin(_TYPES[name]) is Mapping  # as --setting gives a mapping
     try:
-        return TypeAdapter(_TYPES[name]).validate_python(value)
+        return adapter.validate_json(value) if is_json else adapter.validate_python(value)
     except ValidationError:
         return value

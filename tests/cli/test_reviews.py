@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import shlex
 import shutil
 
 import numpy as np
@@ -8,7 +9,7 @@ import pytest
 from PIL import Image
 from support.reviewing import files_in, review
 from support.service import release
-from support.tiny import TinyWorkspace, picture
+from support.tiny import COLOURS, TinyWorkspace, picture
 from typer.testing import CliRunner
 
 import dcbm
@@ -94,6 +95,18 @@ def test_the_list_fits_80_columns_and_a_disagreement_is_settled_by_the_start_of_
     deleted = run("feedback", "delete", "tiny", settlement["id"][:12], "empty", "--json")
     assert deleted == [settlement["id"], "empty"]
     assert len(run("feedback", "list", "--conflicts", "--json")) == 5
+
+
+def test_agreement_gives_error_rates_that_the_next_training_takes(run, store, trained):
+    for number in range(12):
+        image = picture(list(COLOURS)[number % 3], bar=number % 2, dot=number // 6, seed=3000 + number)
+        review(store, f"one-{number}", image, concepts={"bar": True, "dot": True})
+        second = {"bar": number >= 2} | ({"dot": True} if number else {})  # a pair too few for `dot`
+        review(store, f"two-{number}", image, concepts=second, reviewer="B")
+    setting = shlex.split(run("feedback", "agreement", "tiny").splitlines()[-1])
+    model = run("train", "tiny", "--backbone", trained.backbone, "--epochs", 1, *setting, "--json")["model"]
+    rates = dcbm.load(model, workspace=store.uri).bundle.manifest.train_config.error_rates
+    assert rates == {"bar": pytest.approx(2.5 / 13, abs=1e-4)}
 
 
 @pytest.mark.parametrize("again", ["out.csv", "out.parquet"])

@@ -37,7 +37,7 @@ _IMAGE: dict[int | str, Any] = {200: {"content": {"image/png": {}, "image/jpeg":
 class _Change(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
-    answers: str = Field(description="As JSON: `label`, `concepts`, `unsure` and `case_id`.")
+    answers: str = Field(description="As JSON: `label`, `concepts`, `unsure`, `certain` and `case_id`.")
     stamp: str = Field(description=_STAMP)
 
     def read_answers(self) -> Answers:
@@ -119,6 +119,7 @@ async def replace_review(
             label=answers.label,
             concepts=answers.concepts,
             unsure=answers.unsure,
+            certain=answers.certain,
             case_id=answers.case_id,
             reviewer=readings.reviewer,
         )

@@ -134,6 +134,8 @@ def test_damaged_and_deleted_reviews_neither_fail_nor_end_the_list(http, path):
     [
         ({"answers": "{}"}, 422, "no label"),
         ({"answers": '{"label": "green", "unsure": ["bar"]}'}, 422, "has no answer"),
+        ({"answers": '{"label": "green", "certain": ["bar"]}'}, 422, "has no answer"),
+        ({"answers": '{"label":"green","concepts":{"bar":true},"unsure":["bar"],"certain":["bar"]}'}, 422, "both"),
         ({"answers": '{"label": "green", "concepts": {"bar": []}}'}, 422, "answers.concepts.bar"),
         ({"stamp": "../other.1"}, 409, "has changed"),
         ({"image": picture(seed=5)}, 422, "another image"),
