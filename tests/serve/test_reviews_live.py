@@ -144,11 +144,16 @@ def test_fifty_images_by_keyboard_with_a_reload_a_lost_reply_a_promotion_and_a_c
         (tmp_path / name).write_bytes(data)
     dcbm.review_queue("tiny", tmp_path, worklist="day", workspace=store.uri)
 
+    losing, lost = threading.Event(), []
+
     def lose_the_reply(route):
-        assert route.fetch().ok
-        route.abort()
+        if not losing.is_set():
+            return route.continue_()
+        lost.append(route.fetch().status)
+        return route.abort()
 
     with chromium() as browser, visit(browser, service.url, 1366, 650) as page:
+        page.route("**/review?*", lose_the_reply)  # well ahead, since a new route can miss the next request
         first = Expert(page, service.token, seed=0)
         for _ in range(8):
             first.answer(), first.save()
@@ -158,10 +163,11 @@ def test_fifty_images_by_keyboard_with_a_reload_a_lost_reply_a_promotion_and_a_c
         page.reload()
         at_position(page, 9)
         assert on_screen(page) == before
-        page.route("**/review?*", lose_the_reply)
+        losing.set()
         first.save()
         at_position(page, 10)
-        page.unroute("**/review?*")
+        losing.clear()
+        assert set(lost) == {200}
 
         keys(page, "p", "p")  # a second thought
         assert on_screen(page) == first.shown[page.inner_text("#caption")]

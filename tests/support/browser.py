@@ -33,6 +33,11 @@ _ANSWERS = """() => [
     ...[...document.querySelectorAll("#beyond-rows b")].map((b) => [b.previousSibling.textContent, b.textContent]),
   ],
 ]"""
+_IS_ON_TOP = """(element) => {
+  const { left, right, top, bottom } = element.getBoundingClientRect();
+  const corners = [[left + 9, top + 4], [right - 9, bottom - 4]];
+  return corners.every(([x, y]) => element.contains(document.elementFromPoint(x, y)));
+}"""
 
 
 def obedient_copy(released, folder):
@@ -140,6 +145,14 @@ def on_screen(page):
     return label, {name.lower(): {"yes": True, "no": False}.get(word, word) for name, word in answers}
 
 
+def in_sight(page, size, *parts):
+    """In a window of that width and height, each part is whole, with nothing over it."""
+    page.set_viewport_size(dict(zip(("width", "height"), size, strict=True)))
+    for part in parts:
+        expect(page.locator(part)).to_be_in_viewport(ratio=0.99)
+        assert page.locator(part).evaluate(_IS_ON_TOP), (size, part)
+
+
 def saved(page):
     expect(page.locator("#saved")).to_have_attribute("data-state", "saved")
     settled(page)
@@ -149,13 +162,18 @@ class Link:
     """Stands between the page and an application. `cut` breaks it before or after the next request of a kind."""
 
     def __init__(self, app):
-        self._app, self._trigger, self.is_cut = app, None, False
+        self._app = app
+        self.mend()
 
     def cut(self, method, path_end, *, after_it_arrives):
         self._trigger = method, path_end, after_it_arrives
 
+    def drop(self, path_end):
+        """Requests to that path fail until it is mended, and all others pass."""
+        self._dropped = (path_end,)
+
     def mend(self):
-        self._trigger, self.is_cut = None, False
+        self._trigger, self._dropped, self.is_cut = None, (), False
 
     async def __call__(self, scope, receive, send):
         if scope["type"] != "http" or b"python-httpx" in dict(scope["headers"]).get(b"user-agent", b""):
@@ -164,7 +182,7 @@ class Link:
             arrives, self._trigger, self.is_cut = self._trigger[2], None, True
             if arrives:
                 await self._app(scope, receive, lambda _: asyncio.sleep(0))
-        if not self.is_cut:
+        if not self.is_cut and not scope["path"].endswith(self._dropped):
             return await self._app(scope, receive, send)
         await send({"type": "http.response.start", "status": 502, "headers": []})
         return await send({"type": "http.response.body"})

@@ -1,6 +1,7 @@
 """A dataset and a backbone so small that a model trains in a second, with no download."""
 
 import io
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -71,6 +72,20 @@ def store_dataset(store, name="tiny", rows=240, seed=0):
         metadata={"site": [["north", "south"][row % 2] for row in range(rows)]},
     )
     return save_dataset(store, dataset)
+
+
+def store_traits(store, tiny):
+    """`traits`: the images of `tiny`, where `bar` is no concept, and green ones differ by a `scent` that none shows."""
+    scents = np.random.default_rng(1).random(len(tiny.images)) < 0.3
+    traits = replace(
+        tiny,
+        name="traits",
+        classes=[*CLASSES, "sweet green"],
+        concepts=[*CONCEPTS[:3], Concept("dot"), Concept("scent")],
+        labels=np.where(scents & (tiny.labels == CLASSES.index("green")), len(CLASSES), tiny.labels),
+        concept_values=np.column_stack([tiny.concept_values[:, [0, 1, 2, 4]], scents]).astype(np.int8),
+    )
+    return save_dataset(store, traits)
 
 
 class TinyWorkspace:

@@ -16,10 +16,11 @@ from dcbm.data.scans import AS_STORED
 from dcbm.errors import NotFoundError
 from dcbm.messages import PredictRequest, Sample
 from dcbm.models.bundles import ModelManifest
+from dcbm.models.gaps import gap_picture
 from dcbm.reviews.pictures import bare_picture, thumbnail
 from dcbm.serve.http import bodies
 from dcbm.serve.http.failures import documented
-from dcbm.serve.http.reviewers import NOT_CACHED, off_loop
+from dcbm.serve.http.reviewers import NOT_CACHED, ImageChecksum, off_loop
 from dcbm.serve.http.routes import backend_of, served_model
 from dcbm.store.base import Store
 
@@ -36,6 +37,7 @@ _PAGE_HEADERS = {
     "X-Content-Type-Options": "nosniff",
 }
 _PNG: dict[int | str, Any] = {200: {"content": {"image/png": {}}}}
+_JPEG: dict[int | str, Any] = {200: {"content": {"image/jpeg": {}}}}
 
 
 class PageFiles(StaticFiles):
@@ -69,6 +71,16 @@ async def get_sample(request: Request, name: str, number: int) -> Response:
     """One validation image, counted from 0, without its metadata."""
     store, manifest = backend_of(request).store, served_model(request, name).bundle.manifest
     return Response(await off_loop(_sample, store, manifest, number), headers=NOT_CACHED, media_type="image/png")
+
+
+@router.get("/v1/models/{name}/gaps/{image}", response_class=Response, responses=_JPEG | documented(401, 404, 422, 503))
+async def get_gap_picture(request: Request, name: str, image: ImageChecksum) -> Response:
+    """One of the images that the model's `gaps` name, without its metadata. No other image can be had this way."""
+    store, manifest = backend_of(request).store, served_model(request, name).bundle.manifest
+    if not any(each.image == image for gap in manifest.gaps or () for side in gap.sides for each in side.images):
+        raise NotFoundError("The model's gaps name no such image. Another version may have been promoted.")
+    picture = await off_loop(gap_picture, store, manifest.backbone, image)
+    return Response(picture, headers=NOT_CACHED, media_type="image/jpeg")
 
 
 @router.post(

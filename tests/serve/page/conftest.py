@@ -20,7 +20,7 @@ AWKWARD = [MARKUP, "Café_bird", "001.Black_footed_Albatross", "067.Anna_Humming
 
 @pytest.fixture(scope="session")
 def path(released, tmp_path_factory):
-    """With `wide`, which has 112 concepts and 200 classes, some with awkward names."""
+    """With `traits`, and `wide`, which has 112 concepts and 200 classes, some with awkward names."""
     path, tiny = obedient_copy(released, tmp_path_factory.mktemp("page")), released.dataset
     concepts = [Concept(f"has_part_{at // 4}::shade_{at % 4}") for at in range(109)]
     concepts += [Concept(MARKUP, model_labelled=True), Concept("__proto__"), Concept("long" * 50)]
@@ -35,8 +35,12 @@ def path(released, tmp_path_factory):
     )
     save_dataset(open_workspace(path), wide)
     options = QUICK | {"backbone": released.backbone, "workspace": path, "rectifier": "bayes"}
-    dcbm.train("wide", intervention_values="percentiles", **options)
-    force_release(path, "wide", 1)
+    with pytest.MonkeyPatch.context() as patch:
+        # Random concepts would all be unseen, and the page would have no answers to rank or to suspect.
+        patch.setattr("dcbm.training.run.find_unseen", lambda model, _: model.unseen)
+        dcbm.train("wide", intervention_values="percentiles", **options)
+    for name in ("traits", "wide"):
+        force_release(path, name, 1)
     return path
 
 

@@ -6,6 +6,7 @@ import pytest
 from playwright.sync_api import expect
 from support.browser import (
     choice,
+    in_sight,
     keys,
     label_button,
     needs_chromium,
@@ -31,11 +32,6 @@ SEND = """([kind, bytes]) => {
   const options = { bubbles: true, cancelable: true, clipboardData: data, dataTransfer: data };
   document.body.dispatchEvent(new (kind === "drop" ? DragEvent : ClipboardEvent)(kind, options));
 }"""
-IS_ON_TOP = """(element) => {
-  const { left, right, top, bottom } = element.getBoundingClientRect();
-  const corners = [[left + 9, top + 4], [right - 9, bottom - 4]];
-  return corners.every(([x, y]) => element.contains(document.elementFromPoint(x, y)));
-}"""
 
 
 @pytest.fixture
@@ -56,7 +52,6 @@ def test_a_correction_moves_the_label_and_can_be_undone(page, client):
     expect(label).to_have_text("Red barred")
     expect(page.locator("#labels .guess")).to_contain_text("Red barred")
     expect(page.locator("#question")).to_contain_text(first.suggestion.capitalize())
-    expect(page.locator("#explained")).to_contain_text("explain nearly all")
     colour, bar, dot = (
         sum(each.contribution for each in first.concepts if (each.group or each.name) == name)
         for name in ("colour", "bar", "dot")
@@ -74,21 +69,6 @@ def test_a_correction_moves_the_label_and_can_be_undone(page, client):
     expect(row).to_have_count(0)
     page.click("#redo")
     expect(label).to_have_text("Red plain")
-
-
-def test_an_answer_that_the_concepts_do_not_explain_says_so(page, client):
-    first = client.predict(IMAGE).model_dump()
-    for change, words in (
-        ({"js": 0.05}, "explain most of this"),
-        ({"js": 0.2, "explained": False}, "explain only part of this"),
-        ({"js": 0.5, "explained": False, "explicit_label": "blue"}, "Alone, they point to Blue"),
-        ({"js": None, "explained": False, "explicit_label": None, "suggestion": None, "concepts": []}, "not decide by"),
-    ):
-        page.route("**/predict", lambda route, _, change=change: route.fulfill(json=first | change), times=1)
-        pick(page, IMAGE)
-        expect(page.locator("#explained")).to_contain_text(words)
-    expect(page.locator("#why")).to_be_hidden()
-    expect(page.locator("#concepts")).to_be_hidden()
 
 
 def test_suspects_are_accepted_or_dismissed(page):
@@ -119,16 +99,17 @@ def test_images_come_by_drop_paste_and_sample_and_a_bad_one_loses_nothing(page):
 
     opened(page, ("9.tif", resaved(IMAGE, "TIFF")))
     expect(page.locator("#picture")).to_have_js_property("naturalWidth", 32)
-    expect(page.locator("#unfamiliar")).to_be_hidden()
+    expect(page.locator("#abstains")).to_be_hidden()
     opened(page, resaved(b"P6 32 32 255 " + bytes([255, 0, 255, 0, 255, 0] * 512)))
-    expect(page.locator("#unfamiliar")).to_be_visible()
+    expect(page.locator("#abstains")).to_contain_text("unlike those that it learned from")
+    expect(page.locator("#labels .guess")).to_have_count(0)
 
 
-def test_an_outage_keeps_the_work(page):
-    page.route("**/intervene", lambda route: route.abort())
+def test_an_outage_keeps_the_work(page, link):
+    link.drop("/intervene")
     press(page, choice(page, "Bar", "no"))
     expect(page.locator("#answer-title")).to_have_text("Not up to date")
-    page.unroute("**/intervene")
+    link.mend()
     page.get_by_role("button", name="Try again").click()
     expect(page.locator("#label")).to_have_text("Red plain")
 
@@ -187,7 +168,7 @@ def test_a_second_press_says_nothing(wide, second):
 
 
 def test_labels_are_found_as_people_write_them_and_a_choice_can_be_undone(wide):
-    found = wide.locator("#labels button span")
+    found = wide.locator("#labels .name")
     for query, labels in {
         "Black-footed Albatross": ["001.Black footed Albatross"],
         "Anna’s": ["067.Anna Hummingbird"],
@@ -210,11 +191,8 @@ def test_the_verdict_and_save_are_in_sight_on_small_screens_among_suspects_and_b
     pick(wide, ("notes.txt", b"text"))
     expect(wide.locator("#problems")).to_contain_text("notes.txt")
     assert wide.locator("#suspects li").count() > 1
-    for width, height in ((1366, 650), (1280, 800), (1280, 560), (1024, 700), (768, 1024)):
-        wide.set_viewport_size({"width": width, "height": height})
-        for part in ("#picture", "#explained", "#save", "#saved"):
-            expect(wide.locator(part)).to_be_in_viewport(ratio=0.99, timeout=5000)
-            assert wide.locator(part).evaluate(IS_ON_TOP), (width, height, part)
+    for size in ((1366, 650), (1280, 800), (1280, 560), (1024, 700), (768, 1024)):
+        in_sight(wide, size, "#picture", "#explained", "#save", "#saved")
 
 
 def test_112_concepts_and_200_classes_on_a_tablet_with_names_as_text(browser, url, client):

@@ -113,16 +113,16 @@ def test_a_deletion_whose_answer_is_lost_never_reads_as_saved(page, client, link
     expect(page.locator("#caption")).to_have_text("other.png")
 
 
-def test_trying_a_save_again_saves_the_image_that_it_was_for(start, client):
+def test_trying_a_save_again_saves_the_image_that_it_was_for(start, client, link):
     make_worklist(start, [IMAGE, OTHER])
     keys(start, "1")
-    start.route("**/review?*", lambda route: route.abort())
+    link.drop("/review")
     start.keyboard.press("Control+s")
     start.keyboard.press("n")
     at_position(start, 2)
     expect(start.locator("#problems")).to_contain_text("1.png: the save is not confirmed")
     keys(start, "4")
-    start.unroute("**/review?*")
+    link.mend()
     start.get_by_role("button", name="Try again").click()
     assert eventually(lambda: said(client)) == [("red barred", {})]
     assert on_screen(start) == ("blue", {})

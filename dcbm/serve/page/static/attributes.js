@@ -6,7 +6,8 @@ const SMALLEST_DOUBT = 0.03;
 
 /**
  * By name. Each has its `options`, the one that is the `verdict`, and the `push` of all its concepts together.
- * Given a model's description in place of a prediction, there is no verdict and no push.
+ * Given a model's description in place of a prediction, there is no verdict and no push. Nor is there a verdict on
+ * what the model cannot see, until the expert has given it.
  */
 export function attributesOf(prediction) {
   const attributes = new Map();
@@ -16,7 +17,10 @@ export function attributesOf(prediction) {
     const attribute = attributes.get(name);
     attribute.push += concept.contribution ?? 0;
     attribute.modelLabelled ||= concept.model_labelled;
-    attribute.options.push(...optionsOf(concept));
+    attribute.doubted ||= concept.doubted;
+    attribute.unseen = concept.unseen;
+    const isAsserted = !concept.unseen || concept.corrected;
+    attribute.options.push(...optionsOf(isAsserted ? concept : { ...concept, present: undefined }));
   }
   for (const attribute of attributes.values()) attribute.verdict = attribute.options.find((option) => option.present);
   return attributes;
@@ -43,7 +47,7 @@ export function ranked(prediction) {
 export function suspectsOf(rectification, attributes) {
   const moves = new Map(rectification.suspects.map((suspect) => [suspect.name, suspect]));
   const suspects = [];
-  for (const attribute of attributes.values()) {
+  for (const attribute of [...attributes.values()].filter(({ verdict }) => verdict)) {
     const rivals = attribute.options.filter((option) => !option.present && moves.has(option.concept));
     const [first] = rivals.map((option) => suspicion(attribute, option, moves.get(option.concept))).sort(byWeight);
     if (first && (first.flipped || first.after - first.before >= SMALLEST_DOUBT)) suspects.push(first);

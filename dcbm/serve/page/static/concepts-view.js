@@ -1,14 +1,19 @@
 // The list of concepts. It is sorted again only when asked, so that no row moves under the expert's hand.
 
 import { byStrength } from "./attributes.js";
-import { $, bar, choices, el, redraw, say } from "./dom.js";
+import { $, bar, choices, el, redraw, say, tag } from "./dom.js";
 import { answerWord, matches, percent, plain, titled } from "./words.js";
 
 const SHORT_LIST = 12;
 const SHOWN_AT_FIRST = 8;
+const MOST_ASKED_FIRST = 4;
 const HOW = "Blue is the model’s answer. Press to answer, and again to withdraw.";
 const HOW_BLIND = "Press to answer, and again to withdraw. The rest stay unknown.";
 const MODEL_LABELLED = "The model learned this concept from another model’s labels, not from people’s.";
+const UNSEEN = {
+  guessed: "On held-out images the model was not clearly better at this than guessing.",
+  from_class: "On held-out images the model was not clearly better at this than reading it off its own label.",
+};
 
 let work = null;
 let builtFor = null;
@@ -64,7 +69,10 @@ function build() {
   [builtFor, sortedFor] = [work.original, work.answer?.label];
   const attributes = byStrength(work.attributes).map(({ name }) => work.original.get(name));
   const few = attributes.length <= SHORT_LIST;
-  rows = new Map(attributes.map((each, rank) => [each.name, newRow(each, few || work.blind || rank < SHOWN_AT_FIRST)]));
+  // What the model cannot see comes first, since only the expert can supply it.
+  const asked = work.blind ? [] : attributes.filter(({ unseen }) => unseen).slice(0, MOST_ASKED_FIRST);
+  const isPinned = (rank) => few || work.blind || rank < SHOWN_AT_FIRST + asked.length;
+  rows = new Map([...new Set([...asked, ...attributes])].map((each, rank) => [each.name, newRow(each, isPinned(rank))]));
   $("rows").replaceChildren(...[...rows.values()].map((row) => row.element));
   const sizes = new Map();
   for (const { family } of attributes) sizes.set(family, (sizes.get(family) ?? 0) + 1);
@@ -77,18 +85,19 @@ function build() {
 
 function newRow(attribute, pinned) {
   const [note, push, group] = [el("span"), bar(0, "two-sided"), answers(attribute)];
-  const doubt = el("button", { className: "quiet", title: "U", onclick: () => work.doubt(attribute.name) });
-  const spoken = el("span", { className: "unseen" });
-  const head = el("div", { className: "name" }, nameOf(attribute), el("div", { className: "note" }, note, doubt), spoken);
-  return { attribute, element: el("li", {}, head, group, push), note, doubt, push, spoken, group, pinned };
+  const marker = (how, title) => el("button", { className: "link", title, onclick: () => work.mark(attribute.name, how) });
+  const [doubt, insist, spoken] = [marker("unsure", "U"), marker("certain", "!"), el("span", { className: "spoken" })];
+  const notes = el("div", { className: "note" }, note, doubt, insist);
+  const head = el("div", { className: "name" }, nameOf(attribute), notes, spoken);
+  return { attribute, element: el("li", {}, head, group, push), note, doubt, insist, push, spoken, group, pinned };
 }
 
 const isSwitch = ({ options }) => options[0].value === true;
 
 /** A concept's name, wherever it is shown. */
-export function nameOf({ name, title, modelLabelled }) {
-  const tag = modelLabelled && el("span", { className: "tag", title: MODEL_LABELLED }, "model-labelled");
-  return el("span", { title: name }, title, " ", tag);
+export function nameOf({ name, title, modelLabelled, unseen }) {
+  const tags = [modelLabelled && tag("model-labelled", MODEL_LABELLED), unseen && tag("not seen", UNSEEN[unseen])];
+  return el("span", { title: name }, title, ...tags.filter(Boolean).flatMap((each) => [" ", each]));
 }
 
 function answers(attribute) {
@@ -112,21 +121,29 @@ function mark(group, { options }, told) {
 
 function update(row, told, strongest) {
   const { attribute } = row;
-  const size = work.attributes.get(attribute.name).push / strongest;
-  const isUnsure = work.said.unsure.has(attribute.name);
-  mark(row.group, told === undefined ? work.attributes.get(attribute.name) : attribute, told);
+  const now = work.attributes.get(attribute.name);
+  const size = now.push / strongest;
+  const [isUnsure, isCertain] = [work.said.unsure.has(attribute.name), work.said.certain.has(attribute.name)];
+  const isDoubted = told !== undefined && work.current && work.weighsAnswers && now.doubted;
+  mark(row.group, told === undefined ? now : attribute, told);
   row.group.classList.toggle("unsure", isUnsure);
   row.pinned ||= told !== undefined;
-  say(row.note, isUnsure ? "You are unsure." : noteOn(attribute, told));
-  row.doubt.hidden = told === undefined;
+  const own = isUnsure ? "You are unsure." : isCertain ? "You insist." : noteOn(attribute, told);
+  say(row.note, isDoubted ? `${own} The model doubts it.`.trim() : own);
+  row.note.classList.toggle("against", isDoubted || told === undefined);
+  row.doubt.hidden = told === undefined || isCertain;
   say(row.doubt, isUnsure ? "Sure now" : "Unsure?");
+  // It stays while it has the keyboard, which hiding it would drop.
+  row.insist.hidden = !(isCertain || (isDoubted && !isUnsure) || (told !== undefined && row.insist === document.activeElement));
+  say(row.insist, isCertain ? "Stop insisting" : "Insist");
   say(row.spoken, size ? `Argues ${size > 0 ? "for" : "against"} the label.` : "");
   row.push.title = row.spoken.textContent;
   row.push.style.setProperty("--size", Math.abs(size));
   row.push.classList.toggle("against", size < 0);
 }
 
-function noteOn({ verdict }, told) {
+function noteOn({ verdict, unseen }, told) {
+  if (told === undefined && unseen && !work.blind) return "The model cannot see this. Can you?";
   if (told === undefined || !verdict) return "";
   return told === verdict.value ? "Confirmed." : `Corrected from ${verdict.word}.`;
 }
@@ -146,8 +163,12 @@ function showBeyond(corrections) {
 
 function showQuestion(corrections) {
   const attribute = work.attributes.get(work.answer?.suggestion);
-  $("question").hidden = !attribute;
-  if (!attribute) return;
+  $("question").hidden = work.blind || work.answer.js === null;
+  if (!attribute) {
+    const why = corrections.size < rows.size ? "The model expects too little from any one answer." : "You have answered them all.";
+    const heading = el("h3", { className: "eyebrow" }, "No question is worth asking");
+    return redraw($("question"), why, () => [heading, el("p", { className: "muted" }, why)]);
+  }
   const heading = el("h3", { className: "eyebrow" }, "Worth checking next");
   redraw($("question"), attribute, () => [heading, nameOf(attribute), answers(attribute)]);
   mark($("question").lastChild, attribute, corrections.get(attribute.name));
@@ -163,13 +184,13 @@ function filter() {
     element.hidden = !(query || family ? found : expanded || pinned);
     shown += !element.hidden;
   }
-  const unchecked = rows.size - work.corrections.size;
+  const unchecked = work.unchecked.length;
   $("no-match").hidden = shown > 0;
   $("more").hidden = Boolean(query || family) || (shown === rows.size && !expanded);
   say($("more"), expanded ? "Show only the most relevant" : `Show all ${rows.size} concepts`);
   // Nobody can vouch for concepts that are not on show.
   $("confirm-rest").hidden = shown < rows.size || !unchecked || work.blind;
-  say($("confirm-rest"), unchecked === rows.size ? "Confirm them all" : `Confirm the other ${unchecked}`);
+  say($("confirm-rest"), unchecked === rows.size ? "Confirm them all" : `Confirm the ${unchecked} in blue`);
 }
 
 $("search").oninput = $("family").onchange = filter;

@@ -11,6 +11,7 @@ import { savingTask, showSaving } from "./save-view.js";
 import { defineScreen, go, guardLeaving } from "./screens.js";
 import { namedBench } from "./session.js";
 import { loadStart } from "./start-view.js";
+import { showWhy } from "./why-view.js";
 import { plain, titled } from "./words.js";
 
 let saving = null;
@@ -90,7 +91,7 @@ function draw() {
   say($("version"), `${$("model").hidden ? `${work.model}, ` : ""}version ${work.version}`);
   const row = document.activeElement?.closest("#rows li");
   const top = row?.getBoundingClientRect().top;
-  for (const show of [showAnswer, showConcepts, showLabels]) show(work);
+  for (const show of [showAnswer, showWhy, showConcepts, showLabels]) show(work);
   showSaving(saving, progress && (() => moveTo({ after: progress.position })));
   showPlace(progress, saving, moveTo);
   // What is above may have grown or shrunk, and the row in hand should stay where it is.

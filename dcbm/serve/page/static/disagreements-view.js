@@ -2,8 +2,8 @@
 
 import { attributesOf } from "./attributes.js";
 import { attempt } from "./banners.js";
-import { $, el, enlarge, say } from "./dom.js";
-import { lazyPicture } from "./pictures.js";
+import { $, el, say } from "./dom.js";
+import { zoomablePicture } from "./pictures.js";
 import { defineScreen, reload } from "./screens.js";
 import * as service from "./service.js";
 import { namedBench } from "./session.js";
@@ -41,14 +41,7 @@ function card(bench, dispute, words) {
     event.preventDefault();
     if (!dispute.settled) settle(bench, dispute, topics);
   };
-  return el("article", { className: "card dispute" }, picture(bench, dispute.image), form);
-}
-
-function picture(bench, checksum) {
-  let fetched;
-  const load = () => (fetched ??= bench.picture({ checksum }));
-  const onclick = () => attempt("zoom", "The picture cannot be shown.", async () => enlarge(URL.createObjectURL(await load())));
-  return el("button", { ariaLabel: "Enlarge the image", onclick }, lazyPicture(load));
+  return el("article", { className: "card dispute" }, zoomablePicture(() => bench.picture({ checksum: dispute.image })), form);
 }
 
 /** The label and each disputed attribute: what each reviewer `said`, the `options`, and the one `chosen` so far. */

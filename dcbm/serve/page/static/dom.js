@@ -37,6 +37,9 @@ export function bar(size = 0, className = "") {
   return element;
 }
 
+/** A word or two beside a name. `title` explains them. */
+export const tag = (words, title) => el("span", { className: "tag", title }, words);
+
 /** Buttons of which one may be pressed. Tab stops once in the group, and the arrow keys move within it. */
 export function choices(name, buttons, upright = false) {
   const group = el("div", { className: "choices", role: "group", ariaLabel: name }, ...buttons);

@@ -1,7 +1,7 @@
 // The right label, and the concepts that the model suspects once it is told.
 
 import { nameOf } from "./concepts-view.js";
-import { $, choices, el, redraw, say } from "./dom.js";
+import { $, bar, choices, el, redraw, say, tag } from "./dom.js";
 import { matches, nearness, percent, plain } from "./words.js";
 
 const SHORT_LIST = 9;
@@ -23,6 +23,17 @@ export function showLabels(shown) {
   showSuspects();
 }
 
+/** For beside the answer's label, wherever that is shown. Null unless a threshold chose it. */
+export function thresholdTag({ threshold }) {
+  return threshold === null ? null : tag("by threshold", `Another label is likelier. For this one, ${percent(threshold)} is enough.`);
+}
+
+/** The model's label, or those that it cannot exclude. An unfamiliar image excludes none, so none stands out. */
+function favoured(answer) {
+  if (!answer?.abstains) return answer ? [answer.label] : [];
+  return answer.unfamiliar ? [] : answer.candidates;
+}
+
 export function focusLabels() {
   const pressed = $("labels").querySelector("[aria-pressed=true]");
   ($("label-search").hidden ? (pressed ?? $("labels").querySelector("button")) : $("label-search")).focus();
@@ -33,7 +44,7 @@ export function chooseNumber(number) {
   if (button?.querySelector("kbd").textContent) button.click();
 }
 
-function candidates() {
+function onOffer() {
   const [{ labels, said, answer, blind }, query] = [work, $("label-search").value.trim()];
   const chosen = said.label === null ? [] : [said.label];
   if (query) {
@@ -44,25 +55,32 @@ function candidates() {
   const all = [...work.description.classes.filter((label) => labels.includes(label)), ...labels];
   if (labels.length <= SHORT_LIST) return [...new Set([...all, ...chosen])];
   if (blind) return [...new Set([...chosen, ...all])];
-  for (const label of [...labels.slice(0, LIKELIEST), answer.label, ...chosen]) offered.add(label);
+  const open = [...favoured(answer), ...answer.alike].slice(0, SHORT_LIST);
+  for (const label of [...labels.slice(0, LIKELIEST), answer.label, ...open, ...chosen]) offered.add(label);
   return [...offered].filter((label) => labels.includes(label) || label === said.label);
 }
 
 function showChoices() {
-  const labels = candidates();
+  const labels = onOffer();
   const isNumbered = labels.length <= SHORT_LIST && !$("label-search").value.trim();
   const button = (label, at) => {
     const number = el("kbd", { ariaHidden: "true" }, isNumbered && String(at + 1));
-    return el("button", { value: label, onclick: () => choose(label) }, number, el("span", {}, plain(label)), el("em"));
+    const parts = [number, el("span", { className: "name" }, plain(label)), el("small"), el("em"), bar()];
+    return el("button", { value: label, onclick: () => choose(label) }, ...parts);
   };
   const nothing = el("p", { className: "muted" }, "The model knows no such label.");
   const group = () => choices("The right label", labels.map(button), true);
   redraw($("labels"), [labels, isNumbered], () => [labels.length ? group() : nothing]);
-  const probabilities = new Map(Object.entries(work.answer?.probabilities ?? {}));
+  const { answer, said } = work;
+  const [probabilities, guesses] = [new Map(Object.entries(answer?.probabilities ?? {})), favoured(answer)];
   for (const each of $("labels").querySelectorAll("button")) {
-    each.ariaPressed = String(each.value === work.said.label);
-    each.classList.toggle("guess", each.value === work.answer?.label && each.value !== work.said.label);
-    say(each.lastChild, probabilities.has(each.value) ? percent(probabilities.get(each.value)) : "");
+    const [, , note, figure, length] = each.children;
+    const isAnswer = each.value === answer?.label;
+    each.ariaPressed = String(each.value === said.label);
+    each.classList.toggle("guess", guesses.includes(each.value) && each.value !== said.label);
+    redraw(note, isAnswer && answer.threshold, () => [isAnswer && thresholdTag(answer)]);
+    say(figure, probabilities.has(each.value) ? percent(probabilities.get(each.value)) : "");
+    length.style.setProperty("--size", probabilities.get(each.value) ?? 0);
   }
 }
 
@@ -84,7 +102,7 @@ function showSuspects() {
     return (flipped || !agreed) && !said.dismissed.has(name) && !corrections.has(name);
   });
   const shown = open.slice(0, MOST_SUSPECTS);
-  const lead = introduction(plain(label), open.length, agreed, doubts.reached);
+  const lead = agreed ? agreement(answer, open.length) : dissent(plain(label), open.length, doubts.reached);
   redraw($("suspects"), [lead, shown], () => [
     el("p", { role: "status" }, lead),
     shown.length > 0 && el("ul", {}, ...shown.map(suspectItem)),
@@ -92,10 +110,14 @@ function showSuspects() {
   ]);
 }
 
-function introduction(label, count, agreed, reached) {
-  if (agreed) return count ? "The model agrees, but doubts some of its concepts:" : "The model agrees.";
+function agreement({ abstains, threshold }, count) {
+  const lead = `The model ${abstains ? "leans the same way" : "agrees"}${threshold === null ? "" : ", by a threshold"}`;
+  return count ? `${lead}, but doubts some of its concepts:` : `${lead}.`;
+}
+
+function dissent(label, count, reached) {
   if (count) return `If this is ${label}, the model suspects its own answers here:`;
-  if (reached) return "The model suspects no other concept.";
+  if (reached) return "The model suspects no other concept that it can see.";
   return `The model finds no concept whose change would lead it to ${label}. Your review can still teach it.`;
 }
 

@@ -1,6 +1,7 @@
 // Pictures in lists. They need the token, so no address will do, and each is fetched when it comes into sight.
 
-import { el } from "./dom.js";
+import { attempt } from "./banners.js";
+import { el, enlarge } from "./dom.js";
 
 const loaders = new WeakMap();
 const watcher = new IntersectionObserver((entries) => {
@@ -19,7 +20,7 @@ function show(picture, blob) {
 }
 
 /** `load` resolves to a Blob. */
-export function lazyPicture(load) {
+function lazyPicture(load) {
   const picture = el("img", { alt: "" });
   loaders.set(picture, load);
   watcher.observe(picture);
@@ -28,3 +29,10 @@ export function lazyPicture(load) {
 
 /** `image` is {checksum, worklist?}. */
 export const keptPicture = (bench, image) => lazyPicture(() => bench.picture(image, true));
+
+/** A button that shows the picture, and enlarges it. */
+export function zoomablePicture(fetchBlob, name = "the image") {
+  const zoom = async () => enlarge(URL.createObjectURL(await fetchBlob()));
+  const onclick = () => attempt("zoom", "The picture cannot be shown.", zoom);
+  return el("button", { type: "button", className: "picture", title: `Enlarge ${name}`, onclick }, lazyPicture(fetchBlob));
+}

@@ -52,10 +52,11 @@ function status() {
 
 function summary({ said: { label, concepts, unsure }, corrections, original, blind }) {
   if (label === null) return blind ? "Choose the right label." : "Choose the right label, even if the model has it.";
-  const agrees = ([name, value]) => original.get(name).verdict?.value === value;
-  const confirmed = [...corrections].filter(agrees).length;
+  const verdicts = [...corrections].map(([name, value]) => [original.get(name).verdict, value]).filter(([verdict]) => verdict);
+  const confirmed = verdicts.filter(([verdict, value]) => verdict.value === value).length;
   const counts = {
-    [blind ? "answered" : "corrected"]: corrections.size - confirmed,
+    answered: corrections.size - verdicts.length,
+    corrected: verdicts.length - confirmed,
     confirmed,
     "beyond this version": concepts.size - corrections.size,
     "left as unknown": original.size - corrections.size,

@@ -25,6 +25,7 @@ export const identity = () => call("v1/reviewer");
 export const describe = (model) => call(at(model));
 export const samples = (model) => call(at(model, "/samples"));
 export const sample = (model, number) => call(at(model, `/samples/${number}`), {}, "blob");
+export const gapPicture = (model, image) => call(at(model, `/gaps/${image}`), {}, "blob");
 export const preview = (model, image) => call(`v1/preview?${new URLSearchParams({ model })}`, form("POST", { image }), "blob");
 export const predict = (model, image) => call(at(model, "/predict"), form("POST", { image }));
 export const intervene = (model, body) => call(at(model, "/intervene"), json("POST", body));

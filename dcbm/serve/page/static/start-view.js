@@ -2,8 +2,10 @@
 
 import { attempt } from "./banners.js";
 import { $, bar, confirmLoss, el } from "./dom.js";
+import { showGaps } from "./gaps-view.js";
 import { showSamples } from "./intake.js";
 import { defineScreen, go, reload } from "./screens.js";
+import * as service from "./service.js";
 import { currentBench, currentModel } from "./session.js";
 import { counted } from "./words.js";
 
@@ -11,10 +13,12 @@ const DELETION = "Its images, and everyone’s unsaved answers on them, are dele
 
 export async function loadStart() {
   const bench = currentBench();
-  const worklists = await bench.worklists();
+  const [worklists, description] = await Promise.all([bench.worklists(), service.describe(bench.model)]);
   const draw = () => {
     $("worklists").hidden = !worklists.length;
     $("worklist-rows").replaceChildren(...worklists.map((worklist) => row(bench, worklist)));
+    $("missing").hidden = !description.gaps?.length;
+    $("all-gaps").onclick = () => showGaps(description);
     showSamples(bench.model);
   };
   return { draw };

@@ -25,6 +25,19 @@ export function percent(share) {
 
 export const counted = (count, noun) => `${count} ${noun}${count === 1 ? "" : "s"}`;
 
+/** As in "a, b or c". Past four names, the rest are counted. */
+export function listed(names) {
+  const shown = names.length > 4 ? [...names.slice(0, 3), counted(names.length - 3, "other")] : names;
+  return [shown.slice(0, -1).join(", "), shown.at(-1)].filter(Boolean).join(" or ");
+}
+
+/** Natural log-odds as "3 to 1" or "1 to 20". */
+export function odds(logOdds) {
+  const ratio = Math.exp(Math.abs(logOdds));
+  const size = ratio > 1000 ? "over 1,000" : Number(ratio.toPrecision(2)).toLocaleString("en");
+  return logOdds < 0 ? `1 to ${size}` : `${size} to 1`;
+}
+
 export const answerWord = (value) => (typeof value === "boolean" ? (value ? "yes" : "no") : spaced(value));
 
 export const when = (time) => new Date(time).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });

@@ -4,6 +4,7 @@ import { attributesOf, ranked, suspectsOf } from "./attributes.js";
 import * as service from "./service.js";
 
 const MOST_VERSION_CHANGES = 4;
+const UNSURE_CONFIDENCE = 0.7;
 
 /** Fires `said`, `change`, `failure` (detail: the error) and `version` (detail: the version before). */
 export class Work extends EventTarget {
@@ -49,29 +50,42 @@ export class Work extends EventTarget {
     return new Map([...this.said.concepts].filter(fits));
   }
 
-  /** The same answer a second time takes it back. */
-  tell(name, value) {
-    const [concepts, unsure] = [new Map(this.said.concepts), new Set(this.said.unsure)];
-    const isRepeat = concepts.get(name) === value;
-    // A program may have answered a group one value at a time.
-    const parts = this.original.get(name)?.options.map(({ concept }) => concept) ?? [];
-    for (const each of [name, ...parts]) [concepts, unsure].forEach((answers) => answers.delete(each));
-    if (!isRepeat) concepts.set(name, value);
-    this.step({ concepts, unsure });
+  /** Whether the model takes an answer as evidence that may be wrong, and so can be told how sure the expert is. */
+  get weighsAnswers() {
+    return !this.blind && this.first.concept_support !== null;
   }
 
-  doubt(name) {
+  /** The attributes on which the model has a verdict, and the expert has not spoken. */
+  get unchecked() {
+    const { concepts } = this.said;
+    const isTold = ({ name, options }) => concepts.has(name) || options.some(({ concept }) => concepts.has(concept));
+    return [...this.attributes.values()].filter((attribute) => attribute.verdict && !attribute.unseen && !isTold(attribute));
+  }
+
+  /** The same answer a second time takes it back. */
+  tell(name, value) {
+    const { said } = this;
+    const change = { concepts: new Map(said.concepts), unsure: new Set(said.unsure), certain: new Set(said.certain) };
+    // A program may have answered a group one value at a time.
+    const parts = this.original.get(name)?.options.map(({ concept }) => concept) ?? [];
+    for (const each of [name, ...parts]) Object.values(change).forEach((answers) => answers.delete(each));
+    if (said.concepts.get(name) !== value) change.concepts.set(name, value);
+    this.step(change);
+  }
+
+  /** Marks an answer as "unsure" or "certain", or takes that mark off. */
+  mark(name, how) {
     if (!this.said.concepts.has(name)) return;
-    const unsure = new Set(this.said.unsure);
-    if (!unsure.delete(name)) unsure.add(name);
-    this.step({ unsure });
+    const change = { unsure: new Set(this.said.unsure), certain: new Set(this.said.certain) };
+    Object.values(change).forEach((names) => names.delete(name));
+    if (!this.said[how].has(name)) change[how].add(name);
+    this.step(change);
   }
 
   /** Confirms the answers as they are shown. */
   confirmRest() {
-    const { concepts } = this.said;
-    const open = [...this.attributes.values()].filter(({ options }) => !options.some((o) => concepts.has(o.concept)));
-    this.step({ concepts: new Map([...open.map(({ name, verdict }) => [name, verdict.value]), ...concepts]) });
+    const shown = this.unchecked.map(({ name, verdict }) => [name, verdict.value]);
+    this.step({ concepts: new Map([...shown, ...this.said.concepts]) });
   }
 
   name(label) {
@@ -166,9 +180,19 @@ export class Work extends EventTarget {
     if (this.version !== before) this.announce("version", before);
   }
 
+  /** Being unsure never counts for more than a usual answer does. */
+  #confidence() {
+    if (!this.weighsAnswers) return null;
+    const { said, corrections } = this;
+    const errorRates = new Map(Object.entries(this.description.error_rates ?? {}));
+    const unsure = [...said.unsure].map((name) => [name, Math.min(UNSURE_CONFIDENCE, 1 - (errorRates.get(name) ?? 0))]);
+    const certain = [...said.certain].map((name) => [name, 1]);
+    return Object.fromEntries([...unsure, ...certain].filter(([name]) => corrections.has(name)));
+  }
+
   async #ask() {
     const { said, corrections, first } = this;
-    const body = { state: first.state, concepts: Object.fromEntries(corrections) };
+    const body = { state: first.state, concepts: Object.fromEntries(corrections), confidence: this.#confidence() };
     const canRectify = this.labels.includes(said.label) && first.concepts.length > 0;
     const [answer, rectification] = await Promise.all([
       corrections.size ? service.intervene(this.model, body) : first,
