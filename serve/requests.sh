@@ -34,3 +34,4 @@ print(json.dumps({"state": answer["state"], "label": list(answer["probabilities"
 ' | call "/v1/models/$model/rectify" -H "Content-Type: application/json" -d @-
 
 call "/v1/models/$model/predict-batch" -F "images=@$image" -F "images=@$image"
+call "/v1/models/$model/predict-case" -F "images=@$image" -F "images=@$image"

@@ -39,7 +39,8 @@ IMAGE = picture("green", dot=True)
 @pytest.fixture(scope="module")
 def path(released, tmp_path_factory):
     path = copy_of(released, tmp_path_factory.mktemp("live"))
-    force_release(path, "other", 1)
+    for name in ("other", "traits"):
+        force_release(path, name, 1)
     return path
 
 
@@ -113,8 +114,8 @@ def slow_uploads(http, count):
 
 
 def test_the_client_gives_the_answers_of_the_python_api(client, path):
-    assert [model.name for model in client.models()] == ["other", "tiny"]
-    for name in ("tiny", "other"):
+    assert [model.name for model in client.models()] == ["other", "tiny", "traits"]
+    for name in ("tiny", "other", "traits"):
         local = dcbm.load(name, workspace=path)
         served, expected = client.predict(IMAGE, model=name), local.predict(IMAGE)
         assert (served.model, served.label) == (name, expected.label)
@@ -128,12 +129,25 @@ def test_the_client_gives_the_answers_of_the_python_api(client, path):
         client.predict_many([IMAGE, b"text"])
 
 
+def test_the_share_that_is_left_to_a_person_reaches_the_metrics(http, client):
+    def counts():
+        return np.array(
+            [scraped(http, f"dcbm_{name}_total", model="traits") for name in ("abstentions", "predictions")]
+        )
+
+    before = counts()
+    answers = client.predict_many([picture("green", seed=1000), picture("blue", seed=1000)] * 2, model="traits")
+    assert [(each.abstains, each.unfamiliar) for each in answers] == [(True, False), (False, False)] * 2
+    assert not client.intervene(answers[0], {"scent": False}).abstains
+    assert list(counts() - before) == [2, 4]
+
+
 def test_the_printed_curl_line_and_the_example_requests_work(service, tmp_path):
     (image := tmp_path / "a b.png").write_bytes(IMAGE)
     run = {"env": os.environ | {"DCBM_TOKEN": service.token}, "capture_output": True, "text": True, "check": True}
     assert json.loads(subprocess.run(service.summary["curl"], shell=True, **run).stdout)["model"] == "other"
     lines = subprocess.run([ROOT / "serve" / "requests.sh", "tiny", image, service.url], **run).stdout.splitlines()
-    assert [json.loads(line)["version"] for line in lines[2:]] == [1] * 5
+    assert [json.loads(line)["version"] for line in lines[2:]] == [1] * 6
 
 
 def test_every_port_is_on_loopback(service):

@@ -7,7 +7,7 @@ import json
 import pytest
 from fastapi.testclient import TestClient
 from PIL import Image
-from support.service import application, total
+from support.service import application, copy_of, force_release, local_service, total
 from support.tiny import CLASSES, picture
 
 import dcbm
@@ -82,11 +82,30 @@ def test_follow_ups_give_the_local_answers(http, local, state):
     assert rectified == local.rectify_state(state, "green", {"dot": False}).model_dump()
 
 
+def test_a_case_and_a_confidence_give_the_local_answers_through_the_client(released, tmp_path):
+    path, views = copy_of(released, tmp_path), [picture("green", seed=1000), picture("green", bar=True, seed=1001)]
+    force_release(path, "traits", 1)
+    local = dcbm.load("traits", workspace=path)
+    with local_service(path, access_log=False) as url, dcbm.Client(url, "traits") as client:
+        case, said = client.predict(views), ({"scent": True}, {"scent": 0.7})
+        assert case.probabilities == pytest.approx(local.predict(views).probabilities, abs=1e-5)
+        assert case.probabilities != pytest.approx(local.predict(views[0]).probabilities, abs=1e-3)
+        assert client.intervene(case, *said) == local.intervene(case, *said) != local.intervene(case, said[0])
+        assert client.rectify(case, "green", *said) == local.rectify(case, "green", *said)
+        with pytest.raises(dcbm.DCBMError, match="not a JPEG"):
+            client.predict([*views, b"text"])
+        with pytest.raises(dcbm.DCBMError, match="a confidence but no answer"):
+            client.intervene(case, {}, {"scent": 0.7})
+        with pytest.raises(dcbm.DCBMError, match="takes every answer as certain"):
+            client.intervene(IMAGE, {"bar": True}, {"bar": 0.7}, model="tiny")
+
+
 def test_a_model_is_described(http):
     assert http.get("/v1/models").json() == [{"name": "tiny", "version": 1}]
     model = http.get(URL).json()
     assert (model["version"], model["classes"], model["validation"]["rows"]) == (1, CLASSES, 60)
-    assert model["concepts"][0] == {"name": "colour=red", "group": "colour", "value": "red", "model_labelled": False}
+    marks = {"model_labelled": False, "ordered": False, "unseen": None}
+    assert model["concepts"][0] == {"name": "colour=red", "group": "colour", "value": "red"} | marks
 
 
 def test_a_bad_image_in_a_batch_fails_alone(http):

@@ -1,8 +1,11 @@
 import json
+import re
 import subprocess
 
 import yaml
-from support.prometheus import CLUSTER, needs_prometheus
+from support.prometheus import CLUSTER, needs_prometheus, panel_queries
+
+from dcbm.serve.monitoring.metrics import Metrics
 
 
 def read(path):
@@ -22,6 +25,14 @@ def test_every_alert_has_a_case_that_fires_and_a_runbook_entry():
     assert {case["alertname"] for case in cases if case["exp_alerts"]} == alerts
     runbook = (CLUSTER.parent / "docs" / "monitoring.md").read_text()
     assert [alert for alert in alerts if f"### {alert}\n" not in runbook] == []
+
+
+def test_every_metric_is_in_the_manual_and_the_abstaining_share_is_on_a_dashboard():
+    names = re.findall(r"^# TYPE (\S+)", Metrics().render([]).decode(), re.MULTILINE)
+    manual = (CLUSTER.parent / "docs" / "monitoring.md").read_text()
+    assert "dcbm_abstentions_total" in names
+    assert [name for name in names if f"`{name}`" not in manual] == []
+    assert any(re.search("dcbm_abstentions_total.* / .*dcbm_predictions_total", query) for _, query in panel_queries())
 
 
 def test_the_compose_file_mounts_what_grafana_is_told_to_read():
