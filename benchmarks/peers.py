@@ -128,7 +128,6 @@ def show_speed(problem: TrainingData) -> None:
     """The models take turns, so that a busy machine slows them alike."""
     trainers = {
         "DCBM": Trainer(problem, _OURS),
-        "DCBM, not trained for corrections": Trainer(problem, TrainConfig(correction_weight=0)),
         **{kind: Peer(kind, problem, 0, **first_guess(kind)) for kind in PEERS},
     }
     seconds: dict[str, list[float]] = {name: [] for name in trainers}
@@ -139,7 +138,9 @@ def show_speed(problem: TrainingData) -> None:
             seconds[name].append(time.process_time() - began)
     rows = [(name, median(own), median(own) / median(seconds["DCBM"])) for name, own in seconds.items()]
     print_table(
-        ["model", "seconds per epoch", "against DCBM"], rows, "Processor time at the default settings, on one thread"
+        ["model", "seconds per epoch", "against DCBM"],
+        rows,
+        f"Processor time in batches of {_OURS.batch_size}, on one thread",
     )
 
 

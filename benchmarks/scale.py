@@ -83,17 +83,17 @@ def time_training(rows: int, concepts: int, epochs: int) -> tuple[float, str]:
     """The epochs of the default model, on generated features."""
     import torch
 
-    from dcbm.method.config import TrainConfig
     from dcbm.method.fit.trainer import Trainer
     from dcbm.method.rows import Rows, TrainingData
+    from dcbm.training.settings import train_config
 
     torch.manual_seed(0)
     labels, values = map(torch.from_numpy, generate(rows, concepts))
     every = Rows(values.float() @ torch.randn(concepts, FEATURES) + torch.randn(rows, FEATURES), labels, values)
     names = [[str(number) for number in range(count)] for count in (CLASSES, concepts)]
     problem = TrainingData(every[: rows * 70 // 100], every[rows * 70 // 100 : rows * 85 // 100], *names, [])
-    trainer = Trainer(problem, TrainConfig(epochs=epochs))
-    Trainer(replace(problem, train=problem.train[:256]), TrainConfig()).run_epoch()  # the first steps are slower
+    trainer = Trainer(problem, train_config({"epochs": epochs}))
+    Trainer(replace(problem, train=problem.train[:256]), train_config({})).run_epoch()  # the first steps are slower
     start = time.perf_counter()
     for _ in range(epochs):
         trainer.run_epoch()

@@ -11,7 +11,7 @@ from support.manual import PAGES, ROOT, blocks, commands
 
 import dcbm
 from dcbm.cli.main import app
-from dcbm.method.config import PLAIN, TrainConfig
+from dcbm.training.settings import train_config
 
 
 def test_every_command_in_the_docs_parses():
@@ -48,4 +48,5 @@ def test_links_lead_somewhere(page):
 def test_the_table_of_settings_has_the_real_defaults():
     table = (ROOT / "docs" / "training.md").read_text().partition("## Settings")[2].partition("\n## ")[0]
     rows = re.findall(r"^\| `(\w+)` \| (\S+) \| ?([^\s|]*) \|", table, re.MULTILINE)
-    assert rows == [(name, str(value), str(PLAIN.get(name, ""))) for name, value in asdict(TrainConfig()).items()]
+    usual, plain = asdict(train_config({})), asdict(train_config({}, plain=True))
+    assert rows == [(name, str(usual[name]), str(plain[name]) * (plain[name] != usual[name])) for name in usual]
