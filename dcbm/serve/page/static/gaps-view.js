@@ -20,8 +20,12 @@ export function showGaps({ name: model, gaps }, first) {
 }
 
 function section(model, { sides, summary }) {
-  const picture = ({ image, label }) => zoomablePicture(() => service.gapPicture(model, image), plain(label));
   const row = ({ classes, images }) => {
+    // The side is the model's view, which the dataset may contradict.
+    const picture = ({ image, label }) => {
+      const stray = !classes.includes(label) && el("small", {}, `Labelled ${plain(label)}`);
+      return el("div", {}, zoomablePicture(() => service.gapPicture(model, image), plain(label)), stray);
+    };
     return el("div", { className: "side" }, el("h3", {}, `Most like ${listed(classes.map(plain))}`), ...images.map(picture));
   };
   return el("section", {}, ...sides.map(row), el("p", { className: "muted" }, spaced(summary)));
