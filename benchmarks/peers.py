@@ -11,6 +11,7 @@ Each model gets the same number of trials, and is chosen on validation rows by t
 import argparse
 import sys
 import time
+from functools import partial
 from statistics import median
 
 import numpy as np
@@ -22,20 +23,21 @@ import dcbm
 from dcbm.cli.common import print_table
 from dcbm.method.config import TrainConfig
 from dcbm.method.corrections.questions import question_counts
-from dcbm.method.fit.trainer import Trainer
 from dcbm.method.metrics import accuracy, concept_accuracies, mean
 from dcbm.method.rows import Rows, TrainingData
 from dcbm.report.formats import setting, spread
 from dcbm.store.workspace import open_workspace
+from dcbm.training.run import TrainingRun
+from dcbm.training.settings import train_config
 from dcbm.training.tasks import Task, prepare_task
 from dcbm.tune.definition import Selection
 from dcbm.tune.selection import best, objective
 
 Settings = dict[str, float]
 
-_OURS = TrainConfig()
+_OURS = TrainConfig()  # as the baselines train: twice the epochs of the model on values, in smaller batches
 _SHOWN = (1, 2, 3, 5, 8, 11, 27, 60)
-_TIMED_EPOCHS = 5
+_TIMED_RUNS = 3
 
 
 def first_guess(kind: str) -> Settings:
@@ -124,24 +126,22 @@ def show_accuracy(task: Task, options: argparse.Namespace) -> None:
     print_table(headers, rows, "Test accuracy in percent, as the least certain attributes are corrected")
 
 
-def show_speed(problem: TrainingData) -> None:
+def show_speed(task: Task) -> None:
     """The models take turns, so that a busy machine slows them alike."""
-    trainers = {
-        "DCBM": Trainer(problem, _OURS),
-        **{kind: Peer(kind, problem, 0, **first_guess(kind)) for kind in PEERS},
+    problem = task.problem()
+    trainings = {
+        "DCBM": lambda: TrainingRun(task, train_config({})).advance(),
+        "... not cross-fitted": lambda: TrainingRun(task, train_config({"cross_fit": 0}), problem).advance(),
+        **{kind: partial(train, kind, problem, 0, first_guess(kind)) for kind in PEERS},
     }
-    seconds: dict[str, list[float]] = {name: [] for name in trainers}
-    for _ in range(_TIMED_EPOCHS):
-        for name, trainer in trainers.items():
+    seconds: dict[str, list[float]] = {name: [] for name in trainings}
+    for _ in range(_TIMED_RUNS):
+        for name, training in trainings.items():
             began = time.process_time()
-            trainer.run_epoch()
+            training()
             seconds[name].append(time.process_time() - began)
     rows = [(name, median(own), median(own) / median(seconds["DCBM"])) for name, own in seconds.items()]
-    print_table(
-        ["model", "seconds per epoch", "against DCBM"],
-        rows,
-        f"Processor time in batches of {_OURS.batch_size}, on one thread",
-    )
+    print_table(["model", "seconds", "against DCBM"], rows, "Processor time to train with the defaults, on one thread")
 
 
 def main() -> None:
@@ -151,7 +151,7 @@ def main() -> None:
     parser.add_argument("--backbone")
     parser.add_argument("--trials", type=int, default=8)
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--speed", action="store_true", help="only time an epoch of each model")
+    parser.add_argument("--speed", action="store_true", help="only time each model's training")
     parser.add_argument("--workspace")
     options = parser.parse_args()
     optuna.logging.set_verbosity(optuna.logging.ERROR)
@@ -160,7 +160,7 @@ def main() -> None:
         sys.exit("The peers are trained on complete concept labels, and this dataset has blanks.")
     torch.set_num_threads(1)
     if options.speed:
-        show_speed(task.problem())
+        show_speed(task)
     else:
         show_accuracy(task, options)
 

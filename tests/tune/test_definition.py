@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from dcbm.errors import DCBMError
-from dcbm.method.config import TrainConfig
+from dcbm.training.settings import train_config
 from dcbm.tune.definition import EarlyStopping
 from dcbm.tune.files import load_definition
 from dcbm.tune.optuna_study import propose
@@ -25,7 +25,7 @@ def test_the_default_searches_the_papers_settings_and_starts_from_what_train_tra
     definition = load_definition()
     assert definition.searched.keys() >= {"alpha", "beta", "learning_rate", "implicit_dim", "weight_decay"}
     assert definition.wanted_trials >= 24
-    assert definition.config(propose(definition, 1, [], [])) == TrainConfig()
+    assert definition.config(propose(definition, 1, [], [])) == train_config({})
 
 
 def test_the_shipped_files_say_what_their_comments_promise():

@@ -5,7 +5,7 @@ import io
 import logging
 import os
 from collections import deque
-from dataclasses import asdict, replace
+from dataclasses import replace
 from itertools import islice
 from wsgiref.util import setup_testing_defaults
 
@@ -52,7 +52,7 @@ def to_model(task, **keys):
 def alone(task, config):
     run = TrainingRun(task, config)
     run.advance()
-    return asdict(run.scores())
+    return run.scores()
 
 
 def test_a_trial_scores_what_training_alone_scores_even_when_interrupted(task):
@@ -195,7 +195,7 @@ def test_folds_keep_subjects_whole_and_test_rows_out(task):
 
 def test_cross_validation_averages_the_folds_and_the_winner_trains_on_the_real_split(task):
     sweep = Sweep(task, small_definition(trials=1, selection={"folds": 2}))
-    *_, (job, _) = steps(sweep, Conclusion("scores", lambda run: asdict(run.scores())))
+    *_, (job, _) = steps(sweep, Conclusion("scores", lambda run: run.scores()))
     losses = [alone(task.with_splits(fold), job.config)["label_loss"] for fold in sweep.sweep_data.folds]
     assert sweep.standings[0].scores["label_loss"] == pytest.approx(np.mean(losses))
     assert sweep.conclusions == [alone(task, job.config)]
@@ -246,7 +246,7 @@ def test_the_result_has_the_winners_model_a_table_and_a_study_for_the_dashboard(
 def test_a_winner_whose_concepts_do_not_explain_it_draws_a_warning(task):
     train = {"epochs": 8, "beta": 0, "correction_weight": 0, "learning_rate": 1e-2}
     unexplained = to_model(task.with_concepts("dot"), space={}, train=train)
-    assert "explicit head disagrees" in unexplained.warnings[0]
+    assert "The concepts alone give another label" in unexplained.warnings[0]
     assert not to_model(task, space={}, train=train | {"beta": 1, "epochs": 20}).warnings
 
 
