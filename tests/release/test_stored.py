@@ -19,6 +19,12 @@ WITH_UNFINISHED_WORK = sorted(set(FOLDER.glob("workspace-*.tar.xz")) - {FIRST})
 def unpacked(request, tmp_path, monkeypatch):
     shutil.unpack_archive(request.param, tmp_path, filter="data")
     monkeypatch.chdir(tmp_path)
+    return request.param
+
+
+def as_it_was_called(archive, decoupler):
+    """Release 0.1's calls named a decoupler, which selects its head. Later ones have the default head."""
+    return {"decoupler": decoupler} if archive.name.startswith("workspace-0.1") else {}
 
 
 def assert_holds(expected, found, path=""):
@@ -44,7 +50,7 @@ def test_a_finished_sweep_is_found_again(unpacked, monkeypatch):
     manifest = dcbm.load("flowers@1").bundle.manifest
     monkeypatch.setattr("dcbm.training.tasks.fetch_backbone", lambda *_: manifest.backbone)  # its folder was not kept
     monkeypatch.setattr("dcbm.tune.executor.dispatcher.tune", None)  # so that training anything fails
-    result = sweep_betas()
+    result = sweep_betas(decoupler="least-squares", promote=True)
     assert (result.sweep, result.model, len(result.trials)) == (manifest.sweep, "flowers@1", 2)
 
 
@@ -57,7 +63,7 @@ def test_an_interrupted_sweep_goes_on_without_training_finished_trials(unpacked)
     winner = read_result(store, sweep).winner
     loser = Path(store.uri, f"sweeps/{sweep}/checkpoints/{3 - winner}-seed0")
     shutil.rmtree(loser)
-    assert sweep_on_timm(trials=4).sweep == sweep
+    assert sweep_on_timm(trials=4, **as_it_was_called(unpacked, "least-squares")).sweep == sweep
     *kept, resumed, added = read_trials(store, sweep)
     assert kept == finished
     assert (resumed.state, resumed.resumed_from, added.state, added.resumed_from) == ("complete", [1], "complete", [])
@@ -68,7 +74,7 @@ def test_an_interrupted_sweep_goes_on_without_training_finished_trials(unpacked)
 def test_an_interrupted_fine_tuning_goes_on(unpacked, monkeypatch):
     advance, epochs = TrainingRun.advance, []
     monkeypatch.setattr(TrainingRun, "advance", lambda run, epoch: (epochs.append(epoch), advance(run, epoch)))
-    assert fine_tune().model == "tuned@1"
+    assert fine_tune(**as_it_was_called(unpacked, "none")).model == "tuned@1"
     assert epochs == list(range(2, 11))
     assert not list(Path("dcbm-workspace").glob("checkpoints/**/*.safetensors"))
 
@@ -77,4 +83,4 @@ def test_a_newer_format_is_refused(unpacked):
     manifest = Path("dcbm-workspace/models/flowers/1.json")
     manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format_version": 99}))
     with pytest.raises(DCBMError, match="Upgrade dcbm"):
-        dcbm.load("flowers")
+        dcbm.load("flowers@1")

@@ -11,45 +11,49 @@ from unittest.mock import patch
 import torch
 from PIL import Image
 from pydantic_core import to_jsonable_python
+from torch import nn
 
 import dcbm
 from dcbm.data.demo import write_demo
+from dcbm.data.importing.plan_history import last_plan
 from dcbm.reviews import records as reviews
+from dcbm.reviews.places import Bookmark
+from dcbm.reviews.readings import Readings
+from dcbm.reviews.unsaved import Answers
 from dcbm.reviews.vocabulary import Reviewed
 from dcbm.store.folder import FolderStore
+from dcbm.store.workspace import open_workspace
 from dcbm.tune.sweep import Sweep
 
 FOLDER = Path(__file__).parents[1] / "release"
 _SMALL = {"epochs": 10, "components": 12, "hidden_dim": 12, "implicit_dim": 4}
 
 
-def sweep_betas():
+def sweep_betas(**settings):
     """The first workspace's sweep, which is finished."""
     search = {"space": {"beta": [0.1, 0.5]}, "selection": {"seeds": 1}}
-    return dcbm.sweep(
-        "flowers@1", config=search, decoupler="least-squares", promote=True, backbone="backbone", **_SMALL
-    )
+    return dcbm.sweep("flowers@1", config=search, backbone="backbone", **_SMALL, **settings)
 
 
-def sweep_on_timm(trials):
+def sweep_on_timm(trials, **settings):
     search = {
         "space": {"alpha": {"low": 0.5, "high": 2}},
         "early_stopping": False,
         "selection": {"seeds": 1},
         "resources": {"concurrent": 1, "checkpoint_seconds": 0},
     }
-    settings = {"decoupler": "least-squares", "min_recall": {"corona": 0.99}, **_SMALL}
+    settings |= {"min_recall": {"corona": 0.99}, **_SMALL}
     return dcbm.sweep("flowers", config=search, trials=trials, backbone="timm", **settings)
 
 
-def fine_tune():
-    return dcbm.train("flowers", name="tuned", backbone="backbone", finetune=1, decoupler="none", **_SMALL)
+def fine_tune(**settings):
+    return dcbm.train("flowers", name="tuned", backbone="backbone", finetune=1, **_SMALL, **settings)
 
 
 def answers():
     """What the workspace in the current folder says."""
-    listings = dcbm.list_models()
-    said = {"models": listings, "reviews": dcbm.list_reviews()}
+    listings, store = dcbm.list_models(), open_workspace(None)
+    said = {"models": listings, "reviews": dcbm.list_reviews(), "worklists": dcbm.list_worklists("flowers")}
     for version in (version for listing in listings for version in listing.versions):
         model = dcbm.load(version.model)
         scores = dcbm.evaluate(version.model)
@@ -61,6 +65,10 @@ def answers():
             "evaluate": [scores.rows, scores.label_loss, scores.concept_accuracy, scores.confusion_matrix],
         }
     said["report"] = dcbm.write_report("flowers", seeds=2).sections
+    readings = Readings(store, "flowers", "test")
+    said["readings"] = readings.read_all()
+    said["places"] = [Bookmark(readings, listed.name).resume() for listed in said["worklists"]]
+    said["plan"] = last_plan(store, "flowers")
     return to_jsonable_python(said)
 
 
@@ -94,17 +102,19 @@ def _import_flowers():
         Image.open(file).resize((28, 28)).save(file, quality=70)
     shutil.move(shutil.copy("pictures/images/0003.jpg", "pictures/copy.jpg"), "flower.jpg")
     _write_backbone()
-    dcbm.import_dataset(table, name="flowers")
+    Path("pictures/plan.yaml").write_text("columns: {petal_shape: {role: concept, values: [round, pointed], ordered: true}}")
+    dcbm.import_dataset(table, name="flowers", plan="pictures/plan.yaml")
 
 
 def _store_finished_work():
     shared = {"backbone": "backbone", **_SMALL}
-    sweep_betas()
-    dcbm.promote(dcbm.train("flowers", finetune=1, decoupler="min-max", **shared).model, force=True)
+    dcbm.promote(sweep_betas().model, force=True)
+    dcbm.train("flowers", name="logits", decoupler="least-squares", **shared)
+    dcbm.promote(dcbm.train("flowers", finetune=1, **shared).model, force=True)
     dcbm.rollback("flowers")
     for method in ("standard", "cme", "cbm-auc", "standard-bottleneck"):
         dcbm.train("flowers", method=method, **shared)
-    dcbm.compare("flowers", methods="joint", config={"space": {"alpha": [1]}}, seeds=2, decoupler="none", **shared)
+    dcbm.compare("flowers", methods="joint", config={"space": {"alpha": [1]}}, seeds=2, **shared)
     dcbm.concept_importance("flowers", classes="corona", shuffles=2)
 
 
@@ -126,9 +136,16 @@ def _leave_work_unfinished():
 
 
 def _train_with_thresholds():
-    settings = {"decoupler": "least-squares", "min_recall": {"moon daisy": 0.99, "sunburst": 0.99}, **_SMALL}
+    settings = {"min_recall": {"moon daisy": 0.99, "sunburst": 0.99}, **_SMALL}
     model = dcbm.train("flowers", name="screening", backbone="timm", **settings).model
     assert dcbm.load(model).bundle.manifest.summary.thresholds, "The likeliest class already has these recalls."
+    dcbm.set_thresholds(model, recall_confidence=0.6, error_level=0.3)
+
+
+def _train_on_a_module():
+    torch.manual_seed(0)
+    module = nn.Sequential(nn.Conv2d(3, 4, 7, stride=7), nn.ReLU(), nn.Flatten())
+    dcbm.train("flowers", name="own", backbone=dcbm.add_backbone(module, size=28), **_SMALL)
 
 
 def _merge_a_review():
@@ -143,7 +160,32 @@ def _merge_a_review():
     dcbm.merge_reviews("flowers")
 
 
-_STEPS = (_import_flowers, _store_finished_work, _merge_a_review, _leave_work_unfinished, _train_with_thresholds)
+def _begin_a_worklist():
+    """One image has a review that was changed, and the other unsaved work."""
+    Path("pictures/waiting").mkdir()
+    for colour in ("violet", "white"):
+        Image.new("RGB", (28, 28), colour).save(f"pictures/waiting/{colour}.png")
+    dcbm.review_queue("flowers", "pictures/waiting", worklist="monday", blind=True)
+    model = dcbm.load("flowers")
+    about = Reviewed(model.name, model.version, model.classes, model.concepts)
+    readings = Readings(model._store, "flowers", "test")
+    first, second = (readings.picture(item.image, "monday") for item in Bookmark(readings, "monday").go_to(1).items)
+    for label in ("sunburst", "corona"):
+        said = {"label": label, "concepts": {"leaves": True}, "unsure": ["leaves"], "reviewer": "test"}
+        draft = reviews.draft_review(about, readings.first_id(first.checksum), first, **said)
+        readings.save(*draft, readings.read(first.checksum).stamp, blind=True)
+    readings.keep(second, Answers(label="corona"), readings.read(second.checksum).stamp, "monday", "waiting.png")
+
+
+_STEPS = (
+    _import_flowers,
+    _store_finished_work,
+    _merge_a_review,
+    _leave_work_unfinished,
+    _train_with_thresholds,
+    _train_on_a_module,
+    _begin_a_worklist,
+)
 
 
 def freeze(name, steps=_STEPS):
