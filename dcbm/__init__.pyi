@@ -2,6 +2,8 @@
 from dcbm.api.backbones import add_backbone as add_backbone
 from dcbm.api.compare import compare as compare
 from dcbm.api.evaluate import evaluate as evaluate
+from dcbm.api.export import export_model as export_model
+from dcbm.api.export import import_model as import_model
 from dcbm.api.gaps import concept_gaps as concept_gaps
 from dcbm.api.import_dataset import import_dataset as import_dataset
 from dcbm.api.importance import compare_importance as compare_importance

@@ -27,3 +27,8 @@ def about_unseen(unseen: Mapping[str, str]) -> list[str]:
 
 def percent_range(interval: tuple[float, float] | None) -> str:
     return "-" if interval is None else f"{100 * interval[0]:.1f} to {interval[1]:.1%}"
+
+
+def byte_size(count: int) -> str:
+    unit, scale = ("GB", 1e9) if count >= 1e9 else ("MB", 1e6) if count >= 1e6 else ("kB", 1e3)
+    return f"{count / scale:,.1f} {unit}"

@@ -122,9 +122,9 @@ def _add(worklist: Worklist, file: Path, predictor: Predictor) -> WorklistItem:
 
 
 def _known(store: Store, predictor: Predictor) -> set[str]:
-    dataset = parse_reference(predictor.bundle.manifest.dataset)[0]
-    reviews = read_reviews(store, predictor.name)
-    return {*earlier_splits(store, dataset).images, *(r.original for r in reviews), *(r.image for r in reviews)}
+    manifest, reviews = predictor.bundle.manifest, read_reviews(store, predictor.name)
+    images = {} if manifest.imported else earlier_splits(store, parse_reference(manifest.dataset)[0]).images
+    return {*images, *(r.original for r in reviews), *(r.image for r in reviews)}
 
 
 def _scored(predictor: Predictor, file: Path, features: Tensor) -> QueuedImage:

@@ -10,6 +10,7 @@ import typer
 from dcbm.cli import (
     compare,
     evaluate,
+    export,
     gaps,
     import_dataset,
     importance,
@@ -50,6 +51,7 @@ for _part in (
     importance,
     predict,
     models,
+    export,
     serve,
     queue,
     reviews,

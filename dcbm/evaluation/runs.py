@@ -7,7 +7,7 @@ import torch
 from numpy.typing import NDArray
 
 from dcbm.data.dataset import Dataset, load_dataset
-from dcbm.data.holdout import fold_splits, judging_rows, unseen
+from dcbm.data.holdout import fold_splits, judging_rows
 from dcbm.errors import DCBMError
 from dcbm.evaluation.cautions import cautions
 from dcbm.evaluation.corrections import Judged
@@ -17,7 +17,7 @@ from dcbm.method.config import MAX_FOLDS, TrainConfig
 from dcbm.method.fitted import FittedModel
 from dcbm.method.rows import NO_FOLD
 from dcbm.models.bundles import Bundle
-from dcbm.models.samples import rows_for, task_of
+from dcbm.models.samples import rows_for, task_of, unseen_by
 from dcbm.progress import progress
 from dcbm.store.base import Store
 from dcbm.training.requirements import cases_by_class, shortfalls
@@ -33,7 +33,7 @@ def evaluate_bundle(
     """On the dataset version that the model was trained on, unless another is named."""
     check_folds(folds, split, dataset)
     manifest, config, summary = bundle.manifest, bundle.manifest.train_config, bundle.manifest.summary
-    trained_on = load_dataset(store, manifest.dataset)
+    trained_on = load_dataset(store, dataset if dataset and manifest.imported else manifest.dataset)
     source = load_dataset(store, dataset) if dataset else trained_on
     if folds:
         outcomes, judged = cross_validate(task_of(store, manifest, manifest.base_backbone), config, folds)
@@ -45,7 +45,8 @@ def evaluate_bundle(
     scored = Scored(bundle.reference, config, manifest.classes, manifest.concepts, summary.unseen, summary.leakage)
     scores = score_outcomes(scored, source, "all" if folds else split, outcomes, judged)
     cases = cases_by_class(trained_on, judging_rows(trained_on, bool(manifest.held_out)))
-    notes = [*provenance, *cautions(manifest, scores), *shortfalls(config, manifest.classes, cases)]
+    unbacked = [] if manifest.imported else shortfalls(config, manifest.classes, cases)
+    notes = [*provenance, *cautions(manifest, scores), *unbacked]
     return replace(scores, cautions=notes)
 
 
@@ -89,17 +90,21 @@ def _on_split(
     rows = rows_for(store, manifest, source, positions)
     if split == "train":
         rows = replace(rows, folds=None)
-    fair = unseen(source, trained_on, manifest.learnt_splits)[positions]
+    fair = unseen_by(store, manifest, source)[positions]
     if rows.folds is not None:
         fair |= rows.folds.numpy() != NO_FOLD
     notes = []
-    if not fair.any():
+    if manifest.imported:
+        notes.append("The model came in an archive, so it is not known whether it learned from any of these rows.")
+    elif not fair.any():
         notes.append("The model learned from these rows, so the scores flatter it.")
     elif not fair.all():
         notes.append(
             f"{(~fair).sum():,} of these rows share an image or a subject with its training rows, which flatters it."
         )
     guess = _guess(bundle.model, trained_on.with_concepts(manifest.concepts))
+    if manifest.imported:  # the dataset that stands in for its own may have other classes
+        guess = replace(guess, label=int(np.argmax(manifest.summary.label_rates)))
     return Outcomes.of(bundle.model, rows, source, positions, guess), [(bundle.model, rows)], notes
 
 

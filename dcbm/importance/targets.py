@@ -11,7 +11,7 @@ from PIL import Image
 from dcbm.backbones.backbone import BackboneRecord, load_backbone
 from dcbm.backbones.features import Map, features_of
 from dcbm.backbones.phrases import DEFAULT_PHRASE_MODEL
-from dcbm.data.dataset import Dataset, load_dataset
+from dcbm.data.dataset import Dataset
 from dcbm.data.decoding import decode_image
 from dcbm.data.holdout import together, unseen
 from dcbm.data.images import read_image_file
@@ -22,6 +22,7 @@ from dcbm.importance.betting.inputs import Inputs, Question, examine
 from dcbm.importance.betting.score_table import positions
 from dcbm.importance.betting.settings import Settings
 from dcbm.models.bundles import Bundle
+from dcbm.models.samples import unseen_by
 from dcbm.store.base import Store
 from dcbm.store.blobs import sha256
 
@@ -82,7 +83,7 @@ def examine_model(store: Store, target: Target, question: Question, settings: Se
 def held_out_images(store: Store, target: Target, seed: int, skipped: str | None = None) -> tuple[list[str], list[str]]:
     """Validation images and test images: one for each subject, none twice, and none that was trained on."""
     dataset, manifest = target.dataset, target.bundle.manifest
-    usable = unseen(dataset, load_dataset(store, manifest.dataset), manifest.learnt_splits)
+    usable = unseen_by(store, manifest, dataset)
     usable &= unseen(dataset, dataset, ["train"])  # probes learn from those
     units, taken = together(dataset), set()
     chosen: dict[str, list[str]] = {"val": [], "test": []}

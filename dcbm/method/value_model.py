@@ -6,6 +6,7 @@ from functools import cached_property
 
 import torch
 from torch import Tensor, nn
+from torch.compiler import is_exporting  # a traced graph takes no shortcut that depends on its input
 from torch.nn import functional
 
 from dcbm.method.answer import Answer, Encoding, Explanation
@@ -156,15 +157,18 @@ class ValueModel(FittedModel):
         self.remembered_folds = torch.zeros_like(rows.labels) if rows.folds is None else rows.folds
 
     def _see(self, features: Tensor, folds: Tensor | None) -> Encoding:
+        if folds is None:
+            seen = zip(*(member.see(features) for member in self.members), strict=True)
+            evidence, logits = (sum(parts[1:], parts[0]) / len(parts) for parts in seen)
+            return Encoding(evidence, logits)
         evidence = features.new_zeros(len(features), len(self.concept_temperatures))
         logits = features.new_zeros(len(features), len(self.thresholds))
-        own_folds = torch.full((len(features),), NO_FOLD, device=features.device) if folds is None else folds
         for fold, member in enumerate(self.members):
-            rows = (own_folds == fold) | (own_folds == NO_FOLD)
+            rows = (folds == fold) | (folds == NO_FOLD)
             own_evidence, own_logits = member.see(features[rows])
             evidence[rows] += own_evidence
             logits[rows] += own_logits
-        members = torch.where(own_folds == NO_FOLD, len(self.members), 1)[:, None]
+        members = torch.where(folds == NO_FOLD, len(self.members), 1)[:, None]
         return Encoding(evidence / members, logits / members, folds)
 
     def _answer(self, encoding: Encoding, heard: Tensor | None, given_labels: Tensor | None) -> Answer:
@@ -194,17 +198,17 @@ class ValueModel(FittedModel):
     def _shown(self, verdicts: Tensor, heard: Tensor | None) -> Tensor:
         """A value that was guessed, or read off the label, would explain that label with itself."""
         unseen = (self.unseen != SEEN)[None]
-        if not unseen.any():
+        if not is_exporting() and not unseen.any():
             return verdicts.to(torch.int8)
         if heard is not None:
             unseen = unseen & (heard == 1).all(1).T
         return verdicts.to(torch.int8).masked_fill(self.attributes.spread(unseen), UNKNOWN)
 
     def _heard(self, encoding: Encoding, told: Tensor | None, error_rates: Tensor | None) -> Tensor | None:
-        if told is None or (told == UNKNOWN).all():
+        if told is None or (not is_exporting() and (told == UNKNOWN).all()):
             return None
         rates = self.error_rates[None] if error_rates is None else error_rates
-        return likelihoods(told, rates, self.attributes).expand(-1, -1, len(encoding))
+        return likelihoods(told, rates, self.attributes).expand(-1, -1, encoding.implicit.shape[0])
 
     def _posterior(self, head: _Head, encoding: Encoding, heard: Tensor | None) -> Posterior:
         logits, image = self.label_logits(encoding), self._image_shares(encoding)
@@ -235,7 +239,7 @@ class ValueModel(FittedModel):
         """Apply `compute` to rows that share a head, few enough for its tables to fit, and join the results."""
         attributes, values = self.attributes.slots.shape
         size = max(1, _NUMBERS_AT_ONCE // (attributes * max(len(self.thresholds), values * CLASSES_FOR_QUESTIONS)))
-        if not len(encoding) or (encoding.folds is None and len(encoding) <= size):
+        if is_exporting() or not len(encoding) or (encoding.folds is None and len(encoding) <= size):
             return compute(self._heads[NO_FOLD], encoding, slice(None))
         positions = torch.arange(len(encoding), device=encoding.implicit.device)
         folds = torch.full_like(positions, NO_FOLD) if encoding.folds is None else encoding.folds

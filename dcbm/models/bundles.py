@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 import safetensors.torch
+from safetensors import SafetensorError
 
 from dcbm.answers import Gap
 from dcbm.backbones.backbone import BackboneRecord
@@ -19,7 +20,7 @@ from dcbm.models.summary import Summary, summarise
 from dcbm.store.base import Store
 from dcbm.store.blobs import put_blob, read_blob
 from dcbm.store.records import Record, append_record, digest, now, read_record, write_record
-from dcbm.store.versions import VersionIndex
+from dcbm.store.versions import ELSEWHERE, VersionIndex
 from dcbm.training.run import Finished
 from dcbm.training.tasks import Task, groups_of
 
@@ -42,10 +43,17 @@ class ModelManifest(Record):
     held_out: str | None = None  # the key of a cross-fitted model's out-of-fold answers
     gaps: list[Gap] | None = None
     based_on: str | None = None  # NAME@N, which was trained; this version only has other thresholds
+    card: str | None = None  # the key of the card that it came with, if it came in an archive
+    erasure: int = 0  # the last of the workspace's erasures that changed it
 
     @property
     def train_config(self) -> TrainConfig:
         return TrainConfig.from_record(self.config)
+
+    @property
+    def imported(self) -> bool:
+        """Then its dataset is not in this workspace."""
+        return self.dataset.endswith(ELSEWHERE)
 
     @property
     def learnt_splits(self) -> tuple[str, ...]:
@@ -132,14 +140,19 @@ def read_manifest(store: Store, name: str, version: int) -> ModelManifest:
 
 def read_bundle(store: Store, name: str, version: int) -> Bundle:
     manifest = read_manifest(store, name, version)
-    state = safetensors.torch.load(read_blob(store, manifest.weights))
+    return Bundle(
+        name, version, manifest, build_model(manifest, read_blob(store, manifest.weights), f"{name}@{version}")
+    )
+
+
+def build_model(manifest: ModelManifest, weights: bytes, name: str) -> FittedModel:
     sizes = manifest.backbone.width, len(manifest.concepts), len(manifest.classes)
     config = manifest.train_config
     try:
         model = config.family.blank_model(
             config, manifest.choices, lambda chosen: chosen.family.build(chosen, *sizes, groups_of(manifest.concepts))
         )
-        model.restore(state)
-    except (KeyError, RuntimeError) as error:
-        raise DamagedError(f"The weights of {name}@{version} do not fit its manifest. Train it again.") from error
-    return Bundle(name, version, manifest, model)
+        model.restore(safetensors.torch.load(weights))
+    except (KeyError, RuntimeError, SafetensorError) as error:
+        raise DamagedError(f"The weights of {name} do not fit its manifest. Train it again.") from error
+    return model

@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 from scipy.stats import binomtest
 
 from dcbm.data.dataset import Dataset, load_dataset
-from dcbm.data.holdout import together, unseen
+from dcbm.data.holdout import together
 from dcbm.data.slices import slice_name, slices
 from dcbm.errors import DamagedError, DCBMError, NotFoundError, unknown_name
 from dcbm.models.bundles import Bundle, read_bundle
-from dcbm.models.samples import class_positions, out_of_fold, rows_for
+from dcbm.models.samples import class_positions, out_of_fold, rows_for, unseen_by
 from dcbm.store.base import Store
 from dcbm.store.blobs import read_blob
 from dcbm.uncertainty import balanced_interval
@@ -52,6 +52,8 @@ def objections(store: Store, candidate: Bundle, production: int | None, min_reca
             raise DCBMError(unknown_name("class", name, candidate.manifest.classes))
         if not 0 < recall <= 1:
             raise DCBMError(f"The recall of {name!r} must be above 0 and at most 1, not {recall}.")
+    if candidate.manifest.imported:
+        return ["it came in an archive, so its validation rows are not here to check it on"]
     if config.refit:
         return ["it was refitted on the validation rows, so no rows are left to check it on"]
     dataset = load_dataset(store, candidate.manifest.dataset)
@@ -122,7 +124,7 @@ def _failed_checks(own: _Outcomes, dataset: Dataset, required: Mapping[str, floa
 def _outcomes(store: Store, bundle: Bundle, dataset: Dataset, wanted: Flags) -> _Outcomes:
     """From the stored out-of-fold answers, and afresh for rows that the model has not seen."""
     manifest, model = bundle.manifest, bundle.model
-    fair = wanted & unseen(dataset, load_dataset(store, manifest.dataset), manifest.learnt_splits)
+    fair = wanted & unseen_by(store, manifest, dataset)
     alone, likeliest, corrected = np.zeros((3, len(wanted)), dtype=np.int64)
     if fair.any():
         rows = rows_for(store, manifest, dataset, np.flatnonzero(fair))

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from dcbm.backbones.backbone import BackboneRecord
 from dcbm.backbones.features import features_of
 from dcbm.data.dataset import Dataset, load_dataset
-from dcbm.data.holdout import pooled_rows
+from dcbm.data.holdout import pooled_rows, unseen
 from dcbm.method.rows import NO_FOLD, Rows
 from dcbm.models.bundles import ModelManifest
 from dcbm.models.held_out import HeldOut
@@ -36,6 +36,13 @@ def task_of(store: Store, manifest: ModelManifest, backbone: BackboneRecord) -> 
     """What the model was trained on, seen through its own backbone or the one that it was fine-tuned from."""
     dataset = load_dataset(store, manifest.dataset).with_concepts(manifest.concepts)
     return Task(store, dataset, backbone, features_of(store, backbone, dataset.images))
+
+
+def unseen_by(store: Store, manifest: ModelManifest, dataset: Dataset) -> NDArray[np.bool_]:
+    """The rows that the model did not learn from. An imported one is taken to have seen none of this workspace's."""
+    if manifest.imported:
+        return np.ones(len(dataset.images), dtype=bool)
+    return unseen(dataset, load_dataset(store, manifest.dataset), manifest.learnt_splits)
 
 
 def class_positions(names: Sequence[str], classes: Sequence[str]) -> NDArray[np.int64]:

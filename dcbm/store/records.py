@@ -34,14 +34,20 @@ def digest(value: Any) -> str:
 
 def write_record(store: Store, key: str, record: Record) -> bool:
     """Create the record unless `key` exists; say whether it was created."""
+    return store.create(key, encode_record(record))
+
+
+def encode_record(record: Record) -> bytes:
     body = json.loads(record.model_dump_json())
     envelope = {"format": record.FORMAT, "format_version": record.FORMAT_VERSION, "sha256": digest(body), "body": body}
-    return store.create(key, json.dumps(envelope, indent=1, ensure_ascii=False).encode())
+    return json.dumps(envelope, indent=1, ensure_ascii=False).encode()
 
 
 def read_record(store: Store, key: str, kind: type[R]) -> R:
-    data = store.read(key)
-    place = f"{key} in the workspace {store.uri}"
+    return parse_record(store.read(key), kind, f"{key} in the workspace {store.uri}")
+
+
+def parse_record(data: bytes, kind: type[R], place: str) -> R:
     try:
         envelope = json.loads(data)
         if envelope["format"] == kind.FORMAT and envelope["format_version"] > kind.FORMAT_VERSION:

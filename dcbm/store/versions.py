@@ -7,6 +7,8 @@ from dcbm.errors import DCBMError, NotFoundError, unknown_name
 from dcbm.store.base import Store
 from dcbm.store.records import numbered_key, record_numbers
 
+ELSEWHERE = " (elsewhere)"  # ends an imported model's dataset, so that one of the same name here is not taken for it
+
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}")
 
 
@@ -22,6 +24,11 @@ def check_name(name: str) -> str:
 
 def parse_reference(reference: str) -> tuple[str, int | None]:
     """Split NAME or NAME@N."""
+    if reference.endswith(ELSEWHERE):
+        raise NotFoundError(
+            f"The model came in an archive, and its dataset {reference.removesuffix(ELSEWHERE)} stayed behind. "
+            "Do this in the workspace that it came from, or give --dataset where the command takes it."
+        )
     name, at, version = reference.partition("@")
     if at and not re.fullmatch(r"[0-9]{1,9}", version):
         raise DCBMError(f"{reference[:200]!r} has no number after the @. Write NAME@N, such as {name[:100]}@1.")

@@ -14,7 +14,7 @@ class SeparateHeads(DCBM):
         return False
 
     def classify(self, concept_logits: Tensor, implicit_concepts: Tensor) -> tuple[Tensor, Tensor]:
-        bias = self.explicit_head.bias.expand(len(concept_logits), -1)
+        bias = self.explicit_head.bias.expand(concept_logits.shape[0], -1)
         return self.implicit_head(implicit_concepts) + bias, bias
 
 

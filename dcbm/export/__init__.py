@@ -1,0 +1,1 @@
+"""A model as one file: ONNX, or an archive that another workspace loads."""

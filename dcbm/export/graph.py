@@ -1,0 +1,60 @@
+"""A model as one function of tensors, and the names that go with them."""
+
+import json
+from dataclasses import asdict
+
+import torch
+from torch import Tensor, nn
+
+from dcbm.backbones.backbone import Backbone
+from dcbm.models.bundles import Bundle
+
+
+class Graph(nn.Module):
+    """Pixels and corrections to the answer, through the model's own methods.
+
+    It leaves out whether an image is unfamiliar, which would put features of training images into the file.
+    """
+
+    def __init__(self, backbone: Backbone, bundle: Bundle) -> None:
+        super().__init__()
+        self.backbone, self.model = backbone, bundle.model
+        self.inputs = ["pixels", *["corrections"] * bool(bundle.manifest.concepts)]
+        self._abstains = bool(bundle.manifest.train_config.error_level)
+        self.eval().requires_grad_(False)
+
+    def forward(self, pixels: Tensor, corrections: Tensor | None = None) -> dict[str, Tensor]:
+        model = self.model
+        answer = model.answer(model.encode(self.backbone(pixels)), corrections)
+        outputs = {"label": answer.labels, "probabilities": answer.logits.softmax(1)}
+        if corrections is not None:
+            outputs["concept_probabilities"] = model.concept_probabilities(answer.concept_logits)
+            outputs["concepts"] = answer.verdicts
+        if answer.explanation:
+            outputs["explained"] = answer.explanation.explained
+        if self._abstains:
+            familiar = torch.zeros_like(answer.labels, dtype=torch.bool)
+            candidates = model.candidates(answer, familiar, corrected=False)
+            if corrections is not None:
+                corrected = (corrections >= 0).any(1, keepdim=True)
+                candidates = candidates & ~corrected | model.candidates(answer, familiar, corrected=True) & corrected
+            outputs["candidates"] = candidates
+        return outputs
+
+
+def metadata(bundle: Bundle) -> dict[str, str]:
+    """Every value is JSON."""
+    manifest = bundle.manifest
+    preprocessing, unseen = manifest.backbone.preprocessing, manifest.summary.unseen
+    values = {
+        "model": bundle.reference,
+        "checksum": manifest.checksum,
+        "classes": manifest.classes,
+        "concepts": [asdict(concept) | {"unseen": unseen.get(concept.attribute)} for concept in manifest.concepts],
+        "preprocessing": {
+            "size": preprocessing.size,
+            "resize": preprocessing.resize,
+            **asdict(preprocessing.rendering),
+        },
+    }
+    return {key: json.dumps(value, ensure_ascii=False) for key, value in values.items()}

@@ -1,0 +1,93 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from support.command import dcbm_command
+from support.manual import ROOT
+from support.tiny import COLOURS, picture
+
+import dcbm
+from dcbm.export.graph import Graph
+
+TOLD = [{}, {"colour": "red", "bar": True}, {"colour=green": False, "dot": False}]
+
+# What someone who has only the file would write.
+ALONE = """
+import json, os, sys
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+sys.modules["torch"] = sys.modules["dcbm"] = None
+import numpy as np, onnxruntime
+from PIL import Image
+
+session = onnxruntime.InferenceSession(sys.argv[1])
+about = {key: json.loads(value) for key, value in session.get_modelmeta().custom_metadata_map.items()}
+names, size = [concept["name"] for concept in about["concepts"]], about["preprocessing"]["size"]
+pixels = np.stack([Image.open(path).resize((size, size), Image.BICUBIC) for path in sys.argv[3:]])
+answers = []
+for told in json.loads(sys.argv[2]):
+    corrections = np.full((len(pixels), len(names)), -1, np.int8)
+    for name, value in told.items():
+        corrections[:, names.index(name if name in names else f"{name}={value}")] = bool(value)
+    feed = {"pixels": pixels, "corrections": corrections}
+    values = session.run(None, {each.name: feed[each.name] for each in session.get_inputs()})
+    answers.append({each.name: value.tolist() for each, value in zip(session.get_outputs(), values)})
+print(json.dumps([about["classes"], answers]))
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "settings",
+    [{"error_level": 0.1, "min_recall": {"red barred": 0.95}}, {"decoupler": "min-max"}, {"method": "standard"}],
+    ids=["values", "logits", "no concepts"],
+)
+def test_onnx_runtime_alone_gives_the_models_answers(settings, workspace, tmp_path):
+    model = workspace.train_default(**settings)
+    predictor = dcbm.load(model, workspace=workspace.path)
+    files = [tmp_path / f"{number}.png" for number in range(6)]
+    for number, file in enumerate(files):
+        file.write_bytes(picture(list(COLOURS)[number % 3], bar=number > 2, seed=1000 + number))
+    exported = dcbm_command("export", model, tmp_path / "model.onnx", "--workspace", workspace.path, "--json").json
+    assert exported["largest_difference"] < 1e-3
+    data = (tmp_path / "model.onnx").read_bytes()
+    assert str(ROOT).encode() not in data
+    assert predictor.bundle.model.remembered[0].numpy().tobytes() not in data
+
+    told = TOLD if predictor.concepts else [{}]
+    command = [sys.executable, "-c", ALONE, tmp_path / "model.onnx", json.dumps(told), *files]
+    classes, answers = json.loads(subprocess.check_output(command))
+    for corrections, given in zip(told, answers, strict=True):
+        expected = [predictor.intervene(file, corrections) for file in files]
+        assert [classes[label] for label in given["label"]] == [each.label for each in expected]
+        probabilities = [[each.probabilities[name] for name in classes] for each in expected]
+        assert np.allclose(given["probabilities"], probabilities, atol=1e-4)
+        if predictor.concepts:
+            assert given["concepts"] == [[concept.present for concept in each.concepts] for each in expected]
+            assert given["explained"] == [each.explained for each in expected]
+        for row, each in enumerate(expected):
+            if "error_level" in settings and not each.unfamiliar:
+                assert set(np.array(classes)[given["candidates"][row]]) == set(each.candidates)
+
+
+@pytest.mark.slow
+def test_a_file_that_differs_from_the_model_is_not_written(workspace, tmp_path, monkeypatch):
+    import torch
+
+    forward = Graph.forward
+    monkeypatch.setattr(
+        Graph, "forward", lambda self, pixels: forward(self, pixels // 2 if torch.compiler.is_exporting() else pixels)
+    )
+    model = workspace.train(method="standard")
+    (tmp_path / "model.onnx").write_text("an earlier export")
+    with pytest.raises(dcbm.DCBMError, match="differs from the model's"):
+        dcbm.export_model(model, tmp_path / "model.onnx", workspace=workspace.path)
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["an earlier export"]
+
+
+def test_a_missing_extra_gives_the_line_that_installs_it(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "onnxruntime", None)
+    outcome = dcbm_command("export", "tiny", tmp_path / "model.onnx", "--workspace", tmp_path)
+    assert outcome.code == 2
+    assert "pip install '.[onnx]'" in outcome.err
