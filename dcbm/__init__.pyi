@@ -26,6 +26,13 @@ from dcbm.api.serve import start_service as start_service
 from dcbm.api.sweep import sweep as sweep
 from dcbm.api.threshold import set_thresholds as set_thresholds
 from dcbm.api.train import train as train
+from dcbm.api.upkeep import clean as clean
+from dcbm.api.upkeep import delete_dataset as delete_dataset
+from dcbm.api.upkeep import delete_model as delete_model
+from dcbm.api.upkeep import erase as erase
+from dcbm.api.upkeep import list_datasets as list_datasets
+from dcbm.api.upkeep import readmit as readmit
+from dcbm.api.upkeep import workspace_space as workspace_space
 from dcbm.api.worklists import delete_worklist as delete_worklist
 from dcbm.api.worklists import list_worklists as list_worklists
 from dcbm.client import Client as Client

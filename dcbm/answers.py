@@ -1,13 +1,23 @@
 """What a model is asked and what it answers, in the Python API, the commands, the service and the client."""
 
 import os
-from collections.abc import Mapping
-from typing import Literal
+from collections.abc import Mapping, Sequence
+from numbers import Real
+from typing import Any, Literal, Protocol, TypeGuard
 
 from PIL import Image
 from pydantic import BaseModel, Field
 
-ImageLike = str | os.PathLike[str] | bytes | Image.Image
+from dcbm.notebook import html_paragraphs, html_table
+from dcbm.words import UNSEEN, joined
+
+
+class Array(Protocol):
+    def __array__(self) -> Any: ...
+
+
+VectorLike = Array | Sequence[float]  # for a model that was trained on features
+ImageLike = str | os.PathLike[str] | bytes | Image.Image | VectorLike
 Views = ImageLike | list[ImageLike] | tuple[ImageLike, ...]  # one image, or several of one case
 Corrections = Mapping[str, bool | str]
 Confidence = Mapping[str, float]  # a corrected concept or group, to the probability that the answer is right
@@ -17,6 +27,11 @@ UNSEEN_MEANING = (
     "Set if the model cannot be shown to see this: on held-out images it is no better than the commonest value "
     "(`guessed`), or than the predicted class's (`from_class`). Ask an expert for it."
 )
+
+
+def is_case(given: Views) -> TypeGuard[list[ImageLike]]:
+    """Whether these are several views. A list of numbers is one vector."""
+    return isinstance(given, list | tuple) and not (given and isinstance(given[0], Real))
 
 
 class ConceptAnswer(BaseModel):
@@ -83,6 +98,37 @@ class Prediction(BaseModel):
         "unfamiliar image; otherwise none, if it has no error level.",
     )
 
+    def _repr_html_(self) -> str:
+        why = "" if self.threshold is None else f", chosen by its threshold of {self.threshold:.1%}"
+        rows = [
+            (
+                concept.name,
+                "yes" if concept.present else "no",
+                f"{concept.probability:.1%}",
+                f"{concept.contribution:+.2f}",
+                _provenance(concept),
+            )
+            for concept in self.concepts
+        ]
+        handed_over = "is unlike the training rows" if self.unfamiliar else f"may be {joined(self.candidates, 'or')}"
+        return html_table(
+            f"{self.model}@{self.version} says {self.label} ({self.probabilities[self.label]:.1%}{why}).",
+            ["Concept", "Present", "Probability of yes", "Push to the label", ""],
+            rows,
+        ) + html_paragraphs(
+            [
+                self.explanation,
+                f"It leaves this case to a person, since it {handed_over}." if self.abstains else None,
+                self.suggestion and f"Most worth checking next: {self.suggestion}",
+            ]
+        )
+
+
+def _provenance(concept: ConceptAnswer) -> str:
+    if concept.corrected:
+        return "corrected" + ", but doubted" * concept.doubted
+    return f"not seen: {UNSEEN[concept.unseen]}" if concept.unseen else "model-labelled" * concept.model_labelled
+
 
 class Suspect(BaseModel):
     name: str
@@ -97,6 +143,12 @@ class Rectification(BaseModel):
     label: str
     suspects: list[Suspect] = Field(description="Every uncorrected concept, by how far its probability moved.")
     reached: bool = Field(description="With the rectified concepts the model gives the label.")
+
+    def _repr_html_(self) -> str:
+        rows = [(one.name, f"{one.before:.1%}", f"{one.after:.1%}", "flips" * one.flipped) for one in self.suspects]
+        outcome = "With these concepts the model gives that label." if self.reached else "The cause lies outside them."
+        headers = ["Concept", "Predicted", "Given the label", "Verdict"]
+        return html_table(f"If the label is {self.label}:", headers, rows) + html_paragraphs([outcome])
 
 
 class GapImage(BaseModel):

@@ -6,14 +6,15 @@ import os
 import uuid
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self, TypeVar, cast
 from urllib.parse import quote
 
 import httpx
 import tenacity
 from PIL import Image, ImageOps
 
-from dcbm.answers import Confidence, Corrections, ImageLike, Prediction, Rectification, Views
+from dcbm.answers import Confidence, Corrections, ImageLike, Prediction, Rectification, Views, is_case
+from dcbm.arrays import array_file
 from dcbm.errors import DCBMError, NotFoundError, StaleStateError
 from dcbm.messages import (
     MAX_BATCH_IMAGES,
@@ -82,11 +83,13 @@ class Client:
 
     def predict(self, image: Views, *, model: str | None = None) -> Prediction:
         """`image` is a path, the bytes of an image file, or a PIL image; or a list of those, as views of one case."""
-        if isinstance(image, list | tuple):
+        if is_case(image):
             files = [("images", _file_of(view)) for view in image]
             response = self._call("POST", f"{self._path(model)}/predict-case", files=files)
         else:
-            response = self._call("POST", f"{self._path(model)}/predict", files={"image": _file_of(image)})
+            response = self._call(
+                "POST", f"{self._path(model)}/predict", files={"image": _file_of(cast(ImageLike, image))}
+            )
         return Prediction.model_validate_json(response.content)
 
     def predict_many(self, images: Iterable[ImageLike], *, model: str | None = None) -> list[Prediction]:
@@ -285,6 +288,8 @@ def _file_of(image: ImageLike) -> tuple[str, bytes]:
         else:
             upright.convert("RGBA" if upright.has_transparency_data else "RGB").save(file, "PNG", compress_level=1)
         return "image", file.getvalue()
+    if not isinstance(image, str | os.PathLike):
+        return "vector.npy", array_file(image)
     try:
         return Path(image).name, Path(image).read_bytes()
     except OSError as error:

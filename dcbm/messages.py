@@ -1,7 +1,7 @@
 """The bodies of the service's requests and responses, apart from the model's answers."""
 
 import re
-from typing import Any
+from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat
 
@@ -20,12 +20,17 @@ class _Request(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True)
 
 
+_Vector = Annotated[list[FiniteFloat], Field(description="For a model that was trained on features.")]
+
+
 class PredictRequest(_Request):
-    image: str = Field(description="An image file in base64, or as a data: URI.")
+    image: str | _Vector = Field(description="An image file in base64, or as a data: URI; or a vector.")
 
 
 class BatchRequest(_Request):
-    images: list[str] = Field(min_length=1, max_length=MAX_BATCH_IMAGES, description="Image files in base64.")
+    images: list[str | _Vector] = Field(
+        min_length=1, max_length=MAX_BATCH_IMAGES, description="Image files in base64, or vectors."
+    )
 
 
 class InterveneRequest(_Request):
@@ -99,6 +104,7 @@ class ModelDescription(ModelEntry):
     rendering: RenderingDescription | None = Field(
         None, description="How its dataset's scans are shown to it. Null if they are shown as their files say."
     )
+    vector_width: int | None = Field(None, description="Set if it takes vectors of this length in place of images.")
     error_level: float | None = Field(
         None, description="It abstains so as to answer wrongly for at most this share of any class."
     )

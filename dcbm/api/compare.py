@@ -13,7 +13,7 @@ from dcbm.errors import DCBMError
 from dcbm.research.comparison.records import MethodScores
 from dcbm.research.comparison.spaces import contenders
 from dcbm.store.workspace import Workspace, open_workspace
-from dcbm.training.tasks import KeptConcepts, check_trainable
+from dcbm.training.tasks import KeptConcepts, check_trainable, training_on
 from dcbm.tune.files import Config
 
 MAX_SEEDS = 100
@@ -57,7 +57,7 @@ def compare(
     loaded = select_concepts(load_dataset(store, dataset), keep_concepts)
     check_trainable(loaded, definitions["dcbm"].base)
     check_testable(loaded)
-    with ray_session(address):
+    with training_on(store, dataset, "a comparison"), ray_session(address):
         # Ray Tune is slow to import, and the mistakes above are reported without it.
         from dcbm.research.comparison.runs import run_comparison
         from dcbm.tune.driver import prepare_on_cluster

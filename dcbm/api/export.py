@@ -23,7 +23,7 @@ from dcbm.store.workspace import Workspace, open_workspace
 
 
 @dataclass(frozen=True)
-class Exported:
+class ExportedModel:
     path: str
     model: str
     bytes: int
@@ -41,7 +41,7 @@ class ImportedModel:
 
 def export_model(
     model: str, file: str | os.PathLike[str], *, intended_use: str | None = None, workspace: Workspace = None
-) -> Exported:
+) -> ExportedModel:
     """Write a model as one file: `.onnx`, or a `.zip` archive for `import_model`. `intended_use` goes in its card."""
     path, store = Path(file).expanduser().absolute(), open_workspace(workspace)
     if path.suffix.lower() not in (".onnx", ".zip"):
@@ -57,7 +57,7 @@ def export_model(
             output.write(data)
         else:
             write_archive(store, bundle, _card(store, bundle, intended_use), output)
-    return Exported(str(path), bundle.reference, path.stat().st_size, difference)
+    return ExportedModel(str(path), bundle.reference, path.stat().st_size, difference)
 
 
 def import_model(

@@ -21,6 +21,8 @@ def concept_gaps(model: str, *, output: str | os.PathLike[str] | None = None, wo
     if manifest.gaps is None:
         raise DCBMError(f"No gaps were looked for in {model}. Train it again with the default head, and without refit.")
     if output is not None:
+        if manifest.imported or manifest.backbone.rendering.vector_width:
+            raise DCBMError(f"The images of {model} are not in this workspace. Leave out --output.")
         folder = Path(output).expanduser()
         if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
             raise DCBMError(f"{folder} is there already. Name a new or empty folder for the pictures.")

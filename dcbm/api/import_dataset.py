@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 from dcbm.backbones.phrases import DEFAULT_PHRASE_MODEL, label_with_phrases, read_phrases
 from dcbm.data.dataset import Dataset, save_dataset
+from dcbm.data.erasures import read_erased
 from dcbm.data.importing.findings import RowProblem
-from dcbm.data.importing.options import ImportOptions, Names, PathLike, as_list
+from dcbm.data.importing.frames import Features, Tables, read_features, table_sources
+from dcbm.data.importing.options import ImportOptions, Names, PathLike
 from dcbm.data.importing.pictures import store_pictures
 from dcbm.data.importing.pipeline import Draft, draft_dataset
 from dcbm.data.importing.plan_history import PlanRecord, save_plan
@@ -21,6 +22,7 @@ from dcbm.data.importing.summary import (
 )
 from dcbm.errors import DCBMError
 from dcbm.store.base import Store
+from dcbm.store.claims import adding
 from dcbm.store.versions import VersionIndex, check_name
 from dcbm.store.workspace import Workspace, open_workspace
 
@@ -43,9 +45,10 @@ class ImportResult:
 
 
 def import_dataset(
-    tables: PathLike | Sequence[PathLike],
+    tables: Tables,
     *,
     name: str,
+    features: Features | None = None,
     format: str | None = None,
     images: PathLike | None = None,
     image_column: Names | None = None,
@@ -80,6 +83,8 @@ def import_dataset(
 
     Args:
         tables: CSV, TSV, xlsx or Parquet files; with `format` "cub" or "derm7pt", the download's folder.
+            Or DataFrames, or Arrow tables.
+        features: One vector for each row, in place of its image: an array, a tensor, or the path of a .npy file.
         images: The folder that image paths start from. By default, each table's own.
         image_column: One column, or several that hold views of one case.
         label_column: One column, or several with commas between, of which each row marks one.
@@ -122,12 +127,15 @@ def import_dataset(
         skip_bad_rows=skip_bad_rows,
         plan=plan,
         write_plan=write_plan,
+        features=None if features is None else read_features(features),
     )
+    if phrases is not None and features is not None:
+        raise DCBMError("Phrases are matched with images, and features stand in place of those. Leave one out.")
     if phrase_model and phrases is None:
         raise DCBMError("--phrase-model has nothing to label. Give --phrases FILE too.")
     wanted = [] if phrases is None else read_phrases(phrases)
     store = open_workspace(workspace)
-    draft = draft_dataset(store, check_name(name), [Path(table).expanduser() for table in as_list(tables)], options)
+    draft = draft_dataset(store, check_name(name), table_sources(tables), options)
     if not draft.dataset.concepts and not wanted:
         draft.findings.warnings.append("There are no concepts. Name columns in --concepts, or give --phrases.")
     if dry_run:
@@ -135,8 +143,11 @@ def import_dataset(
             draft.findings.notes.append(f"The import would add {len(wanted):,} model-labelled concepts from phrases.")
         return _describe(draft, draft.dataset, created=False)
     existing = VersionIndex(store, "dataset").versions(name)
-    dataset = save_dataset(store, _with_images(store, draft, wanted, phrase_model or DEFAULT_PHRASE_MODEL))
-    save_plan(store, name, PlanRecord(dataset=dataset.reference, plan=draft.plan, approved=draft.approved))
+    with adding(store, "images", name, f"an import of {name}"):
+        if read_erased(store).rows_of(draft.dataset):
+            raise DCBMError("One of its subjects was erased while the import was being checked. Run it again.")
+        dataset = save_dataset(store, _with_images(store, draft, wanted, phrase_model or DEFAULT_PHRASE_MODEL))
+        save_plan(store, name, PlanRecord(dataset=dataset.reference, plan=draft.plan, approved=draft.approved))
     return _describe(draft, dataset, created=dataset.version not in existing)
 
 

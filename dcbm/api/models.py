@@ -10,6 +10,7 @@ from dcbm.models.gate import objections, verified_bundle
 from dcbm.models.registry import Release, history, production_version, promote_version, roll_back
 from dcbm.models.summary import Summary
 from dcbm.store.base import Store
+from dcbm.store.claims import adding
 from dcbm.store.versions import VersionIndex, parse_reference
 from dcbm.store.workspace import Workspace, open_workspace
 
@@ -83,13 +84,17 @@ def promote(
             logger.warning("Promoting %s although %s.", candidate.reference, reason)
         return reasons
 
-    return _production(name, promote_version(store, name, version, check))
+    with adding(store, "releases", name, f"a promotion of {name}"):
+        index.find(name, version)  # it may have been deleted meanwhile
+        return _production(name, promote_version(store, name, version, check))
 
 
 def rollback(name: str, *, workspace: Workspace = None) -> Production:
     """Undo the last promotion that still stands."""
     store = open_workspace(workspace)
-    return _production(name, roll_back(store, name, lambda version: verified_bundle(store, name, version)))
+    VersionIndex(store, "model").find(name, None)
+    with adding(store, "releases", name, f"a rollback of {name}"):
+        return _production(name, roll_back(store, name, lambda version: verified_bundle(store, name, version)))
 
 
 def _production(name: str, release: Release) -> Production:

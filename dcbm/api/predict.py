@@ -60,11 +60,11 @@ def predict_files(
 
     With `output`, a .parquet or .csv file, the results are also written there once the last has been yielded.
     """
-    files = find_images(as_list(images))
     target = None if output is None else Path(output).expanduser()
     if target:
         check_output(target)
     predictor = load(model, workspace=workspace)
+    files = find_images(as_list(images), predictor.rendering)
     results = _predict(predictor, files)
     return _written(results, target, predictor, files) if target else results
 

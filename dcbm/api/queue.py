@@ -72,12 +72,14 @@ def review_queue(
     `output` is a .csv or .parquet file. `copy_to` is a new folder for copies whose names start with their rank.
     With `worklist`, and only then, the workspace keeps the images, as a list of that name for the page.
     """
-    files = find_images(as_list(images))
     table, folder = (None if path is None else Path(path).expanduser() for path in (output, copy_to))
     _check_options(top, table, folder)
     if worklist is None and (everyone_reads_all or blind):
         raise DCBMError("--everyone-reads-all and --blind are options of a worklist. Add --worklist NAME.")
     store, predictor = open_workspace(workspace), load(model, workspace=workspace)
+    files = find_images(as_list(images), predictor.rendering)
+    if worklist is not None and predictor.rendering.vector_width:
+        raise DCBMError(f"{model} takes vectors, which the page cannot show. Use --output in place of --worklist.")
     target = None if worklist is None else Worklist(store, predictor.name, worklist)
     if target:
         _check_worklist(target, min(len(files), top or len(files)))

@@ -20,7 +20,7 @@ from dcbm.research.paper.spaces import Recipe
 from dcbm.store.base import Store
 from dcbm.store.versions import VersionIndex, parse_reference
 from dcbm.store.workspace import Workspace, open_workspace
-from dcbm.training.tasks import Task, check_trainable
+from dcbm.training.tasks import Task, check_trainable, training_on
 from dcbm.tune.files import Config
 
 logger = logging.getLogger(__name__)
@@ -115,7 +115,7 @@ def _run_experiments(store: Store, bundle: Bundle, recipe: Recipe, address: str 
     dataset, backbone = load_dataset(store, bundle.manifest.dataset), bundle.manifest.base_backbone
     check_trainable(dataset, recipe.shared.base)
     check_testable(dataset)
-    with ray_session(address):
+    with training_on(store, dataset.reference, "experiments"), ray_session(address):
         from dcbm.cluster.storage import check_shared
         from dcbm.research.paper.runs import run_experiments
         from dcbm.tune.driver import prepare_on_cluster

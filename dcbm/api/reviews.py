@@ -15,6 +15,7 @@ import pyarrow.parquet as pq
 from dcbm.data.importing.options import PathLike
 from dcbm.data.importing.spelling import listing
 from dcbm.data.table_writer import check_output, table_writer
+from dcbm.data.vectors import SUFFIX, is_vector
 from dcbm.errors import DCBMError
 from dcbm.messages import Review
 from dcbm.models.bundles import read_manifest
@@ -108,18 +109,21 @@ def export_reviews(model: str, output: PathLike, *, images: bool = True, workspa
     text = dict.fromkeys(_TEXT_COLUMNS, pa.string())
     schema = pa.schema(text | {"version": pa.int64()} | dict.fromkeys(concepts, pa.string()))
     plain_ascii = table.stem.isascii() and all(review.model_dump_json().isascii() for review in reviews)
-    written_before = _exported_images(table)
+    written_before, files = _exported_images(table), set()
     with table_writer(table, schema, plain_ascii=plain_ascii) as write:
         for review in progress("Exporting", reviews, unit="review"):
+            image = None
             if folder:
+                picture = stored.read_picture(store, review)
+                files.add(name := review.id + (SUFFIX if is_vector(picture) else ".png"))
                 folder.mkdir(exist_ok=True)
-                (folder / f"{review.id}.png").write_bytes(stored.read_picture(store, review))
-            image = folder and f"{folder.name}/{review.id}.png"
+                (folder / name).write_bytes(picture)
+                image = f"{folder.name}/{name}"
             said = {f"concept:{name}": _word(value) for name, value in review.concepts.items()}
             notes = {"conflicts": " ".join(review.conflicts)}
             notes |= {"unsure": "; ".join(review.unsure), "certain": "; ".join(review.certain)}
             write(dict(review) | {"image": image, "overruled": _word(review.overruled)} | notes | said)
-    _remove_stale(_images_folder(table), written_before, {f"{review.id}.png" for review in reviews})
+    _remove_stale(_images_folder(table), written_before, files or {f"{review.id}.png" for review in reviews})
     return Exported(len(reviews), str(table), str(folder) if folder and reviews else None)
 
 
@@ -234,7 +238,7 @@ def _exported_images(table: Path) -> set[str]:
 
 def _remove_stale(folder: Path, written_before: set[str], current: set[str]) -> None:
     """Only what an export wrote is removed."""
-    others = sorted(file for file in folder.glob("*.png") if file.name not in current)
+    others = sorted(file for file in folder.glob("*") if file.suffix in (".png", SUFFIX) and file.name not in current)
     for file in others:
         if file.name in written_before:
             file.unlink()

@@ -1,7 +1,7 @@
 """`dcbm run`: from a table and its images to a running service."""
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -15,7 +15,7 @@ from dcbm.api.serve import Service, check_address, start_service
 from dcbm.api.sweep import SweepOutcome, sweep
 from dcbm.data.dataset import Dataset, load_dataset
 from dcbm.data.images import read_image
-from dcbm.data.importing.options import PathLike
+from dcbm.data.importing.frames import Tables
 from dcbm.evaluation.scores import Evaluation
 from dcbm.models.registry import load_bundle
 from dcbm.models.samples import rows_for
@@ -61,7 +61,7 @@ Step = ImportResult | SweepOutcome | Evaluation | Production
 
 
 def run(
-    tables: PathLike | Sequence[PathLike],
+    tables: Tables,
     *,
     name: str,
     exit: bool = False,

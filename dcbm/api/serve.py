@@ -14,11 +14,12 @@ from dcbm.cluster import ray_session
 from dcbm.cluster.capacity import running_nodes
 from dcbm.cluster.storage import check_shared
 from dcbm.data.dataset import load_dataset
-from dcbm.data.decoding import decode_image
 from dcbm.data.images import read_image
+from dcbm.data.vectors import SUFFIX
 from dcbm.errors import DamagedError, DCBMError, NotFoundError
 from dcbm.models.gate import verified_bundle
 from dcbm.models.registry import production_version, resolve, standing_versions
+from dcbm.reviews.pictures import Picture
 from dcbm.serve.network import check_exposure, free_port, resolve_host
 from dcbm.serve.settings import read_settings
 from dcbm.store.base import Store
@@ -63,11 +64,12 @@ class Service:
         try:
             dataset = load_dataset(self._store, self.client().describe(model).dataset)
             data = read_image(self._store, dataset.images[dataset.rows_of("val")[0]])
-            image = decode_image(data, rendering=dataset.rendering)
+            suffix = SUFFIX if dataset.rendering.vector_width else ".png"
+            picture = Picture.of(data, dataset.rendering)
         except (DCBMError, IndexError):
             return None
-        path = Path(self._running.enter_context(tempfile.TemporaryDirectory(prefix="dcbm-")), "sample.png")
-        image.save(path)
+        path = Path(self._running.enter_context(tempfile.TemporaryDirectory(prefix="dcbm-")), f"sample{suffix}")
+        path.write_bytes(picture.data)
         return path
 
     def wait(self, timeout: float | None = None) -> None:

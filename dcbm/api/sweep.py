@@ -1,6 +1,7 @@
-"""`dcbm sweep` and `dcbm clean`."""
+"""`dcbm sweep`."""
 
 import logging
+import os
 from typing import Any
 
 from torch import nn
@@ -10,17 +11,17 @@ from dcbm.backbones.own import backbone_name
 from dcbm.cluster import ray_session
 from dcbm.data.dataset import load_dataset
 from dcbm.data.subsets import keep_concepts as select_concepts
-from dcbm.errors import DCBMError
 from dcbm.models.bundles import default_model_name
 from dcbm.store.versions import check_name
 from dcbm.store.workspace import Workspace, open_workspace
-from dcbm.training.tasks import KeptConcepts, check_trainable
-from dcbm.tune.cleanup import Cleaned, delete_losing_checkpoints
+from dcbm.training.tasks import KeptConcepts, check_trainable, training_on
+from dcbm.training.tracking import Trackers
 from dcbm.tune.driver import prepare_on_cluster, run_sweeps
 from dcbm.tune.files import Config, load_definition
 from dcbm.tune.records import SweepResult
 from dcbm.tune.results import save_result, storing_model
 from dcbm.tune.sweep import Sweep
+from dcbm.tune.tracking import tracked
 
 logger = logging.getLogger(__name__)
 
@@ -48,13 +49,16 @@ def sweep(
     retry_failed: bool = False,
     address: str | None = None,
     promote: bool = False,
+    mlflow: str | None = None,
+    tensorboard: str | os.PathLike[str] | None = None,
     workspace: Workspace = None,
     **settings: Any,
 ) -> SweepOutcome:
     """Search for the best settings, and store the winner. The same call again resumes or extends the sweep.
 
     `config` is a YAML file, or a mapping with its keys; the other options override it. `settings` are training settings
-    such as `method`, `finetune`, `refit` and `min_recall`, which are then fixed rather than searched.
+    such as `method`, `finetune`, `refit` and `min_recall`, which are then fixed rather than searched. Each trial goes
+    to the `mlflow` server and the `tensorboard` folder, if those are given.
     """
     store = open_workspace(workspace)
     definition = load_definition(
@@ -72,26 +76,20 @@ def sweep(
     name = check_name(name or default_model_name(loaded.name, definition.base.method))
     if definition.trials and definition.wanted_trials < definition.trials:
         logger.info("No configuration is trained twice, and the search space holds only %d.", definition.wanted_trials)
+    trackers = Trackers(mlflow, tensorboard)
 
-    with ray_session(address):
+    with training_on(store, dataset, "a sweep"), ray_session(address):
         search = Sweep(prepare_on_cluster(store, loaded.reference, definition, keep_concepts), definition)
         if retry_failed:
             search.ledger.forget_failures()
         search.ledger.announce()
-        run_sweeps([search], storing_model(search, name))
+        with trackers.open(name) as track, tracked(search, track):
+            run_sweeps([search], storing_model(search, name))
+        result = save_result(search)
 
-    result = save_result(search)
     for warning in result.warnings:
         logger.warning("%s", warning)
     if promote:
         models.promote(result.model, workspace=workspace)
     places = {"table": f"{store.uri}/{result.table}", "study": f"{store.uri}/{result.study}"}
     return SweepOutcome(**dict(result) | places, promoted=promote)
-
-
-def clean(*, dry_run: bool = False, workspace: Workspace = None) -> Cleaned:
-    """Delete the checkpoints of trials that lost. Models, trial records and unfinished trials are left alone."""
-    store = open_workspace(workspace)
-    if not store.children(""):
-        raise DCBMError(f"There is no workspace at {store.uri}. Name one with --workspace.")
-    return delete_losing_checkpoints(store, dry_run)

@@ -9,12 +9,13 @@ from dcbm.api.train import TrainResult
 from dcbm.data.holdout import judging_rows
 from dcbm.errors import DCBMError, unknown_name
 from dcbm.method.fit.decisions import set_decisions
-from dcbm.models.bundles import save_bundle
+from dcbm.models.bundles import read_manifest, save_bundle
 from dcbm.models.registry import load_bundle
 from dcbm.models.samples import rows_for, task_of
 from dcbm.store.workspace import Workspace, open_workspace
 from dcbm.training.requirements import cases_by_class, check_recalls, shortfalls
 from dcbm.training.run import Finished
+from dcbm.training.tasks import training_on
 
 logger = logging.getLogger(__name__)
 
@@ -50,23 +51,27 @@ def set_thresholds(
         error_level=before.error_level if error_level is None else error_level,
     )
 
-    task = task_of(store, manifest, manifest.backbone)
-    judging = judging_rows(task.dataset, bool(manifest.held_out))
-    val, cases = rows_for(store, manifest, task.dataset, judging), cases_by_class(task.dataset, judging)
-    check_recalls(config, manifest.classes, cases)
-    for shortfall in shortfalls(config, manifest.classes, cases):
-        logger.warning("%s", shortfall)
-    data = replace(task.problem(), val=val, val_cases=cases)
-    data = replace(data, train=val) if manifest.held_out else data
-    set_decisions(bundle.model, data, config)
-    moved = save_bundle(
-        bundle.name,
-        replace(task, backbone=manifest.base_backbone),
-        config,
-        Finished(bundle.model, manifest.backbone, data),
-        sweep=manifest.sweep,
-        based_on=manifest.based_on or bundle.reference,
-    )
+    with training_on(store, manifest.dataset, "a change of thresholds"):
+        if read_manifest(store, bundle.name, bundle.version) != manifest:
+            raise DCBMError(f"An erasure changed {bundle.reference} meanwhile. Run the same command again.")
+        task = task_of(store, manifest, manifest.backbone)
+        judging = judging_rows(task.dataset, bool(manifest.held_out))
+        val, cases = rows_for(store, manifest, task.dataset, judging), cases_by_class(task.dataset, judging)
+        check_recalls(config, manifest.classes, cases)
+        for shortfall in shortfalls(config, manifest.classes, cases):
+            logger.warning("%s", shortfall)
+        data = replace(task.problem(), val=val, val_cases=cases)
+        data = replace(data, train=val) if manifest.held_out else data
+        set_decisions(bundle.model, data, config)
+        moved = save_bundle(
+            bundle.name,
+            replace(task, backbone=manifest.base_backbone),
+            config,
+            Finished(bundle.model, manifest.backbone, data),
+            sweep=manifest.sweep,
+            based_on=manifest.based_on or bundle.reference,
+            erasures=manifest.erasures,
+        )
     if promote:
         models.promote(moved.reference, workspace=workspace)
     return TrainResult.of(moved, promote)

@@ -16,17 +16,19 @@ from torch import Tensor, nn
 
 from dcbm.backbones.from_module import ModuleNetwork
 from dcbm.backbones.hubs import HUB_FAMILIES, download
-from dcbm.backbones.networks import Network, Preprocessing, UnfitBackboneError
-from dcbm.data.decoding import decode_image
+from dcbm.backbones.networks import Network, Preprocessing, Unchanged, UnfitBackboneError
+from dcbm.data.decoding import decode_input
 from dcbm.data.scans import AS_STORED, Rendering
+from dcbm.data.vectors import Vector
 from dcbm.errors import DCBMError
 from dcbm.method.devices import seeded
 from dcbm.store.base import Store
 from dcbm.store.blobs import put_blob, read_blob
+from dcbm.store.claims import adding
 from dcbm.store.records import Record, digest, read_record, write_record
 
 DEFAULT_BACKBONE = "facebook/dinov2-small"
-FAMILIES: dict[str, type[Network]] = {kind.family: kind for kind in (*HUB_FAMILIES, ModuleNetwork)}
+FAMILIES: dict[str, type[Network]] = {kind.family: kind for kind in (*HUB_FAMILIES, ModuleNetwork, Unchanged)}
 
 _MIN_SIZE, _MAX_SIZE = 16, 1024  # decoding keeps no more than that of a large image
 _SIZED = re.compile(r"(.+)@([0-9]{1,9})(?:px)?")
@@ -76,20 +78,22 @@ class Backbone(nn.Module):
         self.name = name
         self.network = network
         self.preprocessing = preprocessing
-        self.register_buffer("mean", 255 * torch.tensor(preprocessing.mean).view(-1, 1, 1), persistent=False)
-        self.register_buffer("std", 255 * torch.tensor(preprocessing.std).view(-1, 1, 1), persistent=False)
+        self.register_buffer("mean", 255 * torch.tensor(preprocessing.mean)[:, None, None], persistent=False)
+        self.register_buffer("std", 255 * torch.tensor(preprocessing.std)[:, None, None], persistent=False)
         self.eval()
 
     @property
     def device(self) -> torch.device:
         return self.mean.device
 
-    def decode(self, data: bytes, name: str = "The image") -> Image.Image:
-        """An image file, shown as those of the dataset were."""
-        return decode_image(data, name, self.preprocessing.rendering)
+    def decode(self, data: bytes, name: str = "The image") -> Image.Image | Vector:
+        """A file, read as those of the dataset were."""
+        return decode_input(data, name, self.preprocessing.rendering)
 
-    def prepare(self, image: Image.Image) -> Tensor:
+    def prepare(self, image: Image.Image | Vector) -> Tensor:
         """An RGB image as pixels: [size, size, 3] of uint8."""
+        if not isinstance(image, Image.Image):
+            return torch.from_numpy(image)
         size, resize = self.preprocessing.size, self.preprocessing.resize
         if resize is None:
             image = image.resize((size, size), Image.Resampling.BICUBIC, reducing_gap=3.0)
@@ -105,6 +109,29 @@ class Backbone(nn.Module):
         return (pixels.to(self.device, non_blocking=True).permute(0, 3, 1, 2) - self.mean) / self.std
 
 
+class NoBackbone(Backbone):
+    """For a dataset that brings its features."""
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        return pixels
+
+
+def backbone_for(store: Store, name: str | None, rendering: Rendering) -> BackboneRecord:
+    """The backbone that a dataset is seen through."""
+    if not (width := rendering.vector_width):
+        return fetch_backbone(store, name).with_rendering(rendering)
+    if name:
+        raise DCBMError(f"The dataset holds features and no images, so it takes no backbone. Leave out {name!r}.")
+    return BackboneRecord(
+        name=f"{width:,} given features",
+        family=Unchanged.family,
+        config={},
+        weights=put_blob(store, "backbones", Unchanged.rebuild({}, b"").export(), ".safetensors"),
+        preprocessing=Preprocessing(0, (), (), rendering=rendering),
+        width=width,
+    )
+
+
 def fetch_backbone(store: Store, name: str | None = None) -> BackboneRecord:
     """Find a backbone by its name or folder, with any @SIZE. A name keeps what the workspace first saw under it."""
     name = name or DEFAULT_BACKBONE
@@ -114,7 +141,8 @@ def fetch_backbone(store: Store, name: str | None = None) -> BackboneRecord:
     key = name_key(name if size is None else f"{source}@{size}px")
     if not store.exists(key):
         logger.info("Fetching the backbone %s", name)
-        write_record(store, key, _download(store, source, size))
+        with adding(store, "models", "", f"the download of {name}"):
+            write_record(store, key, _download(store, source, size))
     return read_record(store, key, BackboneRecord)
 
 
@@ -139,7 +167,8 @@ def store_backbone(store: Store, backbone: Backbone, weights: bytes | None = Non
 
 def load_backbone(store: Store, record: BackboneRecord, device: torch.device | str = "cpu") -> Backbone:
     network = FAMILIES[record.family].rebuild(record.config, read_blob(store, record.weights))
-    return Backbone(record.name, network, record.preprocessing).to(device)
+    kind = NoBackbone if record.rendering.vector_width else Backbone
+    return kind(record.name, network, record.preprocessing).to(device)
 
 
 def check_size(size: int) -> int:

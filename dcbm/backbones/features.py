@@ -1,7 +1,9 @@
 """Backbone features, cached by image content, backbone and preprocessing."""
 
+import builtins
 from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -53,7 +55,7 @@ def features_of(
         shards = [missing[start : start + size] for start in range(0, len(missing), size)]
         extract = partial(_extract_shard, store, backbone, len(missing) >= _MIN_IMAGES_FOR_BFLOAT16)
         with progress("Extracting features", total=len(missing), unit="image") as bar:
-            for done in map(extract, shards):
+            for done in (builtins.map if backbone.rendering.vector_width else map)(extract, shards):
                 bar.update(done)
         _extractors.clear()
         _read_cached(store, backbone, wanted, features)
@@ -111,14 +113,44 @@ def _extract_shard(store: Store, backbone: BackboneRecord, allow_bfloat16: bool,
     if key not in _extractors:
         _extractors.clear()
         _extractors[key] = Extractor(load_backbone(store, backbone, best_device()), allow_bfloat16)
-    _write_shard(store, backbone, images, _extractors[key](store, images).numpy())
+    _write_shard(store, _folder(backbone), images, _extractors[key](store, images).numpy())
     return len(images)
 
 
-def _write_shard(store: Store, backbone: BackboneRecord, images: list[str], features: NDArray[np.float32]) -> None:
-    data = safetensors.numpy.save({"features": features})
-    shard = FeatureShard(images=images, features=put_blob(store, _folder(backbone), data, ".safetensors"))
-    write_record(store, f"{_folder(backbone)}/{digest(images)}.json", shard)
+def prune_features(store: Store, keep: Callable[[str], bool], dry_run: bool = False) -> tuple[int, set[str]]:
+    """Take the other images out of every shard. Gives about how many bytes that frees, and the blobs still in use."""
+    freed, used = 0, set()
+    for key in [file.key for file in store.files("features") if file.name.endswith(".json")]:
+        try:
+            shard = read_record(store, key, FeatureShard)
+            rows = [row for row, image in enumerate(shard.images) if keep(image)]
+            if len(rows) == len(shard.images):
+                used.add(shard.features)
+                continue
+            freed += store.size(shard.features) * (len(shard.images) - len(rows)) // len(shard.images)
+            if dry_run:
+                used.add(shard.features)
+                continue
+            if rows:
+                values = safetensors.numpy.load(read_blob(store, shard.features))["features"][rows]
+                used.add(_write_shard(store, key.rpartition("/")[0], [shard.images[row] for row in rows], values))
+            store.delete(shard.features)
+        except (DamagedError, NotFoundError):
+            pass  # only a cache
+        if not dry_run:
+            store.delete(key)
+    return freed, used
+
+
+def _write_shard(store: Store, folder: str, images: list[str], features: NDArray[np.float32]) -> str:
+    """Gives the key of the blob that counts."""
+    blob = put_blob(store, folder, safetensors.numpy.save({"features": features}), ".safetensors")
+    key = f"{folder}/{digest(images)}.json"
+    if write_record(store, key, FeatureShard(images=images, features=blob)):
+        return blob
+    with suppress(DamagedError, NotFoundError):
+        return read_record(store, key, FeatureShard).features
+    return blob
 
 
 def _read_cached(
@@ -135,7 +167,7 @@ def _carry_over(store: Store, backbone: BackboneRecord, wanted: Set[str]) -> boo
     carried = False
     for images, values in _shards(store, f"features/{backbone.id}", wanted):
         if rows := [row for row, image in enumerate(images) if image in wanted and not _may_be_tiff(store, image)]:
-            _write_shard(store, backbone, [images[row] for row in rows], values[rows])
+            _write_shard(store, _folder(backbone), [images[row] for row in rows], values[rows])
             carried = True
     return carried
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import safetensors.torch
+import torch
 from torch import nn
 
 from dcbm.backbones.networks import Network, Preprocessing, UnfitBackboneError
@@ -39,8 +40,19 @@ class TimmNetwork(Network):
         usual = timm.models.get_pretrained_cfg(architecture.rstrip("."))
         if card.get("fixed_input_size") and not (usual and tuple(usual.input_size[1:]) == (size, size)):
             arguments.setdefault("img_size", size)
-        config = {"architecture": architecture, **({"model_args": arguments} if arguments else {})}
-        return cls(network, config), Preprocessing(size, tuple(card["mean"]), tuple(card["std"]))
+        loaded = cls(network.eval(), {"architecture": architecture})
+        # Arguments that change nothing are not kept, so that the id, and with it the sweeps, stay as they were.
+        if arguments and not loaded._is_rebuilt_alike(size):
+            loaded.config["model_args"] = arguments
+        return loaded, Preprocessing(size, tuple(card["mean"]), tuple(card["std"]))
+
+    @torch.no_grad()
+    def _is_rebuilt_alike(self, size: int) -> bool:
+        images = torch.randn(1, 3, size, size)
+        try:
+            return torch.equal(self.rebuild(self.config, self.export()).eval()(images), self(images))
+        except (RuntimeError, AssertionError):  # timm asserts the size
+            return False
 
     @classmethod
     def rebuild(cls, config: dict[str, Any], weights: bytes) -> Network:

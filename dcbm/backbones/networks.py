@@ -47,6 +47,14 @@ class Network(nn.Module, ABC):
         return self.network(images)
 
 
+class Unchanged(Network):
+    family = "vectors"
+
+    @classmethod
+    def rebuild(cls, config: dict[str, Any], weights: bytes) -> "Unchanged":
+        return cls(nn.Identity(), config)
+
+
 class UnfitBackboneError(DCBMError):
     """It was found, and would not give the features that it was trained to give."""
 

@@ -22,6 +22,7 @@ from dcbm.backbones.networks import Preprocessing, UnfitBackboneError
 from dcbm.errors import DCBMError
 from dcbm.method.devices import seeded
 from dcbm.store.base import Store
+from dcbm.store.claims import adding
 from dcbm.store.records import read_record, write_record
 from dcbm.store.versions import check_name
 
@@ -53,9 +54,11 @@ def store_module(
         _by_channel("mean", usual["mean"] if mean is None else mean, -torch.inf),
         _by_channel("std", usual["std"] if std is None else std, 0),
     )
-    record = store_backbone(store, *_traced(module, preprocessing))
-    name = name or f"{record.name}-{record.id[:8]}"
-    write_record(store, name_key(name), record.model_copy(update={"name": name}))
+    traced = _traced(module, preprocessing)
+    with adding(store, "models", "", "the storing of a backbone"):
+        record = store_backbone(store, *traced)
+        name = name or f"{record.name}-{record.id[:8]}"
+        write_record(store, name_key(name), record.model_copy(update={"name": name}))
     if read_record(store, name_key(name), BackboneRecord).id != record.id:
         raise DCBMError(f"The name {name!r} belongs to another backbone in this workspace. Choose a new one.")
     size, mean, std = preprocessing.size, preprocessing.mean, preprocessing.std

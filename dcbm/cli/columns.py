@@ -13,6 +13,7 @@ from dcbm.cli.import_dataset import first_few
 
 def settle_columns(tables: list[Path], name: str, workspace: str | None, given: dict[str, Any]) -> dict[str, Any]:
     """The import options that were given, with the answers of a user at a terminal added as further ones."""
+    from dcbm.data.importing.frames import read_features
     from dcbm.data.importing.options import ImportOptions
     from dcbm.data.importing.pipeline import Preview, preview_columns
     from dcbm.store.versions import check_name
@@ -22,6 +23,8 @@ def settle_columns(tables: list[Path], name: str, workspace: str | None, given: 
 
     def preview() -> Preview:
         about_tables = {field.name: options[field.name] for field in fields(ImportOptions) if field.name in options}
+        if "features" in options:
+            about_tables["features"] = read_features(options["features"])
         return preview_columns(store, check_name(name), paths, ImportOptions(**about_tables))
 
     taken, can_ask = preview(), sys.stdin.isatty() and sys.stderr.isatty()

@@ -28,6 +28,8 @@ KeepConcepts = Annotated[
     str | None,
     typer.Option(help="Use only some concepts: names with commas between, a share such as 20%, or cub-10, -20, -50."),
 ]
+MLflow = Annotated[str | None, typer.Option(metavar="URL", help="Log scores to this MLflow tracking server.")]
+TensorBoard = Annotated[str | None, typer.Option(metavar="FOLDER", help="Log scores there, for TensorBoard.")]
 Address = Annotated[str | None, typer.Option(help="Join this running Ray cluster instead of starting a local one.")]
 
 

@@ -9,7 +9,7 @@ from dcbm.cli import common
 from dcbm.words import byte_size
 
 if TYPE_CHECKING:
-    from dcbm.api.export import Exported, ImportedModel
+    from dcbm.api.export import ExportedModel, ImportedModel
 
 commands = typer.Typer()
 
@@ -41,7 +41,7 @@ def import_model(
     common.emit(api.import_model(file, name=name, workspace=workspace), as_json, _show_imported)
 
 
-def _show_exported(result: "Exported") -> None:
+def _show_exported(result: "ExportedModel") -> None:
     print(f"Wrote {result.model} to {result.path} ({byte_size(result.bytes)}).")
     if result.largest_difference is None:
         print("It holds features of training images, so guard it as you do the data. To load it: dcbm import-model")

@@ -34,6 +34,7 @@ _OPTIONS = {
     "plan": _option(Path, "FILE", "What each column means, as --write-plan writes it. Later imports reuse it."),
     "write_plan": _option(Path, "FILE", "Write every decision about the columns as YAML, to edit."),
     "images": _option(Path, "FOLDER", "Where image paths start from. By default, each table's folder."),
+    "features": _option(Path, "FILE.npy", "One vector for each row, in place of images."),
     "image_column": _option(list[str], "COLUMNS", "The image column, or several views of one case."),
     "label_column": _option(str, "COLUMNS", "The class to predict, or one column for each class."),
     "split_column": _option(str, "COLUMN", "Holds train, val or test."),

@@ -24,6 +24,7 @@ from dcbm.cli import (
     sweep,
     threshold,
     train,
+    upkeep,
     worklists,
 )
 from dcbm.errors import DCBMError
@@ -56,6 +57,7 @@ for _part in (
     queue,
     reviews,
     worklists,
+    upkeep,
 ):
     app.add_typer(_part.commands)
 

@@ -143,8 +143,9 @@ def _predict_case(model: str, images: list[Path], output: Path | None, workspace
 
     if output:
         raise DCBMError("--case gives one answer, and --output a row per image. Use --case with --json.")
-    files = find_images([str(image) for image in images])
-    prediction = load(model, workspace=workspace).predict([*files])
+    predictor = load(model, workspace=workspace)
+    files = find_images([str(image) for image in images], predictor.rendering)
+    prediction = predictor.predict([*files])
     emit(prediction, as_json, lambda answer: show_prediction(answer, f"One case in {counted(len(files), 'view')}"))
 
 

@@ -1,4 +1,4 @@
-"""dcbm sweep and dcbm clean."""
+"""dcbm sweep."""
 
 import shlex
 from pathlib import Path
@@ -23,7 +23,6 @@ from dcbm.cli.train import (
 
 if TYPE_CHECKING:
     from dcbm.api.sweep import SweepOutcome
-    from dcbm.tune.cleanup import Cleaned
     from dcbm.tune.records import Standing
 
 commands = typer.Typer()
@@ -71,6 +70,8 @@ def sweep(
     retry_failed: Annotated[bool, typer.Option("--retry-failed", help="Run the failed trials again.")] = False,
     address: common.Address = None,
     promote: Promote = False,
+    mlflow: common.MLflow = None,
+    tensorboard: common.TensorBoard = None,
     workspace: common.Workspace = None,
     as_json: common.Json = False,
 ) -> None:
@@ -103,6 +104,8 @@ def sweep(
         plain=plain,
         retry_failed=retry_failed,
         address=address,
+        mlflow=mlflow,
+        tensorboard=tensorboard,
         workspace=workspace,
         **given,
     )
@@ -112,18 +115,6 @@ def sweep(
             result = result.model_copy(update={"promoted": True})
     finally:  # a refused promotion still leaves a leaderboard worth reading
         common.emit(result, as_json, show_sweep)
-
-
-@commands.command("clean")
-def clean(
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say how much would be freed.")] = False,
-    workspace: common.Workspace = None,
-    as_json: common.Json = False,
-) -> None:
-    """Delete the checkpoints of trials that lost. Models and results stay, and sweeps can still be extended."""
-    from dcbm.api import sweep as api
-
-    common.emit(api.clean(dry_run=dry_run, workspace=workspace), as_json, _show_cleaned)
 
 
 def show_sweep(result: "SweepOutcome") -> None:
@@ -181,8 +172,3 @@ def _row(row: "Standing", result: "SweepOutcome", second: str) -> list[object]:
         ),
         ", ".join(note for note, applies in notes.items() if applies),
     ]
-
-
-def _show_cleaned(cleaned: "Cleaned") -> None:
-    verb = "Would free" if cleaned.dry_run else "Freed"
-    print(f"{verb} {cleaned.bytes / 1e6:,.1f} MB in {cleaned.files} files.")

@@ -67,6 +67,8 @@ def train(
     config: Annotated[Path | None, typer.Option(help="A YAML file of training settings. Flags override it.")] = None,
     settings: Settings = None,
     promote: Promote = False,
+    mlflow: common.MLflow = None,
+    tensorboard: common.TensorBoard = None,
     workspace: common.Workspace = None,
     as_json: common.Json = False,
 ) -> None:
@@ -94,6 +96,8 @@ def train(
         config=config,
         plain=plain,
         promote=promote,
+        mlflow=mlflow,
+        tensorboard=tensorboard,
         workspace=workspace,
         **given,
     )

@@ -1,5 +1,6 @@
 """A dataset version: one row per image, stored as Parquet with a manifest."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -13,7 +14,7 @@ from dcbm.data.scans import AS_STORED, Rendering
 from dcbm.errors import DCBMError, unknown_name
 from dcbm.store.base import Store
 from dcbm.store.blobs import put_blob, read_blob
-from dcbm.store.records import Record, append_record, now, read_record, write_record
+from dcbm.store.records import Record, append_record, encode_record, now, read_record, write_record
 from dcbm.store.versions import VersionIndex, parse_reference
 
 SPLITS = ("train", "val", "test")
@@ -86,7 +87,7 @@ def earlier_splits(store: Store, name: str) -> EarlierSplits:
     """From every version, so that a row which was left out for a while comes back to the same split."""
     index, earlier = VersionIndex(store, "dataset"), EarlierSplits()
     for version in index.versions(name):
-        manifest = read_record(store, index.key(name, version), DatasetManifest)
+        manifest = read_dataset_manifest(store, name, version)
         file = pq.ParquetFile(pa.BufferReader(read_blob(store, manifest.rows)))
         table = file.read(["image", "path", "subject", "split"])
         # Training rows come last, and so win for an image that was in two splits.
@@ -113,22 +114,40 @@ def save_dataset(store: Store, dataset: Dataset, *, after: int | None = None) ->
         same = all(getattr(newest, part) == getattr(dataset, part) for part in ("classes", "concepts", "rendering"))
         if same and _by_name(_to_table(newest)).equals(_by_name(table)):
             return newest
-    sink = pa.BufferOutputStream()
-    pq.write_table(table, sink, compression="zstd")
     manifest = DatasetManifest(
         classes=dataset.classes,
         concepts=dataset.concepts,
         metadata=list(dataset.metadata),
         splits=dataset.split_counts(),
-        rows=put_blob(store, index.folder(dataset.name), sink.getvalue().to_pybytes(), ".parquet"),
+        rows=_put_table(store, dataset.name, table),
         created=now(),
         rendering=dataset.rendering,
     )
     if after is None:
         return replace(dataset, version=append_record(store, index.folder(dataset.name), manifest))
-    if not write_record(store, index.key(dataset.name, after + 1), manifest):
-        raise OvertakenError(f"{dataset.name}@{after + 1} was stored meanwhile. Run the same command again.")
-    return replace(dataset, version=after + 1)
+    version = index.following(dataset.name, after)
+    if not write_record(store, index.key(dataset.name, version), manifest):
+        raise OvertakenError(f"{dataset.name}@{version} was stored meanwhile. Run the same command again.")
+    return replace(dataset, version=version)
+
+
+def read_dataset_manifest(store: Store, name: str, version: int) -> DatasetManifest:
+    return read_record(store, VersionIndex(store, "dataset").key(name, version), DatasetManifest)
+
+
+def remove_rows(store: Store, dataset: Dataset, rows: list[int]) -> None:
+    """Change a stored version, which only an erasure does. Its old table is left for the caller to collect."""
+    index, kept = VersionIndex(store, "dataset"), ~np.isin(np.arange(len(dataset.images)), rows)
+    changes = {
+        "rows": _put_table(store, dataset.name, _to_table(dataset).filter(kept)),
+        "splits": {split: int((dataset.splits[kept] == split).sum()) for split in SPLITS},
+    }
+    manifest = read_dataset_manifest(store, dataset.name, dataset.version).model_copy(update=changes)
+    store.replace(index.key(dataset.name, dataset.version), encode_record(manifest))
+
+
+def every_dataset(store: Store) -> Iterator[Dataset]:
+    return (load_dataset(store, f"{name}@{version}") for name, version in VersionIndex(store, "dataset").every())
 
 
 def load_dataset(store: Store, reference: str) -> Dataset:
@@ -136,7 +155,7 @@ def load_dataset(store: Store, reference: str) -> Dataset:
     index = VersionIndex(store, "dataset")
     name, wanted = parse_reference(reference)
     version = index.find(name, wanted)
-    manifest = read_record(store, index.key(name, version), DatasetManifest)
+    manifest = read_dataset_manifest(store, name, version)
     table = pq.read_table(pa.BufferReader(read_blob(store, manifest.rows)))
     values = np.empty((len(table), len(manifest.concepts)), dtype=np.int8)
     for position, concept in enumerate(manifest.concepts):
@@ -156,6 +175,12 @@ def load_dataset(store: Store, reference: str) -> Dataset:
         metadata={column: table[f"metadata:{column}"].to_pylist() for column in manifest.metadata},
         rendering=manifest.rendering,
     )
+
+
+def _put_table(store: Store, name: str, table: pa.Table) -> str:
+    sink = pa.BufferOutputStream()
+    pq.write_table(table, sink, compression="zstd")
+    return put_blob(store, VersionIndex(store, "dataset").folder(name), sink.getvalue().to_pybytes(), ".parquet")
 
 
 def _by_name(table: pa.Table) -> pa.Table:

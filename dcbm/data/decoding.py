@@ -26,6 +26,7 @@ from dcbm.data.scans import (
     too_many_pixels,
     unsupported,
 )
+from dcbm.data.vectors import Vector, is_vector, read_vector
 
 MAX_BYTES = 200_000_000
 FORMAT_NAMES = "JPEG, PNG, TIFF, WebP, BMP, HEIC or DICOM"
@@ -65,6 +66,12 @@ def decode_image(data: bytes, name: str = "The image", rendering: Rendering = AS
     return render(read_scan(data, name, rendering), name, rendering)
 
 
+def decode_input(data: bytes, name: str, rendering: Rendering) -> Image.Image | Vector:
+    """An image, or the vector that a model trained on features takes in its place."""
+    width = rendering.vector_width
+    return read_vector(data, width, name) if width else decode_image(data, name, rendering)
+
+
 def normalise_image(image: Image.Image, name: str = "The image", rendering: Rendering = AS_STORED) -> Image.Image:
     """What `decode_image` does once the pixels are in memory. The caller's image is left as it is."""
     return render(_scan_of(image), name, rendering)
@@ -73,6 +80,10 @@ def normalise_image(image: Image.Image, name: str = "The image", rendering: Rend
 def read_scan(data: bytes, name: str, rendering: Rendering) -> Scan:
     """The first half of decoding. The libraries for TIFF and DICOM load on first use."""
     check_byte_count(len(data), name)
+    if rendering.vector_width:
+        raise NotAnImageError("The model was trained on features. It takes vectors, and has no pictures to show.")
+    if is_vector(data):
+        raise NotAnImageError(f"{name} is an array of numbers, where an image file is needed.")
     with _as_damage(name):
         if is_dicom(data):
             from dcbm.data.dicom import read_dicom

@@ -22,12 +22,16 @@ def put_image(store: Store, data: bytes) -> str:
 
 def holds_image(store: Store, checksum: str, data: bytes) -> bool:
     """Whether an intact copy is stored. Asking is far cheaper than writing."""
-    key = f"{_folder(checksum)}/{checksum}"
+    key = image_key(checksum)
     return store.exists(key) and store.read(key) == data
 
 
+def image_key(checksum: str) -> str:
+    return f"{_folder(checksum)}/{checksum}"
+
+
 def read_image(store: Store, checksum: str) -> bytes:
-    return read_blob(store, f"{_folder(checksum)}/{checksum}")
+    return read_blob(store, image_key(checksum))
 
 
 def read_image_file(path: Path, name: str) -> bytes:

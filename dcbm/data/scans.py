@@ -35,6 +35,7 @@ class Rendering:
 
     range: tuple[float, float] | None = None  # black and white, in images of more than 8 bits
     channels: tuple[int, ...] | None = None  # a TIFF's bands or pages, from 1: grey, or red, green and blue
+    vector_width: int | None = None  # its rows are vectors of so many features, and no images
 
     def __post_init__(self) -> None:
         if self.range and not (all(map(math.isfinite, self.range)) and self.range[0] < self.range[1]):

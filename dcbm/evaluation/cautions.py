@@ -24,6 +24,8 @@ def cautions(manifest: ModelManifest, scores: Evaluation) -> Iterator[str]:
     yield from _about_concepts(manifest, scores)
     if scores.intervention:
         yield from _about_corrections(scores.intervention)
+    if manifest.erasures and not scores.folds:
+        yield "Its weights were trained with someone who has since been erased. Train it again to leave them out."
     low, high = scores.intervals["label_accuracy"]
     if high - low > _MAX_WIDTH:
         advice = (

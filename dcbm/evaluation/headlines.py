@@ -1,9 +1,12 @@
 """The headline scores, as the terminal, the report and the model card all list them."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-from dcbm.evaluation.scores import Evaluation
 from dcbm.uncertainty import Interval
+
+if TYPE_CHECKING:
+    from dcbm.evaluation.scores import Evaluation
 
 _DECIMALS = ("auroc", "js")  # the others are shares of rows
 
@@ -27,7 +30,7 @@ class Headline:
         return self.shown(self.value), interval, self.shown(self.guessed)
 
 
-def headlines(scores: Evaluation) -> list[Headline]:
+def headlines(scores: "Evaluation") -> list[Headline]:
     guess, lines = scores.commonest, []
 
     def add(name: str, title: str, meaning: str, guessed: float | None = None, value: float | None = None) -> None:

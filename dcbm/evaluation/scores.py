@@ -10,6 +10,7 @@ from dcbm.data.concepts import Concept
 from dcbm.data.dataset import Dataset
 from dcbm.data.holdout import together
 from dcbm.evaluation import breakdowns, corrections
+from dcbm.evaluation.headlines import headlines
 from dcbm.evaluation.intervals import score_intervals
 from dcbm.evaluation.operating_points import AbstentionScores, OperatingCurve, operating_curve, score_abstention
 from dcbm.evaluation.outcomes import Outcomes
@@ -17,6 +18,7 @@ from dcbm.method import metrics
 from dcbm.method.calibration import Bin, reliability
 from dcbm.method.config import TrainConfig
 from dcbm.method.leakage import Leakage
+from dcbm.notebook import html_paragraphs, html_table
 from dcbm.uncertainty import Interval
 
 
@@ -70,6 +72,11 @@ class Evaluation(metrics.Scores):
     def scope(self) -> str:
         rows = f"all {self.rows:,} rows" if self.folds else f"{self.rows:,} {self.split} rows"
         return f"{rows} of {self.dataset}" + (f", trained afresh in {self.folds} folds" if self.folds else "")
+
+    def _repr_html_(self) -> str:
+        rows = [(line.title, *line.cells) for line in headlines(self)]
+        table = html_table(f"{self.model} on {self.scope}", ["", "Model", "95% interval", "Guessing"], rows)
+        return table + html_paragraphs(f"Caution: {caution}" for caution in self.cautions)
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from dcbm.errors import DamagedError, DCBMError, NotFoundError
 from dcbm.models.bundles import Bundle, ModelManifest, build_model
 from dcbm.store.base import Store
 from dcbm.store.blobs import put_blob, read_blob, sha256
+from dcbm.store.claims import adding
 from dcbm.store.records import Record, append_record, encode_record, parse_record
 from dcbm.store.versions import ELSEWHERE, VersionIndex, check_name, parse_reference
 
@@ -27,12 +28,8 @@ class ArchiveManifest(Record):
 
 def write_archive(store: Store, bundle: Bundle, card: bytes, file: IO[bytes]) -> None:
     """What is about single rows stays behind: out-of-fold answers, and the images that show the gaps."""
-    manifest = bundle.manifest
-    gaps = manifest.gaps and [
-        gap.model_copy(update={"sides": [side.model_copy(update={"images": []}) for side in gap.sides]})
-        for gap in manifest.gaps
-    ]
-    changes = {"held_out": None, "gaps": gaps, "sweep": None, "based_on": None, "card": f"{sha256(card)}.md"}
+    manifest = bundle.manifest.without_gap_images(lambda image: True)
+    changes = {"held_out": None, "sweep": None, "based_on": None, "card": f"{sha256(card)}.md"}
     packed = ArchiveManifest(model=bundle.reference, manifest=manifest.model_copy(update=changes))
     with zipfile.ZipFile(file, "w") as archive:
         archive.writestr(_MANIFEST, encode_record(packed))
@@ -44,11 +41,16 @@ def write_archive(store: Store, bundle: Bundle, card: bytes, file: IO[bytes]) ->
 def store_archive(store: Store, path: Path, name: str | None) -> tuple[str, int, bool]:
     """The model's name and version here, and whether that is new. Everything is checked before the first write."""
     packed, files = _read(path)
-    name, index = check_name(name or parse_reference(packed.model)[0]), VersionIndex(store, "model")
-    manifest = packed.manifest
+    name, manifest = check_name(name or parse_reference(packed.model)[0]), packed.manifest
     build_model(manifest, files[_WEIGHTS], f"the model in {path}")
-    if read_erased(store).has(sha256(files[_WEIGHTS])):
-        raise DCBMError(f"The model in {path} remembers a subject who has been erased here. Export it again.")
+    with adding(store, "models", "", f"an import of the model {name}"):
+        if read_erased(store).has(sha256(files[_WEIGHTS])):
+            raise DCBMError(f"The model in {path} remembers a subject who has been erased here. Export it again.")
+        return name, *_store(store, name, manifest, files)
+
+
+def _store(store: Store, name: str, manifest: ModelManifest, files: dict[str, bytes]) -> tuple[int, bool]:
+    index = VersionIndex(store, "model")
     folder = index.folder(name)
     backbone = manifest.backbone.model_copy(
         update={"weights": put_blob(store, "backbones", files[_BACKBONE], ".safetensors")}
@@ -60,13 +62,13 @@ def store_archive(store: Store, path: Path, name: str | None) -> tuple[str, int,
             "weights": put_blob(store, folder, files[_WEIGHTS], ".safetensors"),
             "card": put_blob(store, folder, files[_CARD], ".md"),
             "held_out": None,
-            "erasure": 0,
+            "erasures": [0] * len(manifest.erasures),  # they were another workspace's
         }
     )
     for version in index.versions(name):
         if store.read(index.key(name, version)) == encode_record(manifest):
-            return name, version, False
-    return name, append_record(store, folder, manifest), True
+            return version, False
+    return append_record(store, folder, manifest), True
 
 
 def _read(path: Path) -> tuple[ArchiveManifest, dict[str, bytes]]:

@@ -54,7 +54,8 @@ def metadata(bundle: Bundle) -> dict[str, str]:
         "preprocessing": {
             "size": preprocessing.size,
             "resize": preprocessing.resize,
-            **asdict(preprocessing.rendering),
+            "range": preprocessing.rendering.range,
+            "channels": preprocessing.rendering.channels,
         },
     }
     return {key: json.dumps(value, ensure_ascii=False) for key, value in values.items()}

@@ -68,5 +68,15 @@ def stored_findings(store: Store, name: str, version: int) -> Iterator[tuple[Imp
         yield run, [Finding(**row) for row in table.to_pylist()]
 
 
+def delete_findings(store: Store, key: str) -> None:
+    """The run whose record is at `key`, and its table unless another run gave the same."""
+    folder = key.rpartition("/")[0]
+    keys = [numbered_key(folder, number) for number in record_numbers(store, folder)]
+    tables = {each: read_record(store, each, ImportanceRecord).findings for each in keys}
+    if (table := tables.pop(key)) not in tables.values():
+        store.delete(table)
+    store.delete(key)
+
+
 def _folder(name: str, version: int) -> str:
     return f"importance/{name}/{version}"

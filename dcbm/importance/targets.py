@@ -12,9 +12,10 @@ from dcbm.backbones.backbone import BackboneRecord, load_backbone
 from dcbm.backbones.features import Map, features_of
 from dcbm.backbones.phrases import DEFAULT_PHRASE_MODEL
 from dcbm.data.dataset import Dataset
-from dcbm.data.decoding import decode_image
+from dcbm.data.decoding import decode_input
 from dcbm.data.holdout import together, unseen
 from dcbm.data.images import read_image_file
+from dcbm.data.vectors import Vector
 from dcbm.errors import DCBMError, unknown_name
 from dcbm.importance.banks import BANKS, Bank, Features, model_bank, phrase_bank, probe_bank
 from dcbm.importance.betting.evidence import Finding
@@ -58,7 +59,7 @@ def examine_model(store: Store, target: Target, question: Question, settings: Se
     image, skipped = None, None
     if question.image is not None:
         data = read_image_file(Path(str(question.image)), str(question.image))
-        image, skipped = decode_image(data, str(question.image), manifest.backbone.rendering), sha256(data)
+        image, skipped = decode_input(data, str(question.image), manifest.backbone.rendering), sha256(data)
     reference, tested = held_out_images(store, target, settings.seed, skipped)
     bank = _bank(store, target, question, map)
     features = {
@@ -105,6 +106,8 @@ def held_out_images(store: Store, target: Target, seed: int, skipped: str | None
 def _bank(store: Store, target: Target, question: Question, map: Map) -> Bank:
     wanted = None if question.concepts is None else [str(name) for name in question.concepts]
     if target.phrases is not None:
+        if target.dataset.rendering.vector_width:
+            raise DCBMError(f"{target.dataset.reference} holds features, and phrases are matched with images.")
         bank = phrase_bank(store, target.phrases, target.phrase_model, wanted)
         return replace(bank, backbone=bank.backbone.with_rendering(target.bundle.manifest.backbone.rendering))
     if target.bank == "probes":
@@ -113,7 +116,7 @@ def _bank(store: Store, target: Target, question: Question, map: Map) -> Bank:
 
 
 def _features(
-    store: Store, backbone: BackboneRecord, images: list[str], last: Image.Image | None, map: Map
+    store: Store, backbone: BackboneRecord, images: list[str], last: Image.Image | Vector | None, map: Map
 ) -> Features:
     """The features of stored images and, after them, of one that is not kept."""
     features = features_of(store, backbone, images, map=map)

@@ -19,6 +19,8 @@ def representatives(labels: Tensor) -> Tensor:
 
 def neighbour_distance(standardised: Tensor, remembered: Tensor, lengths: Tensor) -> Tensor:
     """The squared distance to the nearest remembered row: [rows]. `lengths` are those rows' squared norms."""
+    if not len(remembered):  # they have all been erased
+        return torch.full_like(standardised[:, 0], torch.inf)
     nearest = [(lengths - 2 * part @ remembered.T).amin(1) for part in standardised.split(4096)]
     return torch.cat(nearest) + standardised.square().sum(1)
 

@@ -119,6 +119,9 @@ class FittedModel(nn.Module, ABC):
     def remember(self, standardised: Tensor) -> None:
         self.remembered, self.remembered_lengths = standardised, standardised.square().sum(1)
 
+    def keep_remembered(self, kept: Tensor) -> None:
+        self.remember(self.remembered[kept])
+
     def neighbour_distance(self, features: Tensor, folds: Tensor | None = None) -> Tensor:
         return neighbour_distance(self.network.scaler.rescale(features), self.remembered, self.remembered_lengths)
 

@@ -144,6 +144,10 @@ class ValueModel(FittedModel):
         self.remembered_folds = state["remembered_folds"]
         super().restore(state)
 
+    def keep_remembered(self, kept: Tensor) -> None:
+        super().keep_remembered(kept)
+        self.remembered_folds = self.remembered_folds[kept]
+
     def forget_heads(self) -> None:
         """Call it after changing a member or a temperature."""
         vars(self).pop("_heads", None)

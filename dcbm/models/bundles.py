@@ -1,10 +1,12 @@
 """A stored model version: a manifest and its weights, both checksummed."""
 
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, Self
 
 import safetensors.torch
+from pydantic import Field
 from safetensors import SafetensorError
 
 from dcbm.answers import Gap
@@ -44,7 +46,7 @@ class ModelManifest(Record):
     gaps: list[Gap] | None = None
     based_on: str | None = None  # NAME@N, which was trained; this version only has other thresholds
     card: str | None = None  # the key of the card that it came with, if it came in an archive
-    erasure: int = 0  # the last of the workspace's erasures that changed it
+    erasures: list[int] = Field(default_factory=list)  # the workspace's erasures of subjects whom it learnt from
 
     @property
     def train_config(self) -> TrainConfig:
@@ -60,9 +62,23 @@ class ModelManifest(Record):
         return ("train", "val") if self.held_out or self.config["refit"] else ("train",)
 
     @property
+    def blobs(self) -> set[str]:
+        return {
+            key
+            for key in (self.weights, self.held_out, self.card, self.backbone.weights, self.base_backbone.weights)
+            if key
+        }
+
+    @property
     def checksum(self) -> str:
         """Of what decides the model's answers."""
         return digest([self.weights, self.backbone.weights, self.classes, [concept.name for concept in self.concepts]])
+
+    def without_gap_images(self, goes: Callable[[str], bool]) -> Self:
+        gaps = self.gaps and [gap.model_copy(deep=True) for gap in self.gaps]
+        for side in (side for gap in gaps or () for side in gap.sides):
+            side.images = [one for one in side.images if not goes(one.image)]
+        return self.model_copy(update={"gaps": gaps})
 
 
 @dataclass(frozen=True)
@@ -89,15 +105,16 @@ def save_bundle(
     *,
     sweep: str | None = None,
     based_on: str | None = None,
+    erasures: Sequence[int] = (),
 ) -> Bundle:
     """Store a finished run as the next version of `name`."""
     folder = VersionIndex(task.store, "model").folder(name)
     summary = summarise(finished.model, finished.problem, config)
-    weights = safetensors.torch.save({key: value.contiguous() for key, value in finished.model.state_dict().items()})
     model, val, held_out = finished.model, finished.problem.val, None
+    positions = judging_rows(task.dataset, val.folds is not None)
     if val.folds is not None:
-        held_out = put_blob(task.store, folder, HeldOut.of(model, val).to_bytes(), ".safetensors")
-    positions = judging_rows(task.dataset, bool(held_out))
+        answers = HeldOut.of(model, val, [task.dataset.images[row] for row in positions])
+        held_out = put_blob(task.store, folder, answers.to_bytes(), ".safetensors")
     manifest = ModelManifest(
         dataset=task.dataset.reference,
         classes=task.dataset.classes,
@@ -106,17 +123,23 @@ def save_bundle(
         base_backbone=task.backbone,
         config=asdict(config),
         choices=finished.model.choices,
-        weights=put_blob(task.store, folder, weights, ".safetensors"),
+        weights=put_weights(task.store, name, model),
         summary=summary,
         sweep=sweep,
         created=now(),
         held_out=held_out,
         based_on=based_on,
+        erasures=list(erasures),
         gaps=None if config.refit else find_gaps(model, val, task.dataset, positions),
     )
     if sweep and not based_on:
         return read_bundle(task.store, name, _append_winner(task.store, name, manifest))
     return Bundle(name, append_record(task.store, folder, manifest), manifest, finished.model)
+
+
+def put_weights(store: Store, name: str, model: FittedModel) -> str:
+    weights = safetensors.torch.save({key: value.contiguous() for key, value in model.state_dict().items()})
+    return put_blob(store, VersionIndex(store, "model").folder(name), weights, ".safetensors")
 
 
 def _append_winner(store: Store, name: str, manifest: ModelManifest) -> int:
@@ -129,13 +152,17 @@ def _append_winner(store: Store, name: str, manifest: ModelManifest) -> int:
                 other = read_manifest(store, name, version)
                 if other.sweep == manifest.sweep and other.train_config == manifest.train_config:
                     return version
-        version = max(versions, default=0) + 1
+        version = index.following(name, max(versions, default=0))
         if write_record(store, index.key(name, version), manifest):
             return version
 
 
 def read_manifest(store: Store, name: str, version: int) -> ModelManifest:
     return read_record(store, VersionIndex(store, "model").key(name, version), ModelManifest)
+
+
+def every_manifest(store: Store) -> Iterator[tuple[str, int, ModelManifest]]:
+    return ((name, n, read_manifest(store, name, n)) for name, n in VersionIndex(store, "model").every())
 
 
 def read_bundle(store: Store, name: str, version: int) -> Bundle:

@@ -36,6 +36,8 @@ def gap_picture(store: Store, backbone: BackboneRecord, image: str, side: int = 
 
 def _named(split: Split, dataset: Dataset, positions: NDArray[np.intp]) -> Gap:
     def images(rows: Sequence[int]) -> list[GapImage]:
+        if dataset.rendering.vector_width:
+            return []
         return [
             GapImage(image=dataset.images[row], path=dataset.paths[row], label=dataset.classes[dataset.labels[row]])
             for row in positions[list(rows)]

@@ -9,9 +9,10 @@ from pathlib import Path
 from PIL import Image
 from torch import Tensor
 
-from dcbm.data.decoding import FORMAT_NAMES, decode_image
+from dcbm.data.decoding import FORMAT_NAMES, decode_input
 from dcbm.data.images import is_image_file, read_image_file, visible_files
 from dcbm.data.scans import Rendering, UnreadableImageError
+from dcbm.data.vectors import SUFFIX, Vector
 from dcbm.errors import DCBMError
 from dcbm.models.predictor import Predictor
 from dcbm.progress import progress
@@ -23,7 +24,7 @@ logger = logging.getLogger(__name__)
 _MAX_NAMED = 10
 
 
-def find_images(given: list[str]) -> list[Path]:
+def find_images(given: list[str], rendering: Rendering) -> list[Path]:
     """The files named, and the images in the folders named. A warning counts and names their other files."""
     files: list[Path] = []
     others: list[str] = []
@@ -31,13 +32,14 @@ def find_images(given: list[str]) -> list[Path]:
         if not path.exists():
             raise DCBMError(f"There is no image or folder {path}. Check the path.")
         for file in visible_files(path) if path.is_dir() else [path]:
-            if file == path or is_image_file(file):
+            if file == path or (file.suffix == SUFFIX if rendering.vector_width else is_image_file(file)):
                 files.append(file)
             else:
                 others.append(shown(file))
     passed_over = f"Passed over {counted(len(others), 'file')} of another kind: {joined(others, most=_MAX_NAMED)}."
     if not files:
-        lack = f"There are no {FORMAT_NAMES} images in {', '.join(given)}."
+        kind = f"{SUFFIX} files" if rendering.vector_width else f"{FORMAT_NAMES} images"
+        lack = f"There are no {kind} in {', '.join(given)}."
         raise DCBMError(f"{lack} {passed_over}" if others else lack)
     if others:
         logger.warning("%s", passed_over)
@@ -69,8 +71,8 @@ def shown(file: Path) -> str:
     return os.fsencode(file).decode(errors="replace")
 
 
-def _decode(rendering: Rendering, file: Path) -> Image.Image:
-    return decode_image(read_image_file(file, shown(file)), shown(file), rendering)
+def _decode(rendering: Rendering, file: Path) -> Image.Image | Vector:
+    return decode_input(read_image_file(file, shown(file)), shown(file), rendering)
 
 
 def _is_new(file: Path, known: set[str]) -> bool:

@@ -1,21 +1,23 @@
 """A stored model's three answers, by concept name. The API, the commands and the service all come through here."""
 
+import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import torch
 from PIL import Image
 from torch import Tensor
 
-from dcbm.answers import Confidence, Corrections, ImageLike, Prediction, Rectification, Suspect, Views
+from dcbm.answers import Confidence, Corrections, ImageLike, Prediction, Rectification, Suspect, Views, is_case
 from dcbm.backbones.backbone import Backbone, load_backbone
 from dcbm.data.concepts import CorrectionReader, attributes
-from dcbm.data.decoding import decode_image, normalise_image
+from dcbm.data.decoding import decode_input, normalise_image
 from dcbm.data.images import read_image_file
 from dcbm.data.scans import Rendering, UnreadableImageError
+from dcbm.data.vectors import Vector, read_vector
 from dcbm.errors import DCBMError, unknown_name
 from dcbm.method.answer import Answer, Encoding
 from dcbm.method.corrections.questions import priorities
@@ -56,10 +58,13 @@ class Predictor:
         return load_backbone(self._store, self.bundle.manifest.backbone, best_device())
 
     def predict(self, image: Views) -> Prediction:
-        """`image` is a path, the bytes of an image file, or a PIL image; or a list of those, as views of one case."""
-        if isinstance(image, list | tuple):
+        """`image` is a path, the bytes of an image file, or a PIL image; or a list of those, as views of one case.
+
+        A model that was trained on features takes a vector in place of each image.
+        """
+        if is_case(image):
             return self.combine(self.predict_many(image))
-        return self.predict_many([image])[0]
+        return self.predict_many([cast(ImageLike, image)])[0]
 
     def predict_many(self, images: Iterable[ImageLike]) -> list[Prediction]:
         predictions = []
@@ -102,6 +107,11 @@ class Predictor:
             raise DCBMError("A case needs at least one image.")
         case = Encoding.of_case([self._states.read(view.state)[0] for view in views])
         return self._first_answer(case, any(view.unfamiliar for view in views))
+
+    def blank(self) -> ImageLike:
+        """Something of the kind that the model takes, to try it on."""
+        width = self.rendering.vector_width
+        return [0.0] * width if width else Image.new("RGB", (64, 64), "grey")
 
     def prepare(self, image: ImageLike) -> Tensor:
         return self.backbone.prepare(_decode(image, self.rendering))
@@ -252,9 +262,15 @@ class Predictor:
         return self.classes.index(label)
 
 
-def _decode(image: ImageLike, rendering: Rendering) -> Image.Image:
+def _decode(image: ImageLike, rendering: Rendering) -> Image.Image | Vector:
+    if isinstance(image, str | os.PathLike):
+        return decode_input(read_image_file(Path(image), str(image)), str(image), rendering)
+    if rendering.vector_width:
+        return read_vector(image, rendering.vector_width)
     if isinstance(image, Image.Image):
         return normalise_image(image, rendering=rendering)
     if isinstance(image, bytes):
-        return decode_image(image, rendering=rendering)
-    return decode_image(read_image_file(Path(image), str(image)), str(image), rendering)
+        return decode_input(image, "The image", rendering)
+    raise UnreadableImageError(
+        f"The model takes an image, not a {type(image).__name__}. Give a path, a file's bytes or a PIL image."
+    )

@@ -1,6 +1,7 @@
 """Which version of each model is in production: a numbered series of releases, of which the last counts."""
 
 from collections.abc import Callable
+from itertools import groupby
 from typing import Literal
 
 from dcbm.errors import DCBMError, NotFoundError
@@ -31,7 +32,7 @@ def production_version(store: Store, name: str) -> int | None:
 
 def standing_versions(store: Store, name: str) -> list[int]:
     """Production, then the versions that may stand in for it: those that rollbacks would return to, in that order."""
-    return list(dict.fromkeys(reversed(_standing(history(store, name)))))
+    return list(dict.fromkeys(reversed(_standing(store, name, history(store, name)))))
 
 
 def resolve(store: Store, reference: str) -> tuple[str, int]:
@@ -66,10 +67,9 @@ def promote_version(store: Store, name: str, version: int, check: Callable[[int 
 
 def roll_back(store: Store, name: str, check: Callable[[int], object]) -> Release:
     """Undo the last promotion that still stands. `check` is given the version to return to, and may raise."""
-    VersionIndex(store, "model").find(name, None)
 
     def next_release(releases: list[Release]) -> Release:
-        standing = _standing(releases)
+        standing = _standing(store, name, releases)
         if len(standing) < 2:
             raise DCBMError(f"{name!r} has no earlier production version to roll back to. See: dcbm models {name}")
         check(standing[-2])
@@ -78,12 +78,18 @@ def roll_back(store: Store, name: str, check: Callable[[int], object]) -> Releas
     return _append(store, name, next_release)
 
 
-def _standing(releases: list[Release]) -> list[int]:
-    """The versions whose promotions no rollback has undone, oldest first."""
+def _standing(store: Store, name: str, releases: list[Release]) -> list[int]:
+    """The versions whose promotions no rollback has undone, oldest first. A rollback passes over deleted ones."""
     standing: list[int] = []
     for release in releases:
-        standing = [*standing, release.version] if release.action == "promote" else standing[:-1]
-    return standing
+        if release.action == "promote":
+            standing.append(release.version)
+        else:
+            del standing[-1:]
+            while standing and standing[-1] != release.version:
+                standing.pop()
+    deleted = VersionIndex(store, "model").deleted(name)
+    return [version for version, _ in groupby(version for version in standing if version not in deleted)]
 
 
 def _append(store: Store, name: str, next_release: Callable[[list[Release]], Release]) -> Release:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from dcbm.backbones.backbone import BackboneRecord
 from dcbm.backbones.features import features_of
 from dcbm.data.dataset import Dataset, load_dataset
-from dcbm.data.holdout import pooled_rows, unseen
+from dcbm.data.holdout import unseen
 from dcbm.method.rows import NO_FOLD, Rows
 from dcbm.models.bundles import ModelManifest
 from dcbm.models.held_out import HeldOut
@@ -54,7 +54,6 @@ def out_of_fold(store: Store, manifest: ModelManifest, dataset: Dataset) -> tupl
     """A cross-fitted model's stored answers, and where among them each row of `dataset` is, or -1."""
     if manifest.held_out is None:
         return None
-    trained_on = load_dataset(store, manifest.dataset)
-    places = {trained_on.images[row]: place for place, row in enumerate(pooled_rows(trained_on))}
-    found = np.array([places.get(image, -1) for image in dataset.images])
-    return HeldOut.from_bytes(read_blob(store, manifest.held_out)), found
+    answers = HeldOut.from_bytes(read_blob(store, manifest.held_out))
+    places = {image: place for place, image in enumerate(answers.checksums)}
+    return answers, np.array([places.get(image, -1) for image in dataset.images])

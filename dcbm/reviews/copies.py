@@ -1,6 +1,7 @@
 """Finding copies of an image whose bytes differ: stripped of metadata, pasted, converted, compressed or scaled."""
 
 import base64
+import hashlib
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
@@ -11,6 +12,7 @@ from PIL import Image
 from dcbm.data.decoding import decode_image
 from dcbm.data.images import read_image
 from dcbm.data.scans import AS_STORED, NotAnImageError, Rendering
+from dcbm.data.vectors import is_vector
 from dcbm.progress import progress
 from dcbm.store.base import Store
 
@@ -26,6 +28,8 @@ _BATCH = 512
 
 
 def sketch(data: bytes, rendering: Rendering = AS_STORED) -> Sketch:
+    if is_vector(data):  # noise that only an exact copy shares
+        return np.frombuffer(hashlib.shake_256(data).digest(3 * _SIDE**2), np.uint8).reshape(-1, 3)
     picture = decode_image(data, rendering=rendering)
     return np.asarray(picture.resize((_SIDE, _SIDE), Image.Resampling.BILINEAR)).reshape(-1, 3)
 

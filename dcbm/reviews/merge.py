@@ -13,6 +13,7 @@ import numpy as np
 
 from dcbm.data.concepts import TRUE, UNKNOWN, attributes
 from dcbm.data.dataset import Dataset, OvertakenError, earlier_splits, load_dataset, save_dataset
+from dcbm.data.erasures import Erased, read_erased
 from dcbm.data.images import put_image
 from dcbm.data.importing.spelling import UNKNOWN_WORDS, fold, listing
 from dcbm.data.scans import Rendering
@@ -22,6 +23,8 @@ from dcbm.reviews.conflicts import ReviewReader, by_image, standing
 from dcbm.reviews.copies import SAME_GAP, SUSPECT_GAP, Sketch, find_copies, sketch
 from dcbm.reviews.records import StoredReview, read_picture, read_reviews
 from dcbm.store.base import Store
+from dcbm.store.claims import adding
+from dcbm.store.versions import VersionIndex
 from dcbm.words import counted
 
 Fate = Literal["added", "updated", "held_out", "conflict", "unusable"]
@@ -77,7 +80,8 @@ def plan_merge(store: Store, name: str, model: str) -> Merge:
     reviews = [review for each in {model, *models} for review in read_reviews(store, each)]
     images = [ReviewedImage(group) for group in by_image(store, reviews)]
     reader = ReviewReader(base.concepts)
-    _leave_out_held(store, base, images)
+    _leave_out_erased(read_erased(store), name, images)
+    _leave_out_held(store, base, [image for image in images if image.merged])
     _find_training_rows(store, base, [image for image in images if image.merged])
     images = _joined_by_row(images)
     for image in (image for image in images if image.merged):
@@ -88,22 +92,35 @@ def plan_merge(store: Store, name: str, model: str) -> Merge:
 
 def store_merge(store: Store, name: str, model: str) -> tuple[Merge, Dataset]:
     """A merge is planned against the version that it follows, and planned again if another came between."""
-    while True:
-        merge = plan_merge(store, name, model)
-        added = [image for image in merge.images if image.fate == "added"]
-        for image in progress("Storing images", added, unit="image"):
-            put_image(store, read_picture(store, image.reviews[0]))
-        with suppress(OvertakenError):
-            return merge, save_dataset(store, merge.dataset, after=merge.newest)
+    with adding(store, "images", name, f"a merge into {name}"):
+        while True:
+            merge = plan_merge(store, name, model)
+            added = [image for image in merge.images if image.fate == "added"]
+            for image in progress("Storing images", added, unit="image"):
+                put_image(store, read_picture(store, image.reviews[0]))
+            with suppress(OvertakenError):
+                return merge, save_dataset(store, merge.dataset, after=merge.newest)
+
+
+def is_merged(dataset: Dataset) -> bool:
+    return any(path.startswith(_SCHEME) for path in dataset.paths)
 
 
 def _last_import(store: Store, newest: Dataset) -> tuple[Dataset, set[str]]:
     """With the models whose reviews were merged after it."""
-    dataset, models = newest, set()
+    dataset, models, versions = newest, set(), VersionIndex(store, "dataset").versions(newest.name)
     while sources := [source for path in dataset.paths if path.startswith(_SCHEME) for source in path.split()]:
         models |= {source.removeprefix(_SCHEME).partition("/")[0] for source in sources}
-        dataset = load_dataset(store, f"{dataset.name}@{dataset.version - 1}")
+        dataset = load_dataset(store, f"{dataset.name}@{versions[versions.index(dataset.version) - 1]}")
     return dataset, models
+
+
+def _leave_out_erased(erased: Erased, name: str, images: list[ReviewedImage]) -> None:
+    for image in images:
+        if erased.has(*image.checksums) or any(erased.has_subject(name, case) for case in image.cases):
+            image.leave_out(
+                "unusable", "Its subject was erased. Run that `dcbm erase` again, to remove this review too."
+            )
 
 
 def _leave_out_held(store: Store, base: Dataset, images: list[ReviewedImage]) -> None:

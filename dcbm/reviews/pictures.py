@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
+from dcbm.arrays import array_file
 from dcbm.data.decoding import decode_image, storable
 from dcbm.data.scans import AS_STORED, Rendering
+from dcbm.data.vectors import read_vector
 from dcbm.store.blobs import sha256
 
 _THUMBNAIL_SIDE = 224
@@ -14,11 +16,14 @@ _THUMBNAIL_SIDE = 224
 
 @dataclass(frozen=True)
 class Picture:
-    data: bytes  # see `bare_picture`
+    data: bytes  # see `bare_picture`; or a vector's file
     original: str  # the SHA-256 of the file that it was made from, as a dataset would keep it
 
     @classmethod
     def of(cls, file: bytes, rendering: Rendering, name: str = "The image") -> Self:
+        if rendering.vector_width:
+            data = array_file(read_vector(file, rendering.vector_width))
+            return cls(data, sha256(data))
         return cls(bare_picture(file, rendering, name), sha256(storable(file, name)))
 
     @cached_property

@@ -6,6 +6,7 @@ the picture, and cannot race with another review of it.
 
 import logging
 import re
+import sys
 from collections.abc import Collection, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -162,6 +163,11 @@ def delete_review(store: Store, model: str, review_id: str) -> bool:
     if head:
         series.remove(review_id, up_to=head - 1)
     return bool(strays)
+
+
+def forget_review(store: Store, model: str, review_id: str) -> None:
+    """Remove every file of an id, its withdrawal too, since the id may itself name a patient."""
+    _remove_files(store, model, review_id, up_to=sys.maxsize)
 
 
 def read_head(

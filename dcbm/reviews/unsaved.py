@@ -71,10 +71,13 @@ class UnsavedFolder:
         return f"{self._series.folder}/{image}"
 
 
+def unsaved_folders(store: Store, model: str) -> list[UnsavedFolder]:
+    return [UnsavedFolder(store, model, key) for key in store.children(_root(model))]
+
+
 def remove_work_in(store: Store, model: str, worklist: str) -> None:
     """Every reviewer's."""
-    for key in store.children(_root(model)):
-        folder = UnsavedFolder(store, model, key)
+    for folder in unsaved_folders(store, model):
         for image in folder.images():
             if (found := folder.read(image)) and found[1].worklist == worklist:
                 folder.remove(image)

@@ -1,6 +1,6 @@
 """Worklists: images that wait for review, in order. They are kept until the list is deleted."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -10,7 +10,7 @@ from dcbm.reviews.pictures import Picture
 from dcbm.reviews.unsaved import remove_work_in
 from dcbm.store.base import Store
 from dcbm.store.blobs import put_blob, read_blob
-from dcbm.store.records import Record, now, read_record, write_record
+from dcbm.store.records import Record, encode_record, now, read_record, write_record
 from dcbm.store.versions import check_name
 
 MAX_IMAGES = 2000
@@ -106,6 +106,22 @@ class Worklist:
 
     def picture(self, image: str) -> bytes:
         return read_blob(self.store, f"{self._images}/{image}")
+
+    def remove_images(self, images: Collection[str]) -> None:
+        """Change the list, which only an erasure does. Places are positions in it, so they start afresh."""
+        if self.is_complete():
+            manifest = self.read()
+            if len(items := [item for item in manifest.items if item.image not in images]) < len(manifest.items):
+                for name in self.store.children(self.places):
+                    self.store.delete(f"{self.places}/{name}")
+                self.store.replace(self._manifest, encode_record(manifest.model_copy(update={"items": items})))
+                if not items:
+                    self.delete()
+        for image in images:
+            self.store.delete(f"{self._images}/{image}")
+
+    def stored_images(self) -> list[str]:
+        return self.store.children(self._images)
 
     def delete(self) -> bool:
         """With its images and all unsaved work on them. If cut short, it is listed as unfinished until repeated."""

@@ -1,6 +1,24 @@
 """What a workspace can do, wherever it lives."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class StoredFile:
+    key: str
+    size: int
+    modified: float  # in seconds, by the store's clock
+
+    @property
+    def name(self) -> str:
+        return self.key.rpartition("/")[2]
+
+    @property
+    def stem(self) -> str:
+        """A blob's checksum."""
+        return self.name.partition(".")[0]
 
 
 class Store(ABC):
@@ -14,6 +32,14 @@ class Store(ABC):
     @abstractmethod
     def create(self, key: str, data: bytes) -> bool:
         """Write `data` durably unless `key` exists. Of several writers exactly one gets True."""
+
+    @abstractmethod
+    def replace(self, key: str, data: bytes) -> None:
+        """Overwrite in one step. Only for claims, and for erasing and deleting under one."""
+
+    @abstractmethod
+    def files(self, folder: str = "") -> Iterator[StoredFile]:
+        """Every file in or below `folder`, hidden ones too."""
 
     @abstractmethod
     def read(self, key: str) -> bytes:

@@ -2,12 +2,12 @@
 
 import os
 import secrets
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from dcbm.errors import DCBMError, NotFoundError
-from dcbm.store.base import Store
+from dcbm.store.base import Store, StoredFile
 
 
 class FolderStore(Store):
@@ -18,27 +18,24 @@ class FolderStore(Store):
             raise DCBMError(f"The workspace {self.uri} is a file. Name a folder or an s3:// URI.")
 
     def create(self, key: str, data: bytes) -> bool:
-        path = self._path(key)
-        draft = path.with_name(f".{secrets.token_hex(8)}.draft")
+        return self._write(key, data, os.link)
+
+    def replace(self, key: str, data: bytes) -> None:
+        self._write(key, data, os.replace)
+
+    def files(self, folder: str = "") -> Iterator[StoredFile]:
         try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            try:
-                with draft.open("xb") as file:
-                    file.write(data)
-                    file.flush()
-                    os.fsync(file.fileno())
-                os.link(draft, path)
-            except FileExistsError:
-                return False
-            finally:
-                draft.unlink(missing_ok=True)
-            _sync_folder(path.parent)
-        except OSError as error:
-            raise DCBMError(
-                f"Cannot write {path}: {error.strerror}. Free some space, or choose a workspace that you can write to "
-                "on a file system with hard links. Nothing stored was changed."
-            ) from error
-        return True
+            with self._reading(folder) as path:
+                entries = sorted(os.scandir(path), key=lambda entry: entry.name)
+        except NotFoundError:
+            return
+        for entry in entries:
+            key = f"{folder}/{entry.name}".lstrip("/")
+            if entry.is_dir():
+                yield from self.files(key)
+            else:
+                with suppress(FileNotFoundError):  # deleted since it was listed
+                    yield StoredFile(key, entry.stat().st_size, entry.stat().st_mtime)
 
     def read(self, key: str) -> bytes:
         with self._reading(key) as path:
@@ -59,7 +56,33 @@ class FolderStore(Store):
             return path.stat().st_size
 
     def delete(self, key: str) -> None:
-        self._path(key).unlink(missing_ok=True)
+        try:
+            self._path(key).unlink(missing_ok=True)
+        except OSError as error:
+            raise DCBMError(f"Cannot delete {key} in the workspace {self.uri}: {error.strerror}.") from error
+
+    def _write(self, key: str, data: bytes, publish: Callable[[Path, Path], None]) -> bool:
+        path = self._path(key)
+        draft = path.with_name(f".{secrets.token_hex(8)}.draft")
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            try:
+                with draft.open("xb") as file:
+                    file.write(data)
+                    file.flush()
+                    os.fsync(file.fileno())
+                publish(draft, path)
+            except FileExistsError:
+                return False
+            finally:
+                draft.unlink(missing_ok=True)
+            _sync_folder(path.parent)
+        except OSError as error:
+            raise DCBMError(
+                f"Cannot write {path}: {error.strerror}. Free some space, or choose a workspace that you can write to "
+                "on a file system with hard links. Nothing stored was changed."
+            ) from error
+        return True
 
     def _path(self, key: str) -> Path:
         if key.startswith("/") or ".." in key.split("/"):

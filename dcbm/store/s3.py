@@ -15,7 +15,7 @@ from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError
 
 from dcbm.errors import DCBMError, NotFoundError
-from dcbm.store.base import Store
+from dcbm.store.base import Store, StoredFile
 
 _CONFIG = Config(
     connect_timeout=5,
@@ -54,6 +54,19 @@ class S3Store(Store):
             if not self._checked:
                 self._check_conditional_writes()
             return self._put_if_absent(key, data)
+
+    def replace(self, key: str, data: bytes) -> None:
+        with self._explained("write", key):
+            self._client.put_object(**self._object(key), Body=data)
+
+    def files(self, folder: str = "") -> Iterator[StoredFile]:
+        prefix = self._object(f"{folder}/" if folder else "")["Key"]
+        with self._explained("list", folder):
+            for page in self._client.get_paginator("list_objects_v2").paginate(Bucket=self.bucket, Prefix=prefix):
+                for entry in page.get("Contents", []):
+                    if not entry["Key"].endswith("/"):
+                        key = entry["Key"].removeprefix(self.prefix)
+                        yield StoredFile(key, entry["Size"], entry["LastModified"].timestamp())
 
     def read(self, key: str) -> bytes:
         with self._explained("read", key):

@@ -2,10 +2,11 @@
 
 import re
 from dataclasses import dataclass
+from itertools import count
 
 from dcbm.errors import DCBMError, NotFoundError, unknown_name
 from dcbm.store.base import Store
-from dcbm.store.records import numbered_key, record_numbers
+from dcbm.store.records import Record, encode_record, numbered_key
 
 ELSEWHERE = " (elsewhere)"  # ends an imported model's dataset, so that one of the same name here is not taken for it
 
@@ -35,6 +36,10 @@ def parse_reference(reference: str) -> tuple[str, int | None]:
     return check_name(name), int(version) if at else None
 
 
+class Deleted(Record):
+    FORMAT = "dcbm.deleted"
+
+
 @dataclass(frozen=True)
 class VersionIndex:
     """All versions of one kind of thing, each a manifest at `KINDs/NAME/N.json`."""
@@ -52,11 +57,32 @@ class VersionIndex:
         return [name for name in self.store.children(f"{self.kind}s") if _NAME.fullmatch(name) and self.versions(name)]
 
     def versions(self, name: str) -> list[int]:
-        return record_numbers(self.store, self.folder(name))
+        files = set(self.store.children(self.folder(name)))
+        stems = (file.removesuffix(".json") for file in files if file.endswith(".json"))
+        return sorted(int(stem) for stem in stems if stem.isdecimal() and f"{stem}.deleted" not in files)
+
+    def every(self) -> list[tuple[str, int]]:
+        return [(name, version) for name in self.names() for version in self.versions(name)]
+
+    def deleted(self, name: str) -> set[int]:
+        stems = (file.partition(".") for file in self.store.children(self.folder(name)))
+        return {int(stem) for stem, _, suffix in stems if suffix == "deleted"}
+
+    def following(self, name: str, version: int) -> int:
+        """The next number that was not deleted."""
+        deleted = self.deleted(name)
+        return next(number for number in count(version + 1) if number not in deleted)
+
+    def delete(self, name: str, version: int) -> None:
+        """An empty record keeps its place, so that NAME@N never comes to mean something else."""
+        self.store.create(f"{self.folder(name)}/{version}.deleted", b"")
+        self.store.replace(self.key(name, version), encode_record(Deleted()))
 
     def find(self, name: str, version: int | None) -> int:
         """Check that the version exists. Without one, give the newest."""
         versions = self.versions(name)
+        if version and version not in versions and version in self.deleted(name):
+            raise NotFoundError(f"The {self.kind} {name}@{version} was deleted.")
         if not versions:
             if names := self.names():
                 raise NotFoundError(unknown_name(self.kind, name, names))

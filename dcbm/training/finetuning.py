@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from dcbm.backbones.backbone import load_backbone
 from dcbm.backbones.features import Extractor, load_ahead
+from dcbm.data.decoding import decode_image
 from dcbm.data.images import read_image
 from dcbm.errors import DCBMError
 from dcbm.method.config import TrainConfig
@@ -43,7 +44,9 @@ class LearningBackbone:
         chances = torch.rand(len(self._images), 7).tolist()
 
         def load(row: int) -> Tensor:
-            image = self.backbone.decode(read_image(self._task.store, self._images[row]))
+            image = decode_image(
+                read_image(self._task.store, self._images[row]), rendering=self._task.backbone.rendering
+            )
             return self.backbone.prepare(augment(image, chances[row], self._smallest_crop))
 
         device = self.backbone.device

@@ -2,13 +2,14 @@
 
 import logging
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from dcbm.backbones.backbone import BackboneRecord, fetch_backbone
+from dcbm.backbones.backbone import BackboneRecord, backbone_for
 from dcbm.backbones.features import Map, features_of
 from dcbm.data.concepts import Concept, attributes
 from dcbm.data.dataset import Dataset, load_dataset
@@ -19,6 +20,8 @@ from dcbm.method.config import TrainConfig
 from dcbm.method.rows import Rows, TrainingData
 from dcbm.method.signs import sign_matrix
 from dcbm.store.base import Store
+from dcbm.store.claims import adding
+from dcbm.store.versions import VersionIndex, parse_reference
 from dcbm.training.requirements import cases_by_class, check_recalls, shortfalls
 
 KeptConcepts = str | Sequence[str] | float | None
@@ -81,6 +84,13 @@ def cross_fit_folds(dataset: Dataset, config: TrainConfig) -> int:
     return 0 if config.finetune or config.refit or too_large or too_few else _FOLDS
 
 
+def training_on(store: Store, dataset: str, work: str) -> AbstractContextManager[None]:
+    """The claim of whatever makes a model. Read the dataset inside it."""
+    name, version = parse_reference(dataset)
+    VersionIndex(store, "dataset").find(name, version)
+    return adding(store, "models", name, f"{work} on {name}")
+
+
 def prepare_task(
     store: Store,
     dataset: str,
@@ -95,7 +105,7 @@ def prepare_task(
     check_trainable(loaded, config or TrainConfig())
     if config:
         _give_notice(loaded, config)
-    record = fetch_backbone(store, backbone).with_rendering(loaded.rendering)
+    record = backbone_for(store, backbone, loaded.rendering)
     return Task(store, loaded, record, features_of(store, record, loaded.images, map=map))
 
 
@@ -105,6 +115,8 @@ def check_trainable(dataset: Dataset, config: TrainConfig) -> None:
             raise DCBMError(f"{dataset.reference} has no {split} rows. Import it again with some.")
     if not dataset.concepts and config.family.uses_concepts:
         raise DCBMError(f"{dataset.reference} has no concepts. Import it with some, or use the method standard.")
+    if config.finetune and dataset.rendering.vector_width:
+        raise DCBMError(f"{dataset.reference} holds features and no images, so there is no backbone to fine-tune.")
     check_recalls(config, dataset.classes, _judging_cases(dataset, config))
     if config.cross_fit != "auto":
         fold_splits(dataset, int(config.cross_fit), seed=0)

@@ -1,7 +1,6 @@
 """Freeing the space of checkpoints that no longer serve."""
 
 from contextlib import suppress
-from dataclasses import dataclass
 
 from dcbm.errors import NotFoundError
 from dcbm.store.base import Store
@@ -9,14 +8,8 @@ from dcbm.training.checkpoints import Checkpoints
 from dcbm.tune.records import checkpoints_root, read_result, read_sweeps, read_trials, run_name, sweep_folder
 
 
-@dataclass(frozen=True)
-class Cleaned:
-    files: int
-    bytes: int
-    dry_run: bool
-
-
-def delete_losing_checkpoints(store: Store, dry_run: bool) -> Cleaned:
+def delete_losing_checkpoints(store: Store, dry_run: bool) -> list[int]:
+    """Gives the size of each file."""
     sizes = []
     for sweep in read_sweeps(store):
         for run in _finished_losers(store, sweep.id):
@@ -25,7 +18,7 @@ def delete_losing_checkpoints(store: Store, dry_run: bool) -> Cleaned:
                 sizes += [store.size(key) for key in checkpoints.keys()]  # noqa: SIM118
             if not dry_run:
                 checkpoints.delete()
-    return Cleaned(len(sizes), sum(sizes), dry_run)
+    return sizes
 
 
 def _finished_losers(store: Store, sweep: str) -> list[str]:

@@ -1,6 +1,7 @@
 """One sweep's records in the workspace. Each is created once, so two drivers of one sweep come to agree."""
 
 import logging
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 from dcbm.store.records import Record, digest, now, numbered_key, read_record, record_numbers, write_record
@@ -47,6 +48,7 @@ class Ledger:
         self.is_new = write_record(self.store, f"{self.folder}/sweep.json", self.record)
         self.plans: dict[int, Params] = {}
         self.trials: dict[int, TrialRecord] = {}
+        self.on_end: Callable[[TrialRecord], None] = lambda trial: None
         self.refresh()
 
     def refresh(self) -> None:
@@ -67,6 +69,7 @@ class Ledger:
 
     def end(self, trial: TrialRecord) -> None:
         self.trials[trial.id] = self.keep(self._key("trials", trial.id), trial)
+        self.on_end(self.trials[trial.id])
 
     def forget_failures(self) -> None:
         for trial in [trial for trial in self.trials.values() if trial.state == "failed"]:

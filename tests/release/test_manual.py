@@ -75,7 +75,19 @@ def test_the_tutorial_ends_with_a_swept_model_in_production(after_the_tutorial):
 
 @pytest.mark.parametrize(
     "name",
-    "README data encoders training method decisions sweeps reports importance serving reviews".split(),
+    [
+        "README",
+        "data",
+        "encoders",
+        "training",
+        "method",
+        "decisions",
+        "sweeps",
+        "reports",
+        "importance",
+        "serving",
+        "reviews",
+    ],
 )
 def test_the_examples_of_a_page_run(name, after_the_tutorial, tmp_path):
     (page,) = (page for page in PAGES if page.stem == name)

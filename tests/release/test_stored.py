@@ -41,14 +41,16 @@ def assert_holds(expected, found, path=""):
 
 @pytest.mark.slow
 def test_a_released_workspace_gives_its_answers(unpacked):
-    assert_holds(json.loads(Path("answers.json").read_text()), answers())
+    expected, found = json.loads(Path("answers.json").read_text()), answers()
+    found["report"] = [section for section in found["report"] if section in expected["report"]]  # it may gain some
+    assert_holds(expected, found)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("unpacked", [FIRST], indirect=True, ids=lambda path: path.name)
 def test_a_finished_sweep_is_found_again(unpacked, monkeypatch):
     manifest = dcbm.load("flowers@1").bundle.manifest
-    monkeypatch.setattr("dcbm.training.tasks.fetch_backbone", lambda *_: manifest.backbone)  # its folder was not kept
+    monkeypatch.setattr("dcbm.training.tasks.backbone_for", lambda *_: manifest.backbone)  # its folder was not kept
     monkeypatch.setattr("dcbm.tune.executor.dispatcher.tune", None)  # so that training anything fails
     result = sweep_betas(decoupler="least-squares", promote=True)
     assert (result.sweep, result.model, len(result.trials)) == (manifest.sweep, "flowers@1", 2)

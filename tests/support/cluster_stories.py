@@ -109,7 +109,7 @@ def _unbroken(store, backbone, result):
     trial = next(trial for trial in read_trials(store, result.sweep) if trial.resumed_from)
     run = TrainingRun(prepare_task(store, "tiny", backbone), load_definition(LONG_TRIALS).config(trial.params))
     run.advance()
-    return {"id": trial.id, "label_loss": run.scores().label_loss}
+    return {"id": trial.id, "label_loss": run.scores()["label_loss"]}
 
 
 def autoscaled_jobs(folder, backbone, seen):

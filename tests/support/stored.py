@@ -102,7 +102,9 @@ def _import_flowers():
         Image.open(file).resize((28, 28)).save(file, quality=70)
     shutil.move(shutil.copy("pictures/images/0003.jpg", "pictures/copy.jpg"), "flower.jpg")
     _write_backbone()
-    Path("pictures/plan.yaml").write_text("columns: {petal_shape: {role: concept, values: [round, pointed], ordered: true}}")
+    Path("pictures/plan.yaml").write_text(
+        "columns: {petal_shape: {role: concept, values: [round, pointed], ordered: true}}"
+    )
     dcbm.import_dataset(table, name="flowers", plan="pictures/plan.yaml")
 
 

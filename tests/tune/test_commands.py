@@ -14,7 +14,7 @@ from support.sweeps import small_definition, small_sweep
 from support.waiting import eventually
 
 import dcbm
-from dcbm.api.sweep import clean
+from dcbm.api.upkeep import clean
 from dcbm.cli.sweep import show_sweep
 from dcbm.cluster import parallel_map, ray_session
 from dcbm.errors import DCBMError

@@ -259,8 +259,8 @@ def test_cleaning_frees_losers_only_and_the_sweep_can_still_use_them(task):
         return {path.parent.name for path in (task.store.root / "sweeps").rglob("*.safetensors")}
 
     foreseen = delete_losing_checkpoints(task.store, dry_run=True)
-    assert (len(kept()), foreseen.files) == (4, 4)
-    assert delete_losing_checkpoints(task.store, dry_run=False).bytes == foreseen.bytes > 0
+    assert (len(kept()), len(foreseen)) == (4, 4)
+    assert sum(delete_losing_checkpoints(task.store, dry_run=False)) == sum(foreseen) > 0
     assert kept() == {f"{result.winner}-seed0", "4-seed0"}
     assert len(read_trials(task.store, result.sweep)) == 3
     assert len(to_model(task, trials=4, **keys).trials) == 4

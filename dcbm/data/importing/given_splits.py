@@ -126,7 +126,8 @@ def _indexes(
         if unread := [p for p in findings.problems if p.file in tables and (p.file, p.line) not in read]:
             raise DCBMError(f"{unread[0]} Row positions cannot be counted past such a line.")
         return [_Index(f"row positions from {key.rows_from}", _position_keys(key.rows_from, kept_row))]
-    by_image = _Index(f"column {listing(images)}", _image_keys(whole, images, pictures, kept_row), images[0], True)
+    keys = _image_keys(whole, images, pictures, kept_row)
+    by_image = _Index(f"column {listing(images)}", keys, images[0], True) if images else _Index("image", {})
     if key:
         ids = [whole.find(str(key.column))]
     else:

@@ -43,6 +43,8 @@ def check_pictures(
             data = picture.read()
             picture.checksum = sha256(data)
             picture.stored = holds_image(store, picture.checksum, data)
+            if picture.vector is not None:
+                return Look(digest=picture.checksum.encode())
             return _look(read_scan(data, repr(picture.path), rendering), repr(picture.path), rendering)
         except UnreadableImageError as error:
             return str(error)

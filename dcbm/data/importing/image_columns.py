@@ -45,6 +45,13 @@ def guess_images(plan: Plan, table: Table, folders: Sequence[ImageFolder], findi
         )
 
 
+def guess_row_names(plan: Plan, table: Table) -> None:
+    """Beside features, a column of file names says which row is which. No file is opened."""
+    named = [column for column in table.without(plan.columns) if headers.is_image(column.name) and not column.unread]
+    if named and not plan.named("image"):
+        plan.columns[named[0].name] = ColumnPlan(role="image")
+
+
 def names_masks(column: Column) -> bool:
     paths = [value for value in column.values[:_SAMPLE_ROWS] if value.lower().endswith(SUFFIXES)]
     return bool(paths) and (headers.mentions_mask(column.name) or all(map(headers.mentions_mask, paths)))

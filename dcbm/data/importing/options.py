@@ -3,6 +3,9 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
+
+from numpy.typing import NDArray
 
 from dcbm.errors import DCBMError, unknown_name
 
@@ -37,10 +40,13 @@ class ImportOptions:
     skip_bad_rows: bool = False
     plan: PathLike | None = None
     write_plan: PathLike | None = None
+    features: NDArray[Any] | None = None
 
     def __post_init__(self) -> None:
         if self.format not in (None, "table", "cub", "derm7pt"):
             raise DCBMError(unknown_name("format", str(self.format), ("table", "cub", "derm7pt")))
+        if self.features is not None and (self.images is not None or self.format in ("cub", "derm7pt")):
+            raise DCBMError("Features stand in place of images. Leave out --images and --format, or the features.")
         if self.blank not in (None, "no", "unknown"):
             raise DCBMError(f"--blank takes no or unknown, not {self.blank!r}.")
         if not (self.val_share > 0 and self.test_share >= 0 and self.val_share + self.test_share < 1):

@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 
 from dcbm.data.importing import headers
 from dcbm.data.importing.cells import holds_vectors
+from dcbm.data.importing.frames import Frame
 from dcbm.data.importing.grids import cell_text
 from dcbm.data.importing.limits import check_limit
 from dcbm.data.importing.spelling import clean
@@ -23,9 +24,21 @@ def is_parquet(path: Path) -> bool:
     return path.suffix.lower() in (".parquet", ".pq")
 
 
-def read_parquet(path: Path) -> Table:
+def read_frame(frame: Frame) -> Table:
+    """Its rows count from 0, as they do in a notebook."""
+    for what, size in (("rows", len(frame.table)), ("cells", len(frame.table) * frame.table.num_columns)):
+        check_limit(what, size, frame.title)
+    sink = pa.BufferOutputStream()
     try:
-        with pq.ParquetFile(path) as file:
+        pq.write_table(frame.table, sink, compression="none")
+    except pa.ArrowException as error:
+        raise DCBMError(f"{frame.title} has a column that cannot be read ({error}). Leave it out.") from error
+    return read_parquet(Path(frame.title), pa.BufferReader(sink.getvalue()), first_row=0)
+
+
+def read_parquet(path: Path, content: pa.NativeFile | None = None, first_row: int = 1) -> Table:
+    try:
+        with pq.ParquetFile(path if content is None else content) as file:
             rows, fields = file.metadata.num_rows, file.schema_arrow
             for what, size in (("rows", rows), ("columns", len(fields)), ("cells", rows * len(fields))):
                 check_limit(what, size, path)
@@ -34,7 +47,7 @@ def read_parquet(path: Path) -> Table:
             raise ValueError("its columns differ in length")
     except (pa.ArrowException, OSError, ValueError, OverflowError) as error:
         raise DCBMError(f"{path} cannot be read as Parquet ({error}). Write it again.") from error
-    table = single_table(Source(path, "row"), columns, np.arange(1, rows + 1))
+    table = single_table(Source(path, "row"), columns, np.arange(rows) + first_row)
     filled = np.zeros(rows, dtype=bool)
     for column in columns:
         filled |= column.each(bool) & (not column.lists)

@@ -5,12 +5,17 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from os import cpu_count
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from dcbm.data.images import put_image, read_image_file
+import numpy as np
+from numpy.typing import NDArray
+
+from dcbm.arrays import array_file
+from dcbm.data.images import image_key, put_image, read_image_file
 from dcbm.data.importing.findings import Findings
 from dcbm.data.importing.locating import ImageFolder, ImageNotFoundError
 from dcbm.data.importing.table import Column, Table
+from dcbm.data.vectors import read_vector
 from dcbm.errors import DCBMError
 from dcbm.progress import progress
 from dcbm.store.base import Store
@@ -32,8 +37,11 @@ class Picture:
     path: str  # relative to `folder`, as it is spelled on disk
     checksum: str = ""
     stored: bool = False
+    vector: NDArray[Any] | None = None  # in place of a file
 
     def read(self) -> bytes:
+        if self.vector is not None:
+            return array_file(read_vector(self.vector, len(self.vector), "Its vector"))
         return read_image_file(self.folder / self.path, repr(self.path))
 
 
@@ -60,15 +68,28 @@ def find_pictures(
     return pictures
 
 
+def vector_pictures(features: NDArray[Any], positions: NDArray[np.intp], columns: Sequence[Column]) -> list[Picture]:
+    """`positions` are the table's rows in `features`. An image column only names them."""
+    if len(columns) > 1:
+        raise DCBMError("With features, a row is one vector and has no views. Give at most one image column.")
+    names = columns[0].cells() if columns else [""] * len(positions)
+    return [
+        Picture(row, "", Path(), name or f"row {position}", vector=features[position])
+        for row, (position, name) in enumerate(zip(positions.tolist(), names, strict=True))
+    ]
+
+
 def store_pictures(store: Store, pictures: Sequence[Picture]) -> None:
     def copy(picture: Picture) -> None:
+        if picture.stored and store.exists(image_key(picture.checksum)):  # unless it has been collected since
+            return
         data = picture.read()
         if sha256(data) != picture.checksum:
             raise DCBMError(f"{picture.folder / picture.path} changed during the import. Run the import again.")
         put_image(store, data)
 
-    new = {picture.checksum: picture for picture in pictures if not picture.stored}
-    list(in_threads("Storing images", copy, list(new.values()), _WRITERS))
+    distinct = {picture.checksum: picture for picture in pictures}
+    list(in_threads("Storing images", copy, list(distinct.values()), _WRITERS))
 
 
 def in_threads(description: str, work: Callable[[T], R], items: Sequence[T], threads: int) -> Iterator[R]:

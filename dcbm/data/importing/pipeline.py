@@ -8,8 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dcbm.data.dataset import Dataset, earlier_splits
+from dcbm.data.erasures import Erased, read_erased
 from dcbm.data.importing.concept_columns import concepts_of, values_of
 from dcbm.data.importing.findings import BadRowsError, Findings, UndecidedError
+from dcbm.data.importing.frames import TableSource
 from dcbm.data.importing.given_splits import OPEN, TRAIN
 from dcbm.data.importing.image_checks import Look, check_pictures, guess_range, image_warnings
 from dcbm.data.importing.limits import check_limit
@@ -23,6 +25,7 @@ from dcbm.data.importing.sheet import Sheet, read_sheet
 from dcbm.data.importing.spelling import fold, listing
 from dcbm.data.importing.splitting import complete_splits
 from dcbm.data.importing.table import Column
+from dcbm.data.scans import Rendering
 from dcbm.errors import DCBMError
 from dcbm.store.base import Store
 
@@ -50,7 +53,7 @@ class Preview:
     possible_leaks: list[str]
 
 
-def preview_columns(store: Store, name: str, paths: Sequence[Path], options: ImportOptions) -> Preview:
+def preview_columns(store: Store, name: str, paths: Sequence[TableSource], options: ImportOptions) -> Preview:
     """From the tables alone. What is wrong with them is left for the import to report."""
     attempt = _Attempt.first(last_plan(store, name), options)
     plan, findings = attempt.plan, attempt.findings
@@ -64,7 +67,7 @@ def preview_columns(store: Store, name: str, paths: Sequence[Path], options: Imp
     return Preview(plan.named("label"), concepts, findings.possible_labels, leaks)
 
 
-def draft_dataset(store: Store, name: str, paths: Sequence[Path], options: ImportOptions) -> Draft:
+def draft_dataset(store: Store, name: str, paths: Sequence[TableSource], options: ImportOptions) -> Draft:
     """Starts from the plan file, or else from an approved earlier plan. Any other answers only what is left open."""
     if options.write_plan is not None:
         check_plan_target(Path(options.write_plan).expanduser())
@@ -133,12 +136,13 @@ class _Attempt:
         before = f" The file that was there is now {kept}." if kept else ""
         return f"The plan is in {path}. Edit it, and import with --plan {path}.{before}"
 
-    def draft(self, store: Store, name: str, paths: Sequence[Path]) -> Draft:
+    def draft(self, store: Store, name: str, paths: Sequence[TableSource]) -> Draft:
         plan, options, findings = self.plan, self.options, self.findings
         sheet = read_sheet(paths, plan, options, findings)
         pictures = self._sound_pictures(sheet)
         _check_table(sheet, np.unique([picture.row for picture in pictures]))
         looks = check_pictures(store, sheet.table, pictures, plan.rendering, findings)
+        _reject_erased(read_erased(store), name, sheet, pictures, findings)
         pictures = self._sound_pictures(sheet)
 
         dataset = _assemble(name, sheet, pictures, findings)
@@ -147,10 +151,13 @@ class _Attempt:
         _check_trained(dataset.classes, {dataset.classes[label] for label in set(dataset.labels[splits == "train"])})
         self._choose_range([looks[picture.checksum] for picture in pictures], splits)
         findings.warnings += image_warnings(pictures, looks, plan.rendering)
+        width = None if options.features is None else options.features.shape[1]
         made = f"made with seed {options.split_seed}, or kept from earlier versions"
         rest = f"; the rest {made}" if (given == OPEN).any() else ""
         return Draft(
-            replace(dataset, splits=splits, rendering=plan.rendering),
+            replace(
+                dataset, splits=splits, rendering=plan.rendering if width is None else Rendering(vector_width=width)
+            ),
             pictures,
             plan,
             self.approved,
@@ -174,6 +181,13 @@ class _Attempt:
                 f"Images of more than 8 bits are shown from {self.plan.range[0]:g} (black) to {self.plan.range[1]:g} "
                 "(white), in training and by the model. To change that, set `range` in the plan."
             )
+
+
+def _reject_erased(erased: Erased, name: str, sheet: Sheet, pictures: list[Picture], findings: Findings) -> None:
+    subjects = sheet.subjects.cells() if sheet.subjects else [""] * len(sheet.table)
+    for row in sorted({p.row for p in pictures if erased.has(p.checksum) or erased.has_subject(name, subjects[p.row])}):
+        advice = "Take the row out, or let them back in with `dcbm erase --readmit`."
+        findings.reject(sheet.table, row, "", f"Its subject was erased from this workspace. {advice}")
 
 
 def _skipping_helps(sheet: Sheet, sound: NDArray[np.bool_], findings: Findings) -> bool:

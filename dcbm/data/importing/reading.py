@@ -11,10 +11,11 @@ from dcbm.data.decoding import SUFFIXES
 from dcbm.data.importing import headers
 from dcbm.data.importing.findings import Findings
 from dcbm.data.importing.formulas import uncalculated_cells
+from dcbm.data.importing.frames import Frame, TableSource
 from dcbm.data.importing.grids import WORKBOOK_SUFFIXES, Grid, read_sheet_grids, read_text_grid
 from dcbm.data.importing.limits import check_limit
 from dcbm.data.importing.options import ImportOptions, as_list
-from dcbm.data.importing.parquet import is_parquet, read_parquet
+from dcbm.data.importing.parquet import is_parquet, read_frame, read_parquet
 from dcbm.data.importing.spelling import fold, listing
 from dcbm.data.importing.table import Column, Table, single_table
 from dcbm.errors import DCBMError
@@ -31,10 +32,14 @@ class _Header:
     rows: int = 1
 
 
-def read_table(path: Path, options: ImportOptions, findings: Findings, header_rows: int | None = None) -> Table:
-    """Read a CSV, TSV, workbook or Parquet file. Rows that are out of shape are reported and left out."""
-    _check_file(path)
-    if is_parquet(path):
+def read_table(
+    source: TableSource, options: ImportOptions, findings: Findings, header_rows: int | None = None
+) -> Table:
+    """Read a CSV, TSV, workbook, Parquet file or frame. Rows that are out of shape are reported and left out."""
+    path = Path(source.title) if isinstance(source, Frame) else _check_file(source)
+    if isinstance(source, Frame):
+        table = read_frame(source)
+    elif is_parquet(path):
         table = read_parquet(path)
     else:
         grid = _read_grid(path, options, spaces_separate=True)
@@ -61,7 +66,7 @@ def read_list(path: Path, options: ImportOptions) -> Table:
     return single_table(grid.source, columns, grid.lines)
 
 
-def _check_file(path: Path) -> None:
+def _check_file(path: Path) -> Path:
     if path.is_dir():
         raise DCBMError(
             f"{path} is a folder. Name a table (CSV, TSV, xlsx or Parquet), or add --format cub or --format derm7pt."
@@ -69,6 +74,7 @@ def _check_file(path: Path) -> None:
     if not path.is_file():
         raise DCBMError(f"There is no file {path}.")
     check_limit("bytes", path.stat().st_size, path)
+    return path
 
 
 def _read_grid(path: Path, options: ImportOptions, spaces_separate: bool = False) -> Grid:

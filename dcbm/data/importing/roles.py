@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from dcbm.data.importing.findings import Findings
-from dcbm.data.importing.image_columns import guess_images
+from dcbm.data.importing.image_columns import guess_images, guess_row_names
 from dcbm.data.importing.labels import guess_label
 from dcbm.data.importing.locating import ImageFolder
 from dcbm.data.importing.options import ImportOptions
@@ -33,7 +33,10 @@ def guess_roles(
 ) -> list[str]:
     """Fill in the roles that the plan lacks, and name them. Where several answers fit, `findings` gets a question."""
     stated = _filled(plan)
-    guess_images(plan, table, folders, findings)
+    if options.features is None:
+        guess_images(plan, table, folders, findings)
+    else:
+        guess_row_names(plan, table)
     guess_label(plan, table, findings)
     guess_split(plan, table, options, findings)
     guess_subject(plan, table, findings)

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
+
 from dcbm.data.importing import headers
 from dcbm.data.importing.class_table import class_attributes, read_class_table
 from dcbm.data.importing.concept_columns import Attribute, ConceptReader, read_slices
@@ -12,11 +14,12 @@ from dcbm.data.importing.cub import read_cub
 from dcbm.data.importing.derm7pt import read_derm7pt
 from dcbm.data.importing.findings import BadRowsError, Findings
 from dcbm.data.importing.flags import apply_flags, match_headers
+from dcbm.data.importing.frames import TableSource
 from dcbm.data.importing.given_splits import Splits, given_splits
 from dcbm.data.importing.labels import is_no_label, read_labels, rename_labels
 from dcbm.data.importing.locating import image_folders
 from dcbm.data.importing.options import ImportOptions
-from dcbm.data.importing.pictures import Picture, find_pictures
+from dcbm.data.importing.pictures import Picture, find_pictures, vector_pictures
 from dcbm.data.importing.plan import Plan
 from dcbm.data.importing.plan_file import entry
 from dcbm.data.importing.reading import read_table
@@ -44,10 +47,12 @@ class Sheet:
     guessed: list[str]  # roles
 
 
-def read_sheet(paths: Sequence[Path], plan: Plan, options: ImportOptions, findings: Findings) -> Sheet:
+def read_sheet(sources: Sequence[TableSource], plan: Plan, options: ImportOptions, findings: Findings) -> Sheet:
     """Completes `plan`: from the flags, and then by guessing."""
     plan.sheet = options.sheet if options.sheet is not None else plan.sheet
-    whole, options = _read(paths, plan, replace(options, sheet=plan.sheet), findings)
+    whole, options = _read(sources, plan, replace(options, sheet=plan.sheet), findings)
+    if options.features is not None:
+        _check_alignment(whole, len(options.features), findings)
     per_class = read_class_table(options, findings)
     source = None if options.plan is None else str(options.plan)
     plan.columns = match_headers(plan.columns, whole, source)
@@ -76,7 +81,11 @@ def read_sheet(paths: Sequence[Path], plan: Plan, options: ImportOptions, findin
     unlabelled = labels.each(is_no_label) & (findings.sound_rows(table) if is_computed else True)
     findings.reject_cells(table, labels, unlabelled, lambda _: "It has no label.")
     subjects = read_subjects(plan, table, findings)
-    pictures = find_pictures(table, [table.find(name) for name in plan.named("image")], folders, findings)
+    image_columns = [table.find(name) for name in plan.named("image")]
+    if options.features is None:
+        pictures = find_pictures(table, image_columns, folders, findings)
+    else:
+        pictures = vector_pictures(options.features, np.flatnonzero(~dropped), image_columns)
 
     ConceptGuesser(plan, table, options, findings, elsewhere).complete(plan.columns, labels)
     attributes = ConceptReader(plan, table, findings).read(plan.columns)
@@ -90,17 +99,21 @@ def read_sheet(paths: Sequence[Path], plan: Plan, options: ImportOptions, findin
     _finish(plan, whole, findings)
     slices = read_slices(plan, table, findings)
     splits, split_source = given_splits(plan, table, whole, pictures, options, findings)
-    views = len(plan.named("image"))
-    return Sheet(table, pictures, views, labels, subjects, attributes, slices, splits, split_source, guessed)
+    return Sheet(
+        table, pictures, len(image_columns) or 1, labels, subjects, attributes, slices, splits, split_source, guessed
+    )
 
 
-def _read(paths: Sequence[Path], plan: Plan, options: ImportOptions, findings: Findings) -> tuple[Table, ImportOptions]:
-    if not paths:
+def _read(
+    sources: Sequence[TableSource], plan: Plan, options: ImportOptions, findings: Findings
+) -> tuple[Table, ImportOptions]:
+    if not sources:
         raise DCBMError("Name at least one table to import.")
+    paths = [source for source in sources if isinstance(source, Path)]
     if len({path.resolve() for path in paths}) < len(paths):
         raise DCBMError(f"A table is named twice in {listing(paths)}. Name each once.")
     if options.format in ("cub", "derm7pt"):
-        if len(paths) > 1 or not paths[0].is_dir():
+        if len(sources) > 1 or not (paths and paths[0].is_dir()):
             raise DCBMError(f"--format {options.format} takes one folder, the unpacked download, not {listing(paths)}.")
         table, described = (read_cub if options.format == "cub" else read_derm7pt)(paths[0], options, findings)
         return table, replace(described, concepts=options.concepts) if plan.named("concept") else described
@@ -110,12 +123,23 @@ def _read(paths: Sequence[Path], plan: Plan, options: ImportOptions, findings: F
         image_column=options.image_column or plan.named("image"),
         label_column=options.label_column or plan.only("label"),
     )
-    table = stack([read_table(path, hints, findings, plan.header_rows) for path in paths])
+    table = stack([read_table(source, hints, findings, plan.header_rows) for source in sources])
     if all(source.header_rows == 2 for source in table.sources):
         plan.header_rows = 2
     if not len(table):
         raise BadRowsError(findings.problems, can_skip=False)
     return table, options
+
+
+def _check_alignment(table: Table, vectors: int, findings: Findings) -> None:
+    """Features are matched with rows by position, which a row that could not be read would shift."""
+    if findings.problems:
+        raise BadRowsError(findings.problems, can_skip=False)
+    if vectors != len(table):
+        raise DCBMError(
+            f"{table.title} has {counted(len(table), 'row')}, not counting empty ones, and the features have "
+            f"{vectors:,}. Give one vector for each row, in the same order."
+        )
 
 
 def _ask_about_undecided(plan: Plan, findings: Findings) -> None:

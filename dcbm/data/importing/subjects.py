@@ -46,7 +46,7 @@ def subject_source(plan: Plan) -> str | None:
 def read_subjects(plan: Plan, table: Table, findings: Findings) -> Column | None:
     """Blank where a row has none."""
     if (name := subject_source(plan)) is None:
-        if len(plan.named("image")) == 1:
+        if len(plan.named("image")) <= 1:
             findings.notes.append(
                 "No subject was found, so each image counts as its own. If several show one patient or specimen, "
                 "name that column with --subject-column, or the part of the path in the plan."

@@ -12,6 +12,7 @@ from starlette.exceptions import HTTPException
 from starlette.formparsers import MultiPartException, MultiPartParser
 from starlette.requests import Request
 
+from dcbm.arrays import array_file
 from dcbm.errors import DCBMError
 from dcbm.messages import MAX_BATCH_IMAGES, BatchRequest, PredictRequest
 from dcbm.serve.http.gateway import SMALL_BODY_BYTES
@@ -24,12 +25,14 @@ _FILE = {"type": "string", "format": "binary"}
 
 @dataclass(frozen=True)
 class Upload:
-    content: bytes | str  # a file, or its base64
+    content: bytes | str | list[float]  # a file, its base64, or a vector
     filename: str | None = None
 
     def read(self) -> bytes:
         if isinstance(self.content, bytes):
             return self.content
+        if isinstance(self.content, list):
+            return array_file(self.content)
         prefix = _DATA_URI.match(self.content)
         try:
             text = "".join(self.content[prefix.end() if prefix else 0 :].split())  # `base64` wraps its lines

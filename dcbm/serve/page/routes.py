@@ -11,6 +11,7 @@ from fastapi.responses import FileResponse
 from starlette.staticfiles import StaticFiles
 
 from dcbm.data.dataset import load_dataset
+from dcbm.data.erasures import Erased, read_erased
 from dcbm.data.images import read_image
 from dcbm.data.scans import AS_STORED
 from dcbm.errors import NotFoundError
@@ -100,14 +101,20 @@ async def preview(
     return Response(picture, headers=NOT_CACHED, media_type="image/png")
 
 
-@lru_cache(maxsize=16)
 def _validation(store: Store, reference: str) -> list[tuple[str, str]]:
     """Each image with its label."""
+    return _validation_after(store, reference, read_erased(store))
+
+
+@lru_cache(maxsize=16)
+def _validation_after(store: Store, reference: str, _: Erased) -> list[tuple[str, str]]:
     dataset = load_dataset(store, reference)
     return [(dataset.images[row], dataset.classes[dataset.labels[row]]) for row in dataset.rows_of("val")]
 
 
 def _draw(store: Store, manifest: ModelManifest) -> list[Sample]:
+    if manifest.imported or manifest.backbone.rendering.vector_width:
+        return []
     rows, samples = _validation(store, manifest.dataset), []
     for number in random.sample(range(len(rows)), min(len(rows), _SAMPLES_AT_ONCE)):
         checksum, label = rows[number]

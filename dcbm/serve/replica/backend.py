@@ -19,7 +19,7 @@ from dcbm.serve.monitoring.collector import Collector, Reporter, connect_directl
 from dcbm.serve.monitoring.logs import AccessLog
 from dcbm.serve.monitoring.recorder import Recorder
 from dcbm.serve.replica.batcher import Batcher, one_core_pool, use_cores
-from dcbm.serve.replica.catalog import BLANK, Catalog
+from dcbm.serve.replica.catalog import Catalog
 from dcbm.serve.settings import ServiceSettings
 from dcbm.store.workspace import open_workspace
 
@@ -117,7 +117,7 @@ class Backend:
             raise RuntimeError(f"One batch has run for over {_STUCK_SECONDS} seconds.")
         if self._batcher.last_failed:
             for predictor in self.catalog.served.values():
-                await self._batcher.predict(predictor, predictor.prepare(BLANK))
+                await self._batcher.predict(predictor, predictor.prepare(predictor.blank()))
 
     def _report(self) -> Any:
         return self.recorder.take(self.catalog.served.values(), list(self.catalog.problems), self._admitted)

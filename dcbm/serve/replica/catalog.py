@@ -7,12 +7,10 @@ import time
 from dataclasses import asdict
 from weakref import WeakValueDictionary
 
-from PIL import Image
 from starlette.exceptions import HTTPException
 
 from dcbm.backbones.backbone import Backbone
 from dcbm.data.concepts import attributes
-from dcbm.data.scans import AS_STORED
 from dcbm.errors import DamagedError, DCBMError, NotFoundError, unknown_name
 from dcbm.messages import ConceptDescription, ModelDescription, RenderingDescription
 from dcbm.method.logit_model import EXPLAINED_JS
@@ -28,7 +26,6 @@ logger = logging.getLogger(__name__)
 
 POLL_SECONDS = 1.0
 RETRY_SECONDS = 30.0
-BLANK = Image.new("RGB", (64, 64), "grey")
 
 
 class Catalog:
@@ -106,7 +103,7 @@ class Catalog:
         predictor = Predictor(self._store, read_bundle(self._store, name, version))
         key = predictor.bundle.manifest.backbone.id
         predictor.backbone = self._backbones[key] = self._backbones.get(key) or predictor.backbone
-        prediction = predictor.intervene(BLANK, {})
+        prediction = predictor.intervene(predictor.blank(), {})
         if not all(map(math.isfinite, prediction.probabilities.values())):
             raise DamagedError("its probabilities are not numbers. Train it again.")
         predictor.rectify(prediction, prediction.label)
@@ -120,7 +117,7 @@ class Catalog:
 
 def describe(predictor: Predictor) -> ModelDescription:
     manifest = predictor.bundle.manifest
-    summary, model = manifest.summary, predictor.bundle.model
+    summary, model, shown = manifest.summary, predictor.bundle.model, predictor.rendering
     error_rates = None
     if isinstance(model, ValueModel):
         error_rates = {
@@ -145,7 +142,10 @@ def describe(predictor: Predictor) -> ModelDescription:
         explained_support=EXPLAINED_SUPPORT if error_rates else None,
         error_rates=error_rates,
         gaps=manifest.gaps,
-        rendering=None if predictor.rendering == AS_STORED else RenderingDescription(**asdict(predictor.rendering)),
+        rendering=RenderingDescription(range=shown.range, channels=shown.channels)
+        if shown.range or shown.channels
+        else None,
+        vector_width=shown.vector_width,
         error_level=manifest.train_config.error_level or None,
         validation={
             "rows": summary.validation_rows,

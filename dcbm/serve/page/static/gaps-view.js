@@ -8,7 +8,7 @@ import { listed, plain, spaced } from "./words.js";
 /** The gap that has this answer's label on one side, and a class that its concepts leave open on the other. */
 export function gapOf({ gaps }, { label, alike }) {
   const divides = ([one, other]) => one.classes.includes(label) && other.classes.some((name) => alike.includes(name));
-  return gaps?.find(({ sides }) => divides(sides) || divides([...sides].reverse()));
+  return gaps?.find(({ sides }) => sides[0].images.length && (divides(sides) || divides([...sides].reverse())));
 }
 
 /** `description` is the model's. The gap `first` comes before the others. */

@@ -17,7 +17,9 @@ export async function loadStart() {
   const draw = () => {
     $("worklists").hidden = !worklists.length;
     $("worklist-rows").replaceChildren(...worklists.map((worklist) => row(bench, worklist)));
-    $("missing").hidden = !description.gaps?.length;
+    $("drop").hidden = Boolean(description.vector_width);
+    $("takes-vectors").hidden = !description.vector_width;
+    $("missing").hidden = !description.gaps?.some(({ sides }) => sides[0].images.length);
     $("all-gaps").onclick = () => showGaps(description);
     showSamples(bench.model);
   };

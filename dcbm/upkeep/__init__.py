@@ -1,0 +1,1 @@
+"""Taking things out of a workspace: a subject, a version, and what nothing refers to."""

@@ -1,0 +1,141 @@
+"""Erasing one subject. The datasets' rows go last, so a run that was cut short finds all that is left."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+
+from dcbm.backbones.features import prune_features
+from dcbm.data import erasures
+from dcbm.data.dataset import load_dataset, remove_rows
+from dcbm.data.erasures import Erased, Erasure, mark, read_erasures, subject_mark
+from dcbm.data.images import image_key
+from dcbm.errors import NotFoundError, unknown_name
+from dcbm.importance.records import delete_findings
+from dcbm.models.bundles import every_manifest
+from dcbm.store.base import Store
+from dcbm.store.claims import Claim, removing
+from dcbm.store.records import append_record, encode_record, now, numbered_key
+from dcbm.tune.records import checkpoints_root, read_sweeps
+from dcbm.upkeep.deletion import check_idle, delete_folder
+from dcbm.upkeep.forgetting import Affected, affected_models, forget
+from dcbm.upkeep.garbage import collect
+from dcbm.upkeep.traces import Traces, find_traces
+
+
+@dataclass(frozen=True)
+class ErasureReport:
+    """What this run found. After an earlier one for the same subject, that may be nothing."""
+
+    dry_run: bool
+    images: int
+    rows: dict[str, int]  # by dataset version
+    reviews: list[str]  # each as MODEL/ID
+    worklist_entries: list[str]
+    unsaved_answers: int
+    models: list[str]  # the versions that trained on them
+    notes: list[str]
+
+
+def erase(store: Store, dataset: str, subject: str, dry_run: bool) -> ErasureReport:
+    if dry_run:
+        traces, models, number = _survey(store, dataset, subject, dry_run)
+        return _report(store, traces, models, number, dry_run)
+    with removing(store, "an erasure") as running:
+        traces, models, number = _survey(store, dataset, subject, dry_run)
+        check_idle(running, {claim.name for claim in running}, ["images"])
+        check_idle(running, {own.name for own, _ in traces.rows}, ["models"])
+        keys = [key for m in models if m.learnt and number not in m.manifest.erasures for key in _own_blobs(m)]
+        marks = traces.erased.marks | {mark(PurePosixPath(key).stem) for key in keys}
+        number = _record(
+            store, number, Erasure(subject=subject_mark(dataset, subject), marks=sorted(marks), time=now())
+        )
+        for model in models:
+            forget(store, model, traces, number)
+        _remove(store, traces, Erased(marks), running)
+        return _report(store, traces, models, number, dry_run)
+
+
+def readmit(store: Store, dataset: str, subject: str) -> None:
+    with removing(store, "a readmission"):
+        number, erasure = _earlier(store, dataset, subject)
+        if erasure is None:
+            raise NotFoundError(f"No subject {subject[:200]!r} is erased from {dataset}.")
+        _record(store, number, erasure.model_copy(update={"subject": "", "marks": []}))
+
+
+def _survey(store: Store, dataset: str, subject: str, dry_run: bool) -> tuple[Traces, list[Affected], int | None]:
+    number, earlier = _earlier(store, dataset, subject)
+    traces = find_traces(store, dataset, subject, Erased(frozenset(earlier.marks if earlier else ())))
+    if not (earlier or traces.rows or traces.copies):
+        newest = load_dataset(store, dataset)
+        if newest.subjects is None:
+            raise NotFoundError(
+                f"{dataset} has no subject column, and no image with the path {subject[:200]!r}. Give the path as "
+                f"the table had it, such as {newest.paths[0]!r}, or import it with --subject-column first."
+            )
+        raise NotFoundError(unknown_name("subject", subject, dict.fromkeys(newest.subjects)))
+    return traces, affected_models(store, traces, dry_run), number
+
+
+def _earlier(store: Store, dataset: str, subject: str) -> tuple[int | None, Erasure | None]:
+    own = subject_mark(dataset, subject)
+    return next((pair for pair in read_erasures(store).items() if pair[1].subject == own), (None, None))
+
+
+def _own_blobs(model: Affected) -> list[str]:
+    return [key for key in (model.manifest.weights, model.manifest.held_out) if key]
+
+
+def _record(store: Store, number: int | None, erasure: Erasure) -> int:
+    if number is None:
+        return append_record(store, erasures.FOLDER, erasure)
+    store.replace(numbered_key(erasures.FOLDER, number), encode_record(erasure))
+    return number
+
+
+def _remove(store: Store, traces: Traces, erased: Erased, running: Sequence[Claim]) -> None:
+    for copy in traces.copies:
+        copy.remove()
+    for key in traces.importance:
+        delete_findings(store, key)
+    if traces.rows:
+        _delete_checkpoints(store, {dataset.reference for dataset, _ in traces.rows})
+    prune_features(store, lambda image: not erased.has(image))
+    for image in traces.images:
+        store.delete(image_key(image))
+    for dataset, rows in traces.rows:
+        remove_rows(store, dataset, rows)
+    # Other training may be running, and `collect` then leaves models' files alone.
+    used = {key for _, _, manifest in every_manifest(store) for key in manifest.blobs}
+    for area in ("models", "reviews", "unsaved", "worklists"):
+        for file in list(store.files(area)):
+            if erased.has(file.stem) and file.key not in used:
+                store.delete(file.key)
+    collect(store, running)
+
+
+def _delete_checkpoints(store: Store, datasets: set[str]) -> None:
+    """A run must not go on from weights that learnt from the subject. A fine-tuning's do not say their dataset."""
+    delete_folder(store, "checkpoints")
+    for sweep in read_sweeps(store):
+        if sweep.dataset in datasets:
+            delete_folder(store, checkpoints_root(sweep.id))
+
+
+def _report(store: Store, traces: Traces, models: list[Affected], number: int | None, dry_run: bool) -> ErasureReport:
+    manifests = list(every_manifest(store))
+    trained = [f"{name}@{version}" for name, version, manifest in manifests if number in manifest.erasures]
+    notes = list(traces.notes)
+    if dry_run and any(manifest.imported for _, _, manifest in manifests):
+        notes.append("Models that came in an archive are checked for the images only in a real run.")
+    return ErasureReport(
+        dry_run=dry_run,
+        images=len(traces.images),
+        rows={dataset.reference: len(rows) for dataset, rows in traces.rows},
+        reviews=[f"{copy.model}/{copy.title}" for copy in traces.copies if copy.kind == "review"],
+        worklist_entries=[f"{copy.model}/{copy.title}" for copy in traces.copies if copy.kind == "worklist"],
+        unsaved_answers=Counter(copy.kind for copy in traces.copies)["unsaved"],
+        models=list(dict.fromkeys([*trained, *(model.reference for model in models if model.learnt)])),
+        notes=notes,
+    )

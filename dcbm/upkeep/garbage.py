@@ -1,0 +1,81 @@
+"""Collecting the files that no record refers to."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from dcbm.backbones.backbone import BackboneRecord
+from dcbm.backbones.features import prune_features
+from dcbm.data.dataset import every_dataset, read_dataset_manifest
+from dcbm.models.bundles import every_manifest
+from dcbm.store import claims
+from dcbm.store.base import Store, StoredFile
+from dcbm.store.records import read_record
+from dcbm.tune.records import read_sweeps
+
+
+@dataclass(frozen=True)
+class Cleaned:
+    files: int
+    bytes: int
+    dry_run: bool
+    waiting_for: list[str] = field(default_factory=list)  # running work, for whose sake some files were left
+
+
+@dataclass(frozen=True)
+class InUse:
+    images: set[str]
+    blobs: set[str]
+    backbones: set[str]  # ids
+
+
+def in_use(store: Store) -> InUse:
+    """A record that cannot be read raises, since it might refer to anything."""
+    used, renderings = InUse(set(), set(), set()), set()
+    for dataset in every_dataset(store):
+        used.images.update(dataset.images)
+        used.blobs.add(read_dataset_manifest(store, dataset.name, dataset.version).rows)
+        renderings.add(dataset.rendering)
+    for _, _, manifest in every_manifest(store):
+        used.blobs.update(manifest.blobs)
+        used.backbones.update((manifest.backbone.id, manifest.base_backbone.id))
+    for name in store.children("backbones/names"):
+        record = read_record(store, f"backbones/names/{name}", BackboneRecord)
+        used.blobs.add(record.weights)
+        used.backbones.update(record.with_rendering(rendering).id for rendering in renderings)
+    used.backbones.update(sweep.identity["backbone"] for sweep in read_sweeps(store))
+    return used
+
+
+def collect(store: Store, running: Sequence[claims.Claim], dry_run: bool = False) -> Cleaned:
+    """Call it inside `removing`, with the claims that it gave."""
+    blocking = [claim for claim in running if claim.kind != "releases"]
+    used, importing = in_use(store), any(claim.kind == "images" for claim in blocking)
+    pruned, shards = prune_features(store, lambda image: importing or image in used.images, dry_run)
+    used.blobs.update(shards)
+    garbage = list(_garbage(store, used, importing, is_busy=bool(blocking)))
+    if not dry_run:
+        for file in garbage:
+            store.delete(file.key)
+    freed = pruned + sum(file.size for file in garbage)
+    return Cleaned(len(garbage), freed, dry_run, [claim.work for claim in blocking])
+
+
+def _garbage(store: Store, used: InUse, importing: bool, is_busy: bool) -> Iterator[StoredFile]:
+    now = max(file.modified for file in store.files(claims.FOLDER))
+    for file in store.files():
+        area, *inner = file.key.split("/")
+        # Features and drafts are written under no claim, but are named or gone within moments.
+        is_settled = now - file.modified > claims.LAPSE_SECONDS
+        is_loose = not file.name.endswith((".json", ".deleted")) and file.key not in used.blobs
+        if file.name.startswith("."):
+            is_garbage = file.name.endswith(".draft") and is_settled
+        elif area == "images":
+            is_garbage = not importing and file.name not in used.images
+        elif area == "features":
+            is_garbage = (not is_busy and inner[0] not in used.backbones) or (is_loose and is_settled)
+        elif area == "datasets":
+            is_garbage = not importing and is_loose and file.name.endswith(".parquet")
+        else:
+            is_garbage = area in ("models", "backbones") and not is_busy and is_loose and len(file.stem) == 64
+        if is_garbage:
+            yield file
