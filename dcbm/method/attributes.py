@@ -56,7 +56,7 @@ class Attributes(nn.Module):
     def allowed(self, told: Tensor) -> Tensor:
         """[attributes, values, rows]: the values that `told`, [rows, concepts] of 1, 0 or UNKNOWN, leaves open."""
         said = self.by_value(told, no=-1, padding=0)
-        return torch.where((said == 1).any(1, keepdim=True), said == 1, said != 0)
+        return (said == 1) | ((said != 0) & ~(said == 1).any(1, keepdim=True))
 
     def total(self, values: Tensor) -> Tensor:
         """Sum [rows, concepts] to [rows, attributes]."""

@@ -206,7 +206,7 @@ class ValueModel(FittedModel):
             return verdicts.to(torch.int8)
         if heard is not None:
             unseen = unseen & (heard == 1).all(1).T
-        return verdicts.to(torch.int8).masked_fill(self.attributes.spread(unseen), UNKNOWN)
+        return verdicts.int().masked_fill(self.attributes.spread(unseen), UNKNOWN).to(torch.int8)  # as ONNX needs
 
     def _heard(self, encoding: Encoding, told: Tensor | None, error_rates: Tensor | None) -> Tensor | None:
         if told is None or (not is_exporting() and (told == UNKNOWN).all()):

@@ -34,7 +34,7 @@ def test_an_empty_workspace_gives_the_same_answers(archive, workspace, store):
         client = dcbm.Client(url)
         assert client.predict(picture("blue")).label == "blue"
         client.save_review(picture("blue"), "green", reviewer="A")
-    assert len(dcbm.list_reviews("mine", workspace=store.root).reviews) == 1
+    assert len(dcbm.list_reviews("mine", workspace=store.root)) == 1
 
 
 def test_it_has_its_card_and_names_no_image(archive, workspace, store, tmp_path):

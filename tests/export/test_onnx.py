@@ -5,7 +5,7 @@ import sys
 import numpy as np
 import pytest
 from support.command import dcbm_command
-from support.manual import ROOT
+from support.manual import ROOT, blocks
 from support.tiny import COLOURS, picture
 
 import dcbm
@@ -91,3 +91,13 @@ def test_a_missing_extra_gives_the_line_that_installs_it(tmp_path, monkeypatch):
     outcome = dcbm_command("export", "tiny", tmp_path / "model.onnx", "--workspace", tmp_path)
     assert outcome.code == 2
     assert "pip install '.[onnx]'" in outcome.err
+
+
+@pytest.mark.slow
+def test_the_manuals_example_runs_without_dcbm(workspace, tmp_path):
+    model = workspace.train_default(hidden_dim=0)
+    dcbm.export_model(model, tmp_path / "lesions.onnx", workspace=workspace.path)
+    (tmp_path / "photo.jpg").write_bytes(picture("blue"))
+    ((_, example),) = blocks(ROOT / "docs" / "export.md", "py")
+    alone = 'import sys; sys.modules["torch"] = sys.modules["dcbm"] = None\n' + example.replace("veil", "dot")
+    assert subprocess.check_output([sys.executable, "-c", alone], cwd=tmp_path, text=True) == "blue\n"

@@ -30,6 +30,19 @@ NOT_RUN = {
     "takes minutes; a smaller one is in tests/report/test_studies.py": ("--experiments",),
     "takes minutes; a smaller one is in tests/api/test_importance.py": ("shortcut@1", '"shortcut"'),
 }
+NOTHING_MORE_TO_RUN = {
+    "tutorial",
+    "CONTRIBUTING",
+    "architecture",
+    "benchmarks",
+    "clusters",
+    "formats",
+    "limits",
+    "monitoring",
+    "page",
+    "reference",
+    "scaling",
+}
 EXCUSES = {word for words in NOT_RUN.values() for word in words}
 
 
@@ -73,26 +86,10 @@ def test_the_tutorial_ends_with_a_swept_model_in_production(after_the_tutorial):
     assert (after_the_tutorial / "report.html").exists()
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
-        "README",
-        "data",
-        "encoders",
-        "training",
-        "method",
-        "decisions",
-        "sweeps",
-        "reports",
-        "importance",
-        "serving",
-        "reviews",
-    ],
-)
-def test_the_examples_of_a_page_run(name, after_the_tutorial, tmp_path):
-    (page,) = (page for page in PAGES if page.stem == name)
+@pytest.mark.parametrize("page", [page for page in PAGES if page.stem not in NOTHING_MORE_TO_RUN], ids=lambda p: p.stem)
+def test_the_examples_of_a_page_run(page, after_the_tutorial, tmp_path):
     folder = shutil.copytree(after_the_tutorial, tmp_path / "copy")
-    if name == "data":
+    if page.stem == "data":
         write_lesions(folder, benign=("nevus", "blue nevus", "other"))
     with chdir(folder), local_service(folder / "dcbm-workspace") as url:
         assert run_examples(page, url)

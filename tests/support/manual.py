@@ -6,6 +6,7 @@ import shlex
 import shutil
 from pathlib import Path
 
+import numpy as np
 import openpyxl
 from support.tiny import picture
 
@@ -81,5 +82,10 @@ def write_other_files(folder):
     (folder / "photo.jpg").write_bytes(picture(seed=1001))
     (folder / "phrases.txt").write_text("a red square\na blue circle\n")
     (folder / "map.csv").write_text("blue nevus,nevus\nother,\n")
+    with (folder / "lesions.csv").open() as file:
+        answers = [
+            [row["veil"] == "yes", *(row["network"] == kind for kind in _COLOURS)] for row in csv.DictReader(file)
+        ]
+    np.save(folder / "embeddings.npy", np.random.default_rng(0).normal(answers, 0.2))
     letters = (f"photos/{row:03}.jpg,{'aA'[row % 2]},{row % 4 // 2}\n" for row in range(120))
     (folder / "letters.csv").write_text("image,label,serif\n" + "".join(letters))

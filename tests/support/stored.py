@@ -8,6 +8,8 @@ from contextlib import chdir, suppress
 from pathlib import Path
 from unittest.mock import patch
 
+import numpy as np
+import pyarrow as pa
 import torch
 from PIL import Image
 from pydantic_core import to_jsonable_python
@@ -15,6 +17,7 @@ from torch import nn
 
 import dcbm
 from dcbm.data.demo import write_demo
+from dcbm.data.erasures import read_erasures
 from dcbm.data.importing.plan_history import last_plan
 from dcbm.reviews import records as reviews
 from dcbm.reviews.places import Bookmark
@@ -56,18 +59,21 @@ def answers():
     said = {"models": listings, "reviews": dcbm.list_reviews(), "worklists": dcbm.list_worklists("flowers")}
     for version in (version for listing in listings for version in listing.versions):
         model = dcbm.load(version.model)
-        scores = dcbm.evaluate(version.model)
-        corrected = model.intervene("flower.jpg", {"colour": "violet", "leaves": True} if model.concepts else {})
+        scores = dcbm.evaluate(version.model, dataset="flowers" if model.bundle.manifest.imported else None)
+        given, told, label = "flower.jpg", {"colour": "violet", "leaves": True}, "corona"
+        if model.rendering.vector_width:
+            given, told, label = [0.5, 0.4, 0.7], {"loud": False}, "near"
         said[version.model] = {
-            "predict": model.predict("flower.jpg").model_dump(exclude={"state"}),
-            "intervene": corrected.model_dump(exclude={"state"}),
-            "rectify": {suspect.name: suspect.after for suspect in model.rectify("flower.jpg", "corona").suspects},
+            "predict": model.predict(given).model_dump(exclude={"state"}),
+            "intervene": model.intervene(given, told if model.concepts else {}).model_dump(exclude={"state"}),
+            "rectify": {suspect.name: suspect.after for suspect in model.rectify(given, label).suspects},
             "evaluate": [scores.rows, scores.label_loss, scores.concept_accuracy, scores.confusion_matrix],
         }
     said["report"] = dcbm.write_report("flowers", seeds=2).sections
     readings = Readings(store, "flowers", "test")
     said["readings"] = readings.read_all()
     said["places"] = [Bookmark(readings, listed.name).resume() for listed in said["worklists"]]
+    said["erasures"] = list(read_erasures(store).values())
     said["plan"] = last_plan(store, "flowers")
     return to_jsonable_python(said)
 
@@ -102,6 +108,7 @@ def _import_flowers():
         Image.open(file).resize((28, 28)).save(file, quality=70)
     shutil.move(shutil.copy("pictures/images/0003.jpg", "pictures/copy.jpg"), "flower.jpg")
     _write_backbone()
+    _write_timm_backbone()
     Path("pictures/plan.yaml").write_text(
         "columns: {petal_shape: {role: concept, values: [round, pointed], ordered: true}}"
     )
@@ -122,7 +129,6 @@ def _store_finished_work():
 
 def _leave_work_unfinished():
     """A sweep is interrupted after its third trial's first epoch, and a fine-tuning after its own."""
-    _write_timm_backbone()
     dcbm.promote(sweep_on_timm(trials=2).model, force=True)
     with patch.object(Sweep, "_on_trial", side_effect=KeyboardInterrupt), suppress(KeyboardInterrupt):
         sweep_on_timm(trials=3)
@@ -179,13 +185,28 @@ def _begin_a_worklist():
     readings.keep(second, Answers(label="corona"), readings.read(second.checksum).stamp, "monday", "waiting.png")
 
 
+def _bring_features_and_an_archive():
+    table = {"label": ["near", "far"] * 20, "loud": [True, False] * 20}
+    features = np.random.default_rng(0).normal(np.array(table["loud"])[:, None], 0.3, (40, 3))
+    dcbm.import_dataset(pa.table(table), features=features, name="calls")
+    dcbm.train("calls", **_SMALL)
+    dcbm.import_model(dcbm.export_model("screening@2", "pictures/model.zip"), name="shipped")
+
+
+def _delete_and_erase():
+    dcbm.delete_model(dcbm.train("calls", seed=1, **_SMALL).model)
+    dcbm.erase("calls", subject="row 0")
+
+
 _STEPS = (
     _import_flowers,
     _store_finished_work,
     _merge_a_review,
-    _leave_work_unfinished,
     _train_with_thresholds,
     _train_on_a_module,
+    _bring_features_and_an_archive,
+    _delete_and_erase,
+    _leave_work_unfinished,
     _begin_a_worklist,
 )
 

@@ -85,14 +85,16 @@ def test_trials_that_ended_while_the_tracker_hung_are_sent_later_and_only_once(s
     assert (parent["tags"]["dcbm.model"], parent["info"]["status"]) == (sweep.conclusions[0], "FINISHED")
     for run, (_, trial) in zip(runs, sorted(sweep.ledger.trials.items()), strict=True):
         assert run["tags"]["mlflow.parentRunId"] == parent["info"]["run_id"]
-        assert (run["tags"]["dcbm.state"], run["params"]["alpha"]) == (trial.state, str(trial.params["alpha"]))
+        assert (run["tags"]["dcbm.state"], run["params"]["learning_rate"]) == (
+            trial.state,
+            str(trial.params["learning_rate"]),
+        )
         assert run["metrics"]["label_loss"] == pytest.approx(trial.scores["label_loss"])
         assert run["steps"] == [rung.epoch for rung in trial.history]
 
 
-def test_training_logs_each_epoch_to_both_and_gives_the_same_model(server, workspace, tmp_path):
-    from mlflow.telemetry import get_telemetry_client
-
+def test_training_logs_each_epoch_to_both_and_gives_the_same_model(server, workspace, tmp_path, monkeypatch):
+    monkeypatch.delenv("MLFLOW_DISABLE_TELEMETRY", raising=False)
     settings = [f"--setting={name}={value}" for name, value in QUICK.items()]
     flags = "--name", "logged", "--backbone", workspace.backbone, "--workspace", workspace.path, "--json"
     model = dcbm_command("train", "tiny", *settings, *flags, "--mlflow", server, "--tensorboard", tmp_path).json[
@@ -103,7 +105,7 @@ def test_training_logs_each_epoch_to_both_and_gives_the_same_model(server, works
     (folder,) = tmp_path.glob("logged/*")
     losses = EventAccumulator(str(folder)).Reload().Scalars("label_loss")
     assert (len(losses), losses[-1].value) == (8, pytest.approx(run["metrics"]["label_loss"]))
-    assert get_telemetry_client() is None
+    assert sys.modules["mlflow"].environment_variables.MLFLOW_DISABLE_TELEMETRY.get() is True
     weights = [
         dcbm.load(each, workspace=workspace.path).bundle.manifest.weights[-70:] for each in (model, workspace.train())
     ]

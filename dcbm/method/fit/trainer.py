@@ -53,9 +53,8 @@ class Trainer:
         self._signs = sign_matrix(config.signs, problem.classes, problem.concepts, problem.groups).to(self.device)
         self._values = fallback_values(len(problem.concepts)).to(self.device)
         self._optimizer = self._build_optimizer()
-        self._steps = min(
-            len(self.rows), max(config.family.min_steps(config), math.ceil(len(self.rows) / config.batch_size))
-        )
+        most = max(1, len(self.rows) // 2) if encoder else len(self.rows)  # batch normalisation needs two rows
+        self._steps = min(most, max(config.family.min_steps(config), math.ceil(len(self.rows) / config.batch_size)))
 
     def run_epoch(self) -> None:
         self.network.train()
