@@ -41,8 +41,8 @@ class Attributes(nn.Module):
 
     def by_value(self, table: Tensor, no: float = 0.0, padding: float = -torch.inf) -> Tensor:
         """[rows, concepts] as [attributes, values, rows]. A yes/no concept gains a first value, which is `no`."""
-        extra = table.new_tensor([[no], [padding]]).expand(2, table.shape[0])
-        return torch.cat([table.T, extra])[self.slots]
+        extra = [torch.full((1, table.shape[0]), fill, dtype=table.dtype, device=table.device) for fill in (no, padding)]
+        return torch.cat([table.T, *extra])[self.slots]
 
     def by_concept(self, table: Tensor) -> Tensor:
         """[attributes, values, rows] as [rows, concepts]."""
@@ -61,7 +61,7 @@ class Attributes(nn.Module):
     def total(self, values: Tensor) -> Tensor:
         """Sum [rows, concepts] to [rows, attributes]."""
         values = values if values.is_floating_point() else values.float()
-        return values.new_zeros(values.shape[0], self.count).index_add_(1, self.of_concept, values)
+        return values.new_zeros(values.shape[0], self.count).index_add(1, self.of_concept, values)
 
     def spread(self, values: Tensor) -> Tensor:
         """Repeat [rows, attributes] to [rows, concepts]."""

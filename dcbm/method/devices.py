@@ -4,10 +4,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
+from torch import Tensor
 
 
 def best_device() -> torch.device:
     return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def on_device(tensor: Tensor, device: torch.device) -> Tensor:
+    """From the CPU, without waiting for the device's earlier work."""
+    return tensor.to(device, non_blocking=True)
 
 
 def has_bfloat16(device: torch.device) -> bool:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from dcbm.method.attributes import Attributes
+from dcbm.method.draws import dropout_mask
 from dcbm.method.losses import combine, concept_loss, js_divergence, label_loss
 from dcbm.method.scaling import Scaler, Spread
 
@@ -27,13 +28,21 @@ def linear(inputs: int, outputs: int, bias: bool = True) -> nn.Linear:
         return nn.Linear(inputs, outputs, bias)
 
 
-class _Dropout(nn.Dropout):
-    """On a CPU, torch's own takes three times as long to draw its mask."""
+class _Hidden(nn.Linear):
+    """Under `torch.vmap` and autocast, torch's own adds its bias in float32, and all that follows is widened."""
 
     def forward(self, input: Tensor) -> Tensor:
-        if not (self.training and self.p and input.is_cpu):
+        if not self.training:
             return super().forward(input)
-        return input * torch.rand(input.shape).ge_(self.p).div_(1 - self.p).to(input.dtype)
+        product = input @ self.weight.T
+        return product + self.bias.to(product.dtype)
+
+
+class _Dropout(nn.Dropout):
+    """Torch's own cannot give each member of a stack its own mask."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return input * dropout_mask(input, self.p) if self.training and self.p else input
 
 
 class DCBM(nn.Module):
@@ -64,7 +73,7 @@ class DCBM(nn.Module):
         self.reads, self.hidden_dim = reads, hidden_dim
         self.attributes = Attributes(concepts, groups)
         self.scaler = Scaler(features, components)
-        hidden = [nn.Linear(self.scaler.width, hidden_dim), nn.GELU()] if hidden_dim else []
+        hidden = [_Hidden(self.scaler.width, hidden_dim), nn.GELU()] if hidden_dim else []
         self.trunk = nn.Sequential(*hidden, _Dropout(dropout))
         self.concept_layer = linear(hidden_dim or self.scaler.width, concepts)
         self.implicit_layer = linear(hidden_dim or self.scaler.width, implicit_dim)
@@ -78,6 +87,10 @@ class DCBM(nn.Module):
     def regulariser(self, scaled: Tensor) -> Tensor | float:
         """What a subclass adds to the label's loss."""
         return 0.0
+
+    def own_buffers(self) -> dict[str, Tensor]:
+        """Those that the loss reads, and that differ between the members of a stack."""
+        return {}
 
     @property
     def decides_by_concepts(self) -> bool:

@@ -27,7 +27,7 @@ class Rows:
     def __len__(self) -> int:
         return len(self.labels)
 
-    def __getitem__(self, index: Tensor | slice) -> "Rows":
+    def __getitem__(self, index: Tensor | slice | tuple[slice, slice] | None) -> "Rows":
         folds = None if self.folds is None else self.folds[index]
         return Rows(self.features[index], self.labels[index], self.concepts[index], folds)
 
@@ -57,6 +57,7 @@ class TrainingData:
     attribute_names: list[str] | None = None  # each concept's column, if not the concept itself
     scales: list[list[int]] = field(default_factory=list)  # those groups whose values are in order
     val_cases: list[int] | None = None  # of each class, counting the rows of one subject once
+    epoch_rows: int | None = None  # how many a member takes in an epoch, where that is not just its own
     memo: dict[str, Any] = field(default_factory=dict, init=False, repr=False)  # fits that trials share
 
     @cached_property
@@ -65,8 +66,10 @@ class TrainingData:
         rows, folds = replace(self.train, folds=None), self.train.folds
         if folds is None:
             return [self]
+        sizes = folds.bincount().tolist()
         return [
-            replace(self, train=rows[folds != fold], val=rows[folds == fold]) for fold in range(int(folds.max()) + 1)
+            replace(self, train=rows[folds != fold], val=rows[folds == fold], epoch_rows=len(rows) - min(sizes))
+            for fold in range(len(sizes))
         ]
 
     def cases(self) -> list[int]:
@@ -78,5 +81,7 @@ class TrainingData:
         return replace(self, train=train, val=train if self.val is self.train else self.val.to(device))
 
     def without_concepts(self) -> "TrainingData":
-        train, val = (replace(rows, concepts=rows.concepts[:, :0]) for rows in (self.train, self.val))
-        return replace(self, train=train, val=val, concepts=[], groups=[], scales=[])
+        if "without concepts" not in self.memo:
+            train, val = (replace(rows, concepts=rows.concepts[:, :0]) for rows in (self.train, self.val))
+            self.memo["without concepts"] = replace(self, train=train, val=val, concepts=[], groups=[], scales=[])
+        return self.memo["without concepts"]

@@ -32,7 +32,7 @@ def with_signs(weight: Tensor, signs: Tensor) -> Tensor:
 
     Marking it present then never lowers the total probability of the first, nor raises that of the second.
     """
-    ceiling = weight.masked_fill(signs < 0, torch.inf).amin(0)
+    ceiling = weight.masked_fill(signs < 0, torch.inf).amin(-2, keepdim=True)
     weight = torch.where(signs < 0, torch.minimum(weight, ceiling), weight)
-    floor = weight.masked_fill(signs > 0, -torch.inf).amax(0)
+    floor = weight.masked_fill(signs > 0, -torch.inf).amax(-2, keepdim=True)
     return torch.where(signs > 0, torch.maximum(weight, floor), weight)

@@ -5,6 +5,7 @@ from torch import Tensor
 
 from dcbm.method.config import TrainConfig
 from dcbm.method.corrections.posterior import value_sums
+from dcbm.method.draws import uniform
 from dcbm.method.fit.objective import Objective
 from dcbm.method.losses import combine, js_divergence, label_loss
 from dcbm.method.network import DCBM
@@ -34,6 +35,9 @@ class ValueNetwork(DCBM):
         self.register_buffer("support_weight", torch.zeros(classes, concepts))
         self.register_buffer("support_bias", torch.zeros(classes))
         self.register_buffer("scales", torch.zeros(0, dtype=torch.long), persistent=False)
+
+    def own_buffers(self) -> dict[str, Tensor]:
+        return {"rates": self.rates}
 
     @property
     def support(self) -> Regression:
@@ -112,6 +116,6 @@ class ValueObjective(Objective):
 def _sample_classes(labels: Tensor, classes: int, count: int) -> tuple[Tensor, Tensor, Tensor]:
     """A sampled softmax: the batch's own classes and random others, their log chances, and the labels among them."""
     own = torch.zeros(classes, dtype=torch.bool, device=labels.device).index_fill(0, labels, True)
-    kept = (own + torch.rand(classes, device=labels.device)).topk(count).indices.sort().values
+    kept = (own + uniform(classes, device=labels.device)).topk(count).indices.sort().values
     chance = (count - own.sum()) / (classes - own.sum())
     return kept, torch.where(own[kept], 0, chance.log()), torch.searchsorted(kept, labels)

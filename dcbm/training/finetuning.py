@@ -15,6 +15,7 @@ from dcbm.data.images import read_image
 from dcbm.errors import DCBMError
 from dcbm.method.config import TrainConfig
 from dcbm.method.devices import has_bfloat16
+from dcbm.method.draws import uniform
 from dcbm.training.tasks import Task
 
 _BRIGHTNESS = 32 / 255
@@ -41,7 +42,7 @@ class LearningBackbone:
         self.backbone.eval()
         self._learning.train()
         # Drawn here, because the threads that load images would draw in no fixed order.
-        chances = torch.rand(len(self._images), 7).tolist()
+        chances = uniform(len(self._images), 7, device=self.backbone.device).tolist()
 
         def load(row: int) -> Tensor:
             image = decode_image(
@@ -54,6 +55,9 @@ class LearningBackbone:
             with torch.autocast(device.type, torch.bfloat16, enabled=has_bfloat16(device)):
                 features = self.backbone(pixels)
             yield features
+
+    def share_gradients(self) -> None:
+        pass
 
     def features(self, split: str) -> NDArray[np.float32]:
         """The features of a split's images as they are, from the backbone as it is now."""

@@ -1,5 +1,6 @@
 """One training run, on cached features or fine-tuning. `train` and every trial go through it."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import safetensors.torch
@@ -10,7 +11,8 @@ from dcbm.method.config import TrainConfig
 from dcbm.method.devices import best_device
 from dcbm.method.families.base import Networks
 from dcbm.method.fit.decisions import set_decisions
-from dcbm.method.fit.trainer import Trainer, section
+from dcbm.method.fit.stack import train_together
+from dcbm.method.fit.trainer import DivergedError, Trainer, section
 from dcbm.method.fit.visibility import find_unseen
 from dcbm.method.fitted import FittedModel
 from dcbm.method.rows import Rows, TrainingData
@@ -49,18 +51,22 @@ class TrainingRun:
             ]
             for candidate in self._family.candidates(config, self._problem)
         ]
-        self._trainers = [trainer for members in self._candidates for trainer in members]
+        self.trainers = [trainer for members in self._candidates for trainer in members]
         self._epoch_of_features = {"train": 0, "val": 0}
 
     @property
     def epoch(self) -> int:
-        return self._trainers[0].epoch
+        return self.trainers[0].epoch
+
+    @property
+    def failure(self) -> DivergedError | None:
+        return next((trainer.failure for trainer in self.trainers if trainer.failure), None)
 
     def advance(self, to_epoch: int | None = None) -> None:
         """Train up to that epoch, by default the last. Raises `DivergedError`."""
-        while self.epoch < min(self.config.epochs, to_epoch or self.config.epochs):
-            for trainer in self._trainers:
-                trainer.run_epoch()
+        advance_together([self], to_epoch or self.config.epochs)
+        if self.failure:
+            raise self.failure
 
     def scores(self) -> dict[str, float | None]:
         """On held-out rows, before thresholds and the choices that finish a model."""
@@ -70,7 +76,7 @@ class TrainingRun:
         """As safetensors. One that is not `resumable` is a third the size, and good only for `finish`."""
         state = {
             f"member{number}." * (number > 0) + name: value
-            for number, trainer in enumerate(self._trainers)
+            for number, trainer in enumerate(self.trainers)
             for name, value in trainer.state().items()
             if resumable or not name.startswith("optimizer.")
         }
@@ -80,7 +86,7 @@ class TrainingRun:
 
     def restore(self, checkpoint: bytes) -> None:
         state = safetensors.torch.load(checkpoint)
-        for number, trainer in enumerate(self._trainers):
+        for number, trainer in enumerate(self.trainers):
             trainer.restore(section(state, f"member{number}") if number else state)
         if self._backbone:
             self._backbone.restore(section(state, "backbone"))
@@ -109,7 +115,7 @@ class TrainingRun:
     @torch.no_grad()
     def _networks(self) -> Networks:
         if self._family.has_second_stage:
-            self._family.fit_second_stage(self._trainers[0].network.eval(), self._current("train", "val"))
+            self._family.fit_second_stage(self.trainers[0].network.eval(), self._current("train", "val"))
         return [[trainer.network for trainer in members] for members in self._candidates]
 
     def _current(self, *splits: str) -> TrainingData:
@@ -121,3 +127,8 @@ class TrainingRun:
                 self._problem = replace(self._problem, **{split: replace(rows, features=features)})
                 self._epoch_of_features[split] = self.epoch
         return self._problem
+
+
+def advance_together(runs: Iterable[TrainingRun], to_epoch: int) -> None:
+    """Train their members as one model, as far as they are alike. A run that diverges gets a `failure`."""
+    train_together([trainer for run in runs if not run.failure for trainer in run.trainers], to_epoch)

@@ -60,9 +60,9 @@ def losses(task, method):
     # Without principal components, whose signs differ between processors.
     config = TrainConfig.from_record({"method": method, "epochs": 2, "components": 0, "hidden_dim": 16})
     run = TrainingRun(task, config, synthetic_problem())
-    trainer = run._trainers[0]
+    trainer = run.trainers[0]
     with seeded(0):
-        first = trainer._objective(trainer.rows[:64], trainer._values)[0].item()
+        first = trainer.objective(trainer.rows[:64], trainer.values)[0].item()
     run.advance()
     return first, run.scores()["label_loss"]
 

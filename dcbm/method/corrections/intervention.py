@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from dcbm.method.attributes import Attributes
+from dcbm.method.draws import uniform
 from dcbm.method.rows import UNKNOWN
 
 # Each rule scales the paper's percentiles. Noisy annotations call for a softer word than the model's own surest.
@@ -12,8 +13,9 @@ VALUE_RULES = {"percentiles": 1.0, "firm": 0.75, "strong": 1.5, "soft": 0.5, "so
 _FALLBACK_LOGIT = 3.0
 
 
-def fallback_values(concepts: int) -> Tensor:
-    return torch.tensor([[-_FALLBACK_LOGIT], [_FALLBACK_LOGIT]]).repeat(1, concepts)
+def fallback_values(concepts: int, device: torch.device | None = None) -> Tensor:
+    true = torch.full((concepts,), _FALLBACK_LOGIT, device=device)
+    return torch.stack([-true, true])
 
 
 def intervention_values(concept_logits: Tensor, concepts: Tensor, rule: str = "percentiles") -> Tensor:
@@ -22,7 +24,7 @@ def intervention_values(concept_logits: Tensor, concepts: Tensor, rule: str = "p
     They are the 5th and 95th percentiles. One that lands on the wrong side of zero, as for a rare concept, gives way to
     the median logit of the rows that have the value, and then to 3.
     """
-    values = fallback_values(concepts.shape[1]).to(concept_logits)
+    values = fallback_values(concepts.shape[1], concept_logits.device).to(concept_logits.dtype)
     medians = [concept_logits.masked_fill(concepts != value, torch.nan).nanmedian(0).values for value in (0, 1)]
     ranks = [1 + round(share * (len(concept_logits) - 1)) for share in (0.05, 0.95)]
     percentiles = [concept_logits.kthvalue(rank, 0).values for rank in ranks]
@@ -52,6 +54,6 @@ def reveal(concepts: Tensor, asked: Tensor, attributes: Attributes) -> Tensor:
 
 def with_mistakes(concepts: Tensor, share: float | Tensor, attributes: Attributes) -> Tensor:
     """The true concepts with a share of the attributes answered wrongly: the other side, or another value."""
-    mistaken = attributes.spread(torch.rand(len(concepts), attributes.count, device=concepts.device) < share)
-    other = attributes.verdicts(torch.where(concepts == 1, -1, 1 + torch.rand(concepts.shape, device=concepts.device)))
+    mistaken = attributes.spread(uniform(len(concepts), attributes.count, device=concepts.device) < share)
+    other = attributes.verdicts(torch.where(concepts == 1, -1, 1 + uniform(*concepts.shape, device=concepts.device)))
     return torch.where(mistaken & (concepts >= 0), other.to(concepts.dtype), concepts)

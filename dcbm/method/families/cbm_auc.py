@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from dcbm.method.draws import normal_like
 from dcbm.method.families.base import Family
 from dcbm.method.network import DCBM, linear
 
@@ -37,16 +38,18 @@ class SelfExplaining(DCBM):
 
     def regulariser(self, scaled: Tensor) -> Tensor:
         """Asks the unsupervised concepts to keep the features, and the weights to vary slowly with them."""
-        inputs = scaled.detach().requires_grad_()
-        concept_logits, implicit_concepts = self.encode(inputs)
-        unsupervised, factors = implicit_concepts.tensor_split([-_WEIGHT_FACTORS], 1)
-        # With the concepts held still, only the part of ds/dh that passes through the weights is left.
-        through_weights = _mix(
-            factors, self.factor_weights, torch.cat([self.read(concept_logits), unsupervised], 1).detach()
-        )
+
+        def through_weights(inputs: Tensor) -> tuple[Tensor, Tensor]:
+            concept_logits, implicit_concepts = self.encode(inputs)
+            unsupervised, factors = implicit_concepts.tensor_split([-_WEIGHT_FACTORS], 1)
+            # With the concepts held still, only the part of ds/dh that passes through the weights is left.
+            held = torch.cat([self.read(concept_logits), unsupervised], 1).detach()
+            return _mix(factors, self.factor_weights, held), unsupervised
+
+        logits, pull_back, unsupervised = torch.func.vjp(through_weights, scaled.detach(), has_aux=True)  # type: ignore[misc]
         # A random direction gives an unbiased estimate of the Jacobian's squared norm.
-        (slope,) = torch.autograd.grad(through_weights, inputs, torch.randn_like(through_weights), create_graph=True)
-        return functional.mse_loss(self.decoder(unsupervised), inputs.detach()) + slope.square().mean()
+        (slope,) = pull_back(normal_like(logits))
+        return functional.mse_loss(self.decoder(unsupervised), scaled.detach()) + slope.square().mean()
 
 
 def _mix(factors: Tensor, weights: Tensor, values: Tensor) -> Tensor:

@@ -6,6 +6,7 @@ from torch import Tensor
 from dcbm.method.config import TrainConfig
 from dcbm.method.corrections.intervention import correct, reveal, with_mistakes
 from dcbm.method.devices import has_bfloat16
+from dcbm.method.draws import normal_like, uniform
 from dcbm.method.losses import class_weights, combine, concept_loss, js_divergence, label_loss
 from dcbm.method.network import DCBM
 from dcbm.method.rows import Rows
@@ -14,6 +15,10 @@ _WIDTH_FOR_BFLOAT16 = 256  # narrower layers gain less than the casts cost
 
 
 class Objective:
+    """It runs under `torch.vmap`: it draws through `draws`, and never branches on a tensor or on one of `OWN`."""
+
+    OWN = ("alpha", "beta", "noise", "class_weights", "positive_weights")  # what may differ within a stack
+
     def __init__(self, network: DCBM, config: TrainConfig, rows: Rows) -> None:
         self.network = network
         self.config = config
@@ -62,11 +67,11 @@ class Objective:
 
     def _confusing_view(self, features: Tensor) -> Tensor:
         """A model gets its training rows right, so it needs harder ones to learn what a correction means."""
-        blend = self.config.correction_blend * torch.rand_like(features[:, :1])
-        return features.lerp(features.roll(1, 0), blend) + self.noise * torch.randn_like(features)
+        blend = self.config.correction_blend * uniform(len(features), 1, device=features.device).to(features.dtype)
+        return features.lerp(features.roll(1, 0), blend) + self.noise * normal_like(features)
 
     def _partly_correct(self, concept_logits: Tensor, batch: Rows, values: Tensor) -> Tensor:
         attributes, device = self.network.attributes, concept_logits.device
-        asked = torch.rand(len(batch), attributes.count, device=device) < torch.rand(len(batch), 1, device=device)
+        asked = uniform(len(batch), attributes.count, device=device) < uniform(len(batch), 1, device=device)
         answers = with_mistakes(batch.concepts, self.config.correction_mistakes, attributes)
         return correct(concept_logits, reveal(answers, asked, attributes), values, attributes)

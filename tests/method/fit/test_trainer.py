@@ -8,7 +8,8 @@ from dcbm.errors import DCBMError
 from dcbm.method.config import PLAIN, TrainConfig
 from dcbm.method.devices import seeded
 from dcbm.method.fit.logit_choices import finish_network, score_network
-from dcbm.method.fit.trainer import DivergedError, Trainer, learning_rate
+from dcbm.method.fit.optimiser import learning_rate
+from dcbm.method.fit.trainer import DivergedError, Trainer
 from dcbm.method.leakage import measure_leakage
 from dcbm.method.rows import Rows
 

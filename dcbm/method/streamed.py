@@ -1,0 +1,69 @@
+"""Features that stay on disk, and are read when they are needed."""
+
+from collections.abc import Iterator
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor
+
+ROWS_AT_ONCE = 8192
+_MAX_READ_ROWS = 32_768
+
+
+class FeatureSource(Protocol):
+    @property
+    def shape(self) -> tuple[int, int]: ...
+
+    def __getitem__(self, positions: Any) -> Any:
+        """Those rows, as a NumPy array of float32."""
+
+
+class StreamedFeatures(Tensor):
+    """[rows, width], of which only the rows' positions are in memory.
+
+    Indexing reads a few rows, and leaves many on disk. Any other operation reads them all, so go through `parts`.
+    """
+
+    source: FeatureSource
+    positions: Tensor  # on the CPU
+
+    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
+
+    def __new__(
+        cls, source: FeatureSource, positions: Tensor, device: torch.device | str = "cpu"
+    ) -> "StreamedFeatures":
+        features = Tensor._make_wrapper_subclass(cls, (len(positions), source.shape[1]), device=torch.device(device))
+        features.source, features.positions = source, positions
+        return features
+
+    def __getitem__(self, rows: Any) -> Tensor:
+        positions = self.positions[rows.cpu() if isinstance(rows, Tensor) else rows]
+        chosen = StreamedFeatures(self.source, positions, self.device)
+        return chosen.read() if len(positions) <= _MAX_READ_ROWS else chosen
+
+    def read(self) -> Tensor:
+        return torch.from_numpy(self.source[self.positions.numpy()]).to(self.device, non_blocking=True)
+
+    def to(self, device: torch.device | str) -> "StreamedFeatures":  # type: ignore[override]
+        return StreamedFeatures(self.source, self.positions, torch.empty(0, device=device).device)
+
+    @classmethod
+    def __torch_dispatch__(cls, function: Any, types: Any, arguments: Any = (), options: Any = None) -> Any:  # type: ignore[override]
+        if function is torch.ops.aten.cat.default and arguments[1:] in ((), (0,)):
+            first, *_ = joined = arguments[0]
+            if all(isinstance(part, cls) and part.source is first.source for part in joined):
+                return cls(first.source, torch.cat([part.positions for part in joined]), first.device)
+        return function(*map(_read, arguments), **(options or {}))
+
+
+def parts(features: Tensor) -> Iterator[tuple[slice, Tensor]]:
+    """Few enough rows at a time to be held with what is computed from them. No rows are one part."""
+    for start in range(0, max(1, len(features)), ROWS_AT_ONCE):
+        rows = slice(start, start + ROWS_AT_ONCE)
+        yield rows, features[rows]
+
+
+def _read(argument: Any) -> Any:
+    if isinstance(argument, list | tuple):
+        return [_read(each) for each in argument]
+    return argument.read() if isinstance(argument, StreamedFeatures) else argument
