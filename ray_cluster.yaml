@@ -26,11 +26,15 @@ docker:
 head_node_type: head
 available_node_types:
   head:
-    # Runs the driver, which holds the features, and no trials.
-    resources: {CPU: 0}
+    # Runs the driver, and no trials.
+    resources: {CPU: 0, GPU: 0}
     node_config: &node
       InstanceType: m6i.2xlarge
-      # A private subnet, and a group that admits only itself and SSH from your own network.
+      # Ubuntu with Docker, NVIDIA's container toolkit and a driver of version 580 or later, such as a current
+      # "Deep Learning Base OSS Nvidia Driver GPU AMI". Ray's default has a driver for CUDA 11.
+      ImageId: ami-CHANGE-ME
+      # A private subnet with a NAT gateway, for the image and the model hub, and a gateway endpoint for S3.
+      # A group that admits only itself and SSH from your own network.
       # Without a group of yours, Ray makes one with SSH open to the world.
       SubnetIds: [subnet-CHANGE-ME]
       SecurityGroupIds: [sg-CHANGE-ME]

@@ -18,6 +18,7 @@ _HOMES = {
     "delete_model": "dcbm.api.upkeep",
     "delete_reviews": "dcbm.api.reviews",
     "delete_worklist": "dcbm.api.worklists",
+    "doctor": "dcbm.api.doctor",
     "erase": "dcbm.api.upkeep",
     "evaluate": "dcbm.api.evaluate",
     "export_model": "dcbm.api.export",

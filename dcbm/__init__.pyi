@@ -1,6 +1,7 @@
 # What __init__.py imports on first use, for editors and type checkers.
 from dcbm.api.backbones import add_backbone as add_backbone
 from dcbm.api.compare import compare as compare
+from dcbm.api.doctor import doctor as doctor
 from dcbm.api.evaluate import evaluate as evaluate
 from dcbm.api.export import export_model as export_model
 from dcbm.api.export import import_model as import_model

@@ -16,6 +16,10 @@ class NotFoundError(DCBMError):
     """A dataset, model, version or stored file does not exist."""
 
 
+class StoreError(DCBMError):
+    """The workspace cannot be reached, read or written at the moment."""
+
+
 class DamagedError(DCBMError):
     """Something stored does not match its checksum or its format."""
 

@@ -11,16 +11,18 @@ spec:
   autoscalerOptions: {version: v2, idleTimeoutSeconds: 300}
   headGroupSpec:
     serviceType: ClusterIP
-    rayStartParams: {num-cpus: "0"}  # the head runs the driver, and no trials
+    rayStartParams: {num-cpus: "0", num-gpus: "0"}  # the head runs the driver, and no trials
     template:
       metadata:
-        labels: {app.kubernetes.io/name: dcbm}
+        labels: {app.kubernetes.io/part-of: dcbm}
       spec:
         restartPolicy: Never
         containers:
           - name: head
             image: CHANGE-ME/dcbm:0.1.0
             envFrom: [{secretRef: {name: dcbm}}]
+            env:
+              - {name: NVIDIA_VISIBLE_DEVICES, value: void}  # the image would show it every GPU of its node
             resources:
               requests: {cpu: "4", memory: 16Gi}
               limits: {cpu: "4", memory: 16Gi}
@@ -32,7 +34,7 @@ spec:
       rayStartParams: {}
       template:
         metadata:
-          labels: {app.kubernetes.io/name: dcbm}
+          labels: {app.kubernetes.io/part-of: dcbm}
         spec:
           restartPolicy: Never
           tolerations: [{key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}]

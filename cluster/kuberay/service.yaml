@@ -20,19 +20,20 @@ spec:
     autoscalerOptions: {version: v2, idleTimeoutSeconds: 300}
     headGroupSpec:
       serviceType: ClusterIP
-      rayStartParams: {num-cpus: "0"}
+      rayStartParams: {num-cpus: "0", num-gpus: "0"}
       template:
         metadata:
-          labels: {app.kubernetes.io/name: dcbm}
+          labels: {app.kubernetes.io/part-of: dcbm}
         spec:
           restartPolicy: Never
           containers:
             - name: head
               image: CHANGE-ME/dcbm:0.1.0
               envFrom: [{secretRef: {name: dcbm}}]
-              env: &fast-path
-                - {name: RAY_SERVE_THROUGHPUT_OPTIMIZED, value: "1"}
-                - {name: RAY_SERVE_ENABLE_HA_PROXY, value: "1"}
+              env:
+                - &fast-path {name: RAY_SERVE_THROUGHPUT_OPTIMIZED, value: "1"}
+                - &proxy {name: RAY_SERVE_ENABLE_HA_PROXY, value: "1"}
+                - {name: NVIDIA_VISIBLE_DEVICES, value: void}  # the image would show it every GPU of its node
               resources:
                 requests: {cpu: "2", memory: 8Gi}
                 limits: {cpu: "2", memory: 8Gi}
@@ -44,7 +45,7 @@ spec:
         rayStartParams: {}
         template:
           metadata:
-            labels: {app.kubernetes.io/name: dcbm}
+            labels: {app.kubernetes.io/part-of: dcbm}
           spec:
             restartPolicy: Never
             tolerations: [{key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}]
@@ -52,7 +53,7 @@ spec:
               - name: worker
                 image: CHANGE-ME/dcbm:0.1.0
                 envFrom: [{secretRef: {name: dcbm}}]
-                env: *fast-path
+                env: [*fast-path, *proxy]
                 resources:
                   requests: {cpu: "4", memory: 12Gi, nvidia.com/gpu: "1"}
                   limits: {cpu: "4", memory: 12Gi, nvidia.com/gpu: "1"}

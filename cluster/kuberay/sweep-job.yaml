@@ -9,7 +9,7 @@ spec:
   clusterSelector: {ray.io/cluster: dcbm}
   submitterPodTemplate:
     metadata:
-      labels: {app.kubernetes.io/name: dcbm}
+      labels: {app.kubernetes.io/part-of: dcbm}
     spec:
       restartPolicy: Never
       containers:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from dcbm.api.compare import check_seeds, check_testable
-from dcbm.backbones.features import features_of
+from dcbm.backbones.features import feature_source
 from dcbm.cluster import ray_session
 from dcbm.data.dataset import load_dataset
 from dcbm.errors import DCBMError
@@ -124,5 +124,5 @@ def _run_experiments(store: Store, bundle: Bundle, recipe: Recipe, address: str 
             task = prepare_on_cluster(store, dataset.reference, recipe.shared)
         else:  # by its record, because the folder that it came from may be gone
             check_shared(store)
-            task = Task(store, dataset, backbone, features_of(store, backbone, dataset.images))
+            task = Task(store, dataset, backbone, feature_source(store, backbone, dataset.images))
         run_experiments(task, recipe, retry_failed=retry_failed)

@@ -1,19 +1,31 @@
-"""`dcbm train`: one model, without Ray."""
+"""`dcbm train`: one model. Only a fine-tuning on several workers needs Ray."""
 
+import logging
 import os
 import secrets
 import time
+from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from typing import Any
 
 from torch import nn
 
 from dcbm.api import models
+from dcbm.backbones.features import Map
 from dcbm.backbones.own import backbone_name
+from dcbm.cluster import parallel_map, ray_session
+from dcbm.cluster.fine_tuning import fine_tune, worker_resources
+from dcbm.cluster.storage import check_shared
+from dcbm.errors import DCBMError
 from dcbm.method.config import TrainConfig
+from dcbm.method.devices import best_device, device_name
 from dcbm.method.fitted import Choices
 from dcbm.models.bundles import Bundle, default_model_name, save_bundle
+from dcbm.models.registry import load_bundle
 from dcbm.models.summary import Summary
+from dcbm.store.base import Store
 from dcbm.store.versions import check_name, parse_reference
 from dcbm.store.workspace import Workspace, open_workspace
 from dcbm.training.checkpoints import Rung
@@ -21,6 +33,10 @@ from dcbm.training.fit import fit
 from dcbm.training.settings import read_yaml, train_config
 from dcbm.training.tasks import KeptConcepts, Task, prepare_task, training_on
 from dcbm.training.tracking import Track, TrackedRun, Trackers
+
+logger = logging.getLogger(__name__)
+
+OnEpoch = Callable[[Rung], None] | None
 
 
 @dataclass(frozen=True)
@@ -47,6 +63,8 @@ def train(
     config: str | os.PathLike[str] | None = None,
     plain: bool = False,
     promote: bool = False,
+    workers: int = 1,
+    address: str | None = None,
     mlflow: str | None = None,
     tensorboard: str | os.PathLike[str] | None = None,
     workspace: Workspace = None,
@@ -56,25 +74,41 @@ def train(
 
     `settings` are training settings such as `method`, `alpha`, `beta` and `seed`; they override those in the YAML file
     `config`. With `plain`, the ones not given follow the paper's method. Each epoch's validation scores go to the
-    `mlflow` server and the `tensorboard` folder, if those are given.
+    `mlflow` server and the `tensorboard` folder, if those are given. Several `workers` share a fine-tuning, on this
+    machine or on the Ray cluster at `address`.
     """
     store = open_workspace(workspace)
     given = {key: value for key, value in settings.items() if value is not None}
     chosen = train_config((read_yaml(config) if config else {}) | given, plain=plain)
     name = check_name(name or default_model_name(parse_reference(dataset)[0], chosen.method))
     trackers = Trackers(mlflow, tensorboard)
-    with training_on(store, dataset, "training"):
-        task = prepare_task(store, dataset, backbone_name(store, backbone), keep_concepts, config=chosen)
+    on_ray = workers != 1 or address is not None
+    if on_ray and not (chosen.finetune and workers >= 1):
+        raise DCBMError("--workers (1 or more) and --address are for a fine-tuning. Add --finetune, or leave them out.")
+    with training_on(store, dataset, "training"), ray_session(address) if on_ray else nullcontext():
+        spread = _spread_for(store, workers) if on_ray else map
+        task = prepare_task(store, dataset, backbone_name(store, backbone), keep_concepts, config=chosen, map=spread)
+
+        def store_model(on_epoch: OnEpoch) -> Bundle:
+            if on_ray:
+                return load_bundle(store, fine_tune(name, task, chosen, workers, on_epoch))
+            logger.info("Training on %s.", device_name(best_device()))
+            return save_bundle(name, task, chosen, fit(task, chosen, on_epoch))
+
         with trackers.open(name) as track:
-            bundle = (
-                _tracked(name, task, chosen, track) if track else save_bundle(name, task, chosen, fit(task, chosen))
-            )
+            bundle = _tracked(task, chosen, track, store_model) if track else store_model(None)
     if promote:
         models.promote(bundle.reference, workspace=workspace)
     return TrainResult.of(bundle, promote)
 
 
-def _tracked(name: str, task: Task, config: TrainConfig, track: Track) -> Bundle:
+def _spread_for(store: Store, workers: int) -> Map:
+    need = worker_resources(workers)
+    check_shared(store)
+    return partial(parallel_map, cpus=need.cpus, gpus=need.gpus)
+
+
+def _tracked(task: Task, config: TrainConfig, track: Track, store_model: Callable[[OnEpoch], Bundle]) -> Bundle:
     params = {"dataset": task.dataset.reference, "backbone": task.backbone.name, **asdict(config)}
     key = f"train-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
     run = TrackedRun(key, key, params)
@@ -84,7 +118,7 @@ def _tracked(name: str, task: Task, config: TrainConfig, track: Track) -> Bundle
         track(run := replace(run, history=[*run.history, rung]))
 
     try:
-        bundle = save_bundle(name, task, config, fit(task, config, on_epoch))
+        bundle = store_model(on_epoch)
     except BaseException:
         track(replace(run, state="failed"))
         raise

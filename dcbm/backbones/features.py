@@ -1,6 +1,7 @@
 """Backbone features, cached by image content, backbone and preprocessing."""
 
 import builtins
+import os
 from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -15,10 +16,12 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from dcbm.backbones.backbone import Backbone, BackboneRecord, load_backbone
+from dcbm.backbones.feature_files import FeatureFiles
 from dcbm.data.decoding import is_tiff
 from dcbm.data.images import read_image
 from dcbm.errors import DamagedError, DCBMError, NotFoundError
-from dcbm.method.devices import best_device, has_bfloat16
+from dcbm.method.devices import best_device, device_name, has_bfloat16
+from dcbm.method.streamed import StreamedFeatures
 from dcbm.progress import progress
 from dcbm.store.base import Store
 from dcbm.store.blobs import put_blob, read_blob
@@ -26,6 +29,10 @@ from dcbm.store.records import Record, digest, read_record, write_record
 
 Map = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
 
+Features = NDArray[np.float32] | FeatureFiles
+
+_MEMORY_VARIABLE, _MEGABYTES_IN_MEMORY = "DCBM_FEATURES_IN_MEMORY_MB", 256
+_MIN_BATCH, _MIN_BATCHES = 16, 4
 _DECODER_VERSION = 2  # raise it when some file decodes to other pixels than before
 _SMALLEST_SHARD, _LARGEST_SHARD = 64, 2048
 _MIN_IMAGES_FOR_BFLOAT16 = 256  # below this, checking that it agrees costs more than it saves
@@ -43,27 +50,73 @@ def features_of(
     store: Store, backbone: BackboneRecord, images: Sequence[str], *, map: Map = map
 ) -> NDArray[np.float32]:
     """The features of stored images, [images, width]. Those not yet cached are extracted through `map`, and kept."""
-    features = np.empty((len(images), backbone.width), dtype=np.float32)
-    wanted: dict[str, list[int]] = {}
-    for row, image in enumerate(images):
-        wanted.setdefault(image, []).append(row)
-    _read_cached(store, backbone, wanted, features)
-    if _carry_over(store, backbone, wanted.keys()):
-        _read_cached(store, backbone, wanted, features)
-    if missing := list(wanted):
+    found = _Found(images, backbone.width)
+    _find_all(store, backbone, found, map)
+    return found.features if len(found.features) == len(images) else found.features[found.rows]
+
+
+def feature_source(store: Store, backbone: BackboneRecord, images: Sequence[str], *, map: Map = map) -> Features:
+    """As `features_of`, but past a size they stay on disk."""
+    if 4 * len(images) * backbone.width <= _max_bytes_in_memory():
+        return features_of(store, backbone, images, map=map)
+    found = _Found(images, 0)
+    _find_all(store, backbone, found, map)
+    return FeatureFiles(store, backbone.width, found.shards, found.places[found.rows])
+
+
+def features_at(source: Features, rows: NDArray[np.intp]) -> Tensor:
+    if isinstance(source, np.ndarray):
+        return torch.from_numpy(source[rows])
+    return StreamedFeatures(source, torch.from_numpy(rows))[:]
+
+
+def _max_bytes_in_memory() -> float:
+    try:
+        return 1e6 * float(os.environ.get(_MEMORY_VARIABLE) or _MEGABYTES_IN_MEMORY)
+    except ValueError:
+        raise DCBMError(f"{_MEMORY_VARIABLE} must be a number of megabytes, such as 4000.") from None
+
+
+class _Found:
+    """Where each distinct image's features are, and the first `width` of them."""
+
+    def __init__(self, images: Sequence[str], width: int) -> None:
+        self.wanted: dict[str, int] = {}  # those still missing
+        self.rows = np.fromiter((self.wanted.setdefault(image, len(self.wanted)) for image in images), np.intp)
+        self.features = np.empty((len(self.wanted), width), np.float32)
+        self.places = np.empty((len(self.wanted), 2), np.int32)
+        self.shards: list[str] = []
+
+    def read_cached(self, store: Store, backbone: BackboneRecord) -> None:
+        for shard, values in _shards(store, _folder(backbone), self.wanted.keys()):
+            there = [position for position, image in enumerate(shard.images) if image in self.wanted]
+            rows = [self.wanted.pop(shard.images[position]) for position in there]
+            self.features[rows] = values[there, : self.features.shape[1]]
+            self.places[rows, 0], self.places[rows, 1] = len(self.shards), there
+            self.shards.append(shard.features)
+
+
+def _find_all(store: Store, backbone: BackboneRecord, found: _Found, map: Map) -> None:
+    found.read_cached(store, backbone)
+    if _carry_over(store, backbone, found.wanted.keys()):
+        found.read_cached(store, backbone)
+    if missing := list(found.wanted):
         size = min(max(_SMALLEST_SHARD, len(missing) // 256), _LARGEST_SHARD)
         shards = [missing[start : start + size] for start in range(0, len(missing), size)]
         extract = partial(_extract_shard, store, backbone, len(missing) >= _MIN_IMAGES_FOR_BFLOAT16)
+        # NFS remembers that the folder was not there, unless it is this machine that makes it.
+        store.create(marker := f"{_folder(backbone)}/.new", b"")
+        store.delete(marker)
         with progress("Extracting features", total=len(missing), unit="image") as bar:
-            for done in (builtins.map if backbone.rendering.vector_width else map)(extract, shards):
+            for done, device in (builtins.map if backbone.rendering.vector_width else map)(extract, shards):
+                bar.set_postfix_str(f"on {device}", refresh=False)
                 bar.update(done)
         _extractors.clear()
-        _read_cached(store, backbone, wanted, features)
-    if wanted:
+        found.read_cached(store, backbone)
+    if found.wanted:
         raise DCBMError(
-            f"The features of {len(wanted)} images did not reach {store.uri}. Can every worker write there?"
+            f"The features of {len(found.wanted)} images did not reach {store.uri}. Can every worker write there?"
         )
-    return features
 
 
 class Extractor:
@@ -71,14 +124,16 @@ class Extractor:
 
     def __init__(self, backbone: Backbone, allow_bfloat16: bool) -> None:
         self.backbone = backbone
-        self.batch_size = 128 if backbone.device.type == "cuda" else 16
+        self.batch_size = 128 if backbone.device.type == "cuda" else _MIN_BATCH
         self.bfloat16: bool | None = None if allow_bfloat16 and has_bfloat16(backbone.device) else False
 
     def __call__(self, store: Store, images: Sequence[str]) -> Tensor:
         def prepare(image: str) -> Tensor:
             return self.backbone.prepare(self.backbone.decode(read_image(store, image)))
 
-        batches = [images[start : start + self.batch_size] for start in range(0, len(images), self.batch_size)]
+        # Several batches even of a small shard, or loading and computing would never overlap.
+        size = min(self.batch_size, max(_MIN_BATCH, len(images) // _MIN_BATCHES))
+        batches = [images[start : start + size] for start in range(0, len(images), size)]
         return torch.cat([self.forward(pixels).cpu() for pixels in load_ahead(prepare, batches)])
 
     @torch.no_grad()
@@ -108,13 +163,13 @@ def load_ahead(load: Callable[[Any], Tensor], batches: Iterable[Sequence[Any]]) 
 _extractors: dict[tuple[str, bool], Extractor] = {}
 
 
-def _extract_shard(store: Store, backbone: BackboneRecord, allow_bfloat16: bool, images: list[str]) -> int:
+def _extract_shard(store: Store, backbone: BackboneRecord, allow_bfloat16: bool, images: list[str]) -> tuple[int, str]:
     key = backbone.id, allow_bfloat16
     if key not in _extractors:
         _extractors.clear()
         _extractors[key] = Extractor(load_backbone(store, backbone, best_device()), allow_bfloat16)
     _write_shard(store, _folder(backbone), images, _extractors[key](store, images).numpy())
-    return len(images)
+    return len(images), device_name(best_device())
 
 
 def prune_features(store: Store, keep: Callable[[str], bool], dry_run: bool = False) -> tuple[int, set[str]]:
@@ -153,19 +208,11 @@ def _write_shard(store: Store, folder: str, images: list[str], features: NDArray
     return blob
 
 
-def _read_cached(
-    store: Store, backbone: BackboneRecord, wanted: dict[str, list[int]], features: NDArray[np.float32]
-) -> None:
-    """Fill the rows of the cached images, and strike them from `wanted`."""
-    for images, values in _shards(store, _folder(backbone), wanted.keys()):
-        for image, row in zip(images, values, strict=True):
-            features[wanted.pop(image, [])] = row
-
-
 def _carry_over(store: Store, backbone: BackboneRecord, wanted: Set[str]) -> bool:
     """Copy from the first decoder's cache what still holds, and say whether there was any. It misread some TIFFs."""
     carried = False
-    for images, values in _shards(store, f"features/{backbone.id}", wanted):
+    for shard, values in _shards(store, f"features/{backbone.id}", wanted):
+        images = shard.images
         if rows := [row for row, image in enumerate(images) if image in wanted and not _may_be_tiff(store, image)]:
             _write_shard(store, _folder(backbone), [images[row] for row in rows], values[rows])
             carried = True
@@ -179,8 +226,8 @@ def _may_be_tiff(store: Store, image: str) -> bool:
         return False  # its features are all that is left of it
 
 
-def _shards(store: Store, folder: str, wanted: Set[str]) -> Iterator[tuple[list[str], NDArray[np.float32]]]:
-    """The images and features of each shard that holds a wanted image. `wanted` may shrink meanwhile."""
+def _shards(store: Store, folder: str, wanted: Set[str]) -> Iterator[tuple[FeatureShard, NDArray[np.float32]]]:
+    """Each shard that holds a wanted image, with its features. `wanted` may shrink meanwhile."""
     for name in store.children(folder) if wanted else ():
         if not (wanted and name.endswith(".json")):
             continue
@@ -188,7 +235,7 @@ def _shards(store: Store, folder: str, wanted: Set[str]) -> Iterator[tuple[list[
         try:
             shard = read_record(store, key, FeatureShard)
             if not wanted.isdisjoint(shard.images):
-                yield shard.images, safetensors.numpy.load(read_blob(store, shard.features))["features"]
+                yield shard, safetensors.numpy.load(read_blob(store, shard.features))["features"]
         except (DamagedError, NotFoundError):
             store.delete(key)  # only a cache: its images are extracted again
 

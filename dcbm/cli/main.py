@@ -9,6 +9,7 @@ import typer
 
 from dcbm.cli import (
     compare,
+    doctor,
     evaluate,
     export,
     gaps,
@@ -58,6 +59,7 @@ for _part in (
     reviews,
     worklists,
     upkeep,
+    doctor,
 ):
     app.add_typer(_part.commands)
 

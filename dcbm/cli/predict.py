@@ -73,7 +73,7 @@ def intervene(
     corrections = read_assignments(assignments, predictor.concepts)
     chances = read_shares(confidence, "--confidence", "NAME=PROBABILITY")
     predictor.check(corrections, chances)
-    before = predictor.predict([image, *(views or [])])
+    before = predictor.predict((image, *(views or [])))
 
     def show(after: "Prediction") -> None:
         print(f"Before the corrections: {_verdict(before)}")
@@ -100,7 +100,7 @@ def rectify(
     predictor = load(model, workspace=workspace)
     corrections = read_assignments(assignments or (), predictor.concepts)
     chances = read_shares(confidence, "--confidence", "NAME=PROBABILITY")
-    emit(predictor.rectify([image, *(views or [])], label, corrections, chances), as_json, show_rectification)
+    emit(predictor.rectify((image, *(views or [])), label, corrections, chances), as_json, show_rectification)
 
 
 def show_prediction(prediction: "Prediction", heading: str) -> None:
@@ -145,7 +145,7 @@ def _predict_case(model: str, images: list[Path], output: Path | None, workspace
         raise DCBMError("--case gives one answer, and --output a row per image. Use --case with --json.")
     predictor = load(model, workspace=workspace)
     files = find_images([str(image) for image in images], predictor.rendering)
-    prediction = predictor.predict([*files])
+    prediction = predictor.predict(tuple(files))
     emit(prediction, as_json, lambda answer: show_prediction(answer, f"One case in {counted(len(files), 'view')}"))
 
 

@@ -67,12 +67,14 @@ def train(
     config: Annotated[Path | None, typer.Option(help="A YAML file of training settings. Flags override it.")] = None,
     settings: Settings = None,
     promote: Promote = False,
+    workers: Annotated[int, typer.Option(help="Share a fine-tuning among this many GPUs, or cores.")] = 1,
+    address: common.Address = None,
     mlflow: common.MLflow = None,
     tensorboard: common.TensorBoard = None,
     workspace: common.Workspace = None,
     as_json: common.Json = False,
 ) -> None:
-    """Train and store one model, without Ray."""
+    """Train and store one model."""
     from dcbm.api import train as api
 
     given = read_settings(
@@ -96,6 +98,8 @@ def train(
         config=config,
         plain=plain,
         promote=promote,
+        workers=workers,
+        address=address,
         mlflow=mlflow,
         tensorboard=tensorboard,
         workspace=workspace,

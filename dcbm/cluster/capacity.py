@@ -12,6 +12,9 @@ logger = logging.getLogger(__name__)
 
 SECONDS_BETWEEN_COUNTS = 5
 _SECONDS_OF_SILENCE = 60
+_SECONDS_TO_RELEASE = 4
+_MINUTES_BETWEEN_REMINDERS = 5
+_MAX_CPUS_PER_GPU = 8
 _MINUTES_FOR_A_NODE = 30
 _MINUTES_WITHOUT_NODES = 10
 
@@ -67,17 +70,39 @@ def require(need: Resources, purpose: str) -> None:
 
 
 class Watch:
-    """Counts slots during long work. Raises if the nodes that could do it are gone, and nothing brings them back."""
+    """Counts slots during long work. Raises if the nodes that could do it are gone, and nothing brings them back.
+
+    Make it before asking for anything: it also says so if other work holds all that this needs.
+    """
 
     def __init__(self, need: Resources) -> None:
         self._need = need
         self._slots = 0
         self._counted = -math.inf
         self._last_seen = time.monotonic()
+        self._reminder = math.inf
+        if not _has_room(need):
+            self._tell_of_waiting()
+
+    def progressed(self) -> None:
+        self._reminder = math.inf
+
+    def _tell_of_waiting(self) -> None:
+        self._reminder = time.monotonic() + 60 * _MINUTES_BETWEEN_REMINDERS
+        if has_autoscaler():
+            logger.info("No node has %s free. Waiting for other work to end, or for the autoscaler.", self._need)
+        else:
+            logger.warning(
+                "Waiting, because other work holds the cluster and no node has %s free. If that is a service, it will "
+                "not let go: stop it, start it with a smaller --gpus or --cpus, or add a node.",
+                self._need,
+            )
 
     def slots(self) -> int:
         """At least 1."""
         now = time.monotonic()
+        if now > self._reminder:
+            self._tell_of_waiting()
         if now > self._counted + SECONDS_BETWEEN_COUNTS:
             self._slots, self._counted = slots(self._need), now
             if self._slots or has_autoscaler():
@@ -88,6 +113,24 @@ class Watch:
                     "Bring one back and run the same command again: finished work is kept."
                 )
         return max(1, self._slots)
+
+
+def _has_room(need: Resources) -> bool:
+    """What our own last step gave back takes a moment to show."""
+    deadline = time.monotonic() + _SECONDS_TO_RELEASE
+    while True:
+        free = (node.available_resources for node in cluster_status().cluster_resource_state.node_states)
+        if any(all(own.get(name, 0) + 1e-6 >= amount for name, amount in need.as_bundle().items()) for own in free):
+            return True
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(0.2)
+
+
+def cpus_per_gpu() -> int:
+    """For decoding images."""
+    shares = [int(node.cpus / node.gpus) for node in running_nodes().values() if node.gpus]
+    return max(1, min([*shares, _MAX_CPUS_PER_GPU])) if shares else 1
 
 
 def has_autoscaler() -> bool:

@@ -1,8 +1,10 @@
 """A Ray on this machine that contacts nothing and leaves nothing behind."""
 
+import fcntl
 import os
 import shutil
 import tempfile
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
@@ -13,6 +15,7 @@ from dcbm.cluster.ray_private import cpu_quota, reread_token, start_isolated
 from dcbm.errors import DCBMError
 
 _SECONDS_TO_DIE = 10
+_SECONDS_FOR_A_TURN = 120
 
 
 @contextmanager
@@ -27,7 +30,8 @@ def embedded_ray(cpus: int | None) -> Iterator[None]:
         stack.callback(_stop, started)
         others = psutil.Process().children()
         try:
-            start_isolated(cpus or min(cpu_quota(), _allowed_cores()), folder)
+            with _in_turn():
+                start_isolated(cpus or min(cpu_quota(), _allowed_cores()), folder)
         except Exception as error:  # Ray raises plain ones
             raise DCBMError(
                 f"Cannot start Ray on this machine: {error}\nSet RAY_TMPDIR to a short path to keep its logs there."
@@ -35,6 +39,26 @@ def embedded_ray(cpus: int | None) -> Iterator[None]:
         finally:
             started += [child for child in psutil.Process().children() if child not in others]
         yield
+
+
+@contextmanager
+def _in_turn() -> Iterator[None]:
+    """Two Rays that start together can pick the same free ports, and on a busy machine both miss fixed deadlines."""
+    lock, deadline = os.open(__file__, os.O_RDONLY), time.monotonic() + _SECONDS_FOR_A_TURN
+    try:
+        while time.monotonic() < deadline and not _takes(lock):
+            time.sleep(0.1)
+        yield
+    finally:
+        os.close(lock)
+
+
+def _takes(lock: int) -> bool:
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError as error:
+        return not isinstance(error, BlockingIOError)  # a file system may have no locks
+    return True
 
 
 def _allowed_cores() -> int:

@@ -23,6 +23,7 @@ def prefer_fast_serving() -> None:
 PATIENCE = {
     "RAY_agent_register_timeout_ms": "300000",
     "RAY_worker_register_timeout_seconds": "300",
+    "RAY_gcs_server_port_wait_time_s": "300",
 }
 
 
@@ -36,6 +37,7 @@ def embedded_environment() -> dict[str, str]:
         "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN": secrets.token_hex(32),  # without one, Ray writes a token into the home folder
         "RAY_worker_niceness": "0",
+        **dict.fromkeys(["GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"], "lo"),
         WORKER_HOOK_VARIABLE: "dcbm.cluster.environment.prepare_worker",
     }
 

@@ -5,6 +5,7 @@ import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache, lru_cache
+from importlib import import_module
 from itertools import islice
 from typing import Any, TypeVar
 
@@ -38,7 +39,7 @@ def parallel_map(
         options["runtime_env"] = {"env_vars": {"DCBM_MAP": secrets.token_hex(8)}}
     task = _remote_call().options(**options)
     shared = [ray.put(function)]  # inside a list, Ray passes the reference and not the value
-    submitted = (task.remote(shared, item) for item in items)
+    submitted = (task.remote(shared, need, item) for item in items)
     running: deque[Any] = deque()
     watch = Watch(need)
     while True:
@@ -47,6 +48,7 @@ def parallel_map(
         if not running:
             return
         if ray.wait([running[0]], timeout=SECONDS_BETWEEN_COUNTS)[0]:
+            watch.progressed()
             yield _result(running.popleft())
 
 
@@ -74,9 +76,13 @@ def _remote_call() -> Any:
     return ray.remote(max_retries=_RETRIES, max_calls=0)(_call)
 
 
-def _call(shared: list[Any], item: Any) -> Any:
+def _call(shared: list[Any], need: Resources, item: Any) -> Any:
     try:
-        return _unpickled(shared[0])(item)
+        function = _unpickled(shared[0])
+        if torch := sys.modules.get("torch"):  # work that does not need it should not wait for it to load
+            torch.set_num_threads(max(1, int(need.cpus)))  # Ray's launcher leaves OMP_NUM_THREADS at 1
+            import_module("dcbm.method.devices").use_reserved(need.gpus)
+        return function(item)
     finally:
         if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
             torch.cuda.empty_cache()  # the worker outlives its lease on the GPU

@@ -132,3 +132,8 @@ def keep_metrics_on_loopback() -> None:
 def release_tune_workers(controller: Any) -> None:
     """Tune keeps its actors when it is left by an exception. `controller` is the one that it gives a scheduler."""
     controller._tune_controller._actor_manager.cleanup()
+
+
+def actor_of(trial: Any) -> Any:
+    """Tune lets a scheduler say only whether a trial goes on. Calls on this run before the trial's next step."""
+    return trial.temporary_state.ray_actor

@@ -49,13 +49,18 @@ def _answers(asked: list[Any]) -> list[str | None]:
 def _answer(store: Store, key: str) -> str | None:
     import ray
 
-    node = f"The node {ray.util.get_node_ip_address()}"
+    problem = workspace_problem(store, key)
+    return problem and f"The node {ray.util.get_node_ip_address()} {problem}"
+
+
+def workspace_problem(store: Store, key: str) -> str | None:
+    """`key` is a file that the driver has just written."""
     reply = f"{key}-{secrets.token_hex(4)}"
     try:
         if not store.exists(key):
-            return f"{node} cannot see the workspace {store.uri}."
+            return f"cannot see the workspace {store.uri}."
         store.create(reply, b"")
         store.delete(reply)
     except (DCBMError, OSError) as error:
-        return f"{node} cannot use the workspace. {error}"
+        return f"cannot use the workspace. {error}"
     return None

@@ -41,7 +41,9 @@ class Attributes(nn.Module):
 
     def by_value(self, table: Tensor, no: float = 0.0, padding: float = -torch.inf) -> Tensor:
         """[rows, concepts] as [attributes, values, rows]. A yes/no concept gains a first value, which is `no`."""
-        extra = [torch.full((1, table.shape[0]), fill, dtype=table.dtype, device=table.device) for fill in (no, padding)]
+        extra = [
+            torch.full((1, table.shape[0]), fill, dtype=table.dtype, device=table.device) for fill in (no, padding)
+        ]
         return torch.cat([table.T, *extra])[self.slots]
 
     def by_concept(self, table: Tensor) -> Tensor:

@@ -1,14 +1,68 @@
 """Where to compute, and with which random numbers."""
 
+import os
+import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
 from torch import Tensor
 
+from dcbm.errors import DCBMError
+
+DEVICE_VARIABLE = "DCBM_DEVICE"
+
+_LEAST_DRIVERS = {"12": 525, "13": 580}  # by CUDA's major version
+
+_reserved: torch.device | None = None
+
 
 def best_device() -> torch.device:
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    if _reserved is not None:
+        return _reserved
+    return torch.device("cuda" if torch.cuda.is_available() and not keeps_to_cpu() else "cpu")
+
+
+def keeps_to_cpu() -> bool:
+    wanted = os.environ.get(DEVICE_VARIABLE, "").strip().lower()
+    if wanted not in ("", "cpu"):
+        raise DCBMError(
+            f"{DEVICE_VARIABLE} is {wanted!r}. Set it to cpu, or leave it out to use a GPU if there is one."
+        )
+    return bool(wanted)
+
+
+def use_reserved(gpus: float) -> torch.device:
+    """Bind a worker to what was reserved for it: Ray shows every GPU to one that has none."""
+    global _reserved
+    if not gpus or keeps_to_cpu():
+        _reserved = torch.device("cpu")
+    elif _reserved is None or _reserved.type != "cuda":
+        if problem := gpu_problem():
+            raise DCBMError(
+                f"A GPU is reserved on {platform.node()}, and torch cannot use it. {problem} "
+                f"To work without it, set {DEVICE_VARIABLE}=cpu there. `dcbm doctor` checks every node."
+            )
+        _reserved = torch.device("cuda", torch.cuda.current_device())
+    return _reserved
+
+
+def gpu_problem(index: int | None = None) -> str | None:
+    """Why that GPU does not compute, with the fix."""
+    if torch.version.cuda is None and torch.version.hip is None:
+        return f"This torch ({torch.__version__}) is built for the CPU. Install a build for CUDA."
+    try:
+        ones = torch.ones(8, 8, device="cuda" if index is None else f"cuda:{index}")
+        return None if (ones @ ones).sum().item() == 512 else "It gives wrong sums. Replace the node."
+    except (RuntimeError, AssertionError) as error:
+        driver = _LEAST_DRIVERS.get((torch.version.cuda or "").partition(".")[0])
+        needs = f"an NVIDIA driver of version {driver} or later" if driver else "a driver that fits it"
+        cause = str(error).strip().partition("\n")[0][:300]
+        return f"It says: {cause.rstrip('.')}. This torch needs {needs}, with its libraries on the library path."
+
+
+def device_name(device: torch.device) -> str:
+    return torch.cuda.get_device_name(device) if device.type == "cuda" else "the CPU"
 
 
 def on_device(tensor: Tensor, device: torch.device) -> Tensor:

@@ -10,6 +10,7 @@ from dcbm.method.answer import Answer, Encoding
 from dcbm.method.familiarity import familiar_limit, neighbour_distance, representatives
 from dcbm.method.network import DCBM
 from dcbm.method.rows import Rows, TrainingData
+from dcbm.method.streamed import in_parts
 from dcbm.method.thresholds import decide
 
 # Whether an attribute is seen in the image, no better than its commonest value, or no better than the class's.
@@ -123,7 +124,7 @@ class FittedModel(nn.Module, ABC):
         self.remember(self.remembered[kept])
 
     def neighbour_distance(self, features: Tensor, folds: Tensor | None = None) -> Tensor:
-        return neighbour_distance(self.network.scaler.rescale(features), self.remembered, self.remembered_lengths)
+        return self._distance_to(slice(None), features)
 
     def unfamiliar(self, features: Tensor, folds: Tensor | None = None) -> Tensor:
         return self.neighbour_distance(features, folds) > self.familiar_limit
@@ -142,6 +143,10 @@ class FittedModel(nn.Module, ABC):
     def restore(self, state: dict[str, Tensor]) -> None:
         self.remember(state["remembered"])
         self.load_state_dict({"cutoffs": self.cutoffs, "unseen": self.unseen} | state)  # format 1 had neither
+
+    def _distance_to(self, which: Tensor | slice, features: Tensor) -> Tensor:
+        remembered, rescale = (self.remembered[which], self.remembered_lengths[which]), self.network.scaler.rescale
+        return in_parts(lambda part, _: [neighbour_distance(rescale(part), *remembered)], features)[0]
 
     def _remember_rows(self, rows: Rows) -> None:
         self.remember(self.network.scaler.rescale(rows.features))

@@ -11,6 +11,7 @@ from dcbm.method.corrections.rectification import rectify
 from dcbm.method.fitted import Choices, FittedModel
 from dcbm.method.losses import js_divergence
 from dcbm.method.network import DCBM
+from dcbm.method.streamed import in_parts
 
 EXPLAINED_JS = 0.1
 _VALUES_AT_ONCE = 2**21
@@ -34,7 +35,7 @@ class LogitModel(FittedModel):
         self.eval().requires_grad_(False)
 
     def encode(self, features: Tensor, folds: Tensor | None = None) -> Encoding:
-        return Encoding(*self.network.encode(self.network.scaler(features)))
+        return Encoding(*in_parts(lambda part, _: self.network.encode(self.network.scaler(part)), features))
 
     def answer(self, encoding: Encoding, told: Tensor | None = None, error_rates: Tensor | None = None) -> Answer:
         return self.answer_with(encoding, None if told is None else self.correct(encoding, told))

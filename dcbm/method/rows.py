@@ -31,6 +31,10 @@ class Rows:
         folds = None if self.folds is None else self.folds[index]
         return Rows(self.features[index], self.labels[index], self.concepts[index], folds)
 
+    def at_most(self, count: int) -> "Rows":
+        """Evenly spaced ones, where more would not change an estimate."""
+        return self if len(self) <= count else self[:: 1 + len(self) // count]
+
     def __add__(self, other: "Rows") -> "Rows":
         return Rows(
             torch.cat([self.features, other.features]),

@@ -6,6 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from dcbm.method.streamed import StreamedFeatures
+
 _MAX_ROWS = 20_000
 
 
@@ -19,8 +21,12 @@ class Spread:
     axes: Tensor  # [features, features], as columns
 
 
+def _thinned(features: Tensor) -> Tensor:
+    return features[:: 1 + len(features) // _MAX_ROWS]
+
+
 def measure_spread(features: Tensor) -> Spread:
-    sample = features[:: 1 + len(features) // _MAX_ROWS]
+    sample = _thinned(features)
     mean, scale = _moments(sample)
     rescaled = (sample - mean) / scale
     if len(sample) < features.shape[1]:
@@ -68,7 +74,7 @@ class Scaler(nn.Module):
     def fit(self, features: Tensor, spread: Spread | None = None) -> None:
         """`spread` saves measuring the same features again."""
         if not self.components:
-            self.mean, self.scale = _moments(features)
+            self.mean, self.scale = _moments(_thinned(features) if isinstance(features, StreamedFeatures) else features)
             return
         spread = spread or measure_spread(features)
         variances = spread.variances[: self.components]

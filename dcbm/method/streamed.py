@@ -1,6 +1,6 @@
 """Features that stay on disk, and are read when they are needed."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 import torch
@@ -21,7 +21,7 @@ class FeatureSource(Protocol):
 class StreamedFeatures(Tensor):
     """[rows, width], of which only the rows' positions are in memory.
 
-    Indexing reads a few rows, and leaves many on disk. Any other operation reads them all, so go through `parts`.
+    Indexing reads a few rows, and leaves many on disk. Any other operation reads them all, so go through `in_parts`.
     """
 
     source: FeatureSource
@@ -56,11 +56,18 @@ class StreamedFeatures(Tensor):
         return function(*map(_read, arguments), **(options or {}))
 
 
-def parts(features: Tensor) -> Iterator[tuple[slice, Tensor]]:
-    """Few enough rows at a time to be held with what is computed from them. No rows are one part."""
-    for start in range(0, max(1, len(features)), ROWS_AT_ONCE):
+def in_parts(compute: Callable[[Tensor, slice], Sequence[Tensor]], features: Tensor) -> Sequence[Tensor]:
+    """Apply `compute` to features and to where they lie, and join the results. Streamed ones come a few at a time."""
+    if not isinstance(features, StreamedFeatures):
+        return compute(features, slice(None))
+    joined: list[Tensor] = []
+    for start in range(0, len(features), ROWS_AT_ONCE):
         rows = slice(start, start + ROWS_AT_ONCE)
-        yield rows, features[rows]
+        results = compute(features[rows], rows)
+        joined = joined or [result.new_empty(len(features), *result.shape[1:]) for result in results]
+        for whole, result in zip(joined, results, strict=True):
+            whole[rows] = result
+    return joined
 
 
 def _read(argument: Any) -> Any:

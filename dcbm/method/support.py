@@ -14,6 +14,7 @@ from dcbm.method.scales import as_steps
 from dcbm.method.signs import sign_matrix, with_signs
 
 EXPLAINED_SUPPORT = 0.75
+_MAX_ROWS = 100_000
 _RULED_OUT = 1 / 19  # against the likeliest class, which of two would leave it 5%
 _BIAS_PENALTY = 1e-2  # keeps a class without rows finite
 
@@ -50,6 +51,7 @@ def not_ruled_out(probabilities: Tensor) -> Tensor:
 @torch.enable_grad()
 def _fit(data: TrainingData, config: TrainConfig, penalty: float) -> Regression:
     rows = data.train + data.val if config.refit else data.train
+    rows = rows.at_most(_MAX_ROWS)
     rates = ((rows.concepts == 1).sum(0) + 0.5) / ((rows.concepts != UNKNOWN).sum(0) + 1)
     # Many rows are alike, and each kind is worked out once.
     kinds, counts = torch.cat([rows.labels[:, None], rows.concepts], 1).unique(dim=0, return_counts=True)

@@ -11,10 +11,10 @@ from torch.nn import functional
 
 from dcbm.method.answer import Answer, Encoding, Explanation
 from dcbm.method.corrections.posterior import CLASSES_FOR_QUESTIONS, Posterior, likelihoods, value_shares, value_sums
-from dcbm.method.familiarity import neighbour_distance
 from dcbm.method.fitted import SEEN, Choices, FittedModel
 from dcbm.method.losses import js_divergence
 from dcbm.method.rows import NO_FOLD, UNKNOWN, Rows
+from dcbm.method.streamed import in_parts
 from dcbm.method.support import EXPLAINED_SUPPORT, Regression, centred
 from dcbm.method.value_network import ValueNetwork
 
@@ -133,11 +133,10 @@ class ValueModel(FittedModel):
     def neighbour_distance(self, features: Tensor, folds: Tensor | None = None) -> Tensor:
         if folds is None:
             return super().neighbour_distance(features)
-        distances = features.new_empty(len(features))
+        distances = self.familiar_limit.new_empty(len(features))
         for fold in folds.unique():
             rows, others = folds == fold, self.remembered_folds != fold
-            standardised = self.network.scaler.rescale(features[rows])
-            distances[rows] = neighbour_distance(standardised, self.remembered[others], self.remembered_lengths[others])
+            distances[rows] = self._distance_to(others, features[rows])
         return distances
 
     def restore(self, state: dict[str, Tensor]) -> None:
@@ -161,10 +160,16 @@ class ValueModel(FittedModel):
         self.remembered_folds = torch.zeros_like(rows.labels) if rows.folds is None else rows.folds
 
     def _see(self, features: Tensor, folds: Tensor | None) -> Encoding:
+        evidence, logits = in_parts(
+            lambda part, rows: self._mean_of_members(part, None if folds is None else folds[rows]), features
+        )
+        return Encoding(evidence, logits, folds)
+
+    def _mean_of_members(self, features: Tensor, folds: Tensor | None) -> tuple[Tensor, Tensor]:
         if folds is None:
             seen = zip(*(member.see(features) for member in self.members), strict=True)
             evidence, logits = (sum(parts[1:], parts[0]) / len(parts) for parts in seen)
-            return Encoding(evidence, logits)
+            return evidence, logits
         evidence = features.new_zeros(len(features), len(self.concept_temperatures))
         logits = features.new_zeros(len(features), len(self.thresholds))
         for fold, member in enumerate(self.members):
@@ -173,7 +178,7 @@ class ValueModel(FittedModel):
             evidence[rows] += own_evidence
             logits[rows] += own_logits
         members = torch.where(folds == NO_FOLD, len(self.members), 1)[:, None]
-        return Encoding(evidence / members, logits / members, folds)
+        return evidence / members, logits / members
 
     def _answer(self, encoding: Encoding, heard: Tensor | None, given_labels: Tensor | None) -> Answer:
         attributes = self.attributes

@@ -7,7 +7,7 @@ import torch
 from numpy.typing import NDArray
 
 from dcbm.backbones.backbone import BackboneRecord
-from dcbm.backbones.features import features_of
+from dcbm.backbones.features import feature_source, features_at
 from dcbm.data.dataset import Dataset, load_dataset
 from dcbm.data.holdout import unseen
 from dcbm.method.rows import NO_FOLD, Rows
@@ -22,20 +22,22 @@ UNKNOWN_CLASS = -1
 
 def rows_for(store: Store, manifest: ModelManifest, dataset: Dataset, positions: NDArray[np.intp]) -> Rows:
     """Those rows with features from the model's backbone. A class that the model lacks becomes UNKNOWN_CLASS."""
-    features = features_of(store, manifest.backbone, [dataset.images[position] for position in positions])
+    features = feature_source(store, manifest.backbone, [dataset.images[position] for position in positions])
     labels = class_positions(dataset.classes, manifest.classes)[dataset.labels[positions]]
     concepts = dataset.with_concepts(manifest.concepts).concept_values[positions]
     folds = None
     if stored := out_of_fold(store, manifest, dataset):
         answers, places = stored[0], torch.from_numpy(stored[1][positions])
         folds = torch.where(places >= 0, answers.folds[places], NO_FOLD)
-    return Rows(torch.from_numpy(features), torch.from_numpy(labels), torch.from_numpy(concepts), folds)
+    return Rows(
+        features_at(features, np.arange(len(positions))), torch.from_numpy(labels), torch.from_numpy(concepts), folds
+    )
 
 
 def task_of(store: Store, manifest: ModelManifest, backbone: BackboneRecord) -> Task:
     """What the model was trained on, seen through its own backbone or the one that it was fine-tuned from."""
     dataset = load_dataset(store, manifest.dataset).with_concepts(manifest.concepts)
-    return Task(store, dataset, backbone, features_of(store, backbone, dataset.images))
+    return Task(store, dataset, backbone, feature_source(store, backbone, dataset.images))
 
 
 def unseen_by(store: Store, manifest: ModelManifest, dataset: Dataset) -> NDArray[np.bool_]:

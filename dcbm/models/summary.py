@@ -13,6 +13,7 @@ from dcbm.method.logit_model import LogitModel
 from dcbm.method.metrics import Scores, accuracy, score
 from dcbm.method.rows import TrainingData
 
+_MAX_ROWS_FOR_RATES = 100_000
 _UNSEEN: dict[int, Unseen] = {GUESSED: "guessed", FROM_CLASS: "from_class"}
 
 
@@ -36,7 +37,7 @@ class Summary:
 
 def summarise(model: FittedModel, problem: TrainingData, config: TrainConfig) -> Summary:
     encoding = model.encode_rows(problem.val)
-    train, val = model.answer(model.encode_rows(problem.train)), model.answer(encoding)
+    train, val = model.answer(model.encode_rows(problem.train.at_most(_MAX_ROWS_FOR_RATES))), model.answer(encoding)
     corrected = explained_share = leakage = before = after = None
     if val.explanation:
         corrected = accuracy(model.answer(encoding, problem.val.concepts).labels, problem.val.labels)
@@ -59,7 +60,7 @@ def summarise(model: FittedModel, problem: TrainingData, config: TrainConfig) ->
         information_before=before,
         information_after=after,
         thresholds={label: threshold for label, threshold in thresholds if threshold < torch.inf},
-        label_rates=(torch.bincount(train.labels, minlength=len(problem.classes)) / len(problem.train)).tolist(),
+        label_rates=(torch.bincount(train.labels, minlength=len(problem.classes)) / len(train.labels)).tolist(),
         concept_rates=train.verdicts.double().mean(0).tolist(),
         unseen={name: _UNSEEN[kind] for name, kind in kinds if kind in _UNSEEN},
         abstaining_share=abstaining_share,

@@ -25,10 +25,12 @@ _MAX_REQUESTS = 2048  # far above the queue of images, so that Serve never makes
 
 class Replica:
     def __init__(self, settings: ServiceSettings) -> None:
+        from dcbm.method.devices import use_reserved
         from dcbm.serve.replica.backend import Backend  # only replicas need torch
 
         log_as_json()
         keep_grpc_on_loopback()
+        use_reserved(settings.gpus or 0)
         sys.setswitchinterval(0.001)  # each torch call of a correction waits this long for a busy Python thread
         self._backend = Backend(settings, _connect_to_collector)
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from dcbm.errors import DCBMError, NotFoundError
+from dcbm.errors import DCBMError, NotFoundError, StoreError
 from dcbm.store.base import Store, StoredFile
 
 
@@ -59,7 +59,7 @@ class FolderStore(Store):
         try:
             self._path(key).unlink(missing_ok=True)
         except OSError as error:
-            raise DCBMError(f"Cannot delete {key} in the workspace {self.uri}: {error.strerror}.") from error
+            raise StoreError(f"Cannot delete {key} in the workspace {self.uri}: {error.strerror}.") from error
 
     def _write(self, key: str, data: bytes, publish: Callable[[Path, Path], None]) -> bool:
         path = self._path(key)
@@ -78,7 +78,7 @@ class FolderStore(Store):
                 draft.unlink(missing_ok=True)
             _sync_folder(path.parent)
         except OSError as error:
-            raise DCBMError(
+            raise StoreError(
                 f"Cannot write {path}: {error.strerror}. Free some space, or choose a workspace that you can write to "
                 "on a file system with hard links. Nothing stored was changed."
             ) from error
@@ -96,7 +96,7 @@ class FolderStore(Store):
         except (FileNotFoundError, NotADirectoryError):
             raise NotFoundError(f"{key} is missing from the workspace {self.uri}.") from None
         except OSError as error:
-            raise DCBMError(f"Cannot read {key} in the workspace {self.uri}: {error.strerror}.") from error
+            raise StoreError(f"Cannot read {key} in the workspace {self.uri}: {error.strerror}.") from error
 
 
 def _sync_folder(folder: Path) -> None:

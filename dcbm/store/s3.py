@@ -1,5 +1,6 @@
 """A workspace in an S3 bucket, on AWS or any server that honours conditional writes."""
 
+import os
 import re
 import secrets
 import time
@@ -11,10 +12,12 @@ from urllib.parse import urlsplit
 
 import boto3
 import botocore.session
+import tenacity
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError
+from urllib3.exceptions import HTTPError
 
-from dcbm.errors import DCBMError, NotFoundError
+from dcbm.errors import DCBMError, NotFoundError, StoreError
 from dcbm.store.base import Store, StoredFile
 
 _CONFIG = Config(
@@ -28,6 +31,10 @@ _CONFIG = Config(
 _AWS_DOMAINS = (".amazonaws.com", ".amazonaws.com.cn", ".api.aws")
 _PROBE = ".conditional-writes"
 _TRIES_IN_A_RACE = 8
+_TRIES_AT_A_BODY = 5
+
+
+class _BrokenBodyError(ValueError): ...
 
 
 class S3Store(Store):
@@ -70,7 +77,7 @@ class S3Store(Store):
 
     def read(self, key: str) -> bytes:
         with self._explained("read", key):
-            return self._client.get_object(**self._object(key))["Body"].read()
+            return self._download(key)
 
     def exists(self, key: str) -> bool:
         with suppress(NotFoundError):
@@ -111,6 +118,20 @@ class S3Store(Store):
             raise DCBMError(f"{key!r} points outside the workspace.")
         return {"Bucket": self.bucket, "Key": self.prefix + key}
 
+    @tenacity.retry(
+        retry=tenacity.retry_if_exception_type(_BrokenBodyError),
+        wait=tenacity.wait_random_exponential(0.2, 5),
+        stop=tenacity.stop_after_attempt(_TRIES_AT_A_BODY),
+        reraise=True,
+    )
+    def _download(self, key: str) -> bytes:
+        """boto3 retries a request only until its headers have come."""
+        body = self._client.get_object(**self._object(key))["Body"]
+        try:
+            return body.read()
+        except (BotoCoreError, HTTPError) as error:
+            raise _BrokenBodyError(f"the download broke off ({error})") from error
+
     def _put_if_absent(self, key: str, data: bytes) -> bool:
         mark = {"writer": secrets.token_hex(8)}
         for attempt in range(_TRIES_IN_A_RACE):
@@ -125,7 +146,7 @@ class S3Store(Store):
                 if reply["HTTPStatusCode"] != 409:  # 409: a rival's write is still on its way
                     raise
                 time.sleep(0.05 * 2**attempt)
-        raise DCBMError(f"Cannot write {key} in the workspace {self.uri}: it stays locked by another writer.")
+        raise StoreError(f"Cannot write {key} in the workspace {self.uri}: it stays locked by another writer.")
 
     def _writer(self, key: str) -> str | None:
         metadata = self._client.head_object(**self._object(key))["Metadata"]
@@ -145,7 +166,7 @@ class S3Store(Store):
         try:
             yield
         except NoCredentialsError:
-            raise DCBMError(
+            raise StoreError(
                 f"{problem}: there are no keys. Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE."
             ) from None
         except ClientError as error:
@@ -153,17 +174,18 @@ class S3Store(Store):
             if code in ("NoSuchKey", "404"):
                 raise NotFoundError(f"{key} is missing from the workspace {self.uri}.") from None
             if code == "NoSuchBucket":
-                raise DCBMError(f"{problem}: there is no bucket {self.bucket!r}. Create it first.") from None
-            raise DCBMError(
+                raise StoreError(f"{problem}: there is no bucket {self.bucket!r}. Create it first.") from None
+            raise StoreError(
                 f"{problem}: the server answered {code} ({message}). Check the keys, their rights on the bucket, "
                 "and its free space."
             ) from error
         except (BotoCoreError, ValueError) as error:
-            raise DCBMError(f"{problem}: {error}. Check AWS_ENDPOINT_URL, AWS_PROFILE and the network.") from error
+            raise StoreError(f"{problem}: {error}. Check AWS_ENDPOINT_URL, AWS_PROFILE and the network.") from error
 
 
 def _configured_server() -> tuple[str | None, str | None]:
     """The endpoint, unless it is AWS's own, and the region. An unsigned client finds them without looking for keys."""
-    meta = boto3.Session().client("s3", config=Config(signature_version=botocore.UNSIGNED)).meta
+    session = boto3.Session(region_name=os.environ.get("AWS_REGION") or None)  # boto3 reads only AWS_DEFAULT_REGION
+    meta = session.client("s3", config=Config(signature_version=botocore.UNSIGNED)).meta
     standard = re.fullmatch(r"https://s3(\.[a-z0-9-]+)?\.amazonaws\.com", meta.endpoint_url)
     return None if standard else meta.endpoint_url, meta.region_name

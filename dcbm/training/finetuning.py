@@ -1,6 +1,6 @@
 """A backbone that learns: its trainable blocks, and the paper's augmentation."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 import torch
@@ -30,6 +30,9 @@ class LearningBackbone:
         self._smallest_crop = config.smallest_crop
         splits = ("train", "val") if config.refit else ("train",)
         self._images = [task.dataset.images[row] for split in splits for row in task.dataset.rows_of(split)]
+        self.choose_blocks(config)
+
+    def choose_blocks(self, config: TrainConfig) -> None:
         self._learning = last_blocks(self.backbone, config.finetune)
         self.backbone.requires_grad_(False)
         self._learning.requires_grad_(True)
@@ -56,7 +59,7 @@ class LearningBackbone:
                 features = self.backbone(pixels)
             yield features
 
-    def share_gradients(self) -> None:
+    def share_gradients(self, head: Iterable[Tensor]) -> None:
         pass
 
     def features(self, split: str) -> NDArray[np.float32]:

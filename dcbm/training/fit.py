@@ -3,6 +3,8 @@
 import logging
 from collections.abc import Callable
 
+from torch import distributed
+
 from dcbm.method.config import TrainConfig
 from dcbm.progress import progress
 from dcbm.training.checkpoints import Checkpoint, Checkpoints, Rung
@@ -13,20 +15,29 @@ logger = logging.getLogger(__name__)
 
 
 def fit(task: Task, config: TrainConfig, on_epoch: Callable[[Rung], None] | None = None) -> Finished:
+    finished = train_to_end(task, config, on_epoch).finish()
+    Checkpoints.of_training(task, config).delete()
+    return finished
+
+
+def train_to_end(
+    task: Task, config: TrainConfig, on_epoch: Callable[[Rung], None] | None = None, shared: bool = False
+) -> TrainingRun:
     """Fine-tuning keeps a checkpoint after each epoch, and the same call goes on from it."""
-    run, checkpoints = TrainingRun(task, config), Checkpoints.of_training(task, config)
+    run, checkpoints = TrainingRun(task, config, shared=shared), Checkpoints.of_training(task, config)
     if saved := checkpoints.newest():
         _, states = saved
         if checkpoints.restore([run], states):
             logger.info("Going on from the checkpoint after epoch %d", run.epoch)
         else:
-            run = TrainingRun(task, config)
-    for epoch in progress("Training", range(run.epoch, config.epochs), unit="epoch"):
+            run = TrainingRun(task, config, shared=shared)
+    epochs, is_first = range(run.epoch, config.epochs), not (shared and distributed.get_rank())
+    for epoch in epochs if shared else progress("Training", epochs, unit="epoch"):
         run.advance(epoch + 1)
-        if on_epoch:
+        if on_epoch and is_first:
             on_epoch(Rung(epoch=run.epoch, scores=run.scores()))
-        if config.finetune:
+        if config.finetune and is_first:
             checkpoints.save([run], Checkpoint())
-    finished = run.finish()
-    checkpoints.delete()
-    return finished
+    if shared:
+        distributed.barrier()  # so that the first deletes no checkpoint that another has yet to read
+    return run

@@ -17,6 +17,7 @@ from dcbm.method.fit.visibility import find_unseen
 from dcbm.method.fitted import FittedModel
 from dcbm.method.rows import Rows, TrainingData
 from dcbm.training.finetuning import LearningBackbone
+from dcbm.training.sharing import SharedBackbone
 from dcbm.training.tasks import Task, cross_fit_folds
 
 
@@ -32,10 +33,13 @@ class Finished:
 class TrainingRun:
     """`problem` is `task.problem(...)` on the device; runs on one task may share it.
 
-    It trains each member of each of the family's candidates. Most families have one of each.
+    It trains each member of each of the family's candidates. Most families have one of each. A `shared` run is one
+    of several copies of a fine-tuning, in a process group of torch's.
     """
 
-    def __init__(self, task: Task, config: TrainConfig, problem: TrainingData | None = None) -> None:
+    def __init__(
+        self, task: Task, config: TrainConfig, problem: TrainingData | None = None, shared: bool = False
+    ) -> None:
         self.task = task
         self.config = config
         self._family = config.family
@@ -43,7 +47,9 @@ class TrainingRun:
             problem = task.problem(cross_fit_folds(task.dataset, config)).to(best_device())
         self._problem = problem if self._family.uses_concepts else problem.without_concepts()
         device = self._problem.train.features.device
-        self._backbone = LearningBackbone(task, config, device) if config.finetune else None
+        self._backbone = (
+            (SharedBackbone if shared else LearningBackbone)(task, config, device) if config.finetune else None
+        )
         self._candidates = [
             [
                 Trainer(data, candidate.of_member(member), self._backbone)

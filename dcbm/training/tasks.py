@@ -10,7 +10,7 @@ import torch
 from numpy.typing import NDArray
 
 from dcbm.backbones.backbone import BackboneRecord, backbone_for
-from dcbm.backbones.features import Map, features_of
+from dcbm.backbones.features import Features, Map, feature_source, features_at
 from dcbm.data.concepts import Concept, attributes
 from dcbm.data.dataset import Dataset, load_dataset
 from dcbm.data.holdout import fold_splits, judging_rows, pooled_rows, together
@@ -40,7 +40,7 @@ class Task:
     store: Store
     dataset: Dataset
     backbone: BackboneRecord
-    features: NDArray[np.float32]  # [the dataset's rows, width]
+    features: Features  # [the dataset's rows, width]
 
     def rows(self, split: str) -> Rows:
         return self._rows_at(self.dataset.rows_of(split))
@@ -68,8 +68,10 @@ class Task:
         return replace(self, dataset=select_concepts(self.dataset, keep))
 
     def _rows_at(self, positions: NDArray[np.intp]) -> Rows:
-        parts = self.features, self.dataset.labels, self.dataset.concept_values
-        return Rows(*(torch.from_numpy(part[positions]) for part in parts))
+        labels, concepts = (
+            torch.from_numpy(part[positions]) for part in (self.dataset.labels, self.dataset.concept_values)
+        )
+        return Rows(features_at(self.features, positions), labels, concepts)
 
 
 def cross_fit_folds(dataset: Dataset, config: TrainConfig) -> int:
@@ -106,7 +108,7 @@ def prepare_task(
     if config:
         _give_notice(loaded, config)
     record = backbone_for(store, backbone, loaded.rendering)
-    return Task(store, loaded, record, features_of(store, record, loaded.images, map=map))
+    return Task(store, loaded, record, feature_source(store, record, loaded.images, map=map))
 
 
 def check_trainable(dataset: Dataset, config: TrainConfig) -> None:

@@ -67,6 +67,7 @@ class TrialResources(_Section):
     cpus: Annotated[int, Field(ge=1)] | None = None
     gpus: Annotated[float, Field(ge=0)] | None = None
     concurrent: Annotated[int, Field(ge=1)] | None = None
+    together: Annotated[int, Field(ge=1, le=256)] | None = None
     checkpoint_seconds: float = Field(30, ge=0)
 
     @field_validator("gpus")

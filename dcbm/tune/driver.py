@@ -1,12 +1,13 @@
 """Running sweeps inside a Ray session: the features, the resources, and the progress display."""
 
+import logging
 from collections.abc import Sequence
 from functools import partial
 
 from tqdm import tqdm
 
 from dcbm.cluster import Resources, cluster_has_gpu, parallel_map, require
-from dcbm.cluster.capacity import running_nodes
+from dcbm.cluster.capacity import cpus_per_gpu
 from dcbm.cluster.storage import check_shared
 from dcbm.progress import progress
 from dcbm.store.base import Store
@@ -16,17 +17,20 @@ from dcbm.tune.jobs import Stream
 from dcbm.tune.selection import best, complete
 from dcbm.tune.sweep import Conclusion, Sweep
 
+logger = logging.getLogger(__name__)
+
 _TRIALS_PER_GPU = 4
-_MAX_CPUS_PER_GPU = 8  # for decoding images
+_MAX_TOGETHER = 32
+_MIN_WAVES = 3  # so that the search still learns from its earlier trials
 
 
 def trial_resources(definition: SweepDefinition) -> Resources:
     """What one trial takes. Raises unless some node has it."""
     asked = definition.resources
-    gpus = asked.gpus
+    gpus = asked.gpus and min(asked.gpus, 1)
     if gpus is None:
         gpus = (1 if definition.fine_tunes else 1 / _TRIALS_PER_GPU) if cluster_has_gpu() else 0
-    need = Resources(asked.cpus or (_cpus_per_gpu() if gpus and definition.fine_tunes else 1), gpus)
+    need = Resources(asked.cpus or (cpus_per_gpu() if gpus and definition.fine_tunes else 1), gpus)
     require(need, "Each trial")
     return need
 
@@ -34,8 +38,10 @@ def trial_resources(definition: SweepDefinition) -> Resources:
 def prepare_on_cluster(store: Store, dataset: str, definition: SweepDefinition, keep: KeptConcepts = None) -> Task:
     """Check that the cluster can run the sweep at all, then extract the missing features on it."""
     on_gpus = bool(trial_resources(definition).gpus)
+    if (definition.resources.gpus or 0) > 1:
+        logger.warning("A trial uses one GPU, so each reserves one. `dcbm train --finetune --workers N` uses several.")
     check_shared(store)
-    spread = partial(parallel_map, cpus=_cpus_per_gpu(), gpus=1) if on_gpus else parallel_map
+    spread = partial(parallel_map, cpus=cpus_per_gpu(), gpus=1) if on_gpus else parallel_map
     return prepare_task(store, dataset, definition.backbone, keep, config=definition.base, map=spread)
 
 
@@ -50,7 +56,15 @@ def run_sweeps(sweeps: Sequence[Sweep], conclusion: Conclusion | None = None) ->
         bar.n = bar.initial = bar.last_print_n = _finished(sweeps)
         bar.miniters = 0  # redraw for a new stage too
         work = [(sweep.sweep_data, _shown(sweep, sweep.stream(conclusion), sweeps, bar)) for sweep in sweeps]
-        execute(work, need, first.resources.concurrent)
+        execute(work, need, first.resources.concurrent, partial(trials_together, first, need, total))
+
+
+def trials_together(definition: SweepDefinition, need: Resources, trials: int, workers: int) -> int:
+    """How many a worker trains as one model. That saves a GPU's launches, and gains nothing on a CPU."""
+    if definition.fine_tunes:
+        return 1
+    usual = min(_MAX_TOGETHER, max(1, trials // (_MIN_WAVES * workers))) if need.gpus else 1
+    return definition.resources.together or usual
 
 
 def _shown(sweep: Sweep, stream: Stream, sweeps: Sequence[Sweep], bar: tqdm) -> Stream:
@@ -74,8 +88,3 @@ def _status(sweep: Sweep) -> str:
 
 def _finished(sweeps: Sequence[Sweep]) -> int:
     return sum(len(sweep.ledger.trials) for sweep in sweeps)
-
-
-def _cpus_per_gpu() -> int:
-    shares = [int(node.cpus / node.gpus) for node in running_nodes().values() if node.gpus]
-    return max(1, min([*shares, _MAX_CPUS_PER_GPU])) if shares else 1

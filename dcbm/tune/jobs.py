@@ -44,6 +44,7 @@ class Report:
     complete: bool = False
     failure: str | None = None
     conclusion: Any = None
+    device: str | None = None
 
 
 @dataclass(frozen=True)

@@ -50,7 +50,7 @@ def collect(store: Store, running: Sequence[claims.Claim], dry_run: bool = False
     """Call it inside `removing`, with the claims that it gave."""
     blocking = [claim for claim in running if claim.kind != "releases"]
     used, importing = in_use(store), any(claim.kind == "images" for claim in blocking)
-    pruned, shards = prune_features(store, lambda image: importing or image in used.images, dry_run)
+    pruned, shards = prune_features(store, lambda image: bool(blocking) or image in used.images, dry_run)
     used.blobs.update(shards)
     garbage = list(_garbage(store, used, importing, is_busy=bool(blocking)))
     if not dry_run:

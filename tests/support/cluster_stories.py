@@ -58,7 +58,7 @@ def three_nodes(folder, backbone, seen):
         with ray_session(cluster.address), ThreadPoolExecutor(1) as pool:
             seen["share"] = vars(trial_resources(load_definition()))
             seen["whole"] = vars(trial_resources(load_definition(train={"finetune": "all"})))
-            seen["too large"] = refusal(dcbm.sweep, "tiny", config={"resources": {"gpus": 2}}, **options)
+            seen["too large"] = refusal(dcbm.sweep, "tiny", config={"resources": {"cpus": 3, "gpus": 2}}, **options)
 
             saboteur = pool.submit(_sabotage, store, cluster, nodes)
             result = dcbm.sweep("tiny", config=LONG_TRIALS, promote=True, **options)
@@ -71,6 +71,7 @@ def three_nodes(folder, backbone, seen):
             cluster.add_node(num_cpus=1, env_vars={"AWS_SECRET_ACCESS_KEY": "wrong"})
             seen["no access"] = refusal(dcbm.sweep, "tiny", config=small_sweep(), **options)
             seen["sweeps"] = len(read_sweeps(store))
+            seen["doctor"] = list(map(vars, dcbm.doctor(address=cluster.address, workspace=store.uri)))
 
 
 def _sabotage(store, cluster, nodes):
@@ -172,6 +173,7 @@ def autoscaled_jobs(folder, backbone, seen):
 if __name__ == "__main__":
     story, folder, backbone = sys.argv[1], Path(sys.argv[2]), sys.argv[3]
     seen = {}
+    os.environ["DCBM_DEVICE"] = "cpu"
     globals()[story](folder, backbone, seen)
     (folder / "seen.json").write_text(json.dumps(seen))
     os._exit(0)  # the cluster ends with its namespace

@@ -38,7 +38,7 @@ def test_cached_trials_share_a_gpu_and_fine_tuning_takes_a_whole_one(three_nodes
 
 
 def test_a_request_that_no_node_can_meet_is_an_error(three_nodes, jobs):
-    assert "needs 1 CPU and 2 GPU" in three_nodes["too large"]
+    assert "needs 3 CPU and 1 GPU" in three_nodes["too large"]
     assert "neither has nor can start" in jobs["too large"]
 
 
@@ -55,6 +55,13 @@ def test_trials_survive_the_death_of_a_worker_and_of_a_node(three_nodes):
 def test_a_node_without_access_is_reported_before_the_first_trial(three_nodes):
     assert "cannot use the workspace" in three_nodes["no access"]
     assert three_nodes["sweeps"] == 1
+
+
+def test_the_doctor_names_each_nodes_own_fault(three_nodes):
+    failed = {(check["name"], check["node"]) for check in three_nodes["doctor"] if check["fix"]}
+    assert len({check["node"] for check in three_nodes["doctor"]}) == 3
+    # The node with a pretend GPU, and the one with a wrong key.
+    assert sorted(name for name, _ in failed if name != "open files") == ["GPU 0", "workspace"]
 
 
 def test_a_job_scales_the_cluster_up_and_promotes_its_winner(jobs):

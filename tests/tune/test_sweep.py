@@ -18,7 +18,7 @@ import torch
 from support.sweeps import small_definition, steps
 
 from dcbm.data.holdout import fold_splits
-from dcbm.errors import DCBMError
+from dcbm.errors import DCBMError, StoreError
 from dcbm.models.bundles import read_manifest
 from dcbm.training.run import TrainingRun
 from dcbm.tune.cleanup import delete_losing_checkpoints
@@ -27,7 +27,7 @@ from dcbm.tune.jobs import Report
 from dcbm.tune.records import Rung, read_result, read_trials
 from dcbm.tune.results import save_result, storing_model
 from dcbm.tune.sweep import Conclusion, Sweep
-from dcbm.tune.worker import DeviceData, JobRunner
+from dcbm.tune.worker import DeviceData, JobRunner, step_together
 
 pytestmark = pytest.mark.slow
 
@@ -275,3 +275,28 @@ def test_the_default_model_is_swept_out_of_fold_without_reruns(task):
     manifest = read_manifest(task.store, "tiny", 1)
     assert (manifest.choices.folds, manifest.summary.validation_rows) == (3, 180)
     assert manifest.summary.validation.label_accuracy == sweep.standings[0].scores["label_accuracy"]
+
+
+def test_jobs_that_train_together_end_as_they_would_alone_and_one_that_diverges_harms_none(task):
+    sweep = Sweep(task, small_definition(space={"learning_rate": [1e-3, 1e30, 1e-2]}, early_stopping=False))
+    data, orders = DeviceData(sweep.sweep_data, torch.device("cpu")), islice(sweep.stream(None), 3)
+    running = {JobRunner(data, order.job): order for order in orders}
+    while running:
+        for runner, report in step_together(list(running)).items():
+            if not running[runner].on_report(report):
+                del running[runner]
+    trials = sorted(sweep.ledger.trials.values(), key=lambda trial: trial.params["learning_rate"])
+    assert [trial.state for trial in trials] == ["complete", "complete", "failed"]
+    for trial in trials[:2]:
+        assert trial.scores == pytest.approx(alone(task, sweep.definition.config(trial.params)), abs=1e-3)
+
+
+def test_a_store_that_fails_is_no_trials_fault(task, monkeypatch):
+    def unreachable(*_):
+        raise StoreError("Cannot read an image.")
+
+    monkeypatch.setattr(TrainingRun, "advance", unreachable)
+    sweep = Sweep(task, small_definition())
+    with pytest.raises(StoreError):
+        deque(steps(sweep))
+    assert not sweep.ledger.trials

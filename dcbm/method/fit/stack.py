@@ -152,7 +152,7 @@ class Stack:
     def _update(self, step: int) -> None:
         first = self._first
         if first.encoder:
-            first.encoder.share_gradients()
+            first.encoder.share_gradients(self._weights.values())
         self._optimiser.step(step)
         if first.signs is not None:
             weight = _upright(self._weights["explicit_head.weight"].detach())
@@ -207,4 +207,4 @@ def _upright(stacked: Tensor) -> Tensor:
 
 def _own(stacked: Tensor, member: int, like: Tensor) -> Tensor:
     """A member's part, without its padding."""
-    return _upright(stacked)[(member, *map(slice, like.shape))]
+    return _upright(stacked)[member][tuple(map(slice, like.shape))]

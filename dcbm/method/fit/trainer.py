@@ -1,7 +1,7 @@
 """One network in training: its weights, its rows and how far it has come. `stack.py` has the loop."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Protocol
 
@@ -29,7 +29,7 @@ class Encoder(Protocol):
     def training_features(self, batches: Sequence[Tensor]) -> Iterator[Tensor]:
         """For each batch of training rows, the features of their augmented images."""
 
-    def share_gradients(self) -> None:
+    def share_gradients(self, head: Iterable[Tensor]) -> None:
         """Called after each backward pass, for a backbone of which several workers hold a copy."""
 
 

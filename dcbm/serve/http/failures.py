@@ -8,7 +8,7 @@ from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
 from dcbm.data.scans import ImageTooLargeError, NotAnImageError
-from dcbm.errors import DamagedError, DCBMError, NotFoundError, StaleStateError
+from dcbm.errors import DamagedError, DCBMError, NotFoundError, StaleStateError, StoreError
 from dcbm.messages import Problem
 
 RETRY_AFTER_S = 1
@@ -18,6 +18,7 @@ _STATUSES = (
     (StaleStateError, 409),
     (ImageTooLargeError, 413),
     (NotAnImageError, 415),
+    (StoreError, 503),
     (DamagedError, 500),
     (DCBMError, 422),
 )

@@ -7,12 +7,12 @@ from contextlib import asynccontextmanager, contextmanager
 from functools import partial
 from typing import Any, cast
 
-import torch
 from starlette.exceptions import HTTPException
 from torch import Tensor
 
 from dcbm.answers import Corrections, Prediction, Rectification
 from dcbm.messages import InterveneRequest, RectifyRequest
+from dcbm.method.devices import best_device
 from dcbm.models.predictor import Predictor
 from dcbm.serve.http.bodies import Upload
 from dcbm.serve.monitoring.collector import Collector, Reporter, connect_directly
@@ -39,7 +39,7 @@ class Backend:
         self.recorder, self.log = Recorder(), AccessLog()
         self.reporter = Reporter(connect or connect_directly(Collector()), self._report)
         threads = settings.threads or 1
-        batch_size, lanes = (_GPU_BATCH, 1) if torch.cuda.is_available() else (_CPU_BATCH, threads)
+        batch_size, lanes = (_GPU_BATCH, 1) if best_device().type == "cuda" else (_CPU_BATCH, threads)
         batch_size = settings.max_batch_size or batch_size
         self._batcher = Batcher(batch_size, lanes)
         self._images_per_turn = 2 * batch_size * lanes

@@ -13,6 +13,7 @@ from dcbm.backbones.backbone import Backbone
 from dcbm.data.concepts import attributes
 from dcbm.errors import DamagedError, DCBMError, NotFoundError, unknown_name
 from dcbm.messages import ConceptDescription, ModelDescription, RenderingDescription
+from dcbm.method.devices import best_device, device_name
 from dcbm.method.logit_model import EXPLAINED_JS
 from dcbm.method.support import EXPLAINED_SUPPORT
 from dcbm.method.value_model import ValueModel
@@ -96,7 +97,9 @@ class Catalog:
             self._complain(name, f"{name}@{version} cannot be loaded: {error}")
             return False
         self.served = self.served | {name: predictor}
-        logger.info("model loaded", extra={"fields": {"model": name, "version": version}})
+        logger.info(
+            "model loaded", extra={"fields": {"model": name, "version": version, "device": device_name(best_device())}}
+        )
         return True
 
     def _warmed(self, name: str, version: int) -> Predictor:
@@ -145,6 +148,7 @@ def describe(predictor: Predictor) -> ModelDescription:
         rendering=RenderingDescription(range=shown.range, channels=shown.channels)
         if shown.range or shown.channels
         else None,
+        device=device_name(best_device()),
         vector_width=shown.vector_width,
         error_level=manifest.train_config.error_level or None,
         validation={

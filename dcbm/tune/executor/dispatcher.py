@@ -1,9 +1,10 @@
 """Running jobs on Ray Tune. Tune places, reuses and restarts the workers; what to run next is up to the sweeps."""
 
 import logging
+import math
 import tempfile
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -16,10 +17,12 @@ from ray.tune.search import Searcher
 
 from dcbm.cluster.capacity import Resources, Watch, has_autoscaler
 from dcbm.cluster.environment import environment
-from dcbm.cluster.ray_private import release_tune_workers
+from dcbm.cluster.ray_private import actor_of, release_tune_workers
 from dcbm.errors import DCBMError
 from dcbm.tune.executor.actor import TrialActor
 from dcbm.tune.jobs import Order, Report, Stream, SweepData
+
+logger = logging.getLogger(__name__)
 
 _RETRIES = 3
 _QUIET_TUNE = {
@@ -32,10 +35,15 @@ _QUIET_TUNE = {
 }
 
 
-def execute(work: Sequence[tuple[SweepData, Stream]], need: Resources, concurrent: int | None = None) -> None:
-    """Run every stream to its end on one set of workers. A later stream fills the gaps that earlier ones leave."""
+def execute(
+    work: Sequence[tuple[SweepData, Stream]], need: Resources, concurrent: int | None, together: Callable[[int], int]
+) -> None:
+    """Run every stream to its end on one set of workers. A later stream fills the gaps that earlier ones leave.
+
+    `together` says how many jobs a worker trains at once, given the number of workers.
+    """
     distinct = {sweep_data.key: sweep_data for sweep_data, _ in work}
-    dispatcher = _Dispatcher([(sweep_data.key, stream) for sweep_data, stream in work], need, concurrent)
+    dispatcher = _Dispatcher([(sweep_data.key, stream) for sweep_data, stream in work], need, concurrent, together)
     if not dispatcher.has_work():
         return
     shared_data = {key: ray.put(sweep_data) for key, sweep_data in distinct.items()}
@@ -81,14 +89,18 @@ def _halting() -> Iterator[None]:
 
 
 class _Dispatcher:
-    def __init__(self, streams: list[tuple[str, Stream]], need: Resources, concurrent: int | None) -> None:
+    def __init__(
+        self, streams: list[tuple[str, Stream]], need: Resources, concurrent: int | None, together: Callable[[int], int]
+    ) -> None:
         self._streams = streams
         self._watch = Watch(need)
+        self._together = together
+        self._devices: set[str] = set()
         self._concurrent = concurrent
         # Waiting trials are what makes an autoscaler add nodes.
         self._orders_per_slot = 2 if has_autoscaler() else 1
         self._ready: deque[tuple[str, Order]] = deque()
-        self._running: dict[str, Order] = {}
+        self._running: dict[str, dict[int, Order]] = {}  # by Tune's trial, and by place among its jobs
 
     def __reduce__(self) -> tuple[Any, ...]:
         return object, ()  # Tune pickles its searcher, for a restore that we never ask for
@@ -105,21 +117,39 @@ class _Dispatcher:
         return bool(self._ready)
 
     def next_config(self, trial: str) -> dict[str, Any] | None:
-        room = self._orders_per_slot * self._watch.slots()
-        if len(self._running) < min(room, self._concurrent or room) and self.has_work():
-            sweep_data, self._running[trial] = self._ready.popleft()
-            return {"sweep_data": sweep_data, "job": self._running[trial].job}
+        slots, orders, sweep_data = self._watch.slots(), list[Order](), None
+        if len(self._running) < self._orders_per_slot * slots:
+            room = (self._concurrent or math.inf) - sum(map(len, self._running.values()))
+            while len(orders) < min(room, self._together(slots)) and self.has_work():
+                if sweep_data not in (None, self._ready[0][0]):
+                    break
+                sweep_data, order = self._ready.popleft()
+                orders.append(order)
+        if orders:
+            self._running[trial] = dict(enumerate(orders))
+            return {"sweep_data": sweep_data, "jobs": [order.job for order in orders]}
         if not self._streams:
             raise _Halt
         return None
 
-    def report(self, trial: str, outcome: Report | DCBMError) -> bool:
+    def report(self, trial: str, outcome: list[tuple[int, Report]] | DCBMError) -> list[int]:
+        """Gives the places of the jobs that go on. A restarted worker also reports on those that have ended."""
         if isinstance(outcome, DCBMError):
             raise outcome
-        goes_on = self._running[trial].on_report(outcome)
-        if not goes_on:
+        self._watch.progressed()
+        orders = self._running[trial]
+        for place, report in outcome:
+            if report.device and report.device not in self._devices:
+                self._devices.add(report.device)
+                logger.info("Trials run on %s.", report.device)
+            if place in orders and not orders[place].on_report(report):
+                del orders[place]
+        if not orders:
             del self._running[trial]
-        return goes_on
+        return list(orders)
+
+    def died(self, trial: str, outcome: Report | DCBMError) -> None:
+        self.report(trial, outcome if isinstance(outcome, DCBMError) else [(n, outcome) for n in self._running[trial]])
 
 
 class _Searcher(Searcher):
@@ -146,7 +176,10 @@ class _Scheduler(FIFOScheduler):
 
     def on_trial_result(self, tune_controller: Any, trial: Trial, result: dict[str, Any]) -> str:
         with _halting():
-            return self.CONTINUE if self._dispatcher.report(trial.trial_id, result["outcome"]) else self.STOP
+            going_on = self._dispatcher.report(trial.trial_id, result["outcome"])
+            if 0 < len(going_on) < len(trial.config["jobs"]):
+                actor_of(trial).keep_only.remote(going_on)
+            return self.CONTINUE if going_on else self.STOP
 
     def choose_trial_to_run(self, tune_controller: Any) -> Trial | None:
         """The newest. An older one would take each freed worker, and kill the one that is still starting for it."""
@@ -165,7 +198,7 @@ class _Deaths(tune.Callback):
         with _halting():
             # Tune gives callbacks no exception, but appends each failure to this file under a heading.
             last_failure = Path(trial.error_file).read_text().rpartition("Failure # ")[2].partition("\n")[2]
-            self._dispatcher.report(trial.trial_id, _death(last_failure))
+            self._dispatcher.died(trial.trial_id, _death(last_failure))
 
 
 def _death(message: str) -> Report | DCBMError:
@@ -182,10 +215,10 @@ def _death(message: str) -> Report | DCBMError:
 @contextmanager
 def _silenced() -> Iterator[None]:
     """Tune's warnings are about features that we do not use. Failures reach the user through the trial records."""
-    logger = logging.getLogger("ray.tune")
-    level = logger.level
-    logger.setLevel(logging.CRITICAL)
+    tunes = logging.getLogger("ray.tune")
+    level = tunes.level
+    tunes.setLevel(logging.CRITICAL)
     try:
         yield
     finally:
-        logger.setLevel(level)
+        tunes.setLevel(level)
