@@ -1,6 +1,7 @@
 """How import and training grow with the number of rows.
 
     python benchmarks/scale.py FOLDER [--rows 10000 100000] [--concepts 300] [--only import|train]
+    python benchmarks/scale.py FOLDER --only whole --rows 100000 1000000 --concepts 20
 
 FOLDER gets generated tables, tiny images and workspaces. Each measurement runs in a process of its own.
 """
@@ -24,7 +25,7 @@ import pyarrow.parquet
 from numpy.typing import NDArray
 from PIL import Image
 
-CLASSES, FEATURES = 50, 384
+CLASSES, FEATURES, WIDE_FEATURES = 50, 384, 1024
 
 
 def generate(rows: int, concepts: int) -> tuple[NDArray[np.int64], NDArray[np.int8]]:
@@ -100,6 +101,32 @@ def time_training(rows: int, concepts: int, epochs: int) -> tuple[float, str]:
     return (time.perf_counter() - start) / epochs, "an epoch"
 
 
+def import_features(folder: Path, rows: int, concepts: int) -> None:
+    import dcbm
+
+    labels, values = generate(rows, concepts)
+    random = np.random.default_rng(0)
+    directions = random.standard_normal((concepts, WIDE_FEATURES), np.float32)
+    features = np.lib.format.open_memmap(folder / "features.npy", "w+", np.float32, (rows, WIDE_FEATURES))
+    for start in range(0, rows, 10_000):
+        signal = (values[start : start + 10_000] == 1) @ directions
+        features[start : start + 10_000] = signal + 10 * random.standard_normal(signal.shape, np.float32)
+    signs = {f"sign {i}": pa.array(values[:, i] == 1, mask=values[:, i] < 0) for i in range(concepts)}
+    table = pa.table({"label": [f"class {label}" for label in labels]} | signs)
+    dcbm.import_dataset(table, features=features, name=f"rows-{rows}", workspace=folder / "workspace")
+
+
+def time_whole(folder: Path, rows: int, epochs: int) -> tuple[float, str]:
+    """`dcbm train` and `dcbm evaluate`, with everything that they read, choose and store."""
+    import dcbm
+
+    start = time.perf_counter()
+    model = dcbm.train(f"rows-{rows}", epochs=epochs, workspace=folder / "workspace").model
+    trained = time.perf_counter()
+    dcbm.evaluate(model, workspace=folder / "workspace")
+    return time.perf_counter() - start, f"of which {trained - start:.0f} s to train"
+
+
 def with_peak_memory(work: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
     return work(*arguments), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
 
@@ -124,8 +151,14 @@ def main() -> None:
     parser.add_argument("--rows", type=int, nargs="+", default=[10_000, 100_000])
     parser.add_argument("--concepts", type=int, default=300)
     parser.add_argument("--epochs", type=int, default=1)
-    parser.add_argument("--only", choices=["import", "train"])
+    parser.add_argument("--only", choices=["import", "train", "whole"])
     given = parser.parse_args()
+    if given.only == "whole":
+        with tempfile.TemporaryDirectory(dir=given.folder) as folder:
+            for rows in given.rows:
+                in_own_process(import_features, Path(folder), rows, given.concepts)
+            report("train, evaluate", time_whole, {rows: (Path(folder), rows, given.epochs) for rows in given.rows})
+        return
     if given.only != "train":
         for rows in given.rows:
             in_own_process(write_inputs, given.folder, rows, given.concepts)

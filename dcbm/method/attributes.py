@@ -82,6 +82,10 @@ class Attributes(nn.Module):
         """[1, concepts]: each attribute's commonest value among rows of 1, 0 or UNKNOWN."""
         return self.verdicts((concepts == 1).sum(0, keepdim=True) - (concepts == 0).sum(0, keepdim=True))
 
+    def logits(self, probabilities: Tensor) -> Tensor:
+        """What `probabilities` would turn into these."""
+        return torch.where(self.grouped, probabilities.log(), probabilities.logit())
+
     def probabilities(self, concept_logits: Tensor) -> Tensor:
         """The sigmoid of a yes/no concept, and the softmax within a group."""
         if not self.has_groups:

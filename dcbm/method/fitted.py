@@ -29,6 +29,16 @@ class Choices:
     folds: int = 0  # of a cross-fitted model
     hidden_dim: int | None = None  # where the data chose it
     evidence_weight: float | None = None  # of an expert's answers on the label, where they count as evidence
+    class_weight: float | None = None  # of a class's usual concepts, once an expert gives that class
+
+
+def class_rates(rows: Rows, classes: int) -> Tensor:
+    """[classes, concepts]: how often each concept is true in each class, never quite 0 or 1."""
+    empty = torch.zeros(classes, rows.concepts.shape[1], device=rows.concepts.device)
+    true, known = (
+        empty.index_add(0, rows.labels, counted.float()) for counted in (rows.concepts == 1, rows.concepts >= 0)
+    )
+    return (true + 0.5) / (known + 1)
 
 
 class FittedModel(nn.Module, ABC):
@@ -134,11 +144,7 @@ class FittedModel(nn.Module, ABC):
         train = data.train
         self._remember_rows(train[representatives(train.labels)])
         self.familiar_limit = familiar_limit(self.neighbour_distance(data.val.features, data.val.folds))
-        true, known = (
-            torch.zeros_like(self.class_rates).index_add(0, train.labels, counted.float())
-            for counted in (train.concepts == 1, train.concepts >= 0)
-        )
-        self.class_rates = (true + 0.5) / (known + 1)
+        self.class_rates = class_rates(train, len(data.classes))
 
     def restore(self, state: dict[str, Tensor]) -> None:
         self.remember(state["remembered"])

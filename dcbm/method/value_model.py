@@ -87,7 +87,9 @@ class ValueModel(FittedModel):
         self, encoding: Encoding, labels: Tensor, told: Tensor | None = None, error_rates: Tensor | None = None
     ) -> Answer:
         heard = self._heard(encoding, told, error_rates)
-        given = self._answer(encoding, heard, labels)
+        usual = (self.choices.class_weight or 0.0) * self.attributes.logits(self.class_rates[labels])
+        leaning = replace(encoding, concept_logits=encoding.concept_logits + usual * self.concept_temperatures)
+        given = self._answer(leaning, heard, labels)
         # The label that would follow, were these values certain.
         certain = self.answer(encoding, given.verdicts.to(torch.int8), given.logits.new_zeros(1, self.attributes.count))
         return replace(given, logits=certain.logits, labels=certain.labels, explanation=certain.explanation)

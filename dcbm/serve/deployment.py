@@ -8,7 +8,7 @@ from ray import serve
 from ray.serve.config import DeploymentActorConfig
 
 from dcbm.cluster.ray_private import HEAD_NODE, keep_grpc_on_loopback, listening_on
-from dcbm.serve.monitoring.collector import Call, Collector
+from dcbm.serve.monitoring.collector import Call
 from dcbm.serve.monitoring.logs import log_as_json
 from dcbm.serve.network import check_exposure
 from dcbm.serve.replica_size import sized
@@ -43,6 +43,18 @@ class Replica:
         await self._backend.check()
 
 
+class CollectorActor:
+    """Serve's controller unpickles this class, and has no dcbm if someone else started it."""
+
+    def __init__(self) -> None:
+        from dcbm.serve.monitoring.collector import Collector
+
+        self._collector = Collector()
+
+    async def call(self, method: str, *arguments: Any) -> Any:
+        return await getattr(self._collector, method)(*arguments)
+
+
 def build(args: dict[str, Any]) -> serve.Application:
     """The `import_path` of a Serve configuration. `args` are the fields of `ServiceSettings`."""
     settings = read_settings(args)
@@ -55,14 +67,17 @@ def application(settings: ServiceSettings) -> serve.Application:
     settings = sized(settings)
     collector = DeploymentActorConfig(
         name=_COLLECTOR,
-        actor_class=ray.remote(Collector),
+        actor_class=ray.remote(CollectorActor),
         # The head is the one node that no autoscaler takes away.
         actor_options={"num_cpus": 0, "resources": {HEAD_NODE: 0.001}},
     )
+    options: dict[str, Any] = {"num_cpus": settings.cpus, "num_gpus": settings.gpus}
+    if code := ray.get_runtime_context().runtime_env.get("py_modules"):
+        options["runtime_env"] = {"py_modules": code}  # or replicas would get the code of whoever started Serve
     deployment = serve.deployment(
         serve.ingress()(Replica),
         name=DEPLOYMENT,
-        ray_actor_options={"num_cpus": settings.cpus, "num_gpus": settings.gpus},
+        ray_actor_options=options,
         autoscaling_config={
             "min_replicas": settings.min_replicas,
             "max_replicas": settings.max_replicas,
@@ -87,5 +102,4 @@ def application(settings: ServiceSettings) -> serve.Application:
 
 
 def _connect_to_collector() -> Call:
-    actor = serve.get_deployment_actor(_COLLECTOR)
-    return lambda method, *arguments: getattr(actor, method).remote(*arguments)
+    return serve.get_deployment_actor(_COLLECTOR).call.remote

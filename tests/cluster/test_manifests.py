@@ -114,6 +114,7 @@ def test_the_launcher_mounts_its_token_where_the_images_user_looks_for_it():
     ssh = SimpleNamespace(run=over_ssh, ssh_user="ubuntu", cluster_name="dcbm")
     docker = config["docker"] | {"disable_shm_size_detection": True, "disable_automatic_runtime_detection": True}
     vars(runner).update(ssh_command_runner=ssh, docker_config=docker, container_name="dcbm", docker_cmd="docker")
+    runner.initialized, runner.home_dir = False, None
     runner.run_init(as_head=True, file_mounts={AUTH_TOKEN_REMOTE_PATH: "token"}, sync_run_yet=True)
     (start,) = (command for command in commands if command.startswith("docker run"))
     dockerfile = (ROOT / "cluster/Dockerfile").read_text()

@@ -107,7 +107,7 @@ def test_a_trial_that_raises_is_recorded_and_can_be_retried(task, monkeypatch, e
     advance = TrainingRun.advance
 
     def failing(run, epoch):
-        if run.config.alpha == 2 and epoch == 3:
+        if run.config.alpha == 2 and epoch >= 3:
             raise error
         advance(run, epoch)
 

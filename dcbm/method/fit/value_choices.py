@@ -13,14 +13,15 @@ from dcbm.method.answer import Encoding
 from dcbm.method.config import TrainConfig
 from dcbm.method.corrections.intervention import with_mistakes
 from dcbm.method.devices import seeded
-from dcbm.method.fitted import Choices
-from dcbm.method.rows import Rows, TrainingData
+from dcbm.method.fitted import Choices, class_rates
+from dcbm.method.rows import UNKNOWN, Rows, TrainingData
 from dcbm.method.support import fit_regression
 from dcbm.method.value_model import ValueModel
 from dcbm.method.value_network import ValueNetwork
 
 SUPPORT_PENALTIES = (1.0, 0.1, 0.01)
 _EVIDENCE_WEIGHTS = (1.0, 0.85, 0.7, 0.6, 0.5, 0.4, 0.3, 0.2, 0.1, 0.05)
+_CLASS_WEIGHTS = (0.0, 0.25, 0.5, 1.0, 2.0, 4.0)
 _MAX_ROWS = 5000  # more would not change a choice, only delay it
 
 
@@ -39,10 +40,7 @@ def best_candidate(candidates: Sequence[Sequence[ValueNetwork]], data: TrainingD
         return functional.cross_entropy(model.label_logits(encoding), val.labels, reduction="none")
 
     models.sort(key=lambda model: model.members[0].hidden_dim)
-    losses = torch.stack([row_losses(model) for model in models])
-    excess = losses - losses[losses.mean(1).argmin()]
-    close = excess.mean(1) <= excess.std(1, correction=0) / len(val) ** 0.5
-    return models[int(close.int().argmax())]
+    return models[_first_near_best(torch.stack([row_losses(model) for model in models]))]
 
 
 @torch.no_grad()
@@ -57,6 +55,7 @@ def finish_model(model: ValueModel, data: TrainingData, config: TrainConfig) -> 
             model.concept_temperatures = calibration.concept_temperatures(given_label, val.concepts, model.attributes)
             _calibrate_support(model, encoding, val, data, config)
             _weigh_experts(model, encoding, val)
+            _weigh_classes(model, model.misclassified(val), data)
 
 
 def _assemble(members: Sequence[ValueNetwork], data: TrainingData, config: TrainConfig) -> ValueModel:
@@ -75,6 +74,13 @@ def _assemble(members: Sequence[ValueNetwork], data: TrainingData, config: Train
     for position, attribute in enumerate(data.attribute_names or data.concepts):
         model.error_rates[model.attributes.of_concept[position]] = config.error_rates.get(attribute, config.error_rate)
     return model
+
+
+def _first_near_best(losses: Tensor) -> int:
+    """Of [candidates, rows], the first whose mean is within a standard error of the lowest."""
+    excess = losses - losses[losses.mean(1).argmin()]
+    close = excess.mean(1) <= excess.std(1, correction=0) / losses.shape[1] ** 0.5
+    return int(close.int().argmax())
 
 
 def _calibrates(config: TrainConfig) -> bool:
@@ -108,3 +114,20 @@ def _weigh_experts(model: ValueModel, encoding: Encoding, val: Rows) -> None:
         _EVIDENCE_WEIGHTS, key=lambda weight: functional.cross_entropy(alone + weight * evidence, val.labels).item()
     )
     model.choices = replace(model.choices, evidence_weight=weight)
+
+
+def _weigh_classes(model: ValueModel, wrong: Rows, data: TrainingData) -> None:
+    """Training fits its rows' labels, so it seldom meets an image that misleads. Held-out errors show how far one does."""
+    if len(wrong) < 2:
+        return
+    attributes = model.attributes
+    rates = torch.stack([class_rates(own.train, len(data.classes)) for own in data.members])
+    usual = attributes.logits(rates[0 if wrong.folds is None else wrong.folds, wrong.labels])
+    given = model.given_label_logits(model.encode_rows(wrong), wrong.labels) / model.concept_temperatures
+
+    def errors(weight: float) -> Tensor:
+        missed = (attributes.verdicts(given + weight * usual) != wrong.concepts) & (wrong.concepts != UNKNOWN)
+        return (attributes.total(missed) > 0).float().sum(1)
+
+    best = _first_near_best(torch.stack([errors(weight) for weight in _CLASS_WEIGHTS]))
+    model.choices = replace(model.choices, class_weight=_CLASS_WEIGHTS[best])

@@ -100,6 +100,18 @@ def test_the_concepts_given_the_label(model, told, label):
     assert found == pytest.approx(column @ WORLDS / column.sum(), abs=1e-5)
 
 
+def test_a_given_label_can_bring_its_usual_concepts_as_evidence():
+    model = ValueModel([network(0)], Choices(evidence_weight=1.0, class_weight=2.0))
+    model.error_rates.copy_(torch.tensor(RATES))
+    rates = np.array([0.9, 0.1, 0.2, 0.7, 0.3, 0.6, 0.4])
+    model.class_rates[3] = torch.tensor(rates)
+    usual = np.where(WORLDS, rates, 1).prod(1) * np.where(WORLDS, 1, 1 - rates)[:, [0, 4]].prod(1)
+    column = joint(model, TOLD["a flag"])[:, 3] * usual**2
+    answer = model.rectify(model.encode(FEATURES), torch.tensor([3]), torch.tensor([TOLD["a flag"]], dtype=torch.int8))
+    found = model.concept_probabilities(answer.concept_logits)[0].numpy()
+    assert found == pytest.approx(column @ WORLDS / column.sum(), abs=1e-5)
+
+
 def test_with_every_value_certain_it_is_the_papers_prediction(model):
     world = torch.tensor(WORLDS[7:8], dtype=torch.int8)
     expected = softmax(np.mean([scores(member)[7] for member in model.members], 0))
