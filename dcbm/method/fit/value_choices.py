@@ -117,7 +117,7 @@ def _weigh_experts(model: ValueModel, encoding: Encoding, val: Rows) -> None:
 
 
 def _weigh_classes(model: ValueModel, wrong: Rows, data: TrainingData) -> None:
-    """Training fits its rows' labels, so it seldom meets an image that misleads. Held-out errors show how far one does."""
+    """Training seldom meets an image that misleads, since it fits its rows. Held-out errors are such images."""
     if len(wrong) < 2:
         return
     attributes = model.attributes
