@@ -5,7 +5,7 @@ import math
 import time
 from dataclasses import dataclass
 
-from dcbm.cluster.ray_private import cluster_status
+from dcbm.cluster.ray_private import cluster_status, free_resources
 from dcbm.errors import DCBMError
 
 logger = logging.getLogger(__name__)
@@ -119,7 +119,7 @@ def _has_room(need: Resources) -> bool:
     """What our own last step gave back takes a moment to show."""
     deadline = time.monotonic() + _SECONDS_TO_RELEASE
     while True:
-        free = (node.available_resources for node in cluster_status().cluster_resource_state.node_states)
+        free = free_resources()
         if any(all(own.get(name, 0) + 1e-6 >= amount for name, amount in need.as_bundle().items()) for own in free):
             return True
         if time.monotonic() > deadline:

@@ -62,6 +62,13 @@ def reread_token() -> None:
     reset_auth_token_state()
 
 
+def free_resources() -> list[dict[str, float]]:
+    """Of each node. The autoscaler's view, in `cluster_status`, lags behind this one."""
+    from ray._private.state import available_resources_per_node
+
+    return list(available_resources_per_node().values())
+
+
 def cluster_status() -> Any:
     from ray._private.worker import global_worker
     from ray.core.generated.autoscaler_pb2 import GetClusterStatusReply  # type: ignore[attr-defined]
