@@ -16,8 +16,9 @@ from dcbm.store.records import encode_record
 from dcbm.store.versions import VersionIndex
 from dcbm.upkeep.traces import Traces
 
-# Squared distances, for each standardised feature. Features that are extracted again may be rounded differently.
+# Features that are extracted again may be rounded differently, as in bfloat16. These are for squared distances.
 _MAX_ROUNDING = 0.05
+_MARGIN = 9  # after rounding, the nearest row may be someone else's
 _EXACT = 1e-8
 
 
@@ -43,7 +44,7 @@ def affected_models(store: Store, traces: Traces, dry_run: bool) -> list[Affecte
             found.append(Affected(name, version, manifest, learnt))
         elif manifest.imported and traces.images and not dry_run:
             with suppress(UnreadableImageError, NotFoundError):  # another kind of input, or done already
-                if _remembered(store, read_bundle(store, name, version), list(traces.images), 1e-4).any():
+                if _remembers(store, read_bundle(store, name, version), list(traces.images)):
                     found.append(Affected(name, version, manifest, list(traces.images)))
     return found
 
@@ -54,7 +55,7 @@ def forget(store: Store, model: Affected, traces: Traces, erasure: int) -> None:
     changes: dict[str, object] = {}
     if model.learnt and erasure not in manifest.erasures:
         bundle = read_bundle(store, model.name, model.version)
-        bundle.model.keep_remembered(~_remembered(store, bundle, model.learnt, _MAX_ROUNDING))
+        bundle.model.keep_remembered(~_may_be_theirs(store, bundle, model.learnt))
         changes |= {"weights": put_weights(store, model.name, bundle.model), "erasures": [*manifest.erasures, erasure]}
     if manifest.held_out:
         answers = HeldOut.from_bytes(read_blob(store, manifest.held_out))
@@ -65,12 +66,29 @@ def forget(store: Store, model: Affected, traces: Traces, erasure: int) -> None:
         store.replace(index.key(model.name, model.version), encode_record(changed))
 
 
-def _remembered(store: Store, bundle: Bundle, images: list[str], tolerance: float) -> torch.Tensor:
-    """Which remembered rows are those images': about as near as the nearest, if that is within rounding."""
-    model = bundle.model
-    if not len(model.remembered):
+def _may_be_theirs(store: Store, bundle: Bundle, images: list[str]) -> torch.Tensor:
+    """The remembered rows that are about as near as the nearest, if that is within rounding."""
+    remembered = bundle.model.remembered
+    if not len(remembered):
         return torch.zeros(0, dtype=torch.bool)
-    features = model.network.scaler.rescale(torch.from_numpy(features_of(store, bundle.manifest.backbone, images)))
-    distances = torch.cdist(features.double(), model.remembered.double()).square() / features.shape[1]
-    reach = (2 * distances.amin(1, keepdim=True) + _EXACT).clamp(max=tolerance)
-    return (distances <= reach).any(0)
+    distances = _distances(_standardised(store, bundle, images), remembered)
+    rounding = _MAX_ROUNDING * float(remembered.square().mean())  # fine-tuning can take features far from unit size
+    return (distances <= (_MARGIN * distances.amin(1, keepdim=True) + _EXACT).clamp(max=rounding)).any(0)
+
+
+def _remembers(store: Store, bundle: Bundle, images: list[str]) -> bool:
+    """Whether one of the images is far nearer to a remembered row than those rows are to each other."""
+    remembered = bundle.model.remembered
+    if not len(remembered):
+        return False
+    spacing = _distances(remembered, remembered).fill_diagonal_(torch.inf).amin(1).median().nan_to_num(posinf=1)
+    nearest = _distances(_standardised(store, bundle, images), remembered).min()
+    return bool(nearest <= _MAX_ROUNDING * spacing + _EXACT)
+
+
+def _standardised(store: Store, bundle: Bundle, images: list[str]) -> torch.Tensor:
+    return bundle.model.network.scaler.rescale(torch.from_numpy(features_of(store, bundle.manifest.backbone, images)))
+
+
+def _distances(rows: torch.Tensor, others: torch.Tensor) -> torch.Tensor:
+    return torch.cdist(rows.double(), others.double()).square() / rows.shape[1]

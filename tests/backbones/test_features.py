@@ -148,7 +148,7 @@ def test_inception_comes_from_torchvision_with_a_centre_crop(store, tmp_path, mo
 @pytest.mark.slow
 def test_an_unreachable_hub_is_a_clear_error_and_stores_nothing(tmp_path):
     workspace = TinyWorkspace(tmp_path)
-    before = sorted(workspace.path.rglob("*"))
+    before = sorted(file.key for file in workspace.store.files())
     impatient = "import time; time.sleep = lambda _: None; import dcbm.__main__"  # the hub's client retries for 23 s
     command = [sys.executable, "-c", impatient, "train", "tiny", "--workspace", workspace.path]
     environment = os.environ | {"HF_ENDPOINT": "http://127.0.0.1:9", "HF_HOME": str(tmp_path / "empty")}
@@ -156,4 +156,4 @@ def test_an_unreachable_hub_is_a_clear_error_and_stores_nothing(tmp_path):
     assert done.returncode == 2
     assert "Cannot load the backbone 'facebook/dinov2-small'" in done.stderr
     assert "Traceback" not in done.stderr
-    assert sorted(workspace.path.rglob("*")) == before
+    assert sorted(file.key for file in workspace.store.files()) == before

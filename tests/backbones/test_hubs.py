@@ -152,7 +152,7 @@ def test_a_backbone_that_is_rebuilt_wrongly_is_refused(store, tmp_path, monkeypa
     rebuild = TimmNetwork.rebuild
 
     def forgetful(config, weights):
-        return rebuild(config | {"model_args": config["model_args"] | {"act_layer": "gelu"}}, weights)
+        return rebuild(config | {"model_args": config.get("model_args", {}) | {"act_layer": "gelu"}}, weights)
 
     monkeypatch.setattr(TimmNetwork, "rebuild", staticmethod(forgetful))
     with pytest.raises(DCBMError, match="other features than the original"):

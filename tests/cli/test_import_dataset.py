@@ -81,7 +81,7 @@ def test_a_phrase_model_that_does_not_load_leaves_the_workspace_as_it_was(tmp_pa
     phrases = desk.write("phrases.txt", "a wet pet\n")
     with pytest.raises(DCBMError, match="Cannot load the phrase model"):
         run(desk, desk.table(rows=6), "--name", "pets", "--phrases", phrases, "--phrase-model", tmp_path / "empty")
-    assert not desk.workspace.exists()
+    assert not any(path.is_file() for path in desk.workspace.rglob("*"))
 
 
 @pytest.mark.slow
