@@ -1,18 +1,26 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest -n 2 --dist loadgroup
+RUNNABLE := .venv/runnable
 INSTALLED := .venv/installed
 
 .PHONY: install demo test test-quick lint check-wheel
 
 install: $(INSTALLED)
 
-$(INSTALLED): pyproject.toml
+# Compiling every module of every package would take longer than the rest. Python compiles what it imports.
+PIP := $(BIN)/pip install --no-compile --constraint constraints.txt
+
+$(RUNNABLE): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install -e '.[dev]'
+	$(PIP) -e .
 	touch $@
 
-demo: $(INSTALLED)
+$(INSTALLED): $(RUNNABLE)
+	$(PIP) -e '.[dev]'
+	touch $@
+
+demo: $(RUNNABLE)
 	$(BIN)/dcbm demo
 
 test: $(INSTALLED)

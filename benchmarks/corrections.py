@@ -17,7 +17,7 @@ from dcbm.method.corrections.rectification import rectify
 from dcbm.method.fit.logit_choices import finish_network
 from dcbm.method.fitted import FittedModel
 from dcbm.method.rows import Rows
-from dcbm.models.registry import load_bundle
+from dcbm.models.bundles import load_bundle
 from dcbm.store.workspace import open_workspace
 from dcbm.training.tasks import Task
 

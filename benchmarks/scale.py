@@ -153,6 +153,7 @@ def main() -> None:
     parser.add_argument("--epochs", type=int, default=1)
     parser.add_argument("--only", choices=["import", "train", "whole"])
     given = parser.parse_args()
+    Path(given.folder).mkdir(parents=True, exist_ok=True)
     if given.only == "whole":
         with tempfile.TemporaryDirectory(dir=given.folder) as folder:
             for rows in given.rows:

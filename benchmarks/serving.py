@@ -25,6 +25,7 @@ import psutil
 import dcbm
 from dcbm.data.dataset import load_dataset
 from dcbm.data.images import read_image
+from dcbm.models.precision import try_half_precision
 from dcbm.models.predictor import Predictor
 from dcbm.serve.network import free_port
 from dcbm.serve.replica.batcher import use_cores
@@ -179,6 +180,11 @@ def watch_memory(url: str, bodies: dict[str, httpx.Request], seconds: dict[str, 
         print(f"memory after {counts}: {replica.memory_info().rss / 1e6:.0f} MB")
 
 
+def processor() -> str:
+    lines = Path("/proc/cpuinfo").read_text().splitlines()
+    return next((line.partition(": ")[2] for line in lines if line.startswith("model name")), "an unnamed processor")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workspace")
@@ -190,6 +196,7 @@ def main() -> None:
     parts, seconds = options.only, options.seconds
 
     store, predictor = open_workspace(options.workspace), dcbm.load(options.model, workspace=options.workspace)
+    try_half_precision(store, predictor)  # the service then finds the check done, and the bare backbone follows it
     image = read_image(store, load_dataset(store, predictor.bundle.manifest.dataset).images[0])
     prediction = predictor.predict(image)
     state, told = prediction.state, {concept.name: not concept.present for concept in prediction.concepts[:1]}
@@ -200,7 +207,8 @@ def main() -> None:
     }
     manifest = predictor.bundle.manifest
     print(
-        f"{CORES} cores, {manifest.backbone.name}, {len(manifest.concepts)} concepts, {len(manifest.classes)} classes, "
+        f"{CORES} cores of {processor()}, {predictor.precision}, {manifest.backbone.name}, "
+        f"{len(manifest.concepts)} concepts, {len(manifest.classes)} classes, "
         f"rectifier {manifest.choices.rectifier}, an image of {len(image):,} bytes"
     )
 
@@ -208,7 +216,7 @@ def main() -> None:
     if "images" in parts:
         for threads in sorted({1, CORES}):
             with peer("plain_fastapi", options.workspace, options.model, threads) as url:
-                yardsticks[f"plain FastAPI, {threads} torch threads"] = image_rate(url, bodies["predict"], seconds)
+                yardsticks[f"float32 FastAPI, {threads} threads"] = image_rate(url, bodies["predict"], seconds)
         yardsticks["bare backbone"] = bare_rate(predictor, image, seconds)
     if "corrections" in parts:
         with peer("empty_handler") as url:

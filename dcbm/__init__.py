@@ -40,6 +40,7 @@ _HOMES = {
     "run": "dcbm.api.run",
     "set_thresholds": "dcbm.api.threshold",
     "settle_review": "dcbm.api.reviews",
+    "shadow": "dcbm.api.models",
     "start_service": "dcbm.api.serve",
     "sweep": "dcbm.api.sweep",
     "train": "dcbm.api.train",

@@ -13,6 +13,7 @@ from dcbm.api.load import load as load
 from dcbm.api.models import list_models as list_models
 from dcbm.api.models import promote as promote
 from dcbm.api.models import rollback as rollback
+from dcbm.api.models import shadow as shadow
 from dcbm.api.predict import predict_files as predict_files
 from dcbm.api.queue import review_queue as review_queue
 from dcbm.api.report import write_report as write_report

@@ -105,6 +105,8 @@ class ModelDescription(ModelEntry):
         None, description="How its dataset's scans are shown to it. Null if they are shown as their files say."
     )
     device: str | None = Field(None, description="What the backbone runs on, in the replica that answered.")
+    precision: str | None = Field(None, description="What it computes in there: float32, bfloat16 or float16.")
+    shadow: int | None = Field(None, description="A version that sees some of the same images, and answers nobody.")
     vector_width: int | None = Field(None, description="Set if it takes vectors of this length in place of images.")
     error_level: float | None = Field(
         None, description="It abstains so as to answer wrongly for at most this share of any class."

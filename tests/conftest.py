@@ -16,7 +16,7 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")  # the models are tiny, and Ray's 
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # A service finds its free ports some seconds before it binds them, so two services must not start at the same moment.
-STARTS_A_SERVICE = ("test_live.py", "test_reviews_live.py", "test_run.py", "test_manual.py")
+STARTS_A_SERVICE = ("test_live.py", "test_bad_days.py", "test_reviews_live.py", "test_run.py", "test_manual.py")
 
 
 @pytest.hookimpl(tryfirst=True)

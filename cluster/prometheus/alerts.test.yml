@@ -134,3 +134,23 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, model: bad, version: "1"}
             exp_annotations: {summary: Concepts leave 40% of the answers of bad@1 unexplained.}
+
+  - name: a lost workspace, but not a moment's silence; a failed save, but not a failed read
+    interval: 15s
+    input_series:
+      - {series: 'dcbm_workspace_unreachable{instance="lost"}', values: 0 0 1x10}
+      - {series: 'dcbm_workspace_unreachable{instance="fine"}', values: 0x7 1 0x4}
+      - {series: 'dcbm_workspace_errors_total{instance="full", operation="write"}', values: 0x4 1x8}
+      - {series: 'dcbm_workspace_errors_total{instance="fine", operation="write"}', values: 0x12}
+      - {series: 'dcbm_workspace_errors_total{instance="fine", operation="read"}', values: 0x4 1x8}
+    alert_rule_test:
+      - alertname: DcbmWorkspaceUnreachable
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: lost}
+            exp_annotations: {summary: lost cannot reach its workspace.}
+      - alertname: DcbmSavesFailing
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: full, operation: write}
+            exp_annotations: {summary: full cannot write to its workspace.}

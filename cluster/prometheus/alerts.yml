@@ -52,6 +52,19 @@ groups:
         annotations:
           summary: "The production version of {{ $labels.model }} cannot be loaded."
 
+      - alert: DcbmWorkspaceUnreachable
+        expr: dcbm_workspace_unreachable > 0
+        for: 30s
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} cannot reach its workspace."
+
+      - alert: DcbmSavesFailing
+        expr: increase(dcbm_workspace_errors_total{operation="write"}[10m]) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} cannot write to its workspace."
+
   - name: dcbm-model-health
     rules:
       # No `for`: drift is measured on up to 500 images, which is smoothing enough.

@@ -13,5 +13,10 @@ scrape_configs:
     # For a service with a token, keep it in a file beside this one:
     # authorization: {credentials_file: token}
 
+  # `dcbm sweep --metrics 9464` answers here while it runs. No alert fires when it does not.
+  - job_name: dcbm-sweep
+    static_configs:
+      - targets: ["127.0.0.1:9464"]
+
 # To be told of alerts, name your Alertmanager:
 # alerting: {alertmanagers: [{static_configs: [{targets: ["127.0.0.1:9093"]}]}]}

@@ -2,7 +2,7 @@
 
 from dcbm.evaluation.runs import evaluate_bundle
 from dcbm.evaluation.scores import Evaluation
-from dcbm.models.registry import load_bundle
+from dcbm.models.bundles import load_bundle
 from dcbm.store.workspace import Workspace, open_workspace
 
 

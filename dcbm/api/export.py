@@ -14,8 +14,7 @@ from dcbm.evaluation.runs import evaluate_bundle
 from dcbm.export.archive import store_archive, write_archive
 from dcbm.export.onnx_file import to_onnx
 from dcbm.extras import require_extra
-from dcbm.models.bundles import Bundle
-from dcbm.models.registry import load_bundle
+from dcbm.models.bundles import Bundle, load_bundle
 from dcbm.report.card import render_card
 from dcbm.store.base import Store
 from dcbm.store.blobs import read_blob

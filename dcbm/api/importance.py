@@ -130,7 +130,7 @@ def _examine_stored(
     from dcbm.backbones.phrases import DEFAULT_PHRASE_MODEL, read_phrases
     from dcbm.data.dataset import load_dataset
     from dcbm.importance.targets import Target, examine_model
-    from dcbm.models.registry import load_bundle
+    from dcbm.models.bundles import load_bundle
 
     store = open_workspace(workspace)
     bundle = load_bundle(store, choice.model)

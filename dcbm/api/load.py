@@ -1,7 +1,7 @@
 """A stored model, ready to answer."""
 
+from dcbm.models.bundles import load_bundle
 from dcbm.models.predictor import Predictor
-from dcbm.models.registry import load_bundle
 from dcbm.store.workspace import Workspace, open_workspace
 
 

@@ -1,4 +1,4 @@
-"""`dcbm models`, `dcbm promote` and `dcbm rollback`."""
+"""`dcbm models`, `dcbm promote`, `dcbm shadow` and `dcbm rollback`."""
 
 import logging
 from collections.abc import Mapping
@@ -8,11 +8,12 @@ from dcbm.errors import DamagedError, DCBMError, PromotionRefusedError
 from dcbm.models.bundles import read_manifest
 from dcbm.models.gate import objections, verified_bundle
 from dcbm.models.registry import Release, history, production_version, promote_version, roll_back
+from dcbm.models.shadows import current_shadow, set_shadow
 from dcbm.models.summary import Summary
 from dcbm.store.base import Store
 from dcbm.store.claims import adding
 from dcbm.store.versions import VersionIndex, parse_reference
-from dcbm.store.workspace import Workspace, open_workspace
+from dcbm.store.workspace import Workspace, open_to_list, open_workspace
 
 logger = logging.getLogger(__name__)
 
@@ -36,6 +37,7 @@ class ModelListing:
     production: int | None
     versions: list[VersionListing]
     history: list[Release]
+    shadow: int | None = None
 
 
 @dataclass(frozen=True)
@@ -45,8 +47,15 @@ class Production:
     overruled: list[str]
 
 
+@dataclass(frozen=True)
+class Shadowed:
+    model: str | None  # NAME@N; None once it is stopped
+    production: str
+    share: float
+
+
 def list_models(name: str | None = None, *, workspace: Workspace = None) -> list[ModelListing]:
-    store = open_workspace(workspace)
+    store = open_workspace(workspace) if name else open_to_list(workspace)
     index = VersionIndex(store, "model")
     if name is not None:
         index.find(name, None)
@@ -56,6 +65,7 @@ def list_models(name: str | None = None, *, workspace: Workspace = None) -> list
             production=production_version(store, each),
             versions=[_list_version(store, each, version) for version in index.versions(each)],
             history=history(store, each),
+            shadow=tried.version if (tried := current_shadow(store, each)) else None,
         )
         for each in (index.names() if name is None else [name])
     ]
@@ -87,6 +97,24 @@ def promote(
     with adding(store, "releases", name, f"a promotion of {name}"):
         index.find(name, version)  # it may have been deleted meanwhile
         return _production(name, promote_version(store, name, version, check))
+
+
+def shadow(model: str, *, share: float = 0.25, stop: bool = False, workspace: Workspace = None) -> Shadowed:
+    """Have services try NAME@N on that share of production's images, answering nobody, until the next release."""
+    store, (name, version) = open_workspace(workspace), parse_reference(model)
+    index = VersionIndex(store, "model")
+    index.find(name, version)
+    if (production := production_version(store, name)) is None:
+        raise DCBMError(f"No version of {name!r} is in production, so there are no live images. Promote one first.")
+    if stop:
+        set_shadow(store, name, None, 0)
+        return Shadowed(None, f"{name}@{production}", 0)
+    if version is None or version == production:
+        raise DCBMError(f"{name}@{production} is in production. Name another version to try: {index.listing(name)}.")
+    if not 0 < share <= 1:
+        raise DCBMError(f"The share must be above 0 and at most 1, not {share}. To end a shadow, use --stop.")
+    set_shadow(store, name, verified_bundle(store, name, version).version, share)
+    return Shadowed(f"{name}@{version}", f"{name}@{production}", share)
 
 
 def rollback(name: str, *, workspace: Workspace = None) -> Production:

@@ -1,5 +1,6 @@
 """Predictions for many files, where one bad image does not lose the rest."""
 
+import logging
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,8 +13,14 @@ from dcbm.api.load import load
 from dcbm.data.importing.options import PathLike, as_list
 from dcbm.data.table_writer import check_output, table_writer
 from dcbm.models.image_files import features_of_files, find_images, shown
+from dcbm.models.precision import IMAGES_CHECKED, try_half_precision
 from dcbm.models.predictor import Predictor
-from dcbm.store.workspace import Workspace
+from dcbm.store.workspace import Workspace, open_workspace
+
+logger = logging.getLogger(__name__)
+
+_MIN_FILES_FOR_HALF = 32
+_MIN_FILES_TO_CHECK = 2 * IMAGES_CHECKED  # with fewer, the check costs more than it saves
 
 _COLUMNS = {
     "image": pa.string(),
@@ -65,6 +72,10 @@ def predict_files(
         check_output(target)
     predictor = load(model, workspace=workspace)
     files = find_images(as_list(images), predictor.rendering)
+    if len(files) >= _MIN_FILES_FOR_HALF:
+        try_half_precision(open_workspace(workspace), predictor, measure=len(files) >= _MIN_FILES_TO_CHECK)
+        if predictor.precision != "float32":
+            logger.info("The backbone runs in %s, which agrees with float32 on held-out images.", predictor.precision)
     results = _predict(predictor, files)
     return _written(results, target, predictor, files) if target else results
 

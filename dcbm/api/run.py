@@ -17,7 +17,7 @@ from dcbm.data.dataset import Dataset, load_dataset
 from dcbm.data.images import read_image
 from dcbm.data.importing.frames import Tables
 from dcbm.evaluation.scores import Evaluation
-from dcbm.models.registry import load_bundle
+from dcbm.models.bundles import load_bundle
 from dcbm.models.samples import rows_for
 from dcbm.store.workspace import Workspace, open_workspace
 from dcbm.training.settings import check_setting_names

@@ -2,7 +2,6 @@
 
 import atexit
 import logging
-import tempfile
 import threading
 from collections.abc import Iterable
 from contextlib import ExitStack
@@ -12,15 +11,17 @@ from typing import Self, TypedDict, Unpack
 from dcbm.client import Client
 from dcbm.cluster import ray_session
 from dcbm.cluster.capacity import running_nodes
+from dcbm.cluster.environment import NO_IDLE_WORKERS, environment
+from dcbm.cluster.reaper import temporary_folder
 from dcbm.cluster.storage import check_shared
 from dcbm.data.dataset import load_dataset
 from dcbm.data.images import read_image
 from dcbm.data.vectors import SUFFIX
 from dcbm.errors import DamagedError, DCBMError, NotFoundError
-from dcbm.models.gate import verified_bundle
+from dcbm.models.files import verify_files
 from dcbm.models.registry import production_version, resolve, standing_versions
 from dcbm.reviews.pictures import Picture
-from dcbm.serve.network import check_exposure, free_port, resolve_host
+from dcbm.serve.network import check_exposure, free_port, max_connections, resolve_host
 from dcbm.serve.settings import read_settings
 from dcbm.store.base import Store
 from dcbm.store.versions import VersionIndex
@@ -68,7 +69,7 @@ class Service:
             picture = Picture.of(data, dataset.rendering)
         except (DCBMError, IndexError):
             return None
-        path = Path(self._running.enter_context(tempfile.TemporaryDirectory(prefix="dcbm-")), f"sample{suffix}")
+        path = Path(self._running.enter_context(temporary_folder()), f"sample{suffix}")
         path.write_bytes(picture.data)
         return path
 
@@ -112,10 +113,12 @@ def start_service(
     check_exposure(host, settings)
     if not (address and port):  # a cluster's Serve may hold the port already
         port = free_port(host, port)
+    max_connections()
     check_servable(store, models)
     logger.info("Starting the service")
     with ExitStack() as stack:
-        stack.enter_context(ray_session(address))
+        with environment(NO_IDLE_WORKERS):
+            stack.enter_context(ray_session(address))
         from dcbm.serve.launcher import deployed  # Serve reads the session's settings when it is imported
 
         if len(running_nodes()) > 1:
@@ -128,6 +131,7 @@ def check_address(host: str, port: int, *, token: str | None = None, allow_unaut
     """Raise now what `start_service` would raise about this address after long work."""
     check_exposure(host, read_settings({"token": token, "allow_unauthenticated": allow_unauthenticated}))
     free_port(resolve_host(host), port)
+    max_connections()
 
 
 def check_servable(store: Store, names: list[str]) -> None:
@@ -151,7 +155,7 @@ def _load_error(store: Store, name: str) -> DCBMError | None:
     errors: list[DCBMError] = []
     for version in standing_versions(store, name):
         try:
-            verified_bundle(store, name, version)
+            verify_files(store, name, version)
         except (DamagedError, NotFoundError) as error:
             errors.append(error)
         else:

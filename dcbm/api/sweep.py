@@ -2,6 +2,7 @@
 
 import logging
 import os
+from collections.abc import Sequence
 from typing import Any
 
 from torch import nn
@@ -18,8 +19,10 @@ from dcbm.training.tasks import KeptConcepts, check_trainable, training_on
 from dcbm.training.tracking import Trackers
 from dcbm.tune.driver import prepare_on_cluster, run_sweeps
 from dcbm.tune.files import Config, load_definition
-from dcbm.tune.records import SweepResult
+from dcbm.tune.metrics import exported
+from dcbm.tune.records import SizeStanding, SweepResult
 from dcbm.tune.results import save_result, storing_model
+from dcbm.tune.sizes import best_size, timed_sizes
 from dcbm.tune.sweep import Sweep
 from dcbm.tune.tracking import tracked
 
@@ -51,6 +54,9 @@ def sweep(
     promote: bool = False,
     mlflow: str | None = None,
     tensorboard: str | os.PathLike[str] | None = None,
+    sizes: Sequence[int] | None = None,
+    latency_budget_ms: float | None = None,
+    metrics: str | int | None = None,
     workspace: Workspace = None,
     **settings: Any,
 ) -> SweepOutcome:
@@ -58,13 +64,16 @@ def sweep(
 
     `config` is a YAML file, or a mapping with its keys; the other options override it. `settings` are training settings
     such as `method`, `finetune`, `refit` and `min_recall`, which are then fixed rather than searched. Each trial goes
-    to the `mlflow` server and the `tensorboard` folder, if those are given.
+    to the `mlflow` server and the `tensorboard` folder, if those are given. `sizes` are input sizes to weigh against
+    their latency. `metrics` is a port, or HOST:PORT, on which Prometheus can follow the sweep.
     """
     store = open_workspace(workspace)
     definition = load_definition(
         config,
         trials=trials,
         backbone=backbone_name(store, backbone),
+        sizes=None if sizes is None else list(sizes),
+        latency_budget_ms=latency_budget_ms,
         seed=seed,
         time_budget=time_budget,
         plain=plain or None,
@@ -78,14 +87,24 @@ def sweep(
         logger.info("No configuration is trained twice, and the search space holds only %d.", definition.wanted_trials)
     trackers = Trackers(mlflow, tensorboard)
 
-    with training_on(store, dataset, "a sweep"), ray_session(address):
-        search = Sweep(prepare_on_cluster(store, loaded.reference, definition, keep_concepts), definition)
-        if retry_failed:
-            search.ledger.forget_failures()
-        search.ledger.announce()
-        with trackers.open(name) as track, tracked(search, track):
-            run_sweeps([search], storing_model(search, name))
-        result = save_result(search)
+    with exported(metrics) as searches, training_on(store, dataset, "a sweep"):
+        timed = timed_sizes(store, loaded.rendering, definition)
+        fitting = [each for each in timed if each.within_budget]
+        with ray_session(address):
+            for backbone in [each.backbone for each in fitting] or [None]:
+                own = definition.model_copy(update={"backbone": backbone})
+                searches.append(Sweep(prepare_on_cluster(store, loaded.reference, own, keep_concepts), own))
+                if retry_failed:
+                    searches[-1].ledger.forget_failures()
+                searches[-1].ledger.announce()
+            search = searches[0]
+            if len(searches) > 1:
+                run_sweeps(searches)
+                search = searches[fitting.index(best_size(_scored(fitting, searches), definition.selection))]
+            with trackers.open(name) as track, tracked(search, track):
+                run_sweeps([search], storing_model(search, name))
+            _scored(fitting, searches)
+            result = save_result(search, timed)
 
     for warning in result.warnings:
         logger.warning("%s", warning)
@@ -93,3 +112,9 @@ def sweep(
         models.promote(result.model, workspace=workspace)
     places = {"table": f"{store.uri}/{result.table}", "study": f"{store.uri}/{result.study}"}
     return SweepOutcome(**dict(result) | places, promoted=promote)
+
+
+def _scored(sizes: list[SizeStanding], searches: list[Sweep]) -> list[SizeStanding]:
+    for size, search in zip(sizes, searches, strict=False):  # a dataset of features has no size
+        size.sweep, size.scores = search.id, search.standings[0].scores
+    return sizes

@@ -9,8 +9,7 @@ from dcbm.api.train import TrainResult
 from dcbm.data.holdout import judging_rows
 from dcbm.errors import DCBMError, unknown_name
 from dcbm.method.fit.decisions import set_decisions
-from dcbm.models.bundles import read_manifest, save_bundle
-from dcbm.models.registry import load_bundle
+from dcbm.models.bundles import load_bundle, read_manifest, save_bundle
 from dcbm.models.samples import rows_for, task_of
 from dcbm.store.workspace import Workspace, open_workspace
 from dcbm.training.requirements import cases_by_class, check_recalls, shortfalls

@@ -22,8 +22,7 @@ from dcbm.errors import DCBMError
 from dcbm.method.config import TrainConfig
 from dcbm.method.devices import best_device, device_name
 from dcbm.method.fitted import Choices
-from dcbm.models.bundles import Bundle, default_model_name, save_bundle
-from dcbm.models.registry import load_bundle
+from dcbm.models.bundles import Bundle, default_model_name, load_bundle, save_bundle
 from dcbm.models.summary import Summary
 from dcbm.store.base import Store
 from dcbm.store.versions import check_name, parse_reference

@@ -10,8 +10,8 @@ from dcbm.errors import DamagedError, DCBMError
 from dcbm.models.bundles import read_manifest
 from dcbm.store.base import Store
 from dcbm.store.claims import removing
-from dcbm.store.versions import VersionIndex, parse_reference
-from dcbm.store.workspace import Workspace, open_workspace
+from dcbm.store.versions import VersionIndex, no_workspace, parse_reference
+from dcbm.store.workspace import Workspace, open_to_list, open_workspace
 from dcbm.tune.cleanup import delete_losing_checkpoints
 from dcbm.upkeep import deletion, erasing
 from dcbm.upkeep.erasing import ErasureReport
@@ -49,7 +49,7 @@ class Deleted:
 
 
 def list_datasets(*, workspace: Workspace = None) -> list[DatasetListing]:
-    store = open_workspace(workspace)
+    store = open_to_list(workspace)
     index, models = VersionIndex(store, "dataset"), _models_by_dataset(store)
     listings = []
     for name, version in index.every():
@@ -152,8 +152,8 @@ def _an_id(subject: str) -> str:
 
 def _existing(workspace: Workspace) -> Store:
     store = open_workspace(workspace)
-    if not store.children(""):
-        raise DCBMError(f"There is no workspace at {store.uri}. Name one with --workspace.")
+    if store.is_absent():
+        raise DCBMError(no_workspace(store))
     return store
 
 

@@ -1,5 +1,6 @@
 """Pretrained backbones. Their weights are copied into the workspace once, so nothing later needs the hub."""
 
+import copy
 import json
 import logging
 import re
@@ -14,6 +15,7 @@ from PIL import Image, ImageOps
 from pydantic import field_serializer
 from torch import Tensor, nn
 
+from dcbm.backbones.dinov2 import FrozenDinov2
 from dcbm.backbones.from_module import ModuleNetwork
 from dcbm.backbones.hubs import HUB_FAMILIES, download
 from dcbm.backbones.networks import Network, Preprocessing, Unchanged, UnfitBackboneError
@@ -80,6 +82,7 @@ class Backbone(nn.Module):
         self.preprocessing = preprocessing
         self.register_buffer("mean", 255 * torch.tensor(preprocessing.mean)[:, None, None], persistent=False)
         self.register_buffer("std", 255 * torch.tensor(preprocessing.std)[:, None, None], persistent=False)
+        self._halved: dict[torch.dtype, Backbone] = {}
         self.eval()
 
     @property
@@ -104,6 +107,24 @@ class Backbone(nn.Module):
     def forward(self, pixels: Tensor) -> Tensor:
         """[rows, size, size, 3] of uint8 to [rows, width] of float32."""
         return self.network(self.normalise(pixels)).float()
+
+    @torch.no_grad()
+    def frozen(self, pixels: Tensor, dtype: torch.dtype) -> Tensor:
+        """Features from weights that no longer change, with products taken in `dtype`. They end on the CPU."""
+        if dtype == torch.float32:
+            return self(pixels).cpu()
+        with torch.autocast(self.device.type, dtype):
+            return self._in(dtype)(pixels).cpu()
+
+    def _in(self, dtype: torch.dtype) -> "Backbone":
+        """Autocast would convert these weights again for every batch."""
+        if dtype not in self._halved:
+            halved = copy.deepcopy(self)
+            for layer in halved.modules():
+                if isinstance(layer, nn.Linear | nn.Conv2d):
+                    layer.to(dtype)
+            self._halved[dtype] = halved
+        return self._halved[dtype]
 
     def normalise(self, pixels: Tensor) -> Tensor:
         return (pixels.to(self.device, non_blocking=True).permute(0, 3, 1, 2) - self.mean) / self.std
@@ -146,6 +167,15 @@ def fetch_backbone(store: Store, name: str | None = None) -> BackboneRecord:
     return read_record(store, key, BackboneRecord)
 
 
+def at_size(name: str | None, record: BackboneRecord, size: int) -> str | None:
+    """The name of that backbone for another size of image; None if it has this one."""
+    if size == record.preprocessing.size:
+        return None
+    if record.family == ModuleNetwork.family:
+        raise DCBMError(f"{name} was stored for {record.preprocessing.size} pixels. Add it again for each size.")
+    return f"{_without_size(name or DEFAULT_BACKBONE)[0]}@{check_size(size)}px"
+
+
 def name_key(name: str) -> str:
     return f"backbones/names/{digest(name)}.json"
 
@@ -165,8 +195,12 @@ def store_backbone(store: Store, backbone: Backbone, weights: bytes | None = Non
     )
 
 
-def load_backbone(store: Store, record: BackboneRecord, device: torch.device | str = "cpu") -> Backbone:
-    network = FAMILIES[record.family].rebuild(record.config, read_blob(store, record.weights))
+def load_backbone(
+    store: Store, record: BackboneRecord, device: torch.device | str = "cpu", *, as_published: bool = False
+) -> Backbone:
+    """`as_published` gives it in its own library's layers, as is needed to train and store it."""
+    family = FAMILIES[record.family] if as_published or not FrozenDinov2.stands_in_for(record.config) else FrozenDinov2
+    network = family.rebuild(record.config, read_blob(store, record.weights))
     kind = NoBackbone if record.rendering.vector_width else Backbone
     return kind(record.name, network, record.preprocessing).to(device)
 

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from dcbm.backbones.networks import Network, Preprocessing, UnfitBackboneError
 
-_CLASS_TOKEN_LAYERS = 4
+CLASS_TOKEN_LAYERS = 4
 _TOWER = r"^(?:model\.)?vision_tower\."  # where LLaVA, Gemma 3 and their kin keep it
 
 
@@ -110,7 +110,7 @@ class TransformersNetwork(Network):
             return last.mean((2, 3)) if last.dim() == 4 else last.mean(1)
         # DINOv2's own recipe for linear probes: the last class tokens, and the mean of the last patch tokens.
         norm = network.layernorm if hasattr(network, "layernorm") else network.norm
-        tokens = [norm(layer[:, 0]) for layer in outputs.hidden_states[1:][-_CLASS_TOKEN_LAYERS:]]
+        tokens = [norm(layer[:, 0]) for layer in outputs.hidden_states[1:][-CLASS_TOKEN_LAYERS:]]
         return torch.cat([*tokens, last[:, 1 + getattr(network.config, "num_register_tokens", 0) :].mean(1)], 1)
 
     def _arguments(self, images: Tensor, pooling: str) -> dict[str, Any]:

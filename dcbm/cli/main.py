@@ -29,6 +29,7 @@ from dcbm.cli import (
     worklists,
 )
 from dcbm.errors import DCBMError
+from dcbm.processes import collect_garbage_rarely
 
 app = typer.Typer(
     help="Image classifiers that explain themselves in concepts and take corrections from experts.",
@@ -85,6 +86,7 @@ class _Notice(logging.Formatter):
 
 
 def main() -> None:
+    collect_garbage_rarely()
     if isinstance(sys.stdout, io.TextIOWrapper):  # a name that the terminal cannot show is escaped, as on stderr
         sys.stdout.reconfigure(errors="backslashreplace")
     handler = logging.StreamHandler()

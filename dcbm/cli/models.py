@@ -1,4 +1,4 @@
-"""dcbm models, promote and rollback."""
+"""dcbm models, promote, shadow and rollback."""
 
 from typing import TYPE_CHECKING, Annotated
 
@@ -9,7 +9,7 @@ from dcbm.cli.common import percent
 from dcbm.cli.train import MinRecall
 
 if TYPE_CHECKING:
-    from dcbm.api.models import ModelListing, Production, VersionListing
+    from dcbm.api.models import ModelListing, Production, Shadowed, VersionListing
 
 commands = typer.Typer()
 
@@ -43,6 +43,20 @@ def promote(
     common.emit(result, as_json, show_production)
 
 
+@commands.command("shadow")
+def shadow(
+    model: Annotated[str, typer.Argument(help="NAME@N; or NAME, with --stop.", show_default=False)],
+    share: Annotated[float, typer.Option(help="Of production's images.")] = 0.25,
+    stop: Annotated[bool, typer.Option("--stop", help="End it. So does a promotion or a rollback.")] = False,
+    workspace: common.Workspace = None,
+    as_json: common.Json = False,
+) -> None:
+    """Try a version on live images, without letting it answer."""
+    from dcbm.api import models as api
+
+    common.emit(api.shadow(model, share=share, stop=stop, workspace=workspace), as_json, _show_shadow)
+
+
 @commands.command("rollback")
 def rollback(
     name: Annotated[str, typer.Argument(help="The model's name.", show_default=False)],
@@ -59,13 +73,21 @@ def show_production(result: "Production") -> None:
     print(f"{result.model} is in production" + (f", in place of {result.previous}." if result.previous else "."))
 
 
+def _show_shadow(result: "Shadowed") -> None:
+    if result.model is None:
+        print(f"{result.production} has no shadow.")
+        return
+    print(f"Services will try {result.model} on {percent(result.share)} of the images of {result.production}.")
+    print("It answers nobody. The dashboard 'dcbm releases' and /metrics show how the two differ.")
+
+
 def _show_models(listings: "list[ModelListing]") -> None:
     if not listings:
-        print("There are no models in this workspace yet. Make one with dcbm train or dcbm sweep.")
+        print("No models were found. Make one with dcbm train or dcbm sweep.")
         return
     common.print_table(
         ["Model", "", "Dataset", "Method", "Label", "Explicit", "Concepts", "Leakage", "Created"],
-        [_version_row(version, listing.production) for listing in listings for version in listing.versions],
+        [_version_row(version, listing) for listing in listings for version in listing.versions],
         "Versions, with their accuracy on validation rows",
     )
     releases = [
@@ -77,11 +99,11 @@ def _show_models(listings: "list[ModelListing]") -> None:
         common.print_table(["Time", "Action", "Production", "Forced although"], releases, "History")
 
 
-def _version_row(version: "VersionListing", production: int | None) -> list[str | None]:
+def _version_row(version: "VersionListing", listing: "ModelListing") -> list[str | None]:
     if (summary := version.summary) is None:
         return [version.model, "damaged"]
     scores = summary.validation
     leakage = summary.leakage.leakage if summary.leakage else None
     shares = map(percent, (scores.label_accuracy, scores.explicit_accuracy, scores.concept_accuracy, leakage))
-    stage = "production" if version.version == production else ""
+    stage = {listing.production: "production", listing.shadow: "shadow"}.get(version.version, "")
     return [version.model, stage, version.dataset, version.method, *shares, version.created]

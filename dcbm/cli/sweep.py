@@ -50,6 +50,10 @@ def sweep(
     name: common.Name = None,
     method: Method = None,
     backbone: common.Backbone = None,
+    size: Annotated[
+        list[int] | None, typer.Option(help="An input size in pixels, to weigh against its latency. Repeatable.")
+    ] = None,
+    latency_budget_ms: Annotated[float | None, typer.Option(help="Sweep only input sizes as quick as this.")] = None,
     keep_concepts: common.KeepConcepts = None,
     metric: Metric = None,
     seed: Annotated[int | None, typer.Option(help="Of the search and of each trial.", show_default="0")] = None,
@@ -72,6 +76,7 @@ def sweep(
     promote: Promote = False,
     mlflow: common.MLflow = None,
     tensorboard: common.TensorBoard = None,
+    metrics: Annotated[str | None, typer.Option(help="Serve progress to Prometheus on this [HOST:]PORT.")] = None,
     workspace: common.Workspace = None,
     as_json: common.Json = False,
 ) -> None:
@@ -106,6 +111,9 @@ def sweep(
         address=address,
         mlflow=mlflow,
         tensorboard=tensorboard,
+        sizes=size or None,
+        latency_budget_ms=latency_budget_ms,
+        metrics=metrics,
         workspace=workspace,
         **given,
     )
@@ -147,9 +155,27 @@ def show_leaderboard(result: "SweepOutcome") -> None:
     print(f"Trials: {', '.join(counts)}. All are in {result.table}")
     if result.importances:
         print("What mattered:", ", ".join(f"{name} {share:.0%}" for name, share in result.importances.items()))
+    _show_sizes(result, label, second)
     download = "" if Path(result.study).is_file() else "download the file, then "
     print(f"To explore: {download}optuna-dashboard {shlex.quote(result.study)}")
     print(f"Trial {result.winner} won, and is stored as {result.model}.")
+
+
+def _show_sizes(result: "SweepOutcome", label: str, second: str) -> None:
+    if len(result.sizes) > 1:
+        scores = result.metric, "concept_accuracy", f"{second}_accuracy"
+        rows = (
+            [
+                each.size,
+                f"{each.latency_ms:.3g}",
+                *(percent(each.scores.get(name)) for name in scores),
+                "winner" if each is result.size else "" if each.within_budget else "over the budget",
+            ]
+            for each in result.sizes
+        )
+        common.print_table(["pixels", "ms", label, "concept", second, ""], rows, "The best trial at each input size")
+    if size := result.size:
+        print(f"Latency: {size.latency_ms:.3g} ms for an image of {size.size} pixels, in float32 on {size.device}.")
 
 
 def _row(row: "Standing", result: "SweepOutcome", second: str) -> list[object]:

@@ -101,7 +101,7 @@ def erase(
 
 def _show_datasets(listings: "list[DatasetListing]") -> None:
     if not listings:
-        print("There are no datasets in this workspace yet. Make one with dcbm import.")
+        print("No datasets were found. Make one with dcbm import.")
         return
     rows = [
         (one.dataset, *one.splits.values(), one.classes, one.concepts, one.created, joined(one.models) or None)

@@ -2,8 +2,6 @@
 
 import fcntl
 import os
-import shutil
-import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -12,6 +10,7 @@ import psutil
 
 from dcbm.cluster.environment import embedded_environment, environment, prefer_fast_serving
 from dcbm.cluster.ray_private import cpu_quota, reread_token, start_isolated
+from dcbm.cluster.reaper import reaper, temporary_folder
 from dcbm.errors import DCBMError
 
 _SECONDS_TO_DIE = 10
@@ -25,12 +24,14 @@ def embedded_ray(cpus: int | None) -> Iterator[None]:
         stack.callback(reread_token)
         stack.enter_context(environment(embedded_environment()))
         reread_token()
-        folder = stack.enter_context(_session_folder())
+        marks = stack.enter_context(reaper())
+        # Ray's logs go with the session, unless the user named a place. TMPDIR can be too long for a socket's path.
+        folder = None if os.environ.get("RAY_TMPDIR") else stack.enter_context(temporary_folder("/tmp"))
         started: list[psutil.Process] = []
         stack.callback(_stop, started)
         others = psutil.Process().children()
         try:
-            with _in_turn():
+            with _in_turn(), environment(marks):
                 start_isolated(cpus or min(cpu_quota(), _allowed_cores()), folder)
         except Exception as error:  # Ray raises plain ones
             raise DCBMError(
@@ -64,19 +65,6 @@ def _takes(lock: int) -> bool:
 def _allowed_cores() -> int:
     """Ray heeds a container's quota, but not the cores that `taskset` or a batch scheduler allows."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-@contextmanager
-def _session_folder() -> Iterator[str | None]:
-    """Ray's logs and sockets go with the session, unless the user named a place for them."""
-    if os.environ.get("RAY_TMPDIR"):
-        yield None
-        return
-    folder = tempfile.mkdtemp(prefix="dcbm-", dir="/tmp")  # TMPDIR can be too long for the path of a socket
-    try:
-        yield folder
-    finally:
-        shutil.rmtree(folder, ignore_errors=True)
 
 
 def _stop(started: list[psutil.Process]) -> None:

@@ -8,7 +8,10 @@ from contextlib import contextmanager
 from importlib.util import find_spec
 from typing import Any
 
-from dcbm.cluster.ray_private import WORKER_HOOK_VARIABLE, keep_metrics_on_loopback
+from dcbm.cluster.ray_private import WORKER_HOOK_VARIABLE, keep_metrics_on_loopback, refuse_probes_without_a_replica
+from dcbm.processes import collect_garbage_rarely
+
+PROXY_VARIABLE = "DCBM_SERVE_PROXY"  # set for the controller of a Serve that we start, and so for its proxies
 
 
 def prefer_fast_serving() -> None:
@@ -25,6 +28,10 @@ PATIENCE = {
     "RAY_worker_register_timeout_seconds": "300",
     "RAY_gcs_server_port_wait_time_s": "300",
 }
+
+
+# Serve's actors cannot use the workers that Ray starts in advance.
+NO_IDLE_WORKERS = {"RAY_enable_worker_prestart": "0", "RAY_prestart_worker_first_driver": "0"}
 
 
 def embedded_environment() -> dict[str, str]:
@@ -44,8 +51,12 @@ def embedded_environment() -> dict[str, str]:
 
 def prepare_worker() -> None:
     """Runs first in each worker of a Ray that we start."""
+    collect_garbage_rarely()
     keep_metrics_on_loopback()
     exit_quietly()
+    if os.environ.get(PROXY_VARIABLE):
+        sys.modules.setdefault("pandas", None)  # type: ignore[arg-type]  # Serve would import it, for no use
+        refuse_probes_without_a_replica()
 
 
 def exit_quietly() -> None:

@@ -15,8 +15,20 @@ import tenacity
 HEAD_NODE = "node:__internal_head__"  # a resource that only the head has
 # The runtime_env spelling of this hook would make Ray discard the workers that it starts in advance.
 WORKER_HOOK_VARIABLE = "__RAY_WORKER_PROCESS_SETUP_HOOK_ENV_VAR"
+ROUTING_MARK = "    # Static routing based on path prefixes"  # in Serve's template for HAProxy
 
 _SECONDS_TO_START = 180
+_PROBES = """
+backend probes
+    retries 1
+    http-reuse never
+    option http-server-close
+    http-error status 503 content-type application/json hdr Retry-After 1 \
+string '{"status": 503, "detail": "No replica is running. Retry shortly."}'
+{%- for backend in backends %}{% for server in backend.servers %}
+    server {{ server.name }} {{ server.host }}:{{ server.port }} track {{ backend.name }}/{{ server.name }}
+{%- endfor %}{% endfor %}
+"""
 
 
 def start_isolated(cpus: int, folder: str | None) -> None:
@@ -103,6 +115,11 @@ def plain_serve_logs() -> AbstractContextManager[Any]:
     return patch("ray._private.worker.print_worker_logs", plain)
 
 
+def not_waiting_for_proxies() -> AbstractContextManager[Any]:
+    """`serve.start` then raises `TimeoutError` at once, and the replicas can start beside the proxies."""
+    return patch("ray.serve._private.api.HTTP_PROXY_TIMEOUT", 0)
+
+
 def serve_is_running() -> bool:
     from ray.serve.context import _get_global_client
 
@@ -127,6 +144,21 @@ def keep_grpc_on_loopback() -> None:
 
     if ray.util.get_node_ip_address() == "127.0.0.1":
         patch("ray.serve._private.replica.add_port_to_grpc_server", add_on_loopback).start()
+
+
+def leave_requests_to_the_application() -> None:
+    """Serve reads each body ahead without limit, logs a caller who leaves as a failure, and finds each route twice."""
+    patch("ray.serve._private.replica.parse_disconnect_disabled_header", lambda _headers: True).start()
+    patch("ray.serve._private.replica.Replica._determine_http_route", lambda *_: "/").start()
+
+
+def refuse_probes_without_a_replica() -> None:
+    """For the process that configures HAProxy. Serve would hold a probe, like any request, until a replica came."""
+    from ray.serve._private.haproxy import HAPROXY_CONFIG_TEMPLATE
+
+    rule = "    use_backend probes if { path /readyz /healthz }\n"
+    template = HAPROXY_CONFIG_TEMPLATE.replace(ROUTING_MARK, rule + ROUTING_MARK) + _PROBES
+    patch("ray.serve._private.haproxy.HAPROXY_CONFIG_TEMPLATE", template).start()
 
 
 def keep_metrics_on_loopback() -> None:

@@ -1,11 +1,13 @@
 """The one decoder behind import, the commands and the service."""
 
 import io
+import math
 import re
 import struct
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 import numpy as np
 from PIL import ExifTags, Image, PngImagePlugin, UnidentifiedImageError
@@ -40,6 +42,7 @@ _SIGNATURE = re.compile(rb"\xff\xd8\xff|\x89PNG|RIFF....WEBP|BM....\x00{4}|....f
 _DEEP_JPEG = re.compile(rb"\xff[\xc1-\xc3\xc9-\xcb]\x00[\x0b\x11][\x09-\x10]")  # a frame header with 9 to 16 bits
 _DEEP_COLOUR_PNG = {b"\x10\x02": "RGB", b"\x10\x04": "LA", b"\x10\x06": "RGBA"}  # by bit depth and colour type
 _ENOUGH_SIDE = 1024  # no backbone looks closer
+_STRIP_PIXELS = 2_000_000
 # ImageOps.exif_transpose also writes the EXIF block back, and fails on tags that it cannot write.
 _TURNS: dict[object, Image.Transpose] = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -52,6 +55,8 @@ _TURNS: dict[object, Image.Transpose] = {
 }
 
 register_heif_opener()
+# Blocks of this size go back to the system when freed. Smaller ones would stay with each thread that has decoded.
+Image.core.set_block_size(2**26)
 # Slide scanners embed colour profiles of several megabytes, and Pillow stops at one.
 PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_MEMORY
 # Our own limit is checked instead, and Pillow's warning starts below it.
@@ -97,19 +102,21 @@ def read_scan(data: bytes, name: str, rendering: Rendering) -> Scan:
 
 
 def render(scan: Scan, name: str, rendering: Rendering) -> Image.Image:
+    """In strips, so that a very large image is never held twice."""
+    pixels = scan.pixels
+    width, height = pixels.values.shape[1::-1] if isinstance(pixels, Samples) else pixels.size
+    factor = max(1, min(width, height) // _ENOUGH_SIDE)
+    rgb = Image.new("RGB", (math.ceil(width / factor), math.ceil(height / factor)))
+    rows = factor * math.ceil(_STRIP_PIXELS / (factor * max(1, width)))
     with _as_damage(name):
-        image = scan.pixels.to_image(rendering.range, name) if isinstance(scan.pixels, Samples) else scan.pixels
+        for top in range(0, height, rows):
+            if isinstance(pixels, Samples):
+                strip = replace(pixels, values=pixels.values[top : top + rows]).to_image(rendering.range, name)
+            else:
+                strip = pixels.crop((0, top, width, min(height, top + rows)))
+            rgb.paste(_on_white(strip).reduce(factor), (0, top // factor))
         turn = _TURNS.get(scan.orientation)
-    if image.has_transparency_data:
-        rgba, rgb = image.convert("RGBA"), Image.new("RGB", image.size, "white")
-        rgb.paste(rgba, mask=rgba)
-    else:
-        rgb = image if image.mode == "RGB" else image.convert("RGB")
-    factor = min(rgb.size) // _ENOUGH_SIDE
-    rgb = rgb.reduce(factor) if factor > 1 else rgb
-    rgb = rgb.copy() if turn is None else rgb.transpose(turn)
-    rgb.info = {}  # without the EXIF tag, so that nobody turns it again
-    return rgb
+    return rgb if turn is None else rgb.transpose(turn)
 
 
 def storable(data: bytes, name: str = "The image") -> bytes:
@@ -144,6 +151,14 @@ def _as_damage(name: str) -> Iterator[None]:
         raise
     except Exception:
         raise damaged(name) from None
+
+
+def _on_white(image: Image.Image) -> Image.Image:
+    if not image.has_transparency_data:
+        return image.convert("RGB")
+    rgba, rgb = image.convert("RGBA"), Image.new("RGB", image.size, "white")
+    rgb.paste(rgba, mask=rgba)
+    return rgb
 
 
 def _read_with_pillow(data: bytes, name: str) -> Scan:

@@ -5,8 +5,6 @@ from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from dcbm.data.dataset import Dataset
 from dcbm.data.importing.spelling import fold
@@ -15,6 +13,9 @@ from dcbm.errors import DCBMError
 
 def together(dataset: Dataset) -> NDArray[np.intp]:
     """Rows that must share a split get one number: those of one subject, and copies of one image."""
+    from scipy.sparse import coo_array  # slow to import, and predicting does without it
+    from scipy.sparse.csgraph import connected_components
+
     images = np.unique(dataset.images, return_inverse=True)[1]
     if dataset.subjects is None:
         return images

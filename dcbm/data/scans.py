@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from dcbm.data.pixel_budget import wait_for_room
 from dcbm.errors import DCBMError
 
 MAX_PIXELS = 120_000_000
@@ -112,12 +113,14 @@ def only_first(count: int, part: str) -> tuple[str, ...]:
 
 
 def check_size(width: int, height: int, name: str) -> None:
+    """Every reader calls it before it decodes."""
     if width * height > MAX_PIXELS:
         raise too_many_pixels(name)
     if max(width, height) > MAX_ASPECT * min(width, height):
         raise ImageTooLargeError(
             f"{name} is {width} by {height} pixels, and one side may be at most {MAX_ASPECT} times the other. Crop it."
         )
+    wait_for_room(width * height)
 
 
 def too_many_pixels(name: str) -> ImageTooLargeError:

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, TIFF, TiffFile, TiffPage
 
+from dcbm.data.pixel_budget import wait_for_room
 from dcbm.data.scans import (
     MAX_PIXELS,
     ImageTooLargeError,
@@ -76,6 +77,7 @@ def _check_page(page: TiffPage, size: int, name: str) -> str:
 def _check_values(count: int, name: str) -> None:
     if count > _MAX_VALUES:
         raise ImageTooLargeError(f"{name} has more than the limit of {_MAX_VALUES:,} values. Crop it, or save fewer.")
+    wait_for_room(count // 4)
 
 
 def _read_bands(file: TiffFile, name: str, pages_are_bands: bool) -> tuple[NDArray[np.generic], int]:

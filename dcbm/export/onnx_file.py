@@ -35,7 +35,7 @@ def to_onnx(store: Store, bundle: Bundle) -> tuple[bytes, float]:
         raise DCBMError(f"{bundle.reference} takes vectors, and an ONNX file starts from pixels. {_OTHERWISE}")
     if (size := store.size(bundle.manifest.backbone.weights)) > _MAX_BYTES:
         raise DCBMError(f"The backbone has {size / 1e9:.1f} GB of weights, and one ONNX file holds 2. {_OTHERWISE}")
-    graph = Graph(load_backbone(store, bundle.manifest.backbone), bundle)
+    graph = Graph(load_backbone(store, bundle.manifest.backbone, as_published=True), bundle)
     cases = _cases(graph, _pixels(store, bundle, graph.backbone))
     logger.info("Tracing %s.", bundle.reference)
     data = _traced(graph, cases[-1], bundle)

@@ -23,10 +23,14 @@ class Encoding:
         return Encoding(self.concept_logits[index], self.implicit[index], folds)
 
     @classmethod
+    def joined(cls, parts: Sequence["Encoding"]) -> "Encoding":
+        return cls(torch.cat([part.concept_logits for part in parts]), torch.cat([part.implicit for part in parts]))
+
+    @classmethod
     def of_case(cls, views: Sequence["Encoding"]) -> "Encoding":
         """The mean, and not the sum: views of one case are far from independent evidence."""
-        concept_logits = torch.cat([view.concept_logits for view in views]).mean(0, keepdim=True)
-        return cls(concept_logits, torch.cat([view.implicit for view in views]).mean(0, keepdim=True))
+        every = cls.joined(views)
+        return cls(every.concept_logits.mean(0, keepdim=True), every.implicit.mean(0, keepdim=True))
 
 
 @dataclass(frozen=True)

@@ -77,6 +77,11 @@ def has_bfloat16(device: torch.device) -> bool:
     return torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
 
 
+def half_precision(device: torch.device) -> torch.dtype | None:
+    """The 16-bit type that the hardware computes in, if any."""
+    return torch.bfloat16 if has_bfloat16(device) else torch.float16 if device.type == "cuda" else None
+
+
 @contextmanager
 def seeded(seed: int, device: torch.device | None = None) -> Iterator[None]:
     """Fix the random numbers inside the block, and leave the caller's as they were."""

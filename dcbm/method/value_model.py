@@ -255,6 +255,11 @@ class ValueModel(FittedModel):
         positions = torch.arange(len(encoding), device=encoding.implicit.device)
         folds = torch.full_like(positions, NO_FOLD) if encoding.folds is None else encoding.folds
         parts = [(fold, rows) for fold in folds.unique().tolist() for rows in positions[folds == fold].split(size)]
-        results = [compute(self._heads[fold], encoding[rows], rows) for fold, rows in parts]
-        order = torch.cat([rows for _, rows in parts]).argsort()
-        return [torch.cat(column)[order] for column in zip(*results, strict=True)]
+        # Filled in place: small results, kept between each part's large tables, would fragment gigabytes of the heap.
+        columns: list[Tensor] = []
+        for fold, rows in parts:
+            results = compute(self._heads[fold], encoding[rows], rows)
+            columns = columns or [result.new_empty(len(encoding), *result.shape[1:]) for result in results]
+            for column, result in zip(columns, results, strict=True):
+                column[rows] = result
+        return columns

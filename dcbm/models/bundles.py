@@ -16,8 +16,10 @@ from dcbm.data.holdout import judging_rows
 from dcbm.errors import DamagedError
 from dcbm.method.config import DEFAULT_METHOD, TrainConfig
 from dcbm.method.fitted import Choices, FittedModel
+from dcbm.models.files import ModelFiles
 from dcbm.models.gaps import find_gaps
 from dcbm.models.held_out import HeldOut
+from dcbm.models.registry import resolve
 from dcbm.models.summary import Summary, summarise
 from dcbm.store.base import Store
 from dcbm.store.blobs import put_blob, read_blob
@@ -28,8 +30,8 @@ from dcbm.training.tasks import Task, groups_of
 
 
 class ModelManifest(Record):
-    FORMAT = "dcbm.model"
-    FORMAT_VERSION = 2  # version 1 had only heads that read logits, and none of the fields with a default
+    FORMAT = ModelFiles.FORMAT
+    FORMAT_VERSION = ModelFiles.FORMAT_VERSION
 
     dataset: str  # NAME@N
     classes: list[str]
@@ -170,6 +172,10 @@ def read_bundle(store: Store, name: str, version: int) -> Bundle:
     return Bundle(
         name, version, manifest, build_model(manifest, read_blob(store, manifest.weights), f"{name}@{version}")
     )
+
+
+def load_bundle(store: Store, reference: str) -> Bundle:
+    return read_bundle(store, *resolve(store, reference))
 
 
 def build_model(manifest: ModelManifest, weights: bytes, name: str) -> FittedModel:

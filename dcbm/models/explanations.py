@@ -1,4 +1,4 @@
-"""How far the concepts explain one answer: the fields of a prediction that say so, and the same in words."""
+"""How far the concepts explain an answer: the fields of a prediction that say so, and the same in words."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -13,28 +13,42 @@ _EQUAL = 2 / 3  # a class with this much of another's support fits as well
 _ELSEWHERE = "something that they do not describe"
 
 
-def explain(answer: Answer, classes: Sequence[str], leakage: float) -> dict[str, Any]:
-    """For an answer of one row."""
-    alone, label = answer.explanation, int(answer.labels)
+def explain(answer: Answer, classes: Sequence[str], leakage: float) -> list[dict[str, Any]]:
+    """The fields of each row."""
+    alone, labels = answer.explanation, [classes[label] for label in answer.labels.tolist()]
     if alone is None:
-        return {"explicit_label": None, "js": None, "explained": False}
-    explained, own = bool(alone.explained), classes[int(alone.labels)]
-    fields = {"explicit_label": own, "js": alone.js.item(), "explained": explained}
+        return [{"explicit_label": None, "js": None, "explained": False} for _ in labels]
+    rows: list[dict[str, Any]] = [
+        {"explicit_label": classes[own], "js": js, "explained": explained}
+        for own, js, explained in zip(alone.labels.tolist(), alone.js.tolist(), alone.explained.tolist(), strict=True)
+    ]
     if alone.support is None:
-        return fields | {"leakage": leakage, "explanation": _of_logits(explained, classes[label], own, leakage)}
-    probabilities, order = alone.logits.softmax(1).sort(descending=True, stable=True)
-    count = int(not_ruled_out(probabilities).sum())
-    possible = {
-        classes[other]: chance
-        for other, chance in zip(order[0, :count].tolist(), probabilities[0, :count].tolist(), strict=True)
-    }
-    support, concepts = alone.support.item(), _log_odds(alone.logits[0], label)
-    return fields | {
-        "concept_support": support,
-        "alike": [name for name in possible if name != classes[label]],
-        "log_odds": {"concepts": concepts, "rest": _log_odds(answer.logits[0], label) - concepts},
-        "explanation": _of_values(explained, classes[label], own, support, possible),
-    }
+        for row, label in zip(rows, labels, strict=True):
+            row |= {
+                "leakage": leakage,
+                "explanation": _of_logits(row["explained"], label, row["explicit_label"], leakage),
+            }
+        return rows
+    probabilities, orders = alone.logits.softmax(1).sort(descending=True, stable=True)
+    columns = (
+        probabilities,
+        orders,
+        not_ruled_out(probabilities).sum(1),
+        alone.support,
+        _log_odds(alone.logits, answer.labels),
+        _log_odds(answer.logits, answer.labels),
+    )
+    for row, label, chances, order, count, support, concepts, whole in zip(
+        rows, labels, *(column.tolist() for column in columns), strict=True
+    ):
+        possible = {classes[other]: chance for other, chance in zip(order[:count], chances, strict=False)}
+        row |= {
+            "concept_support": support,
+            "alike": [name for name in possible if name != label],
+            "log_odds": {"concepts": concepts, "rest": whole - concepts},
+            "explanation": _of_values(row["explained"], label, row["explicit_label"], support, possible),
+        }
+    return rows
 
 
 def _of_values(explained: bool, label: str, own: str, support: float, possible: dict[str, float]) -> str:
@@ -72,10 +86,8 @@ def _of_logits(explained: bool, label: str, own: str, leakage: float) -> str:
     )
 
 
-def _log_odds(logits: Tensor, label: int) -> float:
-    others = logits.clone()
-    others[label] = -1e9
-    return (logits[label] - others.logsumexp(0)).item()
+def _log_odds(logits: Tensor, labels: Tensor) -> Tensor:
+    return logits.gather(1, labels[:, None])[:, 0] - logits.scatter(1, labels[:, None], -1e9).logsumexp(1)
 
 
 def _percent(chance: float) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import TypeVar, cast
 
 import torch
 from PIL import Image
@@ -19,14 +19,13 @@ from dcbm.data.images import read_image_file
 from dcbm.data.scans import Rendering, UnreadableImageError
 from dcbm.data.vectors import Vector, read_vector
 from dcbm.errors import DCBMError, unknown_name
-from dcbm.method.answer import Answer, Encoding
-from dcbm.method.corrections.questions import priorities
+from dcbm.method.answer import Encoding
 from dcbm.method.devices import best_device
 from dcbm.method.rows import UNKNOWN
 from dcbm.method.value_model import ValueModel
 from dcbm.models.bundles import Bundle
 from dcbm.models.confidence import read_confidence
-from dcbm.models.explanations import explain
+from dcbm.models.predictions import Case, PredictionWriter
 from dcbm.models.states import StateCodec
 from dcbm.store.base import Store
 
@@ -43,19 +42,22 @@ class Predictor:
         self.classes, self.concepts = bundle.manifest.classes, bundle.manifest.concepts
         self.bundle = bundle
         self.rendering = bundle.manifest.backbone.rendering
+        self.dtype = torch.float32  # of the backbone
+        self.answer = PredictionWriter(bundle)
         self._store = store
         self._model = bundle.model
         self._states = StateCodec(bundle)
         self._corrections = CorrectionReader(self.concepts)
         self._attributes = list(attributes(self.concepts))
-        unseen = bundle.manifest.summary.unseen
-        self._descriptions = [dict(vars(concept), unseen=unseen.get(concept.attribute)) for concept in self.concepts]
-        self._has_error_level = bool(bundle.manifest.train_config.error_level)
         self._nothing_told = torch.full((1, len(self.concepts)), UNKNOWN, dtype=torch.int8)
 
     @cached_property
     def backbone(self) -> Backbone:
         return load_backbone(self._store, self.bundle.manifest.backbone, best_device())
+
+    @property
+    def precision(self) -> str:
+        return str(self.dtype).removeprefix("torch.")
 
     def predict(self, image: Views) -> Prediction:
         """`image` is a path, the bytes of an image file, or a PIL image; or a list of those, as views of one case.
@@ -106,7 +108,7 @@ class Predictor:
         if not views:
             raise DCBMError("A case needs at least one image.")
         case = Encoding.of_case([self._states.read(view.state)[0] for view in views])
-        return self._first_answer(case, any(view.unfamiliar for view in views))
+        return self.answer([self._first_case(case, any(view.unfamiliar for view in views))])[0]
 
     def blank(self) -> ImageLike:
         """Something of the kind that the model takes, to try it on."""
@@ -116,9 +118,8 @@ class Predictor:
     def prepare(self, image: ImageLike) -> Tensor:
         return self.backbone.prepare(_decode(image, self.rendering))
 
-    @torch.no_grad()
     def extract(self, pixels: list[Tensor]) -> Tensor:
-        return self.backbone(torch.stack(pixels)).cpu()
+        return self.backbone.frozen(torch.stack(pixels), self.dtype)
 
     def extract_each(
         self, items: Iterable[Item], load: Callable[[Item], ImageLike]
@@ -138,11 +139,15 @@ class Predictor:
     def predict_features(self, features: Tensor) -> list[Prediction]:
         encoding = self._model.encode(features)
         flags = self._model.unfamiliar(features).tolist()
-        return [self._first_answer(encoding[row : row + 1], unfamiliar) for row, unfamiliar in enumerate(flags)]
+        return self.answer([self._first_case(encoding[row : row + 1], flag) for row, flag in enumerate(flags)])
 
     def intervene_state(self, state: str, concepts: Corrections, confidence: Confidence | None = None) -> Prediction:
+        return self.answer([self.case(state, concepts, confidence)])[0]
+
+    def case(self, state: str, concepts: Corrections, confidence: Confidence | None = None) -> Case:
+        """Raises all that can be wrong with a correction, so that `answer` may take many at once."""
         (encoding, unfamiliar), told = self._states.read(state), self._told(concepts)
-        return self._answer(encoding, told, self._error_rates(told, confidence), unfamiliar, state)
+        return Case(state, encoding, unfamiliar, told, self._error_rates(told, confidence))
 
     def rectify_state(
         self, state: str, label: str, concepts: Corrections | None = None, confidence: Confidence | None = None
@@ -165,71 +170,8 @@ class Predictor:
         reached = int(rectified.labels) == position
         return Rectification(model=self.name, version=self.version, label=label, suspects=suspects, reached=reached)
 
-    def _first_answer(self, encoding: Encoding, unfamiliar: bool) -> Prediction:
-        return self._answer(encoding, self._nothing_told, None, unfamiliar, self._states.write(encoding, unfamiliar))
-
-    @torch.inference_mode()
-    def _answer(
-        self, encoding: Encoding, told: Tensor, error_rates: Tensor | None, unfamiliar: bool, state: str
-    ) -> Prediction:
-        model, leakage = self._model, self.bundle.manifest.summary.leakage
-        answer = model.answer(encoding, told, error_rates)
-        probabilities, order = answer.logits[0].softmax(0).sort(descending=True, stable=True)
-        corrected = told != UNKNOWN
-        columns = (
-            model.concept_probabilities(answer.concept_logits),
-            answer.verdicts,
-            model.contributions(encoding, answer),
-            corrected,
-            corrected & (answer.verdicts != model.attributes.verdicts(answer.concept_logits)),
-        )
-        concepts = [
-            dict(
-                concept,
-                probability=probability,
-                present=present,
-                contribution=push,
-                corrected=given,
-                doubted=doubted,
-            )
-            for concept, probability, present, push, given, doubted in zip(
-                self._descriptions, *(column[0].tolist() for column in columns), strict=True
-            )
-        ]
-        # One validation of plain values is several times quicker than a call for each concept.
-        return Prediction.model_validate(
-            {
-                "model": self.name,
-                "version": self.version,
-                "label": self.classes[int(answer.labels)],
-                "probabilities": dict(
-                    zip(map(self.classes.__getitem__, order.tolist()), probabilities.tolist(), strict=True)
-                ),
-                "concepts": concepts,
-                "unfamiliar": unfamiliar,
-                "suggestion": self._suggest(encoding, answer, corrected) if answer.explanation else None,
-                "state": state,
-                **self._decision(answer, order, unfamiliar, corrected),
-                **explain(answer, self.classes, leakage.leakage if leakage else 0.0),
-            }
-        )
-
-    def _decision(self, answer: Answer, order: Tensor, unfamiliar: bool, corrected: Tensor) -> dict[str, Any]:
-        """`order` has the classes, the likeliest first."""
-        label, fields = int(answer.labels), dict[str, Any]()
-        if label != int(order[0]):
-            fields["threshold"] = self.bundle.manifest.summary.thresholds.get(self.classes[label])
-        if self._has_error_level or unfamiliar:
-            left = self._model.candidates(answer, torch.tensor([unfamiliar]), corrected=bool(corrected.any()))[0]
-            fields["candidates"] = [self.classes[position] for position in order[left[order]].tolist()]
-            fields["abstains"] = len(fields["candidates"]) > 1
-        return fields
-
-    def _suggest(self, encoding: Encoding, answer: Answer, corrected: Tensor) -> str | None:
-        model = self._model
-        settled = model.attributes.total(~corrected) == 0
-        worth, best = priorities(model, encoding, answer, model.choices.policy).masked_fill(settled, -1).max(1)
-        return self._attributes[int(best)] if worth >= model.MIN_PRIORITY else None
+    def _first_case(self, encoding: Encoding, unfamiliar: bool) -> Case:
+        return Case(self._states.write(encoding, unfamiliar), encoding, unfamiliar, self._nothing_told)
 
     def _error_rates(self, told: Tensor, confidence: Confidence | None) -> Tensor | None:
         """[1, attributes], or None for the model's own."""

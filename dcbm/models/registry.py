@@ -5,10 +5,9 @@ from itertools import groupby
 from typing import Literal
 
 from dcbm.errors import DCBMError, NotFoundError
-from dcbm.models.bundles import Bundle, read_bundle
 from dcbm.store.base import Store
 from dcbm.store.records import Record, now, numbered_key, read_record, record_numbers, write_record
-from dcbm.store.versions import VersionIndex, check_name, parse_reference
+from dcbm.store.versions import VersionIndex, check_name, is_name, parse_reference
 
 
 class Release(Record):
@@ -25,9 +24,26 @@ def history(store: Store, name: str) -> list[Release]:
     return [_read(store, name, number) for number in record_numbers(store, _folder(name))]
 
 
+def released_names(store: Store) -> list[str]:
+    return [name for name in store.children("releases") if is_name(name)]
+
+
+def last_release(store: Store, name: str) -> int:
+    """Its number, or 0."""
+    return max(record_numbers(store, _folder(name)), default=0)
+
+
+def released_version(store: Store, name: str, number: int) -> int | None:
+    """What that release put in production, if it exists. It needs no listing."""
+    try:
+        return _read(store, name, number).version
+    except NotFoundError:
+        return None
+
+
 def production_version(store: Store, name: str) -> int | None:
-    numbers = record_numbers(store, _folder(name))
-    return _read(store, name, numbers[-1]).version if numbers else None
+    number = last_release(store, name)
+    return _read(store, name, number).version if number else None
 
 
 def standing_versions(store: Store, name: str) -> list[int]:
@@ -47,10 +63,6 @@ def resolve(store: Store, reference: str) -> tuple[str, int]:
             f"or run: dcbm promote {name}@{index.versions(name)[-1]}"
         )
     return name, version
-
-
-def load_bundle(store: Store, reference: str) -> Bundle:
-    return read_bundle(store, *resolve(store, reference))
 
 
 def promote_version(store: Store, name: str, version: int, check: Callable[[int | None], list[str]]) -> Release:

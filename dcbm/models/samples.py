@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from dcbm.backbones.backbone import BackboneRecord
 from dcbm.backbones.features import feature_source, features_at
@@ -25,13 +26,18 @@ def rows_for(store: Store, manifest: ModelManifest, dataset: Dataset, positions:
     features = feature_source(store, manifest.backbone, [dataset.images[position] for position in positions])
     labels = class_positions(dataset.classes, manifest.classes)[dataset.labels[positions]]
     concepts = dataset.with_concepts(manifest.concepts).concept_values[positions]
-    folds = None
-    if stored := out_of_fold(store, manifest, dataset):
-        answers, places = stored[0], torch.from_numpy(stored[1][positions])
-        folds = torch.where(places >= 0, answers.folds[places], NO_FOLD)
+    folds = folds_of(store, manifest, dataset, positions)
     return Rows(
         features_at(features, np.arange(len(positions))), torch.from_numpy(labels), torch.from_numpy(concepts), folds
     )
+
+
+def folds_of(store: Store, manifest: ModelManifest, dataset: Dataset, positions: NDArray[np.intp]) -> Tensor | None:
+    """For a cross-fitted model, the member that did not train on each of those rows."""
+    if not (stored := out_of_fold(store, manifest, dataset)):
+        return None
+    places = torch.from_numpy(stored[1][positions])
+    return torch.where(places >= 0, stored[0].folds[places], NO_FOLD)
 
 
 def task_of(store: Store, manifest: ModelManifest, backbone: BackboneRecord) -> Task:

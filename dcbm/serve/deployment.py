@@ -7,7 +7,7 @@ import ray
 from ray import serve
 from ray.serve.config import DeploymentActorConfig
 
-from dcbm.cluster.ray_private import HEAD_NODE, keep_grpc_on_loopback, listening_on
+from dcbm.cluster.ray_private import HEAD_NODE, keep_grpc_on_loopback, leave_requests_to_the_application, listening_on
 from dcbm.serve.monitoring.collector import Call
 from dcbm.serve.monitoring.logs import log_as_json
 from dcbm.serve.network import check_exposure
@@ -30,6 +30,7 @@ class Replica:
 
         log_as_json()
         keep_grpc_on_loopback()
+        leave_requests_to_the_application()
         use_reserved(settings.gpus or 0)
         sys.setswitchinterval(0.001)  # each torch call of a correction waits this long for a busy Python thread
         self._backend = Backend(settings, _connect_to_collector)

@@ -2,7 +2,6 @@
 
 import logging
 import re
-import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -12,7 +11,8 @@ from ray import serve
 from ray.exceptions import ActorDiedError
 
 from dcbm.client import Client
-from dcbm.cluster.ray_private import listening_on, plain_serve_logs, serve_is_running
+from dcbm.cluster.ray_private import listening_on, not_waiting_for_proxies, plain_serve_logs, serve_is_running
+from dcbm.cluster.reaper import temporary_folder
 from dcbm.errors import DCBMError
 from dcbm.serve.deployment import APPLICATION, application
 from dcbm.serve.network import controller_environment, url_of
@@ -37,7 +37,7 @@ def deployed(settings: ServiceSettings, host: str, port: int) -> Iterator[str]:
     with ExitStack() as stack:
         stack.enter_context(plain_serve_logs())
         if not serve_is_running():
-            folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="dcbm-", dir="/tmp"))  # short, for sockets
+            folder = stack.enter_context(temporary_folder("/tmp"))  # short, for sockets
             stack.callback(serve.shutdown)
             _start_serve(host, port, folder)
         else:
@@ -55,7 +55,7 @@ def deployed(settings: ServiceSettings, host: str, port: int) -> Iterator[str]:
 
 def _start_serve(host: str, port: int, folder: str) -> None:
     addresses = [node["NodeManagerAddress"] for node in ray.nodes() if node["Alive"]]
-    with suppress(TimeoutError, ActorDiedError):  # of a slow proxy, which the controller goes on starting
+    with not_waiting_for_proxies(), suppress(TimeoutError, ActorDiedError):  # the controller goes on starting them
         serve.start(
             http_options={"host": host, "port": port},
             logging_config={"log_level": "WARNING", "enable_access_log": False},

@@ -2,16 +2,20 @@
 
 import errno
 import ipaddress
+import os
 import random
+import resource
 import socket
 from collections.abc import Collection
 
+from dcbm.cluster.environment import PROXY_VARIABLE
 from dcbm.errors import DCBMError
 from dcbm.serve.settings import TOKEN_VARIABLE, ServiceSettings
 
 EVERYWHERE = ("0.0.0.0", "::")
 
 _INNER_PORTS = range(20_000, 32_000, 200)  # above Ray's workers, and below those that the system hands out
+_MAX_CONNECTIONS, _MIN_FILES, _SPARE_FILES = 4096, 1024, 256
 
 
 def resolve_host(host: str) -> str:
@@ -52,16 +56,29 @@ def url_of(host: str, port: int) -> str:
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
+def max_connections() -> int:
+    """Each takes two sockets and some pipes. Short of files, HAProxy does not start, and Serve waits for ever."""
+    files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    if 0 <= files < _MIN_FILES:
+        raise DCBMError(
+            f"A process may open only {files:,} files here, and the service needs {_MIN_FILES:,}. Raise the limit with "
+            "`ulimit -n 65536`, systemd's LimitNOFILE or Docker's --ulimit."
+        )
+    wanted = int(os.environ.get("RAY_SERVE_HAPROXY_MAXCONN") or _MAX_CONNECTIONS)
+    return wanted if files < 0 else min(wanted, (files - _SPARE_FILES) // 3)
+
+
 def controller_environment(host: str, node_addresses: Collection[str], folder: str) -> dict[str, str]:
     """Settings for a Serve that we start. Its own ports and files are fixed, so a second on one machine would fail."""
     if host not in EVERYWHERE and set(node_addresses) != {host}:
         # HAProxy would call each replica at its node's address, where the replica does not listen.
         return {"RAY_SERVE_ENABLE_HA_PROXY": "0", "RAY_SERVE_ENABLE_DIRECT_INGRESS": "0"}
+    always = {PROXY_VARIABLE: "1", "RAY_SERVE_HAPROXY_MAXCONN": str(max_connections())}
     if len(node_addresses) > 1:
-        return {}
+        return always
     first = _inner_ports(host)
     files = ("CONFIG_FILE_LOC", "SOCKET_PATH", "SERVER_STATE_FILE", "EXPORTER_SOCKET_PATH", "METRICS_SOCKET_PATH")
-    return {
+    return always | {
         "RAY_SERVE_FALLBACK_PROXY_HTTP_PORT": str(first),
         "RAY_SERVE_HAPROXY_METRICS_PORT": str(first + 1),
         "RAY_SERVE_HAPROXY_STATS_PORT": str(first + 2),

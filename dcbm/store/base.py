@@ -29,6 +29,10 @@ class Store(ABC):
 
     uri: str
 
+    def is_absent(self) -> bool:
+        """Nothing was ever stored here, as with a mistyped path or a disk that is not mounted."""
+        return not self.children("")
+
     @abstractmethod
     def create(self, key: str, data: bytes) -> bool:
         """Write `data` durably unless `key` exists. Of several writers exactly one gets True."""

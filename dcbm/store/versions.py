@@ -13,9 +13,13 @@ ELSEWHERE = " (elsewhere)"  # ends an imported model's dataset, so that one of t
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}")
 
 
+def is_name(text: str) -> bool:
+    return bool(_NAME.fullmatch(text))
+
+
 def check_name(name: str) -> str:
     """Names go into paths, URLs and metric labels, so they are kept plain."""
-    if not _NAME.fullmatch(name):
+    if not is_name(name):
         raise DCBMError(
             f"{name[:200]!r} cannot be a name. Use up to 100 letters (a-z), digits, dots, hyphens and underscores, "
             "starting with a letter or a digit."
@@ -36,6 +40,10 @@ def parse_reference(reference: str) -> tuple[str, int | None]:
     return check_name(name), int(version) if at else None
 
 
+def no_workspace(store: Store) -> str:
+    return f"There is no workspace at {store.uri}. Mount it, name another --workspace, or make one with dcbm import."
+
+
 class Deleted(Record):
     FORMAT = "dcbm.deleted"
 
@@ -54,7 +62,7 @@ class VersionIndex:
         return numbered_key(self.folder(name), version)
 
     def names(self) -> list[str]:
-        return [name for name in self.store.children(f"{self.kind}s") if _NAME.fullmatch(name) and self.versions(name)]
+        return [name for name in self.store.children(f"{self.kind}s") if is_name(name) and self.versions(name)]
 
     def versions(self, name: str) -> list[int]:
         files = set(self.store.children(self.folder(name)))
@@ -86,6 +94,8 @@ class VersionIndex:
         if not versions:
             if names := self.names():
                 raise NotFoundError(unknown_name(self.kind, name, names))
+            if self.store.is_absent():
+                raise NotFoundError(f"Unknown {self.kind} {name!r}. {no_workspace(self.store)}")
             raise NotFoundError(
                 f"Unknown {self.kind} {name!r}: the workspace {self.store.uri} has no {self.kind}s yet. "
                 "Make one, or name another --workspace."

@@ -1,11 +1,15 @@
 """From what the user typed to a store."""
 
+import logging
 import os
 from pathlib import Path
 
 from dcbm.errors import DCBMError
 from dcbm.store.base import Store
 from dcbm.store.folder import FolderStore
+from dcbm.store.versions import no_workspace
+
+logger = logging.getLogger(__name__)
 
 Workspace = str | os.PathLike[str] | None
 
@@ -22,3 +26,11 @@ def open_workspace(workspace: Workspace = None) -> Store:
     if "://" in location:
         raise DCBMError(f"The workspace {location} is neither a folder nor an s3:// URI.")
     return FolderStore(Path(location))
+
+
+def open_to_list(workspace: Workspace = None) -> Store:
+    """The same, with a warning if it is not there, since an empty list would not say so."""
+    store = open_workspace(workspace)
+    if store.is_absent():
+        logger.warning("%s", no_workspace(store))
+    return store

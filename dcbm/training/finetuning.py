@@ -25,7 +25,7 @@ _WIDEST_CROP = 4 / 3
 
 class LearningBackbone:
     def __init__(self, task: Task, config: TrainConfig, device: torch.device) -> None:
-        self.backbone = load_backbone(task.store, task.backbone, device)
+        self.backbone = load_backbone(task.store, task.backbone, device, as_published=True)
         self._task = task
         self._smallest_crop = config.smallest_crop
         splits = ("train", "val") if config.refit else ("train",)

@@ -86,6 +86,8 @@ class SweepDefinition(_Section):
     train: dict[str, Any] = {}
     plain: bool = False
     backbone: str | None = None
+    sizes: list[int] = Field([], max_length=8)
+    latency_budget_ms: Annotated[float, Field(gt=0)] | None = None
     early_stopping: EarlyStopping | None = EarlyStopping()
     selection: Selection = Selection()
     resources: TrialResources = TrialResources()

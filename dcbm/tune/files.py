@@ -22,6 +22,8 @@ class Overrides(TypedDict, total=False):
     trials: int | None
     seed: int | None
     backbone: str | None
+    sizes: list[int] | None
+    latency_budget_ms: float | None
     plain: bool | None
     time_budget: float | str | None
     selection: Mapping[str, Any]

@@ -72,9 +72,21 @@ class Standing(BaseModel):
     reason: str | None
 
 
+class SizeStanding(BaseModel):
+    """One input size of the backbone."""
+
+    size: int
+    backbone: str | None = Field(description="Its name at that size; None for the default.")
+    latency_ms: float = Field(description="For one image in float32, where the sweep was started.")
+    device: str
+    within_budget: bool
+    sweep: str | None = Field(None, description="None if it was too slow to be swept.")
+    scores: Scores = Field({}, description="Of that sweep's winner.")
+
+
 class SweepResult(Record):
     FORMAT = "dcbm.sweep-result"
-    FORMAT_VERSION = 2  # version 1 had no tolerance
+    FORMAT_VERSION = 2  # version 1 had no tolerance and no sizes
 
     sweep: str
     model: str
@@ -90,6 +102,12 @@ class SweepResult(Record):
     tolerance: float | None = Field(
         None, description="Trials this close to the best `metric` compete on their concepts."
     )
+    sizes: list[SizeStanding] = Field([], description="Those that were weighed, the largest first.")
+
+    @property
+    def size(self) -> SizeStanding | None:
+        """The winner's."""
+        return next((each for each in self.sizes if each.sweep == self.sweep), None)
 
 
 def mean_scores(scores: Sequence[Scores]) -> Scores:

@@ -1,5 +1,6 @@
 """What a finished sweep leaves: a model, a leaderboard, a table and a study."""
 
+from collections.abc import Sequence
 from functools import partial
 
 import pyarrow as pa
@@ -10,7 +11,7 @@ from dcbm.store.blobs import put_blob
 from dcbm.store.records import append_record
 from dcbm.training.run import TrainingRun
 from dcbm.tune.optuna_study import importances, journal
-from dcbm.tune.records import Standing, SweepResult, read_result
+from dcbm.tune.records import SizeStanding, Standing, SweepResult, read_result
 from dcbm.tune.sweep import Conclusion, Sweep
 
 _MAX_DISAGREEMENT = 0.1
@@ -25,12 +26,13 @@ def _store_model(name: str, sweep: str, run: TrainingRun) -> str:
     return save_bundle(name, run.task, run.config, run.finish(), sweep=sweep).reference
 
 
-def save_result(sweep: Sweep) -> SweepResult:
+def save_result(sweep: Sweep, sizes: Sequence[SizeStanding] = ()) -> SweepResult:
     """For a sweep that ran with `storing_model`. An unchanged result is not stored twice."""
     store, folder, (model,) = sweep.task.store, sweep.ledger.folder, sweep.conclusions
     warnings = _warnings(sweep)
     last = read_result(store, sweep.id)
-    unchanged = last and (last.model, last.trials, last.warnings) == (model, sweep.standings, warnings)
+    outcome = model, sweep.standings, warnings, _untimed(sizes)
+    unchanged = last and (last.model, last.trials, last.warnings, _untimed(last.sizes)) == outcome
     if last and unchanged and store.exists(last.table) and store.exists(last.study):
         return last
     trials = sorted(sweep.ledger.trials.values(), key=lambda trial: trial.id)
@@ -45,11 +47,17 @@ def save_result(sweep: Sweep) -> SweepResult:
         trials=sweep.standings,
         importances=importances(sweep.definition, sweep.standings),
         warnings=warnings,
+        sizes=list(sizes),
         table=put_blob(store, f"{folder}/results", _parquet(sweep.standings), ".parquet"),
         study=put_blob(store, f"{folder}/results", journal(sweep.definition, sweep.id, trials), ".log"),
     )
     append_record(store, f"{folder}/results", result)
     return result
+
+
+def _untimed(sizes: Sequence[SizeStanding]) -> list[object]:
+    """Of rival sizes. A timing never comes out the same twice."""
+    return [(each.size, each.sweep, each.scores) for each in sizes if len(sizes) > 1]
 
 
 def _warnings(sweep: Sweep) -> list[str]:

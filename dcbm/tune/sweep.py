@@ -48,11 +48,11 @@ class Sweep:
         self.standings: list[Standing] = []  # best first
         self.conclusions: list[Any] = []  # by seed
         self.stage = "searching"
+        self.running = 0  # jobs
         self.ran_out_of_time = False
         self._histories: dict[int, list[Rung]] = {}  # of running trials
         self._reruns: dict[str, TrialRecord | None] = {}
         self._concluded: dict[int, Any] = {}
-        self._running = 0
         self._deadline = math.inf
 
     @property
@@ -76,7 +76,7 @@ class Sweep:
         for number in numbers:
             if number in ledger.trials:
                 continue
-            while time.monotonic() > self._deadline and self._running:
+            while time.monotonic() > self._deadline and self.running:
                 yield None
             if self._out_of_time():
                 break
@@ -196,14 +196,14 @@ class Sweep:
     def _order(self, job: Job, on_report: Callable[[Report], bool]) -> Order:
         def counting(report: Report) -> bool:
             goes_on = on_report(report)
-            self._running -= not goes_on
+            self.running -= not goes_on
             return goes_on
 
-        self._running += 1
+        self.running += 1
         return Order(job, counting)
 
     def _wait(self) -> Stream:
-        while self._running:
+        while self.running:
             yield None
 
     def _record(self, number: int, seed: int, report: Report) -> TrialRecord:

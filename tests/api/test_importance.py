@@ -15,7 +15,7 @@ from dcbm.data.dataset import save_dataset
 from dcbm.data.demo.flowers import MARK_COLUMN, write_demo
 from dcbm.importance.records import stored_findings
 from dcbm.importance.targets import Target, held_out_images
-from dcbm.models.registry import load_bundle
+from dcbm.models.bundles import load_bundle
 from dcbm.report.importance import importance_section
 
 ODD_NAME = "<b>$site$</b>"

@@ -40,6 +40,7 @@ def test_each_name_that_is_imported_or_patched_exists(name):
         ("ray.init", '"_temp_dir"'),
         ("ray._private.worker.connect", "worker.gcs_client ="),
         ("ray._private.ray_constants", f'"{ray_private.WORKER_HOOK_VARIABLE}"'),
+        ("ray.serve._private.haproxy_templates", ray_private.ROUTING_MARK),
         ("ray.serve._private.client.ServeControllerClient", "def http_config("),
         ("ray.tune.execution.tune_controller.TrialRunnerWrapper", "self._tune_controller ="),
         ("ray.tune.experiment.trial.Trial", "self.temporary_state.ray_actor"),

@@ -14,7 +14,7 @@ from dcbm.data.dataset import save_dataset
 from dcbm.errors import DCBMError
 from dcbm.evaluation import directions
 from dcbm.evaluation.cautions import cautions
-from dcbm.models.registry import load_bundle
+from dcbm.models.bundles import load_bundle
 
 SCRIPT = "</text><script>alert(1)</script>"
 IMAGE = '"><img src=x onerror=alert(1)>'

@@ -181,7 +181,7 @@ def test_a_request_id_leads_to_a_json_line_in_the_log(service, http):
 
 
 @needs_prometheus
-def test_prometheus_fills_every_panel_and_tells_shifted_images_from_ordinary_ones(service, http, client, tmp_path):
+def test_prometheus_fills_every_panel_and_tells_shifted_images_from_usual_ones(service, http, client, path, tmp_path):
     random = np.random.default_rng(1)
     colours = random.choice(list(COLOURS), 200, p=[0.5, 0.25, 0.25])
     ordinary = [picture(colour, *random.random(2) < 0.5, seed=1000 + row) for row, colour in enumerate(colours)]
@@ -191,12 +191,15 @@ def test_prometheus_fills_every_panel_and_tells_shifted_images_from_ordinary_one
 
     def empty_panels(query):
         client.rectify(client.intervene(IMAGE, {"bar": True}, model="other"), "blue")
-        for title, expression in panel_queries():
+        for title, expression in panel_queries("service", "model-health", "releases"):
             for name, value in (variables | {"$__range": "1h"}).items():
                 expression = expression.replace(name, value)
             if not any(math.isfinite(float(result["value"][1])) for result in query(expression)):
                 yield title
 
+    dcbm.shadow("other@2", share=1, workspace=path)
+    http.put("/v1/models/other/reviews/r", data={"label": "green", "reviewer": "reader"}, files={"image": IMAGE})
+    eventually(lambda: client.describe("other").shadow)
     with prometheus(tmp_path, service.url, service.token) as query:
         client.predict_many(ordinary, model="other")
         eventually(lambda: query('dcbm_drift_window_images{model="other"} >= 200'))

@@ -56,7 +56,7 @@ def test_a_name_cannot_escape_the_workspace(reference):
 
 def test_a_missing_version_lists_the_others(store):
     index = VersionIndex(store, "note")
-    with pytest.raises(NotFoundError, match="has no notes yet"):
+    with pytest.raises(NotFoundError, match="There is no workspace"):
         index.find("blood", None)
     for _ in range(10):
         append_record(store, index.folder("blood"), Note(text=""))

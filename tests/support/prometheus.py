@@ -22,9 +22,9 @@ needs_prometheus = pytest.mark.skipif(
 )
 
 
-def panel_queries():
-    """(title, PromQL) for every panel of every dashboard."""
-    dashboards = (json.loads(file.read_text()) for file in sorted(CLUSTER.glob("grafana/dashboards/*.json")))
+def panel_queries(*names):
+    """(title, PromQL) for every panel of these dashboards."""
+    dashboards = (json.loads((CLUSTER / f"grafana/dashboards/{name}.json").read_text()) for name in names)
     return [
         (panel["title"], target["expr"])
         for board in dashboards
@@ -34,12 +34,13 @@ def panel_queries():
 
 
 @contextmanager
-def prometheus(folder, service_url, token):
+def prometheus(folder, service_url, token, job="dcbm"):
     """Yields a function from PromQL to its results. Only the target and the intervals differ from what is shipped."""
     shutil.copytree(CLUSTER / "prometheus", folder, dirs_exist_ok=True)
     file = Path(folder, "prometheus.yml")
     config = yaml.safe_load(re.sub(r"# (authorization:)", r"\1", file.read_text()))
     config["global"] = {"scrape_interval": "1s", "evaluation_interval": "1s"}
+    config["scrape_configs"] = [each for each in config["scrape_configs"] if each["job_name"] == job]
     config["scrape_configs"][0]["static_configs"][0]["targets"] = [service_url.removeprefix("http://")]
     file.write_text(yaml.safe_dump(config))
     Path(folder, "token").write_text(token)
@@ -55,7 +56,7 @@ def prometheus(folder, service_url, token):
     def has_scraped():
         assert process.poll() is None, "Prometheus ended"
         with suppress(httpx.HTTPError):
-            return query("dcbm_replicas")
+            return query("up == 1")
 
     with subprocess.Popen(["prometheus", *flags, "--log.level=error"]) as process:
         try:

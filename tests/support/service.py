@@ -61,11 +61,11 @@ def local_service(workspace, **settings):
 class ServeProcess:
     """`dcbm serve` on a free port. Entering it waits until it answers; `.summary` is what it printed."""
 
-    def __init__(self, workspace, *arguments, token=None):
+    def __init__(self, workspace, *arguments, token=None, wrapper=()):
         self.token = token
         self.headers = {"Authorization": f"Bearer {token}"} if token else {}
         self._command = [sys.executable, "-m", "dcbm", "serve", "--json", "--port", "0", "--workspace", str(workspace)]
-        self._command += map(str, arguments)
+        self._command = list(map(str, [*wrapper, *self._command, *arguments]))
 
     def __enter__(self):
         self._folder = tempfile.TemporaryDirectory()

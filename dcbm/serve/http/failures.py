@@ -22,7 +22,7 @@ _STATUSES = (
     (DamagedError, 500),
     (DCBMError, 422),
 )
-_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": str(RETRY_AFTER_S)}}
+_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 408: {"Connection": "close"}, 503: {"Retry-After": str(RETRY_AFTER_S)}}
 
 
 def problem_of(error: Exception, request_id: str | None = None) -> Problem:

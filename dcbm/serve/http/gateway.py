@@ -5,7 +5,7 @@ import logging
 import re
 import secrets
 import time
-from collections import deque
+from collections.abc import Awaitable
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -13,7 +13,9 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from dcbm.errors import StoreError
 from dcbm.serve.http.failures import problem_of, response_to
+from dcbm.serve.http.uploads import Body, Uploads
 from dcbm.serve.monitoring.logs import AccessLog
 from dcbm.serve.monitoring.recorder import Recorder
 from dcbm.serve.settings import ServiceSettings
@@ -22,13 +24,11 @@ logger = logging.getLogger(__name__)
 
 OPEN_PATHS = frozenset({"/", "/healthz", "/readyz", "/docs", "/openapi.json", "/favicon.ico"})
 OPEN_PREFIXES = ("/static/", "/docs/")
-SMALL_BODY_BYTES = 1_000_000
 
 _UNLOGGED_PATHS = frozenset({"/healthz", "/readyz", "/metrics"})
 _NAMED_ROUTES = ("/v1/", *_UNLOGGED_PATHS)
 _DOMAIN = re.compile(rb"[^:]*\.(?!localhost\b)[a-z][^.:]*\.?(:\d+)?", re.IGNORECASE)
-_LARGEST_BODIES_HELD = 4
-_UPLOAD_SECONDS = 120
+_PREDICTS = re.compile(r"/v1/models/[^/]+/predict")
 _DISCARD_SECONDS = 5
 _ABANDONED = 499
 
@@ -42,15 +42,13 @@ class Visit:
     version: str = ""
     status: int = _ABANDONED
     detail: str | None = None
-    held_bytes: int = 0
-    unread: bool = True
 
 
 class Gateway:
     def __init__(self, app: ASGIApp, settings: ServiceSettings, recorder: Recorder, log: AccessLog) -> None:
         self._app, self._settings, self._recorder, self._log = app, settings, recorder, log
         self._token = settings.token.get_secret_value().encode() if settings.token else None
-        self._held_bytes = 0
+        self._uploads = Uploads(settings.max_body_bytes)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -58,6 +56,7 @@ class Gateway:
         started, headers = time.perf_counter(), dict(scope["headers"])
         request_id = headers.get(b"x-request-id", b"")[:128].decode("latin-1") or secrets.token_hex(16)
         visit = scope["visit"] = Visit(request_id)
+        body = Body()
 
         async def watched(message: Message) -> None:
             if message["type"] == "http.response.start":
@@ -66,19 +65,25 @@ class Gateway:
 
         try:
             self._check_caller(scope, headers)
-            await self._app(scope, await self._read_body(visit, headers, receive), watched)
+            await self._uploads.read(body, headers.get(b"content-length", b""), receive)
+            answering = self._app(scope, body.replayed(receive), watched)
+            await (_unless_abandoned(answering, visit, receive) if _PREDICTS.search(scope["path"]) else answering)
         except ClientDisconnect:
             pass
         except Exception as error:
+            self._uploads.release(body)  # at once, so that the uploads beside it can finish
             problem = problem_of(error, request_id)
             visit.detail = problem.detail
             if problem.status == 500:
                 logger.exception("request failed", extra={"fields": {"request_id": request_id}})
+            if isinstance(error, StoreError):
+                self._recorder.workspace_error("read" if scope["method"] == "GET" else "write")
             if visit.status == _ABANDONED:
-                await _discard_body(visit, receive)
+                if problem.status != 408:
+                    await _discard(body, receive)
                 await response_to(problem, error)(scope, receive, watched)
         finally:
-            self._held_bytes -= visit.held_bytes
+            self._uploads.release(body)
             self._record(scope, visit, time.perf_counter() - started)
 
     def _check_caller(self, scope: Scope, headers: dict[bytes, bytes]) -> None:
@@ -100,43 +105,6 @@ class Gateway:
             advice = "Call it as localhost, or start it with DCBM_TOKEN or --allow-unauthenticated."
             raise HTTPException(403, f"A service without a token does not answer under a domain name. {advice}")
 
-    async def _read_body(self, visit: Visit, headers: dict[bytes, bytes], receive: Receive) -> Receive:
-        """Hold the whole body before any route sees it, so that a slow upload takes no place in the queue."""
-        limit = self._settings.max_body_bytes
-        declared = headers.get(b"content-length", b"")
-        if declared.isdigit() and int(declared) > limit:
-            raise self._too_large()
-        messages: deque[Message] = deque()
-        try:
-            async with asyncio.timeout(_UPLOAD_SECONDS):
-                while visit.unread:
-                    messages.append(await _receive_part(visit, receive))
-                    self._hold(visit, len(messages[-1].get("body", b"")))
-        except TimeoutError:
-            raise HTTPException(408, f"The body took over {_UPLOAD_SECONDS} seconds to arrive.") from None
-
-        async def replay() -> Message:
-            if len(messages) > 1:
-                await asyncio.sleep(0)  # parsing a large upload must not hold up other requests
-            return messages.popleft() if messages else await receive()
-
-        return replay
-
-    def _hold(self, visit: Visit, count: int) -> None:
-        limit = self._settings.max_body_bytes
-        visit.held_bytes += count
-        self._held_bytes += count
-        if visit.held_bytes > limit:
-            raise self._too_large()
-        if visit.held_bytes > SMALL_BODY_BYTES and self._held_bytes > _LARGEST_BODIES_HELD * limit:
-            self._held_bytes -= visit.held_bytes  # at once, so that the uploads beside it can finish
-            visit.held_bytes = 0
-            raise HTTPException(503, "The service holds too many large uploads. Retry shortly.")
-
-    def _too_large(self) -> HTTPException:
-        limit = f"{self._settings.max_body_mb:g} MB"
-        return HTTPException(413, f"The body is over the limit of {limit}. Send a smaller image, or fewer at once.")
-
     def _record(self, scope: Scope, visit: Visit, seconds: float) -> None:
         matched = scope.get("route")
         route = matched.name if matched and matched.path.startswith(_NAMED_ROUTES) else "other"
@@ -155,17 +123,21 @@ class Gateway:
             )
 
 
-async def _receive_part(visit: Visit, receive: Receive) -> Message:
-    message = await receive()
-    visit.unread = message.get("more_body", False)
-    if message["type"] == "http.disconnect":
-        raise ClientDisconnect
-    return message
+async def _unless_abandoned(answering: Awaitable[None], visit: Visit, receive: Receive) -> None:
+    """An image whose caller has gone gives up its place in the queue."""
+    task, gone = asyncio.ensure_future(answering), asyncio.ensure_future(receive())
+    try:
+        await asyncio.wait([task, gone], return_when=asyncio.FIRST_COMPLETED)
+        if task.done() or visit.status != _ABANDONED:
+            await task
+    finally:
+        task.cancel()
+        gone.cancel()
 
 
-async def _discard_body(visit: Visit, receive: Receive) -> None:
+async def _discard(body: Body, receive: Receive) -> None:
     """Most clients read no answer until they have sent everything, and would see only a broken connection."""
     with suppress(TimeoutError, ClientDisconnect):
         async with asyncio.timeout(_DISCARD_SECONDS):
-            while visit.unread:
-                await _receive_part(visit, receive)
+            while body.unread:
+                await body.next_part(receive)

@@ -69,7 +69,7 @@ async def find_reading(request: Request, readings: OwnReadings) -> Reading:
     """What the reviewer has on an image file. The image is not kept."""
     rendering = served_model(request, readings.model).rendering
     with backend_of(request).admit():
-        upload = await bodies.read_image(request)
+        upload = await bodies.read_image(request, rendering)
         picture = await off_loop(lambda: Picture.of(upload.read(), rendering))
     return await in_store(readings.read, picture.checksum)
 

@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from typing import Annotated, Any, TypeVar
 
 from fastapi import APIRouter, Depends, Path, Query, Request, Response
@@ -12,12 +11,13 @@ from pydantic import BaseModel, Field, ValidationError
 from starlette.datastructures import UploadFile
 from starlette.exceptions import HTTPException
 
+from dcbm.data.pixel_budget import within_budget
 from dcbm.errors import DCBMError
 from dcbm.messages import Problem
 from dcbm.reviews.readings import Readings
 from dcbm.reviews.vocabulary import check_reviewer
 from dcbm.reviews.worklists import CHECKSUM
-from dcbm.serve.http.bodies import read_form
+from dcbm.serve.http.bodies import check_structure, parsed, read_form
 from dcbm.serve.http.failures import documented
 from dcbm.serve.http.routes import backend_of, served_model
 from dcbm.store.versions import check_name
@@ -87,7 +87,7 @@ InWorklist = Annotated[str | None, Depends(_worklist_name)]
 
 
 async def off_loop(work: Callable[..., T], *arguments: Any) -> T:
-    return await asyncio.get_running_loop().run_in_executor(_workers, partial(work, *arguments))
+    return await asyncio.get_running_loop().run_in_executor(_workers, within_budget, work, *arguments)
 
 
 async def in_store(work: Callable[..., T], *arguments: Any) -> T:
@@ -113,11 +113,17 @@ async def read_fields(request: Request, kind: type[M]) -> tuple[M, bytes | None]
         if isinstance(file, str) or any(isinstance(other, UploadFile) for other in fields.values()):
             raise DCBMError(NEEDS_FILE)
         image = await file.read() if file else None
-        return kind.model_validate({key: text for key, text in fields.items() if text != ""}), image
+        texts = {key: text for key, text in fields.items() if isinstance(text, str) and text}
+        return await parsed(sum(map(len, texts.values())), lambda: _validated(kind, texts)), image
     except ValidationError as error:
         raise RequestValidationError(error.errors(include_input=False, include_url=False)[:1]) from None
     finally:
         await form.close()
+
+
+def _validated(kind: type[M], texts: dict[str, str]) -> M:
+    check_structure("".join(texts.values()).encode(errors="replace"))  # some fields are JSON
+    return kind.model_validate(texts)
 
 
 def takes_form(kind: type[BaseModel], *, needs_image: bool) -> dict[str, Any]:

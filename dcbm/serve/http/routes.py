@@ -24,7 +24,7 @@ from dcbm.models.predictor import Predictor
 from dcbm.serve.http.bodies import read_image, read_images, read_json, takes
 from dcbm.serve.http.failures import documented, problem_of
 from dcbm.serve.replica.backend import Backend
-from dcbm.serve.replica.catalog import describe
+from dcbm.serve.replica.description import describe
 
 logger = logging.getLogger(__name__)
 
@@ -65,7 +65,7 @@ async def predict(request: Request, name: str) -> Response:
     """The label of one image, and the concepts behind it. The image is not kept."""
     backend, predictor = backend_of(request), served_model(request, name)
     with backend.admit():
-        return _json(await backend.predict(predictor, await read_image(request), "predict"))
+        return _json(await backend.predict(predictor, await read_image(request, predictor.rendering), "predict"))
 
 
 @models.post(
@@ -86,7 +86,7 @@ async def rectify(request: Request, name: str) -> Response:
 async def predict_batch(request: Request, name: str) -> Response:
     """Up to 64 images, all by one version. An image that cannot be read gets an error of its own."""
     backend, predictor = backend_of(request), served_model(request, name)
-    uploads = await read_images(request)
+    uploads = await read_images(request, predictor.rendering)
     with backend.admit(len(uploads)):
         outcomes = await backend.predict_many(predictor, uploads, "predict_batch")
     results = []
@@ -109,7 +109,7 @@ async def predict_batch(request: Request, name: str) -> Response:
 async def predict_case(request: Request, name: str) -> Response:
     """One answer for up to 64 views of one case. If one of them cannot be read, there is none."""
     backend, predictor = backend_of(request), served_model(request, name)
-    uploads = await read_images(request)
+    uploads = await read_images(request, predictor.rendering)
     with backend.admit(len(uploads)):
         views = await backend.predict_many(predictor, uploads, "predict_case")
     for view in views:
@@ -128,7 +128,7 @@ async def list_models(request: Request) -> list[ModelEntry]:
 @models.get("/{name}", responses=documented(404, 422, 503))
 async def describe_model(request: Request, name: str) -> ModelDescription:
     """The served version's classes, concepts and validation scores."""
-    return describe(served_model(request, name))
+    return describe(served_model(request, name), backend_of(request).catalog.candidates.get(name))
 
 
 @operations.get("/healthz")
@@ -139,7 +139,9 @@ async def healthz() -> Status:
 
 @operations.get("/readyz", responses=documented(503))
 async def readyz(request: Request) -> Status:
-    """A prediction would work."""
+    """A prediction would work, and the workspace is there."""
+    if backend_of(request).catalog.watch.problem:
+        raise HTTPException(503, "The workspace cannot be reached, so nothing can be saved. The log says why.")
     try:
         await backend_of(request).check()
     except Exception as error:

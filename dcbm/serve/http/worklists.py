@@ -79,7 +79,7 @@ async def add_image(request: Request, worklist: NamedWorklist) -> WorklistItem:
     """Keep one image, without its metadata, for a list that is still to be made."""
     rendering = served_model(request, worklist.model).rendering
     with backend_of(request).admit():
-        upload = await bodies.read_image(request)
+        upload = await bodies.read_image(request, rendering)
         picture = await off_loop(lambda: Picture.of(upload.read(), rendering))
         return await in_store(worklist.add_picture, picture, upload.filename or "")
 

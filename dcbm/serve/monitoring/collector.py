@@ -48,6 +48,11 @@ class Collector:
         await self._until(lambda: all(answers >= wanted for _, _, answers in self._alive()), _GATHER_SECONDS)
         return self._metrics.render([report for report, _, _ in self._alive()])
 
+    async def leads(self, replica: str) -> bool:
+        """Whether it is the one that has reported for longest."""
+        self._alive()
+        return next(iter(self._latest), None) == replica
+
     def _alive(self) -> list[tuple[Report, float, int]]:
         since = time.monotonic() - _SILENT_SECONDS
         self._latest = {replica: entry for replica, entry in self._latest.items() if entry[1] > since}
@@ -86,6 +91,9 @@ class Reporter:
 
     async def scrape(self) -> bytes | None:
         return await self._ask("scrape", tuple)
+
+    async def leads(self) -> bool:
+        return bool(await self._ask("leads", lambda: (self._replica,)))
 
     async def _ask(self, method: str, arguments: Callable[[], tuple[Any, ...]]) -> Any:
         """None if the collector is away. The arguments are made late, so that counts wait here until it is back."""

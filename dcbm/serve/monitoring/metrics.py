@@ -10,32 +10,8 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, disa
 from dcbm.serve.monitoring.drift import DriftWindow
 from dcbm.serve.monitoring.recorder import Baseline, Report, Version
 
-_MILLISECONDS = (
-    0.5,
-    1,
-    2,
-    3,
-    4,
-    5,
-    7.5,
-    10,
-    15,
-    25,
-    50,
-    75,
-    100,
-    150,
-    250,
-    500,
-    750,
-    1000,
-    1500,
-    2500,
-    5000,
-    10000,
-    30000,
-)
-_SECONDS = [ms / 1000 for ms in _MILLISECONDS]
+_SECONDS = [ms / 1000 for ms in (0.5, 1, 2, 3, 4, 5, 7.5, 10, 15, 25, 50, 75, 100, 150, 250, 500, 750)]
+_SECONDS += [1, 1.5, 2.5, 5, 10, 30]
 _JS = (0.001, 0.003, 0.01, 0.03, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7)
 _SIZES = (1, 2, 4, 8, 16, 32, 64, 128)
 _MODEL_ROUTES = ("predict", "predict_batch", "predict_case", "intervene", "rectify")
@@ -51,6 +27,7 @@ class Metrics:
         self._gauges: list[Gauge] = []
         self._declare_service()
         self._declare_model_health()
+        self._declare_releases()
 
     def _declare_service(self) -> None:
         make, gauge = self._make, self._gauge
@@ -81,6 +58,14 @@ class Metrics:
             registry=self._registry,
         )
         self._gauges.append(self.not_loaded)
+        self.unreachable = Gauge(
+            "dcbm_workspace_unreachable", "Replicas that cannot reach the workspace.", registry=self._registry
+        )
+        self.workspace_errors = Counter(
+            "dcbm_workspace_errors", "Requests that the workspace failed.", ["operation"], registry=self._registry
+        )
+        for operation in ("read", "write"):
+            self.workspace_errors.labels(operation)
 
     def _declare_model_health(self) -> None:
         make, gauge = self._make, self._gauge
@@ -98,10 +83,27 @@ class Metrics:
         self.recent = gauge("recent_ratio", "Share of the latest images with this label or concept.", "kind", "name")
         self.training = gauge("training_ratio", "Share of training rows with this label or concept.", "kind", "name")
 
+    def _declare_releases(self) -> None:
+        make, gauge = self._make, self._gauge
+        self.shadow_share = gauge("shadow_share_ratio", "Share of production's images that this shadow sees.")
+        self.shadow_images = make(Counter, "shadow_images", "Images drawn for this shadow.", "outcome")
+        self.shadow_concepts = make(
+            Counter, "shadow_concept_disagreements", "Images on which it differs about this concept.", "concept"
+        )
+        self.shadow_seconds = make(
+            Histogram, "shadow_duration_seconds", "Backbone and head, on the same images.", "role", buckets=_SECONDS
+        )
+        self.reviewed = gauge("reviewed_images", "The latest reviewed images that it did not learn from.")
+        self.review_accuracy = gauge("review_accuracy_ratio", "Share of those that get the reviewers' label.")
+        self.validation_accuracy = gauge("validation_accuracy_ratio", "Share of validation rows with the right label.")
+
     def add(self, report: Report) -> None:
         for version, baseline in report.serving.items():
             if version not in self._windows:
                 self._introduce(version, baseline)
+        for version in report.shadows:
+            for outcome in ("agrees", "disagrees", "skipped", "failed"):
+                self.shadow_images.labels(*version, outcome)
         for (metric, *labels), count in report.counts.items():
             getattr(self, metric).labels(*labels).inc(count)
         for (metric, *labels), values in report.observations.items():
@@ -127,6 +129,9 @@ class Metrics:
             self._show_drift(version, self._windows[version])
         for model in (model for report in latest for model in report.not_loaded):
             self.not_loaded.labels(model).inc()
+        self.unreachable.set(sum(report.workspace_unreachable for report in latest))
+        for report in latest:
+            self._show_releases(report)
         return generate_latest(self._registry)
 
     def _introduce(self, version: Version, baseline: Baseline) -> None:
@@ -152,6 +157,16 @@ class Metrics:
                 self.corrections.labels(*version, attribute).inc()
                 if len(self._corrected) > _REMEMBERED_CORRECTIONS:
                     self._corrected.popitem(last=False)
+
+    def _show_releases(self, report: Report) -> None:
+        for version, share in report.shadows.items():
+            self.shadow_share.labels(*version).set(share)
+        for version, baseline in report.serving.items():
+            self.validation_accuracy.labels(*version).set(baseline.accuracy)
+        for version, (right, images) in report.review_scores.items():
+            self.reviewed.labels(*version).set(images)
+            if images:
+                self.review_accuracy.labels(*version).set(right / images)
 
     def _show_drift(self, version: Version, window: DriftWindow) -> None:
         baseline = window.baseline

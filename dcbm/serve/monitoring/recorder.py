@@ -25,6 +25,7 @@ class Baseline:
     concepts: dict[str, float]
     attributes: dict[str, str]  # the column behind each name that a correction may use
     unexplained: float | None  # of validation rows
+    accuracy: float  # on those
 
 
 @dataclass
@@ -36,6 +37,9 @@ class Report:
     serving: dict[Version, Baseline] = field(default_factory=dict)
     not_loaded: list[str] = field(default_factory=list)
     queued_images: int = 0
+    shadows: dict[Version, float] = field(default_factory=dict)  # with the share that each sees
+    review_scores: dict[Version, tuple[int, int]] = field(default_factory=dict)  # images right, and images
+    workspace_unreachable: bool = False
 
 
 class Recorder:
@@ -52,13 +56,13 @@ class Recorder:
 
     def stages(self, predictor: "Predictor", route: str, seconds: Mapping[str, float]) -> None:
         for stage, duration in seconds.items():
-            self._report.observations["stage_seconds", *_version(predictor), route, stage].append(duration)
+            self._report.observations["stage_seconds", *version_of(predictor), route, stage].append(duration)
 
     def batch(self, predictor: "Predictor", size: int) -> None:
-        self._report.observations["batch_size", *_version(predictor)].append(size)
+        self._report.observations["batch_size", *version_of(predictor)].append(size)
 
     def prediction(self, predictor: "Predictor", prediction: Prediction) -> None:
-        report, version = self._report, _version(predictor)
+        report, version = self._report, version_of(predictor)
         report.counts["predictions", *version, prediction.label] += 1
         report.counts["unfamiliar", *version] += prediction.unfamiliar
         report.counts["abstentions", *version] += prediction.abstains
@@ -68,18 +72,36 @@ class Recorder:
         report.verdicts.append((version, prediction.label, bytes(concept.present for concept in prediction.concepts)))
 
     def corrections(self, predictor: "Predictor", state: str, names: Iterable[str]) -> None:
-        self._report.corrections.append((_version(predictor), state[-24:], list(names)))
+        self._report.corrections.append((version_of(predictor), state[-24:], list(names)))
 
-    def take(self, served: Iterable["Predictor"], not_loaded: list[str], queued_images: int) -> Report:
-        """All that was noted since the last call, and how things stand now."""
+    def shadow(
+        self, shadow: "Predictor", own: Prediction, seconds: float, production: Prediction, production_seconds: float
+    ) -> None:
+        report, version = self._report, version_of(shadow)
+        report.counts["shadow_images", *version, "agrees" if own.label == production.label else "disagrees"] += 1
+        report.observations["shadow_seconds", *version, "shadow"].append(seconds)
+        report.observations["shadow_seconds", *version, "production"].append(production_seconds)
+        verdicts = {concept.name: concept.present for concept in production.concepts}
+        for concept in own.concepts:
+            if verdicts.get(concept.name, concept.present) != concept.present:
+                report.counts["shadow_concepts", *version, concept.name] += 1
+
+    def shadow_missed(self, shadow: "Predictor", outcome: str) -> None:
+        self._report.counts["shadow_images", *version_of(shadow), outcome] += 1
+
+    def workspace_error(self, operation: str) -> None:
+        self._report.counts["workspace_errors", operation] += 1
+
+    def take(self, served: Iterable["Predictor"]) -> Report:
+        """All that was noted since the last call."""
         known = self._baselines
-        self._baselines = {_version(each): known.get(_version(each)) or _baseline(each) for each in served}
+        self._baselines = {version_of(each): known.get(version_of(each)) or _baseline(each) for each in served}
         report, self._report = self._report, Report()
-        report.serving, report.not_loaded, report.queued_images = self._baselines, not_loaded, queued_images
+        report.serving = self._baselines
         return report
 
 
-def _version(predictor: "Predictor") -> Version:
+def version_of(predictor: "Predictor") -> Version:
     return predictor.name, str(predictor.version)
 
 
@@ -90,4 +112,5 @@ def _baseline(predictor: "Predictor") -> Baseline:
         concepts=dict(zip((concept.name for concept in concepts), summary.concept_rates, strict=True)),
         attributes={name: concept.attribute for concept in concepts for name in (concept.name, concept.attribute)},
         unexplained=None if summary.explained_share is None else 1 - summary.explained_share,
+        accuracy=summary.validation.label_accuracy,
     )

@@ -96,7 +96,7 @@ async def preview(
     """An image as models see it, for browsers that cannot show its format, such as TIFF. It is not kept."""
     rendering = served_model(request, model).rendering if model else AS_STORED
     with backend_of(request).admit():
-        upload = await bodies.read_image(request)
+        upload = await bodies.read_image(request, rendering)
         picture = await off_loop(lambda: bare_picture(upload.read(), rendering))
     return Response(picture, headers=NOT_CACHED, media_type="image/png")
 

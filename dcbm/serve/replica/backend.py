@@ -11,15 +11,19 @@ from starlette.exceptions import HTTPException
 from torch import Tensor
 
 from dcbm.answers import Corrections, Prediction, Rectification
+from dcbm.data.pixel_budget import within_budget
 from dcbm.messages import InterveneRequest, RectifyRequest
 from dcbm.method.devices import best_device
 from dcbm.models.predictor import Predictor
 from dcbm.serve.http.bodies import Upload
 from dcbm.serve.monitoring.collector import Collector, Reporter, connect_directly
 from dcbm.serve.monitoring.logs import AccessLog
-from dcbm.serve.monitoring.recorder import Recorder
-from dcbm.serve.replica.batcher import Batcher, one_core_pool, use_cores
+from dcbm.serve.monitoring.recorder import Recorder, Report, version_of
+from dcbm.serve.replica.batcher import Batcher, Outcome, one_core_pool, use_cores
 from dcbm.serve.replica.catalog import Catalog
+from dcbm.serve.replica.chores import Chores
+from dcbm.serve.replica.corrector import Corrector
+from dcbm.serve.replica.shadowing import Shadowing
 from dcbm.serve.settings import ServiceSettings
 from dcbm.store.workspace import open_workspace
 
@@ -45,12 +49,15 @@ class Backend:
         self._images_per_turn = 2 * batch_size * lanes
         self._decoders = one_core_pool("decode", threads)
         self._rectifiers = one_core_pool("rectify", 2)
+        self._corrector, self._shadowing = Corrector(), Shadowing(self.recorder)
+        self._chores = Chores(self.store, self.catalog, self.reporter.leads)
         self._admitted = 0
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         use_cores(1)  # the heads are too small to share out, and run on this thread
-        tasks = [asyncio.create_task(work) for work in (self.catalog.follow(), self.reporter.run(), self._flush_log())]
+        loops = self.catalog.follow(), self.reporter.run(), self._chores.run(), self._flush_log()
+        tasks = [asyncio.create_task(loop) for loop in loops]
         try:
             yield
         finally:
@@ -72,15 +79,13 @@ class Backend:
 
     async def predict(self, predictor: Predictor, upload: Upload, route: str) -> Prediction:
         """Call it inside `admit`."""
-        arrived = time.perf_counter()
-        pixels, decoding = await asyncio.get_running_loop().run_in_executor(self._decoders, _prepare, predictor, upload)
-        waited = time.perf_counter() - arrived - decoding
-        outcome = await self._batcher.predict(predictor, pixels)
-        stages = outcome.seconds | {"decode": decoding, "queue": waited + outcome.seconds["queue"]}
-        self.recorder.stages(predictor, route, stages)
+        outcome = await self._answer(upload, predictor)
+        self.recorder.stages(predictor, route, outcome.seconds)
         self.recorder.prediction(predictor, outcome.prediction)
         if outcome.first_of_batch:
             self.recorder.batch(predictor, outcome.batch_size)
+        if candidate := self.catalog.candidates.get(predictor.name):
+            self._shadowing.offer(candidate, predictor, outcome, partial(self._answer, upload))
         return outcome.prediction
 
     async def predict_many(self, predictor: Predictor, uploads: list[Upload], route: str) -> list[Any]:
@@ -95,8 +100,7 @@ class Backend:
 
     async def intervene(self, predictor: Predictor, asked: InterveneRequest) -> Prediction:
         started, concepts = time.perf_counter(), cast(Corrections, asked.concepts)
-        # Quicker than the hop to a thread and back.
-        prediction = predictor.intervene_state(asked.state, concepts, asked.confidence)
+        prediction = await self._corrector.answer(predictor, predictor.case(asked.state, concepts, asked.confidence))
         self.recorder.stages(predictor, "intervene", {"head": time.perf_counter() - started})
         self.recorder.corrections(predictor, asked.state, concepts)
         return prediction
@@ -119,8 +123,21 @@ class Backend:
             for predictor in self.catalog.served.values():
                 await self._batcher.predict(predictor, predictor.prepare(predictor.blank()))
 
-    def _report(self) -> Any:
-        return self.recorder.take(self.catalog.served.values(), list(self.catalog.problems), self._admitted)
+    async def _answer(self, upload: Upload, predictor: Predictor) -> Outcome:
+        arrived, loop = time.perf_counter(), asyncio.get_running_loop()
+        pixels, decoding = await loop.run_in_executor(self._decoders, within_budget, _prepare, predictor, upload)
+        waited = time.perf_counter() - arrived - decoding
+        outcome = await self._batcher.predict(predictor, pixels)
+        outcome.seconds.update(decode=decoding, queue=waited + outcome.seconds["queue"])
+        return outcome
+
+    def _report(self) -> Report:
+        catalog = self.catalog
+        report = self.recorder.take(catalog.served.values())
+        report.not_loaded, report.queued_images = list(catalog.problems), self._admitted
+        report.shadows = {version_of(each.predictor): each.share for each in catalog.candidates.values()}
+        report.review_scores, report.workspace_unreachable = self._chores.review_scores, bool(catalog.watch.problem)
+        return report
 
     async def _flush_log(self) -> None:
         while True:

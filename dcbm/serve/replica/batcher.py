@@ -20,6 +20,11 @@ class Outcome:
     seconds: dict[str, float]  # by stage
     batch_size: int
     first_of_batch: bool
+    features: Tensor  # [1, width]
+
+    @property
+    def computing(self) -> float:
+        return self.seconds["backbone"] + self.seconds["head"]
 
 
 _Results = list[Outcome | Exception]
@@ -109,6 +114,6 @@ def _run(batch: list[_Job]) -> list[Outcome]:
     predictions = predictor.predict_features(features)
     shared = {"backbone": extracted - started, "head": time.perf_counter() - extracted}
     return [
-        Outcome(prediction, {"queue": started - job.queued, **shared}, len(batch), job is batch[0])
-        for job, prediction in zip(batch, predictions, strict=True)
+        Outcome(prediction, {"queue": started - job.queued, **shared}, len(batch), job is batch[0], own)
+        for job, prediction, own in zip(batch, predictions, features.split(1), strict=True)
     ]

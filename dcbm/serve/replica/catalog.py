@@ -4,24 +4,21 @@ import asyncio
 import logging
 import math
 import time
-from dataclasses import asdict
+from dataclasses import dataclass
 from weakref import WeakValueDictionary
 
 from starlette.exceptions import HTTPException
 
 from dcbm.backbones.backbone import Backbone
-from dcbm.data.concepts import attributes
 from dcbm.errors import DamagedError, DCBMError, NotFoundError, unknown_name
-from dcbm.messages import ConceptDescription, ModelDescription, RenderingDescription
 from dcbm.method.devices import best_device, device_name
-from dcbm.method.logit_model import EXPLAINED_JS
-from dcbm.method.support import EXPLAINED_SUPPORT
-from dcbm.method.value_model import ValueModel
 from dcbm.models.bundles import read_bundle
+from dcbm.models.precision import try_half_precision
 from dcbm.models.predictor import Predictor
-from dcbm.models.registry import production_version, standing_versions
+from dcbm.models.registry import standing_versions
+from dcbm.models.shadows import Shadow
+from dcbm.serve.replica.releases import ReleaseWatch
 from dcbm.store.base import Store
-from dcbm.store.versions import VersionIndex
 
 logger = logging.getLogger(__name__)
 
@@ -29,12 +26,23 @@ POLL_SECONDS = 1.0
 RETRY_SECONDS = 30.0
 
 
+@dataclass(frozen=True)
+class Candidate:
+    """A shadow version."""
+
+    predictor: Predictor
+    share: float
+
+
 class Catalog:
     """A version replaces another only after it has given all three answers. Requests keep the one they started on."""
 
     def __init__(self, store: Store, names: list[str]) -> None:
-        self.served: dict[str, Predictor] = {}  # replaced whole, never changed, since another thread fills it
+        # These are replaced whole, never changed, since another thread fills them.
+        self.served: dict[str, Predictor] = {}
+        self.candidates: dict[str, Candidate] = {}
         self.problems: dict[str, str] = {}  # why a model's production version is not the one served
+        self.watch = ReleaseWatch(store, names)
         self._store, self._names = store, names
         self._backbones: WeakValueDictionary[str, Backbone] = WeakValueDictionary()
         self._retry_at: dict[tuple[str, int], float] = {}
@@ -45,13 +53,18 @@ class Catalog:
             return predictor
         if name in self.problems:
             raise HTTPException(503, f"No version of {name!r} can be loaded. The service's log says why.")
+        self.watch.list_soon()
         raise NotFoundError(unknown_name("model", name, self.served))
+
+    def loaded(self) -> list[Predictor]:
+        return [*self.served.values(), *(candidate.predictor for candidate in self.candidates.values())]
 
     def check_complete(self) -> None:
         """Raise unless every model asked for by name is loaded, and at least one model is."""
         missing = [name for name in self._names or self.problems if name not in self.served]
         if not self.served or (self._names and missing):
             reasons = " ".join(self.problems.get(name, f"No version of {name!r} is in production.") for name in missing)
+            reasons = self.watch.problem or reasons
             raise DCBMError(reasons or f"No model is in production in {self._store.uri}. See: dcbm promote --help")
 
     async def refresh(self) -> None:
@@ -67,45 +80,65 @@ class Catalog:
 
     def load(self) -> None:
         """Bring every model up to date. Whatever goes wrong, what is served goes on being served."""
-        try:
-            names = self._names or VersionIndex(self._store, "model").names()
-        except Exception as error:
-            names = list(self.served)
-            logger.warning("workspace cannot be listed", extra={"fields": {"cause": str(error)}})
-        for name in names:
+        self.watch.poll()
+        if self.watch.problem:
+            return
+        for name, wanted in self.watch.production.items():
             try:
-                self._update(name)
+                self._update(name, wanted)
             except Exception as error:
                 self._complain(name, f"The releases of {name!r} cannot be read: {error}")
+        tried = {name: self._candidate(name, shadow) for name, shadow in self.watch.shadows.items()}
+        self.candidates = {name: candidate for name, candidate in tried.items() if candidate}
 
-    def _update(self, name: str) -> None:
-        wanted = production_version(self._store, name)
+    def _update(self, name: str, wanted: int | DCBMError) -> None:
+        if isinstance(wanted, DCBMError):
+            raise wanted
         current = self.served.get(name)
-        if wanted is None or (current and current.version == wanted) or self._try(name, wanted):
+        if (current and current.version == wanted) or self._try(name, wanted):
             self.problems = {other: why for other, why in self.problems.items() if other != name}
-        elif current is None:
+        elif current is None and time.monotonic() >= self._retry_at.get((name, 0), 0):
             # A new replica joins the others on the last version that worked.
+            self._retry_at[name, 0] = time.monotonic() + RETRY_SECONDS
             any(self._try(name, version) for version in standing_versions(self._store, name))
 
     def _try(self, name: str, version: int) -> bool:
-        if time.monotonic() < self._retry_at.get((name, version), 0):
-            return False
         try:
-            predictor = self._warmed(name, version)
+            predictor = self._load(name, version)
         except Exception as error:
-            self._retry_at[name, version] = time.monotonic() + RETRY_SECONDS
             self._complain(name, f"{name}@{version} cannot be loaded: {error}")
             return False
-        self.served = self.served | {name: predictor}
-        logger.info(
-            "model loaded", extra={"fields": {"model": name, "version": version, "device": device_name(best_device())}}
-        )
-        return True
+        if predictor:
+            self.served = self.served | {name: predictor}
+            fields = {"model": name, "version": version, "device": device_name(best_device())}
+            logger.info("model loaded", extra={"fields": fields})
+        return predictor is not None
+
+    def _candidate(self, name: str, shadow: Shadow) -> Candidate | None:
+        assert shadow.version
+        try:
+            predictor = self._load(name, shadow.version)
+        except Exception as error:
+            logger.error("shadow not loaded", extra={"fields": {"model": name, "cause": str(error)}})
+            return None
+        return Candidate(predictor, shadow.share) if predictor else None
+
+    def _load(self, name: str, version: int) -> Predictor | None:
+        """None while an earlier failure is too recent."""
+        if held := next((each for each in self.loaded() if (each.name, each.version) == (name, version)), None):
+            return held
+        if time.monotonic() < self._retry_at.get((name, version), 0):
+            return None
+        self._retry_at[name, version] = time.monotonic() + RETRY_SECONDS
+        predictor = self._warmed(name, version)
+        del self._retry_at[name, version]
+        return predictor
 
     def _warmed(self, name: str, version: int) -> Predictor:
         predictor = Predictor(self._store, read_bundle(self._store, name, version))
         key = predictor.bundle.manifest.backbone.id
         predictor.backbone = self._backbones[key] = self._backbones.get(key) or predictor.backbone
+        try_half_precision(self._store, predictor, measure=False)
         prediction = predictor.intervene(predictor.blank(), {})
         if not all(map(math.isfinite, prediction.probabilities.values())):
             raise DamagedError("its probabilities are not numbers. Train it again.")
@@ -116,45 +149,3 @@ class Catalog:
         if self.problems.get(name) != why:
             logger.error("model not loaded", extra={"fields": {"model": name, "cause": why}})
         self.problems = self.problems | {name: why}
-
-
-def describe(predictor: Predictor) -> ModelDescription:
-    manifest = predictor.bundle.manifest
-    summary, model, shown = manifest.summary, predictor.bundle.model, predictor.rendering
-    error_rates = None
-    if isinstance(model, ValueModel):
-        error_rates = {
-            name: round(rate, 6)
-            for name, rate in zip(attributes(manifest.concepts), model.error_rates.tolist(), strict=True)
-        }
-    return ModelDescription(
-        name=predictor.name,
-        version=predictor.version,
-        method=manifest.config["method"],
-        dataset=manifest.dataset,
-        backbone=manifest.backbone.name,
-        created=manifest.created,
-        classes=manifest.classes,
-        concepts=[
-            ConceptDescription(**asdict(concept), unseen=summary.unseen.get(concept.attribute))
-            for concept in manifest.concepts
-        ],
-        decides_by_concepts=predictor.bundle.model.decides_by_concepts,
-        thresholds=summary.thresholds,
-        explained_js=math.log(2) if error_rates else EXPLAINED_JS,
-        explained_support=EXPLAINED_SUPPORT if error_rates else None,
-        error_rates=error_rates,
-        gaps=manifest.gaps,
-        rendering=RenderingDescription(range=shown.range, channels=shown.channels)
-        if shown.range or shown.channels
-        else None,
-        device=device_name(best_device()),
-        vector_width=shown.vector_width,
-        error_level=manifest.train_config.error_level or None,
-        validation={
-            "rows": summary.validation_rows,
-            **asdict(summary.validation),
-            "corrected_accuracy": summary.corrected_accuracy,
-            "explained_share": summary.explained_share,
-        },
-    )

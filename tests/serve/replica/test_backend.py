@@ -1,10 +1,13 @@
 """Batching, overload, health and following the registry, with a backbone that the test can hold up or break."""
 
+import asyncio
+import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from fastapi.testclient import TestClient
+from PIL import Image
 from support.service import application, copy_of, damage, force_release, total, weights_file
 from support.tiny import picture
 from support.waiting import eventually
@@ -12,6 +15,7 @@ from support.waiting import eventually
 import dcbm
 from dcbm.api.serve import check_servable
 from dcbm.errors import DCBMError
+from dcbm.messages import InterveneRequest
 from dcbm.serve.replica import catalog
 from dcbm.store.workspace import open_workspace
 
@@ -138,3 +142,27 @@ def test_a_new_model_joins_unless_models_were_named(path, named, served):
         refresh(http)
         assert [model["name"] for model in http.get("/v1/models").json()] == served
         assert len({id(each.backbone) for each in http.app.state.backend.catalog.served.values()}) == 1
+
+
+def test_corrections_that_arrive_together_get_the_answers_that_each_would_alone(path):
+    force_release(path, "traits", 1)
+    backend = application(path).state.backend
+    predictor, together = backend.catalog.served["traits"], []
+    seen = predictor.predict_many([picture("green", seed=1000), picture("blue"), Image.new("RGB", (32, 32))])
+    said = [({}, None), ({"scent": True}, None), ({"colour": "red", "dot": True}, {"colour": 1.0})]
+    asked = [InterveneRequest(state=each.state, concepts=told, confidence=sure) for each in seen for told, sure in said]
+    alone = [predictor.intervene_state(each.state, each.concepts, each.confidence) for each in asked]
+    answer = predictor.answer
+    predictor.answer = lambda cases: (together.append(len(cases)), answer(cases))[1]
+
+    async def at_once():
+        return await asyncio.gather(*(backend.intervene(predictor, each) for each in asked * 4))
+
+    def parts(prediction):
+        text = prediction.model_dump_json(exclude={"state"})
+        number = r"-?\d+\.\d+(?:e-?\d+)?|\de-\d+"
+        return re.sub(number, "", text), list(map(float, re.findall(number, text)))
+
+    for one, other in zip(asyncio.run(at_once()), alone * 4, strict=True):
+        assert parts(one) == (parts(other)[0], pytest.approx(parts(other)[1], abs=1e-4))
+    assert together == [32, 4]

@@ -1,0 +1,117 @@
+"""From a model's tensors to predictions by name. Several cases cost little more than one."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from dcbm.answers import Prediction
+from dcbm.data.concepts import attributes
+from dcbm.method.answer import Answer, Encoding
+from dcbm.method.corrections.questions import priorities
+from dcbm.method.rows import UNKNOWN
+from dcbm.method.value_model import ValueModel
+from dcbm.models.bundles import Bundle
+from dcbm.models.explanations import explain
+
+
+class Case(NamedTuple):
+    """What the model saw, and what an expert has said. Each tensor has one row."""
+
+    state: str
+    encoding: Encoding
+    unfamiliar: bool
+    told: Tensor
+    error_rates: Tensor | None = None  # in place of the model's own
+
+
+class PredictionWriter:
+    def __init__(self, bundle: Bundle) -> None:
+        manifest = bundle.manifest
+        self._bundle, self._model, self._classes = bundle, bundle.model, manifest.classes
+        self._attributes = list(attributes(manifest.concepts))
+        unseen = manifest.summary.unseen
+        self._descriptions = [
+            dict(vars(concept), unseen=unseen.get(concept.attribute)) for concept in manifest.concepts
+        ]
+        self._has_error_level = bool(manifest.train_config.error_level)
+        self._leakage = manifest.summary.leakage.leakage if manifest.summary.leakage else 0.0
+
+    @torch.inference_mode()
+    def __call__(self, cases: Sequence[Case]) -> list[Prediction]:
+        encoding, told = Encoding.joined([case.encoding for case in cases]), torch.cat([case.told for case in cases])
+        answer, corrected = self._model.answer(encoding, told, self._error_rates(cases)), told != UNKNOWN
+        probabilities, orders = answer.logits.softmax(1).sort(descending=True, stable=True)
+        predictions = []
+        for row, (case, label, chances, order, concepts, suggestion, explanation) in enumerate(
+            zip(
+                cases,
+                answer.labels.tolist(),
+                probabilities.tolist(),
+                orders.tolist(),
+                self._concepts(encoding, answer, corrected),
+                self._suggestions(encoding, answer, corrected),
+                explain(answer, self._classes, self._leakage),
+                strict=True,
+            )
+        ):
+            fields = {
+                "model": self._bundle.name,
+                "version": self._bundle.version,
+                "label": self._classes[label],
+                "probabilities": dict(zip(map(self._classes.__getitem__, order), chances, strict=True)),
+                "concepts": concepts,
+                "unfamiliar": case.unfamiliar,
+                "suggestion": suggestion,
+                "state": case.state,
+            }
+            if label != order[0]:
+                fields["threshold"] = self._bundle.manifest.summary.thresholds.get(self._classes[label])
+            if self._has_error_level or case.unfamiliar:
+                fields |= self._candidates(case, answer, row, order)
+            # One validation of plain values is several times quicker than a call for each concept.
+            predictions.append(Prediction.model_validate(fields | explanation))
+        return predictions
+
+    def _error_rates(self, cases: Sequence[Case]) -> Tensor | None:
+        if all(case.error_rates is None for case in cases):
+            return None
+        assert isinstance(self._model, ValueModel)
+        usual = self._model.error_rates[None]
+        return torch.cat([usual if case.error_rates is None else case.error_rates for case in cases])
+
+    def _concepts(self, encoding: Encoding, answer: Answer, corrected: Tensor) -> list[list[dict[str, Any]]]:
+        model = self._model
+        columns = (
+            model.concept_probabilities(answer.concept_logits),
+            answer.verdicts,
+            model.contributions(encoding, answer),
+            corrected,
+            corrected & (answer.verdicts != model.attributes.verdicts(answer.concept_logits)),
+        )
+        return [
+            [
+                dict(concept, probability=chance, present=present, contribution=push, corrected=given, doubted=doubted)
+                for concept, chance, present, push, given, doubted in zip(self._descriptions, *row, strict=True)
+            ]
+            for row in zip(*(column.tolist() for column in columns), strict=True)
+        ]
+
+    def _suggestions(self, encoding: Encoding, answer: Answer, corrected: Tensor) -> list[str | None]:
+        if not answer.explanation:
+            return [None] * len(encoding)
+        model = self._model
+        settled = model.attributes.total(~corrected) == 0
+        worths, best = priorities(model, encoding, answer, model.choices.policy).masked_fill(settled, -1).max(1)
+        return [
+            self._attributes[attribute] if worth >= model.MIN_PRIORITY else None
+            for worth, attribute in zip(worths.tolist(), best.tolist(), strict=True)
+        ]
+
+    def _candidates(self, case: Case, answer: Answer, row: int, order: list[int]) -> dict[str, Any]:
+        """`order` has the classes, the likeliest first."""
+        corrected = bool((case.told != UNKNOWN).any())
+        left = self._model.candidates(answer, torch.tensor([case.unfamiliar]), corrected=corrected)[row].tolist()
+        candidates = [self._classes[position] for position in order if left[position]]
+        return {"candidates": candidates, "abstains": len(candidates) > 1}

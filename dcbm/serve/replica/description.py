@@ -1,0 +1,57 @@
+"""What the service says of a version that it serves."""
+
+import math
+from dataclasses import asdict
+
+from dcbm.data.concepts import attributes
+from dcbm.messages import ConceptDescription, ModelDescription, RenderingDescription
+from dcbm.method.devices import best_device, device_name
+from dcbm.method.logit_model import EXPLAINED_JS
+from dcbm.method.support import EXPLAINED_SUPPORT
+from dcbm.method.value_model import ValueModel
+from dcbm.models.predictor import Predictor
+from dcbm.serve.replica.catalog import Candidate
+
+
+def describe(predictor: Predictor, shadow: Candidate | None) -> ModelDescription:
+    manifest = predictor.bundle.manifest
+    summary, model, shown = manifest.summary, predictor.bundle.model, predictor.rendering
+    error_rates = None
+    if isinstance(model, ValueModel):
+        error_rates = {
+            name: round(rate, 6)
+            for name, rate in zip(attributes(manifest.concepts), model.error_rates.tolist(), strict=True)
+        }
+    return ModelDescription(
+        name=predictor.name,
+        version=predictor.version,
+        method=manifest.config["method"],
+        dataset=manifest.dataset,
+        backbone=manifest.backbone.name,
+        created=manifest.created,
+        classes=manifest.classes,
+        concepts=[
+            ConceptDescription(**asdict(concept), unseen=summary.unseen.get(concept.attribute))
+            for concept in manifest.concepts
+        ],
+        decides_by_concepts=predictor.bundle.model.decides_by_concepts,
+        thresholds=summary.thresholds,
+        explained_js=math.log(2) if error_rates else EXPLAINED_JS,
+        explained_support=EXPLAINED_SUPPORT if error_rates else None,
+        error_rates=error_rates,
+        gaps=manifest.gaps,
+        rendering=RenderingDescription(range=shown.range, channels=shown.channels)
+        if shown.range or shown.channels
+        else None,
+        device=device_name(best_device()),
+        precision=predictor.precision,
+        shadow=shadow.predictor.version if shadow else None,
+        vector_width=shown.vector_width,
+        error_level=manifest.train_config.error_level or None,
+        validation={
+            "rows": summary.validation_rows,
+            **asdict(summary.validation),
+            "corrected_accuracy": summary.corrected_accuracy,
+            "explained_share": summary.explained_share,
+        },
+    )
