@@ -21,11 +21,14 @@ ImageLike = str | os.PathLike[str] | bytes | Image.Image | VectorLike
 Views = ImageLike | list[ImageLike] | tuple[ImageLike, ...]  # one image, or several of one case
 Corrections = Mapping[str, bool | str]
 Confidence = Mapping[str, float]  # a corrected concept or group, to the probability that the answer is right
-Unseen = Literal["guessed", "from_class"]
+Unseen = Literal["guessed", "from_class", "not_visible"]
+Place = tuple[float, float]  # x and y, as fractions of the upright image from its top left
+Places = Mapping[str, Place | None]  # by region; None for "not in this picture"
 
 UNSEEN_MEANING = (
     "Set if the model cannot be shown to see this: on held-out images it is no better than the commonest value "
-    "(`guessed`), or than the predicted class's (`from_class`). Ask an expert for it."
+    "(`guessed`), or than the predicted class's (`from_class`). Or its region is `not_visible` in this image, so "
+    "it is inferred from the class. Ask an expert for it."
 )
 
 
@@ -56,6 +59,15 @@ class LogOdds(BaseModel):
 
     concepts: float = Field(description="What the concept values shown give alone.")
     rest: float = Field(description="What they do not describe, or the model is unsure of.")
+
+
+class Region(BaseModel):
+    name: str = Field(description="What its marks gave as their concepts.")
+    concepts: list[str] = Field(description="Those that are read from it.")
+    visible: bool = Field(description="If not, its concepts are inferred, and its peak and map mean nothing.")
+    presence: float = Field(description="How likely it is in the picture. It is 1 unless some marks said otherwise.")
+    peak: Place = Field(description="x and y, as fractions of the upright image from its top left.")
+    map: list[list[float]] = Field(description="Rows of weights that cover the whole image and sum to 1.")
 
 
 class Prediction(BaseModel):
@@ -96,6 +108,9 @@ class Prediction(BaseModel):
         default=[],
         description="The labels that it cannot exclude at its error level, likeliest first. All of them for an "
         "unfamiliar image; otherwise none, if it has no error level.",
+    )
+    regions: list[Region] | None = Field(
+        None, description="Only on request. Empty for a model without marks.", exclude_if=lambda value: value is None
     )
 
     def _repr_html_(self) -> str:

@@ -13,7 +13,7 @@ import httpx
 import tenacity
 from PIL import Image, ImageOps
 
-from dcbm.answers import Confidence, Corrections, ImageLike, Prediction, Rectification, Views, is_case
+from dcbm.answers import Confidence, Corrections, ImageLike, Places, Prediction, Rectification, Views, is_case
 from dcbm.arrays import array_file
 from dcbm.errors import DCBMError, NotFoundError, StaleStateError
 from dcbm.messages import (
@@ -81,22 +81,35 @@ class Client:
             trust_env=httpx.URL(url).host not in ("127.0.0.1", "localhost", "::1"),  # no proxy can reach those
         )
 
-    def predict(self, image: Views, *, model: str | None = None) -> Prediction:
+    def predict(
+        self, image: Views, *, model: str | None = None, regions: bool = False, marks: Places | None = None
+    ) -> Prediction:
         """`image` is a path, the bytes of an image file, or a PIL image; or a list of those, as views of one case."""
+        query = {"regions": "true"} if regions else {}
+        query |= {"marks": json.dumps(dict(marks))} if marks else {}
         if is_case(image):
+            if query:
+                raise DCBMError("Regions are places in one image. Ask for each view on its own.")
             files = [("images", _file_of(view)) for view in image]
             response = self._call("POST", f"{self._path(model)}/predict-case", files=files)
         else:
             response = self._call(
-                "POST", f"{self._path(model)}/predict", files={"image": _file_of(cast(ImageLike, image))}
+                "POST", f"{self._path(model)}/predict", files={"image": _file_of(cast(ImageLike, image))}, params=query
             )
         return Prediction.model_validate_json(response.content)
 
-    def predict_many(self, images: Iterable[ImageLike], *, model: str | None = None) -> list[Prediction]:
+    def predict_many(
+        self, images: Iterable[ImageLike], *, model: str | None = None, regions: bool = False
+    ) -> list[Prediction]:
         """Any number of images, sent in batches. The first that cannot be read raises."""
         predictions: list[Prediction] = []
         for batch in _batches(images):
-            response = self._call("POST", f"{self._path(model)}/predict-batch", files=[("images", f) for f in batch])
+            response = self._call(
+                "POST",
+                f"{self._path(model)}/predict-batch",
+                files=[("images", f) for f in batch],
+                params={"regions": "true"} if regions else {},
+            )
             for item in BatchPrediction.model_validate_json(response.content).results:
                 if item.prediction is None:
                     assert item.error is not None

@@ -5,12 +5,13 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat
 
-from dcbm.answers import UNSEEN_MEANING, Gap, Prediction, Unseen
+from dcbm.answers import UNSEEN_MEANING, Gap, Place, Prediction, Unseen
 from dcbm.errors import DCBMError
 
 MAX_BATCH_IMAGES = 64
 MAX_REVIEWS = 500  # in one page of the list
 REVIEW_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}")  # no dot and no slash, so it cannot name a path
+MARKS = "A concept, group or pattern, to its x and y as fractions; or to null, if it is not in the picture."
 
 _CORRECTIONS = "All corrections so far: a concept to true or false, or a group to one of its values."
 _CONFIDENCE = "A corrected concept or group, to the probability that the answer is right."
@@ -105,6 +106,7 @@ class ModelDescription(ModelEntry):
         None, description="How its dataset's scans are shown to it. Null if they are shown as their files say."
     )
     device: str | None = Field(None, description="What the backbone runs on, in the replica that answered.")
+    regions: dict[str, list[str]] = Field({}, description="Each, with the concepts that are read from it.")
     precision: str | None = Field(None, description="What it computes in there: float32, bfloat16 or float16.")
     shadow: int | None = Field(None, description="A version that sees some of the same images, and answers nobody.")
     vector_width: int | None = Field(None, description="Set if it takes vectors of this length in place of images.")
@@ -136,6 +138,7 @@ class Review(BaseModel):
     original: str = Field(description="The SHA-256 of the file that was sent, which is not kept.")
     unsure: list[str] = Field([], description="Those of `concepts` that the reviewer doubts. Training ignores them.")
     certain: list[str] = Field([], description="Those of `concepts` that the reviewer insists on, against the model.")
+    marks: dict[str, Place | None] = Field({}, description=MARKS)
     revision: int = Field(0, description="It rises with each change.")
     blind: BlindAnswer | None = Field(None, description="What the reviewer said before they were shown the model.")
     settles: list[str] = Field([], description="In a settlement, the reviews that it overrules, each as ID.REVISION.")

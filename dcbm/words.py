@@ -2,7 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 
-UNSEEN = {"guessed": "no better than guessing", "from_class": "only read off the class"}
+UNSEEN = {
+    "guessed": "no better than guessing",
+    "from_class": "only read off the class",
+    "not_visible": "inferred, as its place is hidden",
+}
 
 
 def counted(count: int, noun: str, plural: str | None = None) -> str:

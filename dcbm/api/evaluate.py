@@ -16,7 +16,7 @@ def evaluate(
 ) -> Evaluation:
     """Score a model on a split of its own dataset, or of another whose classes and concepts have the same names.
 
-    With `folds`, train its settings afresh in that many, and score every row of its dataset once. Nothing is stored.
+    With `folds`, train its settings afresh in that many, and score every row of its dataset once. No model is stored.
     """
     store = open_workspace(workspace)
     return evaluate_bundle(store, load_bundle(store, model), split, dataset, folds)

@@ -72,6 +72,8 @@ def import_dataset(
     skip_bad_rows: bool = False,
     plan: PathLike | None = None,
     write_plan: PathLike | None = None,
+    marks: PathLike | None = None,
+    mask_column: str | None = None,
     phrases: PathLike | Sequence[str] | None = None,
     phrase_model: str | None = None,
     dry_run: bool = False,
@@ -100,6 +102,8 @@ def import_dataset(
         skip_bad_rows: Leave out rows with problems, rather than raising an error that lists them.
         plan: A YAML file that says what each column means. Other arguments win over it, and later imports reuse it.
         write_plan: Where to write such a file with every decision, also if the import stops at a question.
+        marks: A table that says where concepts are: image, concepts, and x and y or mask.
+        mask_column: A column that names each image's mask, as the place of all concepts.
         phrases: A file with one phrase a line, or a list. `phrase_model` labels each as one more concept.
         dry_run: Check and describe, but store nothing.
     """
@@ -127,6 +131,8 @@ def import_dataset(
         skip_bad_rows=skip_bad_rows,
         plan=plan,
         write_plan=write_plan,
+        marks=marks,
+        mask_column=mask_column,
         features=None if features is None else read_features(features),
     )
     if phrases is not None and features is not None:

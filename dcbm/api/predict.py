@@ -3,16 +3,19 @@
 import logging
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import pyarrow as pa
+from PIL import Image
 from pydantic import BaseModel
 
 from dcbm.answers import Prediction
 from dcbm.api.load import load
 from dcbm.data.importing.options import PathLike, as_list
 from dcbm.data.table_writer import check_output, table_writer
-from dcbm.models.image_files import features_of_files, find_images, shown
+from dcbm.errors import DCBMError
+from dcbm.models.image_files import decode_file, features_of_files, find_images, shown
+from dcbm.models.overlays import write_overlays
 from dcbm.models.precision import IMAGES_CHECKED, try_half_precision
 from dcbm.models.predictor import Predictor
 from dcbm.store.workspace import Workspace, open_workspace
@@ -61,40 +64,60 @@ FileResult = FilePrediction | FileFailure
 
 
 def predict_files(
-    model: str, images: PathLike | Sequence[PathLike], *, output: PathLike | None = None, workspace: Workspace = None
+    model: str,
+    images: PathLike | Sequence[PathLike],
+    *,
+    output: PathLike | None = None,
+    regions: bool = False,
+    overlays: PathLike | None = None,
+    workspace: Workspace = None,
 ) -> Iterator[FileResult]:
     """Yield a result for each image file, and each image in or below a folder. It is an error if none can be read.
 
     With `output`, a .parquet or .csv file, the results are also written there once the last has been yielded.
+    `regions` adds where the concepts were read, and `overlays` is a folder for a picture of each one that is visible.
     """
     target = None if output is None else Path(output).expanduser()
     if target:
         check_output(target)
     predictor = load(model, workspace=workspace)
+    if overlays is not None and not predictor.regions:
+        raise DCBMError(
+            f"{predictor.bundle.reference} has no regions to draw. Import marks with --marks, and train again."
+        )
     files = find_images(as_list(images), predictor.rendering)
     if len(files) >= _MIN_FILES_FOR_HALF:
         try_half_precision(open_workspace(workspace), predictor, measure=len(files) >= _MIN_FILES_TO_CHECK)
         if predictor.precision != "float32":
             logger.info("The backbone runs in %s, which agrees with float32 on held-out images.", predictor.precision)
-    results = _predict(predictor, files)
-    return _written(results, target, predictor, files) if target else results
+    results = _predict(predictor, files, regions or overlays is not None, overlays)
+    return _written(results, target, predictor, files, regions) if target else results
 
 
-def _predict(predictor: Predictor, files: list[Path]) -> Iterator[FileResult]:
-    for file, features in features_of_files(predictor, files, "Predicting"):
+def _predict(predictor: Predictor, files: list[Path], regions: bool, overlays: PathLike | None) -> Iterator[FileResult]:
+    for number, (file, features) in enumerate(features_of_files(predictor, files, "Predicting", regions=regions), 1):
         if isinstance(features, str):
             yield FileFailure(image=shown(file), error=features)
-        else:
-            yield FilePrediction(image=shown(file), **dict(predictor.predict_features(features)[0]))
+            continue
+        (prediction,) = predictor.predict_features(features, regions)
+        if overlays is not None:
+            image = cast(Image.Image, decode_file(predictor.rendering, file))
+            write_overlays(Path(overlays).expanduser(), f"{number}-{file.stem}", image, prediction.regions or [])
+        yield FilePrediction(image=shown(file), **dict(prediction))
 
 
 def _written(
-    results: Iterator[FileResult], path: Path, predictor: Predictor, files: list[Path]
+    results: Iterator[FileResult], path: Path, predictor: Predictor, files: list[Path], regions: bool
 ) -> Iterator[FileResult]:
     numbers = [f"probability:{label}" for label in predictor.classes]
     numbers += [f"concept:{concept.name}" for concept in predictor.concepts]
-    schema = pa.schema(_COLUMNS | dict.fromkeys(numbers, pa.float64()) | _LATER_COLUMNS)
-    with table_writer(path, schema, plain_ascii=all(str(text).isascii() for text in (*numbers, *files))) as write:
+    places = [f"{axis}:{name}" for name in predictor.regions for axis in "xy" if regions]
+    schema = pa.schema(
+        _COLUMNS | dict.fromkeys(numbers, pa.float64()) | _LATER_COLUMNS | dict.fromkeys(places, pa.float64())
+    )
+    with table_writer(
+        path, schema, plain_ascii=all(str(text).isascii() for text in (*numbers, *places, *files))
+    ) as write:
         for result in results:
             write(_row(result))
             yield result
@@ -112,4 +135,6 @@ def _row(result: FileResult) -> dict[str, Any]:
         row["probability"] = result.probabilities[result.label]
         row |= {f"probability:{label}": probability for label, probability in result.probabilities.items()}
         row |= {f"concept:{concept.name}": concept.probability for concept in result.concepts}
+        for region in (region for region in result.regions or () if region.visible):
+            row[f"x:{region.name}"], row[f"y:{region.name}"] = region.peak
     return row

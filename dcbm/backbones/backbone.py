@@ -4,7 +4,8 @@ import copy
 import json
 import logging
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -18,12 +19,14 @@ from torch import Tensor, nn
 from dcbm.backbones.dinov2 import FrozenDinov2
 from dcbm.backbones.from_module import ModuleNetwork
 from dcbm.backbones.hubs import HUB_FAMILIES, download
+from dcbm.backbones.located import LocatorRecord, PlacesByNumber, locate
 from dcbm.backbones.networks import Network, Preprocessing, Unchanged, UnfitBackboneError
 from dcbm.data.decoding import decode_input
 from dcbm.data.scans import AS_STORED, Rendering
 from dcbm.data.vectors import Vector
 from dcbm.errors import DCBMError
 from dcbm.method.devices import seeded
+from dcbm.method.regions import Sighting
 from dcbm.store.base import Store
 from dcbm.store.blobs import put_blob, read_blob
 from dcbm.store.claims import adding
@@ -41,7 +44,7 @@ logger = logging.getLogger(__name__)
 
 class BackboneRecord(Record):
     FORMAT = "dcbm.backbone"
-    FORMAT_VERSION = 2  # 1 had no model_args, no choice of pooling and no modules
+    FORMAT_VERSION = 2  # 1 had no model_args, no choice of pooling, no modules and no locator
 
     name: str
     family: str
@@ -49,11 +52,12 @@ class BackboneRecord(Record):
     weights: str
     preprocessing: Preprocessing
     width: int
+    locator: LocatorRecord | None = None
 
     @property
     def id(self) -> str:
         """The same for two backbones exactly when they give the same features."""
-        return digest(self.model_dump(mode="json", exclude={"name"}))
+        return digest(self.model_dump(mode="json", exclude={"name"} if self.locator else {"name", "locator"}))
 
     @property
     def rendering(self) -> Rendering:
@@ -61,6 +65,19 @@ class BackboneRecord(Record):
 
     def with_rendering(self, rendering: Rendering) -> "BackboneRecord":
         return self.model_copy(update={"preprocessing": replace(self.preprocessing, rendering=rendering)})
+
+    def with_locator(self, locator: LocatorRecord) -> "BackboneRecord":
+        """It sees the whole image, never a crop, so that a place in its maps is the same place in the picture."""
+        uncropped = replace(self.preprocessing, resize=None)
+        return self.model_copy(
+            update={"locator": locator, "width": locator.width(self.width), "preprocessing": uncropped}
+        )
+
+    def without_locator(self) -> "BackboneRecord":
+        if not (locator := self.locator):
+            return self
+        width = (self.width - locator.width(0)) // (locator.width(1) - locator.width(0))
+        return self.model_copy(update={"locator": None, "width": width})
 
     @field_serializer("preprocessing")
     def _without_usual_rendering(self, preprocessing: Preprocessing) -> dict[str, Any]:
@@ -89,6 +106,11 @@ class Backbone(nn.Module):
     def device(self) -> torch.device:
         return self.mean.device
 
+    @property
+    def size(self) -> int:
+        """Of the pixels that it takes."""
+        return self.preprocessing.size
+
     def decode(self, data: bytes, name: str = "The image") -> Image.Image | Vector:
         """A file, read as those of the dataset were."""
         return decode_input(data, name, self.preprocessing.rendering)
@@ -97,7 +119,7 @@ class Backbone(nn.Module):
         """An RGB image as pixels: [size, size, 3] of uint8."""
         if not isinstance(image, Image.Image):
             return torch.from_numpy(image)
-        size, resize = self.preprocessing.size, self.preprocessing.resize
+        size, resize = self.size, self.preprocessing.resize
         if resize is None:
             image = image.resize((size, size), Image.Resampling.BICUBIC, reducing_gap=3.0)
         else:
@@ -111,10 +133,16 @@ class Backbone(nn.Module):
     @torch.no_grad()
     def frozen(self, pixels: Tensor, dtype: torch.dtype) -> Tensor:
         """Features from weights that no longer change, with products taken in `dtype`. They end on the CPU."""
+        with self._computing_in(dtype) as backbone:
+            return backbone(pixels).cpu()
+
+    @contextmanager
+    def _computing_in(self, dtype: torch.dtype) -> Iterator[Any]:
         if dtype == torch.float32:
-            return self(pixels).cpu()
+            yield self
+            return
         with torch.autocast(self.device.type, dtype):
-            return self._in(dtype)(pixels).cpu()
+            yield self._in(dtype)
 
     def _in(self, dtype: torch.dtype) -> "Backbone":
         """Autocast would convert these weights again for every batch."""
@@ -135,6 +163,29 @@ class NoBackbone(Backbone):
 
     def forward(self, pixels: Tensor) -> Tensor:
         return pixels
+
+
+class LocatingBackbone(Backbone):
+    def __init__(self, record: BackboneRecord, network: Network) -> None:
+        super().__init__(record.name, network, record.preprocessing)
+        assert record.locator
+        self.locator, self._detail = record.locator.locator(), 1 + record.locator.second_look
+
+    @property
+    def size(self) -> int:
+        return self._detail * self.preprocessing.size
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        return locate(self.network, self.locator, self.normalise(pixels), self.preprocessing.size)[0]
+
+    @torch.no_grad()
+    def sight(
+        self, pixels: Tensor, dtype: torch.dtype, places: PlacesByNumber | None = None
+    ) -> tuple[Tensor, Sighting]:
+        """As `frozen`, with where each region was found."""
+        with self._computing_in(dtype) as own:
+            features, found = locate(own.network, own.locator, own.normalise(pixels), self.preprocessing.size, places)
+        return features.cpu(), Sighting(found.maps.cpu(), found.presence.cpu())
 
 
 def backbone_for(store: Store, name: str | None, rendering: Rendering) -> BackboneRecord:
@@ -201,6 +252,8 @@ def load_backbone(
     """`as_published` gives it in its own library's layers, as is needed to train and store it."""
     family = FAMILIES[record.family] if as_published or not FrozenDinov2.stands_in_for(record.config) else FrozenDinov2
     network = family.rebuild(record.config, read_blob(store, record.weights))
+    if record.locator:
+        return LocatingBackbone(record, network).to(device)
     kind = NoBackbone if record.rendering.vector_width else Backbone
     return kind(record.name, network, record.preprocessing).to(device)
 

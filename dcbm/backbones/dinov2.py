@@ -28,6 +28,12 @@ class FrozenDinov2(Network):
     def rebuild(cls, config: dict[str, Any], weights: bytes) -> Network:
         return cls(_Encoder(config, safetensors.torch.load(weights)).requires_grad_(False), config)
 
+    def forward(self, images: Tensor) -> Tensor:
+        return self.network(images)[0]
+
+    def with_patches(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        return self.network(images)
+
 
 class _Encoder(nn.Module):
     class_token: Tensor
@@ -45,15 +51,15 @@ class _Encoder(nn.Module):
         self.norm = _norm(config, weights, "layernorm")
         self._resized: dict[tuple[int, torch.device], Tensor] = {}
 
-    def forward(self, images: Tensor) -> Tensor:
+    def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
         patches = self.patches(images)
         tokens = torch.cat([self.class_token.expand(len(images), -1, -1), patches.flatten(2).mT], 1)
         tokens, class_tokens = tokens + self._positions_for(patches.shape[-1]), []
         for block in self.blocks:
             tokens = block(tokens)
             class_tokens.append(tokens[:, 0].clone())  # a view would keep the whole layer
-        last = map(self.norm, class_tokens[-CLASS_TOKEN_LAYERS:])
-        return torch.cat([*last, self.norm(tokens[:, 1:]).mean(1)], 1)
+        last, grid = map(self.norm, class_tokens[-CLASS_TOKEN_LAYERS:]), self.norm(tokens[:, 1:])
+        return torch.cat([*last, grid.mean(1)], 1), grid.unflatten(1, patches.shape[2:])
 
     def _positions_for(self, side: int) -> Tensor:
         key = side, self.positions.device
@@ -78,9 +84,8 @@ class _Block(nn.Module):
 
     def forward(self, tokens: Tensor) -> Tensor:
         query, key, value = self.qkv(self.norm1(tokens)).unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
-        tokens = tokens + self.mix(
-            functional.scaled_dot_product_attention(query, key, value).transpose(1, 2).flatten(2)
-        )
+        attended = functional.scaled_dot_product_attention(query, key, value)
+        tokens = tokens + self.mix(attended.transpose(1, 2).flatten(2))
         return tokens + self.narrow(functional.gelu(self.widen(self.norm2(tokens))))
 
 

@@ -64,6 +64,29 @@ def feature_source(store: Store, backbone: BackboneRecord, images: Sequence[str]
     return FeatureFiles(store, backbone.width, found.shards, found.places[found.rows])
 
 
+def ensure_cached(store: Store, backbone: BackboneRecord, images: Sequence[str], *, map: Map = map) -> None:
+    _find_all(store, backbone, _Found(images, 0), map)
+
+
+def uncached(store: Store, backbone: BackboneRecord, images: Sequence[str]) -> list[str]:
+    (found := _Found(images, 0)).read_cached(store, backbone)
+    return list(found.wanted)
+
+
+def cached_shards(store: Store, backbone: BackboneRecord, wanted: Set[str]) -> Iterator[tuple[list[str], NDArray[Any]]]:
+    """Each shard that holds a wanted image, as its images and their features. `wanted` may shrink meanwhile."""
+    return ((shard.images, values) for shard, values in _shards(store, _folder(backbone), wanted))
+
+
+def cache_features(store: Store, backbone: BackboneRecord, images: list[str], features: NDArray[Any]) -> None:
+    """A backbone that gives patch tokens has the usual features put in their own cache, and the tokens in float16."""
+    if backbone.locator and not backbone.locator.regions:
+        usual = backbone.without_locator()
+        _write_shard(store, _folder(usual), images, np.ascontiguousarray(features[:, : usual.width]))
+        features = features[:, usual.width :].astype(np.float16)
+    _write_shard(store, _folder(backbone), images, features)
+
+
 def features_at(source: Features, rows: NDArray[np.intp]) -> Tensor:
     if isinstance(source, np.ndarray):
         return torch.from_numpy(source[rows])
@@ -168,7 +191,7 @@ def _extract_shard(store: Store, backbone: BackboneRecord, allow_bfloat16: bool,
     if key not in _extractors:
         _extractors.clear()
         _extractors[key] = Extractor(load_backbone(store, backbone, best_device()), allow_bfloat16)
-    _write_shard(store, _folder(backbone), images, _extractors[key](store, images).numpy())
+    cache_features(store, backbone, images, _extractors[key](store, images).numpy())
     return len(images), device_name(best_device())
 
 

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 import safetensors.torch
 from torch import Tensor, nn
 
+from dcbm.backbones.patches import watch_layers, watched_pass
 from dcbm.data.scans import AS_STORED, Rendering
 from dcbm.errors import DCBMError
 from dcbm.words import counted, joined
@@ -33,6 +34,7 @@ class Network(nn.Module, ABC):
         super().__init__()
         self.network = network
         self.config = config
+        self._is_watched = False
 
     @classmethod
     @abstractmethod
@@ -45,6 +47,16 @@ class Network(nn.Module, ABC):
 
     def forward(self, images: Tensor) -> Tensor:
         return self.network(images)
+
+    def with_patches(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """The features and, from the same pass, what they were pooled from: [rows, side, side, channels]."""
+        if not self._is_watched:
+            watch_layers(self.network)
+            self._is_watched = True
+        features, patches = watched_pass(self, images)
+        if patches is None:
+            raise UnfitBackboneError("none of its layers gives a grid of patches.")
+        return features, patches
 
 
 class Unchanged(Network):

@@ -52,6 +52,8 @@ def _show(result: "Evaluation") -> None:
     if result.abstention and result.abstention.error_level:
         _show_abstention(result.abstention)
     _show_attributes(result)
+    if result.regions:
+        _show_regions(result)
     if result.slices:
         rows = [
             (
@@ -144,6 +146,27 @@ def _show_attributes(result: "Evaluation") -> None:
     if rows:
         title = "Attributes" if len(scored) <= _MAX_LISTED else "The hardest attributes (--json has all)"
         print_table(["Attribute", "Accuracy", "Guessing the commonest", "Found", ""], rows, title)
+
+
+def _show_regions(result: "Evaluation") -> None:
+    rows = [
+        (
+            *(one.name, one.marked, percent(one.hit_rate), percent(one.fixed_point_hit_rate), one.visibility_auroc),
+            *(one.covered, percent(one.covered_change), percent(one.elsewhere_change)),
+        )
+        for one in result.regions
+    ]
+    headers = [
+        "Region",
+        "Marked",
+        "Found",
+        "By a fixed point",
+        "Visible: AUROC",
+        "Covered",
+        "Concepts move",
+        "Elsewhere",
+    ]
+    print_table(headers, rows, "Regions, on marks that they did not learn from; and what covering them does")
 
 
 def _show_intervention(scores: "InterventionScores") -> None:

@@ -53,6 +53,8 @@ _OPTIONS = {
     "unknown": _option(list[str], "WORDS", "More words that mean unknown in a concept column."),
     "encoding": _option(str, "NAME", "For text that is not UTF-8, such as cp1252 or utf-16."),
     "sheet": _option(str, "NAME", "The sheet of a workbook."),
+    "marks": _option(Path, "TABLE", "Where concepts are: columns image, concepts, and x and y or mask."),
+    "mask_column": _option(str, "COLUMN", "Names each image's mask, as the place of all concepts."),
     "phrases": _option(Path, "FILE", "Phrases, one a line, that a vision-language model labels as more concepts."),
     "phrase_model": _option(str, "NAME", "A SigLIP or CLIP model. By default google/siglip-base-patch16-224."),
     "skip_bad_rows": Annotated[bool | None, typer.Option("--skip-bad-rows", help="Leave out rows with problems.")],

@@ -38,16 +38,20 @@ def predict(
     images: Annotated[list[Path], typer.Argument(help="Image files, or folders to search.")],
     output: Annotated[Path | None, typer.Option(help="Write a row per image to this .parquet or .csv file.")] = None,
     case: Annotated[bool, typer.Option("--case", help="The images are views of one case: give one answer.")] = False,
+    regions: Annotated[bool, typer.Option("--regions", help="Also say where the concepts were read.")] = False,
+    overlays: Annotated[Path | None, typer.Option(help="Draw those places, into this folder.")] = None,
     workspace: Workspace = None,
     as_json: Json = False,
 ) -> None:
     """Label images, and say which concepts led there."""
     from dcbm.api.predict import predict_files
 
+    if case and (regions or overlays):
+        raise DCBMError("Regions are places in one image. Leave out --case.")
     if case:
         _predict_case(model, images, output, workspace, as_json)
         return
-    results = predict_files(model, images, output=output, workspace=workspace)
+    results = predict_files(model, images, output=output, regions=regions, overlays=overlays, workspace=workspace)
     if output and not as_json:
         labelled = sum(result.error is None for result in results)
         print(f"Wrote {labelled:,} prediction{'s' * (labelled != 1)} to {output}.")
@@ -111,6 +115,11 @@ def show_prediction(prediction: "Prediction", heading: str) -> None:
     print("Other labels: " + ", ".join(f"{label} ({percent(share)})" for label, share in others[:3]))
     if prediction.concepts:
         _show_concepts(prediction.concepts)
+    if prediction.regions:
+        places = [(one.name, *(one.peak if one.visible else ("not visible", ""))) for one in prediction.regions]
+        print_table(("Region", "x", "y"), places)
+    elif prediction.regions is not None:
+        print("This model has no regions. They are learnt from marks: see dcbm import --marks.")
     if prediction.explanation:
         print(prediction.explanation)
     if odds := prediction.log_odds:

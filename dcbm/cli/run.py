@@ -4,6 +4,7 @@ import sys
 import tempfile
 from contextlib import redirect_stdout
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -41,12 +42,13 @@ def demo(
 ) -> None:
     """See it all work, on generated pictures."""
     from dcbm.api import run as api
-    from dcbm.data.demo import write_demo
+    from dcbm.data.demo import MARKS_FILE, write_demo
 
     with tempfile.TemporaryDirectory(prefix="dcbm-demo-") as folder:
         result = api.run(
             write_demo(folder),
             name="demo",
+            marks=Path(folder, MARKS_FILE),
             exit=exit,
             trials=trials,
             backbone=backbone,

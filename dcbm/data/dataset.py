@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from dcbm.data.concepts import TRUE, UNKNOWN, Concept, attributes
+from dcbm.data.marks import Marks, marks_as_text, marks_from_text
 from dcbm.data.scans import AS_STORED, Rendering
 from dcbm.errors import DCBMError, unknown_name
 from dcbm.store.base import Store
@@ -34,6 +35,7 @@ class Dataset:
     metadata: dict[str, list[str | None]] = field(default_factory=dict)
     version: int = 0  # 0 until it is stored
     rendering: Rendering = AS_STORED
+    marks: list[Marks] | None = None
 
     @property
     def reference(self) -> str:
@@ -63,7 +65,7 @@ class Dataset:
 
 class DatasetManifest(Record):
     FORMAT = "dcbm.dataset"
-    FORMAT_VERSION = 2  # 1 had no rendering and no ordered concepts
+    FORMAT_VERSION = 2  # 1 had no rendering, no ordered concepts and no marks
 
     classes: list[str]
     concepts: list[Concept]
@@ -96,6 +98,14 @@ def earlier_splits(store: Store, name: str) -> EarlierSplits:
         for column, splits in (("image", earlier.images), ("path", earlier.paths), ("subject", earlier.subjects)):
             splits.update(zip(columns.get(column, ()), columns["split"], strict=False))
     return earlier
+
+
+def has_marks(store: Store, name: str) -> bool:
+    """Of the newest version, if there is one."""
+    if not (versions := VersionIndex(store, "dataset").versions(name)):
+        return False
+    rows = read_blob(store, read_dataset_manifest(store, name, versions[-1]).rows)
+    return "marks" in pq.read_schema(pa.BufferReader(rows)).names
 
 
 class OvertakenError(DCBMError):
@@ -174,6 +184,7 @@ def load_dataset(store: Store, reference: str) -> Dataset:
         subjects=table["subject"].to_pylist() if "subject" in table.column_names else None,
         metadata={column: table[f"metadata:{column}"].to_pylist() for column in manifest.metadata},
         rendering=manifest.rendering,
+        marks=list(map(marks_from_text, table["marks"].to_pylist())) if "marks" in table.column_names else None,
     )
 
 
@@ -194,6 +205,7 @@ def _to_table(dataset: Dataset) -> pa.Table:
         "label": [dataset.classes[label] for label in dataset.labels],
         "split": dataset.splits.tolist(),
         **({} if dataset.subjects is None else {"subject": dataset.subjects}),
+        **({"marks": list(map(marks_as_text, dataset.marks))} if dataset.marks and any(dataset.marks) else {}),
         **{f"metadata:{column}": values for column, values in dataset.metadata.items()},
     }
     columns = {name: pa.array(values, pa.string()) for name, values in text.items()}

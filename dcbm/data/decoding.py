@@ -82,8 +82,8 @@ def normalise_image(image: Image.Image, name: str = "The image", rendering: Rend
     return render(_scan_of(image), name, rendering)
 
 
-def read_scan(data: bytes, name: str, rendering: Rendering) -> Scan:
-    """The first half of decoding. The libraries for TIFF and DICOM load on first use."""
+def read_scan(data: bytes, name: str, rendering: Rendering, *, whole: bool = False) -> Scan:
+    """The first half of decoding. A large JPEG comes smaller, unless it is wanted `whole`."""
     check_byte_count(len(data), name)
     if rendering.vector_width:
         raise NotAnImageError("The model was trained on features. It takes vectors, and has no pictures to show.")
@@ -98,7 +98,7 @@ def read_scan(data: bytes, name: str, rendering: Rendering) -> Scan:
             from dcbm.data.tiff import read_tiff
 
             return read_tiff(data, name, rendering.channels)
-        return _read_with_pillow(data, name)
+        return _read_with_pillow(data, name, whole)
 
 
 def render(scan: Scan, name: str, rendering: Rendering) -> Image.Image:
@@ -115,8 +115,19 @@ def render(scan: Scan, name: str, rendering: Rendering) -> Image.Image:
             else:
                 strip = pixels.crop((0, top, width, min(height, top + rows)))
             rgb.paste(_on_white(strip).reduce(factor), (0, top // factor))
-        turn = _TURNS.get(scan.orientation)
-    return rgb if turn is None else rgb.transpose(turn)
+        return upright(rgb, scan.orientation)
+
+
+def upright(image: Image.Image, orientation: object) -> Image.Image:
+    turn = _TURNS.get(orientation)
+    return image if turn is None else image.transpose(turn)
+
+
+def upright_size(data: bytes, name: str, rendering: Rendering) -> tuple[int, ...]:
+    """Width and height."""
+    scan = read_scan(data, name, rendering, whole=True)
+    size = scan.pixels.values.shape[1::-1] if isinstance(scan.pixels, Samples) else scan.pixels.size
+    return size[::-1] if scan.orientation in (5, 6, 7, 8) else size
 
 
 def storable(data: bytes, name: str = "The image") -> bytes:
@@ -161,7 +172,7 @@ def _on_white(image: Image.Image) -> Image.Image:
     return rgb
 
 
-def _read_with_pillow(data: bytes, name: str) -> Scan:
+def _read_with_pillow(data: bytes, name: str, whole: bool) -> Scan:
     image = _open(data, name)
     check_size(image.width, image.height, name)
     # A JPEG's further pictures are previews and depth maps.
@@ -171,7 +182,7 @@ def _read_with_pillow(data: bytes, name: str) -> Scan:
 
         values = png_decode(data)
         return Scan(measured(values, "RGBA" if values.shape[2] == 4 else mode), _orientation(image), cautions=cautions)
-    if image.format != "HEIF":  # where a draft would be its thumbnail
+    if not whole and image.format != "HEIF":  # where a draft would be its thumbnail
         image.draft(None, (_ENOUGH_SIDE, _ENOUGH_SIDE))
     return _scan_of(image, cautions)
 

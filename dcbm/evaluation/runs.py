@@ -12,6 +12,7 @@ from dcbm.errors import DCBMError
 from dcbm.evaluation.cautions import cautions
 from dcbm.evaluation.corrections import Judged
 from dcbm.evaluation.outcomes import Guess, Outcomes
+from dcbm.evaluation.regions import RegionScorer, region_cautions
 from dcbm.evaluation.scores import Evaluation, Scored, score_outcomes
 from dcbm.method.config import MAX_FOLDS, TrainConfig
 from dcbm.method.fitted import FittedModel
@@ -35,19 +36,22 @@ def evaluate_bundle(
     manifest, config, summary = bundle.manifest, bundle.manifest.train_config, bundle.manifest.summary
     trained_on = load_dataset(store, dataset if dataset and manifest.imported else manifest.dataset)
     source = load_dataset(store, dataset) if dataset else trained_on
+    scorer = RegionScorer(store, folds or 1)
     if folds:
-        outcomes, judged = cross_validate(task_of(store, manifest, manifest.base_backbone), config, folds)
+        outcomes, judged = cross_validate(task_of(store, manifest, manifest.base_backbone), config, folds, scorer)
         provenance = ["A sweep chose its settings on most of these rows, which flatters it a little."] * bool(
             manifest.sweep
         )
     else:
         outcomes, judged, provenance = _on_split(store, bundle, trained_on, source, split)
+        taught = set() if manifest.imported else {trained_on.images[row] for row in trained_on.rows_of("train")}
+        scorer.add(manifest.backbone, bundle.model, source, source.rows_of(split).tolist(), taught)
     scored = Scored(bundle.reference, config, manifest.classes, manifest.concepts, summary.unseen, summary.leakage)
     scores = score_outcomes(scored, source, "all" if folds else split, outcomes, judged)
     cases = cases_by_class(trained_on, judging_rows(trained_on, bool(manifest.held_out)))
     unbacked = [] if manifest.imported else shortfalls(config, manifest.classes, cases)
-    notes = [*provenance, *cautions(manifest, scores), *unbacked]
-    return replace(scores, cautions=notes)
+    notes = [*provenance, *cautions(manifest, scores), *unbacked, *region_cautions(regions := scorer.scores())]
+    return replace(scores, cautions=notes, regions=regions)
 
 
 def check_folds(folds: int | None, split: str, dataset: str | None = None) -> None:
@@ -64,14 +68,16 @@ def fold_tasks(task: Task, folds: int, seed: int = 0) -> list[Task]:
     return [task.with_splits(fold_splits(replace(everything, splits=outer), _VAL_FOLDS, seed)[0]) for outer in outers]
 
 
-def cross_validate(task: Task, config: TrainConfig, folds: int) -> tuple[Outcomes, Judged]:
+def cross_validate(
+    task: Task, config: TrainConfig, folds: int, scorer: RegionScorer | None = None
+) -> tuple[Outcomes, Judged]:
     """All that a model chooses is chosen anew in each fold, on the other rows."""
     tasks = fold_tasks(task, folds)
     for fold in tasks:
         check_trainable(fold.dataset, config)
     parts, judged = [], []
     with progress("Cross-validating", total=folds * config.epochs, unit="epoch") as bar:
-        for fold in tasks:
+        for fold in (fold.with_own_regions(config) for fold in tasks):
             run = TrainingRun(fold, config)
             for epoch in range(config.epochs):
                 run.advance(epoch + 1)
@@ -79,6 +85,8 @@ def cross_validate(task: Task, config: TrainConfig, folds: int) -> tuple[Outcome
             model, rows, dataset = run.fitted(), run.rows("test"), fold.dataset
             parts.append(Outcomes.of(model, rows, dataset, dataset.rows_of("test"), _guess(model, dataset)))
             judged.append((model, rows))
+            if scorer:
+                scorer.add(fold.backbone, model, dataset, dataset.rows_of("test").tolist(), ())
     return Outcomes.join(parts), judged
 
 

@@ -14,6 +14,7 @@ from dcbm.evaluation.headlines import headlines
 from dcbm.evaluation.intervals import score_intervals
 from dcbm.evaluation.operating_points import AbstentionScores, OperatingCurve, operating_curve, score_abstention
 from dcbm.evaluation.outcomes import Outcomes
+from dcbm.evaluation.regions import RegionScore
 from dcbm.method import metrics
 from dcbm.method.calibration import Bin, reliability
 from dcbm.method.config import TrainConfig
@@ -67,6 +68,7 @@ class Evaluation(metrics.Scores):
     abstention: AbstentionScores | None = None
     intervals: dict[str, Interval] = field(default_factory=dict)  # 95%, by the score's name, or as "recall:CLASS"
     cautions: list[str] = field(default_factory=list)
+    regions: list[RegionScore] = field(default_factory=list)
 
     @property
     def scope(self) -> str:

@@ -33,6 +33,8 @@ def to_onnx(store: Store, bundle: Bundle) -> tuple[bytes, float]:
     """The file, and the largest difference between its probabilities and the model's."""
     if bundle.manifest.backbone.rendering.vector_width:
         raise DCBMError(f"{bundle.reference} takes vectors, and an ONNX file starts from pixels. {_OTHERWISE}")
+    if (locator := bundle.manifest.backbone.locator) and locator.second_look:
+        raise DCBMError(f"{bundle.reference} takes a second look, which one ONNX graph cannot. {_OTHERWISE}")
     if (size := store.size(bundle.manifest.backbone.weights)) > _MAX_BYTES:
         raise DCBMError(f"The backbone has {size / 1e9:.1f} GB of weights, and one ONNX file holds 2. {_OTHERWISE}")
     graph = Graph(load_backbone(store, bundle.manifest.backbone, as_published=True), bundle)

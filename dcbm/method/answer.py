@@ -14,23 +14,27 @@ class Encoding:
     concept_logits: Tensor  # [rows, concepts], from the image alone
     implicit: Tensor  # all else that the label needs: the implicit concepts, or the class logits of a model on values
     folds: Tensor | None = None  # as for `Rows`
+    hidden: Tensor | None = None  # [rows, regions]: those that are not in the picture
 
     def __len__(self) -> int:
         return len(self.concept_logits)
 
     def __getitem__(self, index: Tensor | slice) -> "Encoding":
-        folds = None if self.folds is None else self.folds[index]
-        return Encoding(self.concept_logits[index], self.implicit[index], folds)
+        folds, hidden = (None if part is None else part[index] for part in (self.folds, self.hidden))
+        return Encoding(self.concept_logits[index], self.implicit[index], folds, hidden)
 
     @classmethod
     def joined(cls, parts: Sequence["Encoding"]) -> "Encoding":
-        return cls(torch.cat([part.concept_logits for part in parts]), torch.cat([part.implicit for part in parts]))
+        hidden = [part.hidden for part in parts if part.hidden is not None]
+        concept_logits, implicit = torch.cat([p.concept_logits for p in parts]), torch.cat([p.implicit for p in parts])
+        return cls(concept_logits, implicit, hidden=torch.cat(hidden) if hidden else None)
 
     @classmethod
     def of_case(cls, views: Sequence["Encoding"]) -> "Encoding":
         """The mean, and not the sum: views of one case are far from independent evidence."""
         every = cls.joined(views)
-        return cls(every.concept_logits.mean(0, keepdim=True), every.implicit.mean(0, keepdim=True))
+        hidden = None if every.hidden is None else every.hidden.all(0, keepdim=True)
+        return cls(every.concept_logits.mean(0, keepdim=True), every.implicit.mean(0, keepdim=True), hidden=hidden)
 
 
 @dataclass(frozen=True)

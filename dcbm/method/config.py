@@ -38,6 +38,8 @@ ADDED: dict[str, Any] = {
     "error_rates": {},
     "recall_confidence": 0.0,
     "error_level": 0.0,
+    "regions": True,
+    "second_look": False,
 }
 
 # The settings that only one kind of head reads. Giving one chooses that head.
@@ -110,6 +112,8 @@ class TrainConfig:
     dropout: float = 0.3
     threshold_concepts: bool = False  # the label head reads yes or no, so nothing leaks through a concept's logit
     signs: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # concept -> class -> "+" or "-"
+    regions: bool = True  # learn where the concepts are, if the dataset has marks
+    second_look: bool = False  # run the backbone again on the place of each region
 
     epochs: int = 30
     batch_size: int = 64

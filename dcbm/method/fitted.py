@@ -63,7 +63,7 @@ class FittedModel(nn.Module, ABC):
     def __init__(self, network: DCBM, choices: Choices) -> None:
         super().__init__()
         self.network = network
-        self.attributes = network.attributes
+        self.attributes, self.regions = network.attributes, network.regions
         self.choices = choices
         self.decides_by_concepts = network.decides_by_concepts
         classes, concepts = network.explicit_head.weight.shape

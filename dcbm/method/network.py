@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from dcbm.method.attributes import Attributes
 from dcbm.method.draws import dropout_mask
 from dcbm.method.losses import combine, concept_loss, js_divergence, label_loss
+from dcbm.method.regions import RegionLayout
 from dcbm.method.scaling import Scaler, Spread
 
 Reading = Literal["logits", "probabilities", "verdicts"]
@@ -56,6 +57,8 @@ class DCBM(nn.Module):
     `groups` lists the positions of concepts of which exactly one is true. `reads` is what the explicit head is given.
     """
 
+    regions = RegionLayout()  # those that it reads concepts from
+
     def __init__(
         self,
         features: int,
@@ -83,6 +86,9 @@ class DCBM(nn.Module):
 
     def extend(self, concepts: int, classes: int, implicit_dim: int) -> None:
         """Where a subclass adds or replaces layers."""
+
+    def read_from(self, regions: RegionLayout) -> None:
+        """Most networks take what was pooled at the regions as features like any other."""
 
     def regulariser(self, scaled: Tensor) -> Tensor | float:
         """What a subclass adds to the label's loss."""

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from dcbm.method.regions import RegionLayout
 from dcbm.method.scaling import Spread, measure_spread
 
 UNKNOWN = -1
@@ -61,6 +62,7 @@ class TrainingData:
     attribute_names: list[str] | None = None  # each concept's column, if not the concept itself
     scales: list[list[int]] = field(default_factory=list)  # those groups whose values are in order
     val_cases: list[int] | None = None  # of each class, counting the rows of one subject once
+    regions: RegionLayout = field(default_factory=RegionLayout)
     epoch_rows: int | None = None  # how many a member takes in an epoch, where that is not just its own
     memo: dict[str, Any] = field(default_factory=dict, init=False, repr=False)  # fits that trials share
 

@@ -71,6 +71,10 @@ class ValueModel(FittedModel):
         """The temperature weighs what the image says. How common each class is does not depend on it."""
         return self.base_logits + (encoding.implicit - self.base_logits) / self.label_temperature
 
+    def out_of_sight(self, hidden: Tensor) -> Tensor:
+        """[rows, concepts]: those whose region is hidden."""
+        return (hidden.float() @ self.members[0].located.float()) > 0
+
     def known_logits(self, rows: Rows) -> Tensor:
         """[rows, classes]: both heads, with the rows' true values. Among rows alike in those, only one varies."""
         seen = self._see(rows.features, rows.folds)
@@ -165,7 +169,8 @@ class ValueModel(FittedModel):
         evidence, logits = in_parts(
             lambda part, rows: self._mean_of_members(part, None if folds is None else folds[rows]), features
         )
-        return Encoding(evidence, logits, folds)
+        hidden = in_parts(lambda part, _: [self.regions.hidden(part)], features)[0] if self.regions.members else None
+        return Encoding(evidence, logits, folds, hidden)
 
     def _mean_of_members(self, features: Tensor, folds: Tensor | None) -> tuple[Tensor, Tensor]:
         if folds is None:
@@ -196,7 +201,7 @@ class ValueModel(FittedModel):
             # Where an expert spoke, their word is what is shown, even if the image still outweighs it.
             ranked = log_shares if own is None else log_shares.masked_fill(own < own.amax(1, keepdim=True), -torch.inf)
             verdicts = attributes.chosen(ranked)
-            shown = self._shown(verdicts, own)
+            shown = self._shown(verdicts, part, own)
             return [logits, attributes.by_concept(log_shares - log_shares[:, :1]), verdicts, shown, head.support(shown)]
 
         logits, concept_logits, verdicts, shown, alone = self._in_parts(encoding, infer)
@@ -206,9 +211,11 @@ class ValueModel(FittedModel):
         explanation = Explanation(alone, alone_labels, js_divergence(alone, logits), explained, support)
         return _Informed(logits, labels, concept_logits, verdicts, explanation, heard, shown)
 
-    def _shown(self, verdicts: Tensor, heard: Tensor | None) -> Tensor:
+    def _shown(self, verdicts: Tensor, encoding: Encoding, heard: Tensor | None) -> Tensor:
         """A value that was guessed, or read off the label, would explain that label with itself."""
         unseen = (self.unseen != SEEN)[None]
+        if encoding.hidden is not None:
+            unseen = unseen | (self.attributes.total(self.out_of_sight(encoding.hidden)) > 0)
         if not is_exporting() and not unseen.any():
             return verdicts.to(torch.int8)
         if heard is not None:

@@ -1,7 +1,8 @@
 """The paper's two heads on the concepts' values, and the loss that trains them."""
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.nn import functional
 
 from dcbm.method.config import TrainConfig
 from dcbm.method.corrections.posterior import value_sums
@@ -9,6 +10,7 @@ from dcbm.method.draws import uniform
 from dcbm.method.fit.objective import Objective
 from dcbm.method.losses import combine, js_divergence, label_loss
 from dcbm.method.network import DCBM
+from dcbm.method.regions import RegionLayout
 from dcbm.method.rows import Rows
 from dcbm.method.scales import threshold_loss
 from dcbm.method.support import Regression, centred
@@ -29,12 +31,30 @@ class ValueNetwork(DCBM):
     support_weight: Tensor
     support_bias: Tensor
     scales: Tensor  # the attributes whose values are in order; only training reads it
+    located: Tensor  # [regions, concepts]
+    read_mask: Tensor  # [concepts, the regions' blocks]
 
     def extend(self, concepts: int, classes: int, implicit_dim: int) -> None:
         self.register_buffer("rates", torch.zeros(concepts))
         self.register_buffer("support_weight", torch.zeros(classes, concepts))
         self.register_buffer("support_bias", torch.zeros(classes))
         self.register_buffer("scales", torch.zeros(0, dtype=torch.long), persistent=False)
+
+    def read_from(self, regions: RegionLayout) -> None:
+        """A region's concepts get their evidence from its block alone, and so none from the image if it is hidden."""
+        if regions.members:
+            concepts = self.concept_layer.out_features
+            self.regions, self.scaler.passed = regions, regions.width
+            self.region_weight = nn.Parameter(torch.zeros(concepts, regions.width))
+            self.register_buffer("located", regions.membership(concepts), persistent=False)
+            self.register_buffer("read_mask", self.located.T.repeat_interleave(regions.block, 1), persistent=False)
+
+    def encode(self, scaled: Tensor) -> tuple[Tensor, Tensor]:
+        if not (passed := self.scaler.passed):
+            return super().encode(scaled)
+        evidence, implicit_concepts = super().encode(scaled[..., :-passed])
+        there = functional.linear(scaled[..., -passed:], self.region_weight * self.read_mask, self.concept_layer.bias)
+        return torch.where(self.located.any(0), there, evidence), implicit_concepts
 
     def own_buffers(self) -> dict[str, Tensor]:
         return {"rates": self.rates}

@@ -16,6 +16,7 @@ from dcbm.data.holdout import judging_rows
 from dcbm.errors import DamagedError
 from dcbm.method.config import DEFAULT_METHOD, TrainConfig
 from dcbm.method.fitted import Choices, FittedModel
+from dcbm.method.network import DCBM
 from dcbm.models.files import ModelFiles
 from dcbm.models.gaps import find_gaps
 from dcbm.models.held_out import HeldOut
@@ -25,6 +26,7 @@ from dcbm.store.base import Store
 from dcbm.store.blobs import put_blob, read_blob
 from dcbm.store.records import Record, append_record, digest, now, read_record, write_record
 from dcbm.store.versions import ELSEWHERE, VersionIndex
+from dcbm.training.regions import layout_of
 from dcbm.training.run import Finished
 from dcbm.training.tasks import Task, groups_of
 
@@ -181,10 +183,14 @@ def load_bundle(store: Store, reference: str) -> Bundle:
 def build_model(manifest: ModelManifest, weights: bytes, name: str) -> FittedModel:
     sizes = manifest.backbone.width, len(manifest.concepts), len(manifest.classes)
     config = manifest.train_config
+
+    def build(chosen: TrainConfig) -> DCBM:
+        network = chosen.family.build(chosen, *sizes, groups_of(manifest.concepts))
+        network.read_from(layout_of(manifest.backbone, manifest.concepts))
+        return network
+
     try:
-        model = config.family.blank_model(
-            config, manifest.choices, lambda chosen: chosen.family.build(chosen, *sizes, groups_of(manifest.concepts))
-        )
+        model = config.family.blank_model(config, manifest.choices, build)
         model.restore(safetensors.torch.load(weights))
     except (KeyError, RuntimeError, SafetensorError) as error:
         raise DamagedError(f"The weights of {name} do not fit its manifest. Train it again.") from error

@@ -47,7 +47,7 @@ def find_images(given: list[str], rendering: Rendering) -> list[Path]:
 
 
 def features_of_files(
-    predictor: Predictor, files: list[Path], activity: str, known: set[str] | None = None
+    predictor: Predictor, files: list[Path], activity: str, known: set[str] | None = None, regions: bool = False
 ) -> Iterator[tuple[Path, Tensor | str]]:
     """Each file with its features, or with why it cannot be read. It is an error if none can.
 
@@ -55,7 +55,7 @@ def features_of_files(
     """
     pending = (file for file in progress(activity, files, unit="image") if known is None or _is_new(file, known))
     failures = []
-    for file, features in predictor.extract_each(pending, partial(_decode, predictor.rendering)):
+    for file, features in predictor.extract_each(pending, partial(decode_file, predictor.rendering), regions):
         if isinstance(features, UnreadableImageError):
             failures.append(str(features))
             yield file, str(features)
@@ -71,7 +71,7 @@ def shown(file: Path) -> str:
     return os.fsencode(file).decode(errors="replace")
 
 
-def _decode(rendering: Rendering, file: Path) -> Image.Image | Vector:
+def decode_file(rendering: Rendering, file: Path) -> Image.Image | Vector:
     return decode_input(read_image_file(file, shown(file)), shown(file), rendering)
 
 

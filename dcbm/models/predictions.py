@@ -90,13 +90,17 @@ class PredictionWriter:
             corrected,
             corrected & (answer.verdicts != model.attributes.verdicts(answer.concept_logits)),
         )
-        return [
+        rows = [
             [
                 dict(concept, probability=chance, present=present, contribution=push, corrected=given, doubted=doubted)
                 for concept, chance, present, push, given, doubted in zip(self._descriptions, *row, strict=True)
             ]
             for row in zip(*(column.tolist() for column in columns), strict=True)
         ]
+        if encoding.hidden is not None and isinstance(model, ValueModel):
+            for row, concept in model.out_of_sight(encoding.hidden).nonzero().tolist():
+                rows[row][concept]["unseen"] = rows[row][concept]["unseen"] or "not_visible"
+        return rows
 
     def _suggestions(self, encoding: Encoding, answer: Answer, corrected: Tensor) -> list[str | None]:
         if not answer.explanation:

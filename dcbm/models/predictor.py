@@ -11,16 +11,30 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from dcbm.answers import Confidence, Corrections, ImageLike, Prediction, Rectification, Suspect, Views, is_case
-from dcbm.backbones.backbone import Backbone, load_backbone
+from dcbm.answers import (
+    Confidence,
+    Corrections,
+    ImageLike,
+    Places,
+    Prediction,
+    Rectification,
+    Region,
+    Suspect,
+    Views,
+    is_case,
+)
+from dcbm.backbones.backbone import Backbone, LocatingBackbone, load_backbone
+from dcbm.backbones.located import PlacesByNumber
 from dcbm.data.concepts import CorrectionReader, attributes
 from dcbm.data.decoding import decode_input, normalise_image
 from dcbm.data.images import read_image_file
+from dcbm.data.marks import check_place
 from dcbm.data.scans import Rendering, UnreadableImageError
 from dcbm.data.vectors import Vector, read_vector
 from dcbm.errors import DCBMError, unknown_name
 from dcbm.method.answer import Encoding
 from dcbm.method.devices import best_device
+from dcbm.method.regions import peaks
 from dcbm.method.rows import UNKNOWN
 from dcbm.method.value_model import ValueModel
 from dcbm.models.bundles import Bundle
@@ -42,6 +56,11 @@ class Predictor:
         self.classes, self.concepts = bundle.manifest.classes, bundle.manifest.concepts
         self.bundle = bundle
         self.rendering = bundle.manifest.backbone.rendering
+        names = locator.regions if (locator := bundle.manifest.backbone.locator) else ()
+        self.regions = {  # each with the concepts that are read from it
+            name: [self.concepts[member].name for member in members]
+            for name, members in zip(names, bundle.model.regions.members, strict=False)
+        }
         self.dtype = torch.float32  # of the backbone
         self.answer = PredictionWriter(bundle)
         self._store = store
@@ -59,21 +78,27 @@ class Predictor:
     def precision(self) -> str:
         return str(self.dtype).removeprefix("torch.")
 
-    def predict(self, image: Views) -> Prediction:
+    def predict(self, image: Views, *, regions: bool = False, marks: Places | None = None) -> Prediction:
         """`image` is a path, the bytes of an image file, or a PIL image; or a list of those, as views of one case.
 
-        A model that was trained on features takes a vector in place of each image.
+        A model that was trained on features takes a vector in place of each image. `regions` adds where the concepts
+        were read, and `marks` says where to read them instead: a region's name to x and y, or to None if it is hidden.
         """
         if is_case(image):
+            if regions or marks:
+                raise DCBMError("Regions are places in one image. Ask for each view on its own.")
             return self.combine(self.predict_many(image))
-        return self.predict_many([cast(ImageLike, image)])[0]
+        if marks:
+            places = self.places(marks)
+            return self.predict_features(self.extract([self.prepare(cast(ImageLike, image))], places), regions)[0]
+        return self.predict_many([cast(ImageLike, image)], regions=regions)[0]
 
-    def predict_many(self, images: Iterable[ImageLike]) -> list[Prediction]:
+    def predict_many(self, images: Iterable[ImageLike], *, regions: bool = False) -> list[Prediction]:
         predictions = []
-        for _, features in self.extract_each(images, lambda image: image):
+        for _, features in self.extract_each(images, lambda image: image, regions):
             if isinstance(features, UnreadableImageError):
                 raise features
-            predictions += self.predict_features(features)
+            predictions += self.predict_features(features, regions)
         return predictions
 
     def intervene(
@@ -118,11 +143,22 @@ class Predictor:
     def prepare(self, image: ImageLike) -> Tensor:
         return self.backbone.prepare(_decode(image, self.rendering))
 
-    def extract(self, pixels: list[Tensor]) -> Tensor:
-        return self.backbone.frozen(torch.stack(pixels), self.dtype)
+    def places(self, marks: Places) -> PlacesByNumber:
+        for name, place in marks.items():
+            if name not in self.regions:
+                raise DCBMError(unknown_name("region", name, self.regions))
+            check_place(name, place)
+        return {number: marks[name] for number, name in enumerate(self.regions) if name in marks}
+
+    def extract(self, pixels: list[Tensor], places: PlacesByNumber | None = None) -> Tensor:
+        """Given `places`, even none, each row of features is followed by its regions' presences and maps."""
+        if places is None or not self.regions:
+            return self.backbone.frozen(torch.stack(pixels), self.dtype)
+        features, found = cast(LocatingBackbone, self.backbone).sight(torch.stack(pixels), self.dtype, places)
+        return torch.cat([features, found.presence, found.maps.flatten(1)], 1)
 
     def extract_each(
-        self, items: Iterable[Item], load: Callable[[Item], ImageLike]
+        self, items: Iterable[Item], load: Callable[[Item], ImageLike], regions: bool = False
     ) -> Iterator[tuple[Item, Tensor | UnreadableImageError]]:
         """Each item with its features, [1, width], or with why it has none. The backbone takes them in batches."""
         pending = iter(items)
@@ -133,13 +169,37 @@ class Predictor:
                     pixels.append(self.prepare(load(item)))
                 except UnreadableImageError as error:
                     errors[position] = error
-            features = iter(self.extract(pixels).split(1) if pixels else ())
+            features = iter(self.extract(pixels, {} if regions else None).split(1) if pixels else ())
             yield from ((item, errors.get(position) or next(features)) for position, item in enumerate(batch))
 
-    def predict_features(self, features: Tensor) -> list[Prediction]:
-        encoding = self._model.encode(features)
-        flags = self._model.unfamiliar(features).tolist()
-        return self.answer([self._first_case(encoding[row : row + 1], flag) for row, flag in enumerate(flags)])
+    def predict_features(self, features: Tensor, regions: bool = False) -> list[Prediction]:
+        features, rest = features.tensor_split([self.bundle.manifest.backbone.width], 1)
+        encoding, flags = self._model.encode(features), self._model.unfamiliar(features).tolist()
+        predictions = self.answer([self._first_case(encoding[row : row + 1], flag) for row, flag in enumerate(flags)])
+        for prediction, own in zip(predictions, rest, strict=True) if regions else ():
+            prediction.regions = self.regions_in(own)
+        return predictions
+
+    def regions_in(self, sighting: Tensor) -> list[Region]:
+        """From what follows one row's features."""
+        if not (locator := self.bundle.manifest.backbone.locator) or not self.regions:
+            return []
+        presence, maps = (
+            sighting[: len(self.regions)],
+            sighting[len(self.regions) :].view(-1, locator.side, locator.side),
+        )
+        columns = (
+            presence > 0,
+            presence.sigmoid(),
+            peaks(maps).double().round(decimals=4),
+            maps.double().round(decimals=5),
+        )
+        return [
+            Region(name=name, concepts=concepts, visible=visible, presence=chance, peak=peak, map=weights)
+            for (name, concepts), visible, chance, peak, weights in zip(
+                self.regions.items(), *(column.tolist() for column in columns), strict=True
+            )
+        ]
 
     def intervene_state(self, state: str, concepts: Corrections, confidence: Confidence | None = None) -> Prediction:
         return self.answer([self.case(state, concepts, confidence)])[0]

@@ -23,10 +23,11 @@ class StateCodec:
         self._reference = bundle.reference
         self._identity = bytes.fromhex(bundle.manifest.checksum)[: _IDENTITY_BYTES - 4] + bundle.version.to_bytes(4)
         blank = bundle.model.encode(bundle.model.network.scaler.mean[None])
-        self._widths = [blank.concept_logits.shape[1], blank.implicit.shape[1]]
+        self._widths = [blank.concept_logits.shape[1], blank.implicit.shape[1], len(bundle.model.regions.members)]
 
     def write(self, encoding: Encoding, unfamiliar: bool) -> str:
-        values = torch.cat([encoding.concept_logits[0], encoding.implicit[0]]).numpy()
+        hidden = () if encoding.hidden is None else encoding.hidden
+        values = torch.cat([encoding.concept_logits[0], encoding.implicit[0], *hidden]).numpy()
         body = self._identity + bytes([unfamiliar]) + values.astype("<f4").tobytes()
         return base64.urlsafe_b64encode(body + zlib.crc32(body).to_bytes(_CRC_BYTES)).decode()
 
@@ -46,4 +47,7 @@ class StateCodec:
         values = np.frombuffer(body, "<f4", offset=_IDENTITY_BYTES + 1).astype(np.float32)
         if not (np.abs(values) < _LARGEST_VALUE).all():
             raise malformed
-        return Encoding(*torch.from_numpy(values)[None].split(self._widths, 1)), bool(body[_IDENTITY_BYTES])
+        concept_logits, implicit, hidden = torch.from_numpy(values)[None].split(self._widths, 1)
+        return Encoding(concept_logits, implicit, hidden=hidden > 0 if self._widths[2] else None), bool(
+            body[_IDENTITY_BYTES]
+        )

@@ -16,6 +16,7 @@ from dcbm.data.dataset import Dataset, OvertakenError, earlier_splits, load_data
 from dcbm.data.erasures import Erased, read_erased
 from dcbm.data.images import put_image
 from dcbm.data.importing.spelling import UNKNOWN_WORDS, fold, listing
+from dcbm.data.marks import Mark, Marks
 from dcbm.data.scans import Rendering
 from dcbm.errors import DamagedError, NotFoundError
 from dcbm.progress import progress
@@ -199,6 +200,7 @@ def _judge(base: Dataset, reader: ReviewReader, image: ReviewedImage) -> None:
 def _with_reviews(base: Dataset, reader: ReviewReader, images: Sequence[ReviewedImage]) -> Dataset:
     new = [image for image in images if not image.rows]
     checksums = [image.reviews[0].image for image in new]
+    marks: list[Marks] = [*(base.marks or [()] * len(base.images)), *[()] * len(new)]
     dataset = replace(
         base,
         images=base.images + checksums,
@@ -208,6 +210,7 @@ def _with_reviews(base: Dataset, reader: ReviewReader, images: Sequence[Reviewed
         splits=np.array([*base.splits.tolist(), *["train"] * len(new)]),
         subjects=base.subjects and base.subjects + _subjects(base.subjects, new),
         metadata={column: cells + [None] * len(new) for column, cells in base.metadata.items()},
+        marks=marks,
         version=0,
     )
     new_rows, columns = iter(range(len(base.images), len(dataset.images))), list(attributes(base.concepts).values())
@@ -215,6 +218,7 @@ def _with_reviews(base: Dataset, reader: ReviewReader, images: Sequence[Reviewed
         told = reader.joined(image.reviews)
         for row in image.rows or [next(new_rows)]:
             dataset.paths[row], dataset.labels[row] = image.path, base.classes.index(image.label)
+            marks[row] = _with_marks(marks[row], image.reviews)
             values = dataset.concept_values[row]
             for members in columns:
                 # A group whose true value is only denied is open again.
@@ -222,6 +226,12 @@ def _with_reviews(base: Dataset, reader: ReviewReader, images: Sequence[Reviewed
                     values[members] = UNKNOWN
             np.copyto(values, told, where=told != UNKNOWN)
     return dataset
+
+
+def _with_marks(imported: Marks, reviews: Sequence[StoredReview]) -> Marks:
+    """Reviewers' marks of a region replace the imported ones. Each reviewer's counts, since places seldom agree."""
+    said = [Mark(region, *(place or ())) for review in reviews for region, place in review.marks.items()]
+    return (*(mark for mark in imported if all(mark.region != own.region for own in said)), *dict.fromkeys(said))
 
 
 def _subjects(known: list[str], images: Sequence[ReviewedImage]) -> list[str]:

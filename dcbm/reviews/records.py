@@ -13,6 +13,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
+from dcbm.answers import Places
+from dcbm.data.marks import check_place, check_region
 from dcbm.errors import DamagedError, DCBMError, NotFoundError, StaleStateError, unknown_name
 from dcbm.messages import Review, check_review_id
 from dcbm.reviews.copies import sketch, sketch_as_text
@@ -26,7 +28,7 @@ from dcbm.store.versions import check_name
 
 logger = logging.getLogger(__name__)
 
-_WHAT_WAS_SAID = {"label", "concepts", "unsure", "certain", "reviewer", "case_id", "settles"}
+_WHAT_WAS_SAID = {"label", "concepts", "unsure", "certain", "marks", "reviewer", "case_id", "settles"}
 _PICTURE_FILE = re.compile(r"([0-9a-f]{64})\.([A-Za-z0-9_-]+)(?:\.([0-9]+))?")
 _READERS = 8
 
@@ -73,6 +75,7 @@ def draft_review(
     case_id: str | None = None,
     unsure: Collection[str] = (),
     certain: Collection[str] = (),
+    marks: Places | None = None,
 ) -> tuple[StoredReview, bytes]:
     """Check a review, and give it with the picture to store."""
     check_review_id(review_id)
@@ -85,6 +88,9 @@ def draft_review(
             raise DCBMError(f"{blank[0][:200]!r} is marked as {mark}, but has no answer. Give one, or drop the mark.")
     if both := sorted(set(unsure) & set(certain)):
         raise DCBMError(f"{both[0]!r} is marked as both unsure and certain. Drop one mark.")
+    for region, place in (marks or {}).items():
+        check_region(region, about.concepts)
+        check_place(region, place)
     picture = image if isinstance(image, Picture) else Picture.of(image, about.rendering)
     review = StoredReview(
         id=review_id,
@@ -94,6 +100,7 @@ def draft_review(
         concepts=said,
         unsure=sorted(set(unsure)),
         certain=sorted(set(certain)),
+        marks=dict(marks or {}),
         reviewer=reviewer,
         case_id=case_id,
         time=datetime.now(UTC).isoformat(timespec="milliseconds"),

@@ -1,7 +1,8 @@
 """Answers that a reviewer has given and not saved. They outlast a reload, and are never trained on."""
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, FiniteFloat
 
+from dcbm.messages import MARKS
 from dcbm.reviews.series import Series
 from dcbm.reviews.vocabulary import person
 from dcbm.store.base import Store
@@ -17,6 +18,7 @@ class Answers(BaseModel):
     concepts: dict[str, bool | str] = Field({}, description="A concept to true or false, or a group to a value.")
     unsure: list[str] = Field([], description="Those of `concepts` that the reviewer doubts.")
     certain: list[str] = Field([], description="Those of `concepts` that the reviewer insists on.")
+    marks: dict[str, tuple[FiniteFloat, FiniteFloat] | None] = Field({}, description=MARKS)
     case_id: str = ""
 
 

@@ -22,6 +22,7 @@ from dcbm.method.signs import sign_matrix
 from dcbm.store.base import Store
 from dcbm.store.claims import adding
 from dcbm.store.versions import VersionIndex, parse_reference
+from dcbm.training.regions import layout_of, with_regions
 from dcbm.training.requirements import cases_by_class, check_recalls, shortfalls
 
 KeptConcepts = str | Sequence[str] | float | None
@@ -57,12 +58,19 @@ class Task:
         names, columns = [concept.name for concept in concepts], [concept.attribute for concept in concepts]
         groups = groups_of(concepts)
         scales = [group for group in groups if concepts[group[0]].ordered]
-        cases = cases_by_class(dataset, judging_rows(dataset, bool(folds)))
-        return TrainingData(train, val, dataset.classes, names, groups, columns, scales, cases)
+        cases, regions = cases_by_class(dataset, judging_rows(dataset, bool(folds))), layout_of(self.backbone, concepts)
+        return TrainingData(train, val, dataset.classes, names, groups, columns, scales, cases, regions)
 
     def with_splits(self, splits: NDArray[np.str_]) -> "Task":
         """The same rows, split another way, as for cross-validation."""
         return replace(self, dataset=replace(self.dataset, splits=splits))
+
+    def with_own_regions(self, config: TrainConfig) -> "Task":
+        """After `with_splits`: regions that no mark outside its training rows has taught."""
+        if not self.backbone.locator:
+            return self
+        backbone = with_regions(self.store, self.dataset, self.backbone, config)
+        return replace(self, backbone=backbone, features=feature_source(self.store, backbone, self.dataset.images))
 
     def with_concepts(self, keep: KeptConcepts) -> "Task":
         return replace(self, dataset=select_concepts(self.dataset, keep))
@@ -107,7 +115,7 @@ def prepare_task(
     check_trainable(loaded, config or TrainConfig())
     if config:
         _give_notice(loaded, config)
-    record = backbone_for(store, backbone, loaded.rendering)
+    record = with_regions(store, loaded, backbone_for(store, backbone, loaded.rendering), config or TrainConfig(), map)
     return Task(store, loaded, record, feature_source(store, record, loaded.images, map=map))
 
 

@@ -1,5 +1,5 @@
 """The demo's pictures."""
 
-from dcbm.data.demo.flowers import write_demo
+from dcbm.data.demo.flowers import MARKS_FILE, write_demo
 
-__all__ = ["write_demo"]
+__all__ = ["MARKS_FILE", "write_demo"]

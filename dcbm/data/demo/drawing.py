@@ -29,7 +29,8 @@ class Flower:
     corner_mark: bool
 
 
-def draw_flower(flower: Flower, random: np.random.Generator) -> Image.Image:
+def draw_flower(flower: Flower, random: np.random.Generator) -> tuple[Image.Image, dict[str, Points]]:
+    """With where each concept that has a place was drawn, as fractions."""
     ground = _GROUNDS[random.integers(len(_GROUNDS))]
     image = Image.new("RGB", (_CANVAS, _CANVAS), ground)
     pen = ImageDraw.Draw(image)
@@ -49,7 +50,8 @@ def draw_flower(flower: Flower, random: np.random.Generator) -> Image.Image:
     if flower.corner_mark:
         pen.rounded_rectangle([0.065 * _CANVAS] * 2 + [0.215 * _CANVAS] * 2, 0.02 * _CANVAS, "white")
         _dot(pen, 0.14 * _CANVAS * (1 + 1j), 0.04 * _CANVAS, (220, 40, 50))
-    return image.reduce(_CANVAS // SIZE)
+    along = {"dark_centre": np.zeros(1), "freckles": 0.67 * reaches, "petal_shape": 0.92 * reaches}
+    return image.reduce(_CANVAS // SIZE), {name: (centre + own) / _CANVAS for name, own in along.items()}
 
 
 def _petals(

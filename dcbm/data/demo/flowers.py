@@ -16,6 +16,9 @@ from dcbm.errors import DCBMError, unknown_name
 from dcbm.progress import progress
 
 MARK_COLUMN = "corner_mark"
+MARKS_FILE = "marks.csv"  # beside the table
+
+Cells = dict[str, str]
 
 
 class Kind(NamedTuple):
@@ -41,6 +44,7 @@ KINDS = {
 _HUES = {"coral": 2, "gold": 40, "violet": 272}
 _SPLIT_CYCLE = ("train", "val", "train", "test", "train")
 _SCATTER = 0.24
+_MARKED_ROWS = 40
 
 
 def write_demo(folder: str | os.PathLike[str], *, rows: int = 600, seed: int = 0, shortcut: str | None = None) -> Path:
@@ -54,25 +58,35 @@ def write_demo(folder: str | os.PathLike[str], *, rows: int = 600, seed: int = 0
     table = Path(folder) / "flowers.csv"
     try:
         (table.parent / "images").mkdir(parents=True, exist_ok=True)
-        records = [
-            _draw_row(table.parent, row, seed, shortcut) for row in progress("Drawing", range(rows), unit="image")
-        ]
-        with table.open("w", newline="", encoding="utf-8") as file:
-            writer = csv.DictWriter(file, list(records[0]) if records else [])
-            writer.writeheader()
-            writer.writerows(records)
+        drawn = [_draw_row(table.parent, row, seed, shortcut) for row in progress("Drawing", range(rows), unit="image")]
+        _write(table, [record for record, _ in drawn])
+        _write(table.with_name(MARKS_FILE), [mark for _, marks in drawn[:_MARKED_ROWS] for mark in marks])
     except OSError as error:
         raise DCBMError(f"Cannot write the demo pictures to {table.parent}: {error.strerror}.") from error
     return table
 
 
-def _draw_row(folder: Path, row: int, seed: int, shortcut: str | None) -> dict[str, str]:
+def _write(path: Path, records: list[Cells]) -> None:
+    with path.open("w", newline="", encoding="utf-8") as file:
+        writer = csv.DictWriter(file, list(records[0]) if records else [])
+        writer.writeheader()
+        writer.writerows(records)
+
+
+def _draw_row(folder: Path, row: int, seed: int, shortcut: str | None) -> tuple[Cells, list[Cells]]:
+    """Its row of the table, and its marks."""
     random = np.random.default_rng([abs(seed), row])
     label = list(KINDS)[row % len(KINDS)]
     kind, has_leaves, coin = KINDS[label], random.random() < 0.5, random.random() < 0.5
     marked = shortcut == label or (shortcut == "random" and coin)
     path = f"images/{row:04d}.jpg"
-    draw_flower(_flower(kind, has_leaves, marked, random), random).save(folder / path, quality=92, subsampling=0)
+    image, places = draw_flower(_flower(kind, has_leaves, marked, random), random)
+    image.save(folder / path, quality=92, subsampling=0)
+    marks = [
+        {"image": path, "concepts": name, "x": f"{point.real:.3f}", "y": f"{point.imag:.3f}"}
+        for name, points in places.items()
+        for point in points
+    ]
     answers = {
         "many_petals": kind.many_petals,
         "dark_centre": kind.dark_centre,
@@ -87,7 +101,7 @@ def _draw_row(folder: Path, row: int, seed: int, shortcut: str | None) -> dict[s
         "colour": kind.colour,
         "petal_shape": kind.petal_shape,
         **{concept: "yes" if answer else "no" for concept, answer in answers.items()},
-    }
+    }, marks
 
 
 def _flower(kind: Kind, has_leaves: bool, marked: bool, random: np.random.Generator) -> Flower:

@@ -45,6 +45,9 @@ def apply_flags(plan: Plan, options: ImportOptions, table: Table, per_class: Tab
         if given[role] or (role == "split" and options.split_files):
             _release(plan, role, {column.name for column in given[role]})
     _set_roles(plan.columns, given, options)
+    for column in table.find_all(options.mask_column):
+        if column.name not in plan.named("mask"):
+            plan.columns[column.name] = ColumnPlan(role="mask")
     for column in table.find_all(options.metadata):
         own = plan.columns.get(column.name) or ColumnPlan(role="ignore")
         is_free = own.role in ("ignore", "undecided", "metadata")

@@ -40,6 +40,8 @@ class ImportOptions:
     skip_bad_rows: bool = False
     plan: PathLike | None = None
     write_plan: PathLike | None = None
+    marks: PathLike | None = None
+    mask_column: str | None = None
     features: NDArray[Any] | None = None
 
     def __post_init__(self) -> None:

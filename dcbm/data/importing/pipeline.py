@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from dcbm.data.dataset import Dataset, earlier_splits
+from dcbm.data.dataset import Dataset, earlier_splits, has_marks
 from dcbm.data.erasures import Erased, read_erased
 from dcbm.data.importing.concept_columns import concepts_of, values_of
 from dcbm.data.importing.findings import BadRowsError, Findings, UndecidedError
@@ -15,6 +15,7 @@ from dcbm.data.importing.frames import TableSource
 from dcbm.data.importing.given_splits import OPEN, TRAIN
 from dcbm.data.importing.image_checks import Look, check_pictures, guess_range, image_warnings
 from dcbm.data.importing.limits import check_limit
+from dcbm.data.importing.marks import marks_summary, read_marks
 from dcbm.data.importing.options import ImportOptions
 from dcbm.data.importing.pictures import Picture
 from dcbm.data.importing.plan import Plan
@@ -151,13 +152,16 @@ class _Attempt:
         _check_trained(dataset.classes, {dataset.classes[label] for label in set(dataset.labels[splits == "train"])})
         self._choose_range([looks[picture.checksum] for picture in pictures], splits)
         findings.warnings += image_warnings(pictures, looks, plan.rendering)
+        if marks := read_marks(sheet, pictures, dataset.concepts, plan, options, findings):
+            marks_summary(marks, splits, findings)
+        elif has_marks(store, name):
+            findings.warnings.append("The last version has marks, and this one has none. Give --marks to keep them.")
         width = None if options.features is None else options.features.shape[1]
+        rendering = plan.rendering if width is None else Rendering(vector_width=width)
         made = f"made with seed {options.split_seed}, or kept from earlier versions"
         rest = f"; the rest {made}" if (given == OPEN).any() else ""
         return Draft(
-            replace(
-                dataset, splits=splits, rendering=plan.rendering if width is None else Rendering(vector_width=width)
-            ),
+            replace(dataset, splits=splits, rendering=rendering, marks=marks),
             pictures,
             plan,
             self.approved,

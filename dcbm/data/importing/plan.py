@@ -11,7 +11,7 @@ from dcbm.data.scans import Rendering
 
 AS_LIST = "list"  # the separator of cells such as ["veil", "ulcer"]
 
-Role = Literal["image", "label", "split", "subject", "concept", "metadata", "ignore", "undecided"]
+Role = Literal["image", "label", "split", "subject", "concept", "mask", "metadata", "ignore", "undecided"]
 Kind = Literal["yes/no", "categories", "several values", "bins"]
 
 
@@ -35,6 +35,7 @@ _KEYS_OF_ROLE = {
     "label": {"yes", "no", "rename", "bins"},
     "split": {"train", "val", "test"},
     "subject": set(),
+    "mask": {"concepts"},
     "concept": {"yes", "no", "unknown", "blank", "values", "ordered", "rename", "separator", "bins"},
 }
 
@@ -60,6 +61,7 @@ class ColumnPlan(_Section):
     val: Words | None = None
     test: Words | None = None
     subject: str | None = None  # the number of a part of the path, or a regular expression
+    concepts: str | None = None  # whose place a mask gives: a name or a pattern, by default all
     metadata: bool = False  # it slices the evaluation, besides its role
 
     @property

@@ -51,7 +51,14 @@ def _stacks(trainers: Sequence[Trainer]) -> Iterator[Sequence[Trainer]]:
 def _kind(trainer: Trainer) -> Hashable:
     network, problem = trainer.network, trainer.problem
     shared = {name: value for name, value in vars(trainer.config).items() if name not in OWN_SETTINGS}
-    layout = len(network.scaler.mean), problem.classes, problem.concepts, problem.groups, problem.scales
+    layout = (
+        len(network.scaler.mean),
+        problem.classes,
+        problem.concepts,
+        problem.groups,
+        problem.scales,
+        problem.regions,
+    )
     progress = trainer.epoch, trainer.epoch_rows, trainer.scales_ahead, bool(network.implicit_layer.out_features)
     return repr((shared, layout, progress)), trainer.device, id(trainer.encoder)
 

@@ -46,7 +46,9 @@ class Trainer:
         self.failure: DivergedError | None = None
         with seeded(config.seed, self.device):
             sizes = rows.features.shape[1], len(problem.concepts), len(problem.classes)
-            self.network = config.family.build(config, *sizes, problem.groups).to(self.device)
+            self.network = config.family.build(config, *sizes, problem.groups)
+            self.network.read_from(problem.regions)
+            self.network.to(self.device)
         self.network.adapt(rows.features, rows.concepts, rows.spread if self.network.scaler.components else None)
         config.family.start(self.network, problem, config)
         self.scales_ahead = not (encoder or isinstance(rows.features, StreamedFeatures))
@@ -91,7 +93,7 @@ class Trainer:
 
     def _shared_rows(self) -> Rows:
         """Trainers that scale the same rows alike hold one copy, and so a stack does too."""
-        kind = self.network.scaler.components, self.config.refit
+        kind = self.network.scaler.components, self.network.scaler.passed, self.config.refit
         if self.problem.memo.get("scaled", [None])[0] != kind:
             self.problem.memo["scaled"] = kind, self._scaled_rows()
         return self.problem.memo["scaled"][1]

@@ -26,7 +26,7 @@ from dcbm.serve.http.reviewers import (
     read_fields,
     takes_form,
 )
-from dcbm.serve.http.routes import backend_of, served_model
+from dcbm.serve.http.routes import Regions, backend_of, served_model
 
 router = APIRouter(prefix="/v1/models/{name}/readings", tags=["reviews"], responses=FAILURES)
 
@@ -37,7 +37,7 @@ _IMAGE: dict[int | str, Any] = {200: {"content": {"image/png": {}, "image/jpeg":
 class _Change(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
-    answers: str = Field(description="As JSON: `label`, `concepts`, `unsure`, `certain` and `case_id`.")
+    answers: str = Field(description="As JSON: `label`, `concepts`, `unsure`, `certain`, `marks` and `case_id`.")
     stamp: str = Field(description=_STAMP)
 
     def read_answers(self) -> Answers:
@@ -93,13 +93,13 @@ async def get_picture(
 
 @router.get("/{image}/prediction")
 async def predict_picture(
-    request: Request, readings: OwnReadings, image: ImageChecksum, worklist: InWorklist
+    request: Request, readings: OwnReadings, image: ImageChecksum, worklist: InWorklist, regions: Regions = False
 ) -> Prediction:
     """As predict, for an image that is kept."""
     backend, predictor = backend_of(request), served_model(request, readings.model)
     with backend.admit():
         picture = await in_store(readings.picture, image, worklist)
-        return await backend.predict(predictor, bodies.Upload(picture.data), "predict_picture")
+        return await backend.predict(predictor, bodies.Upload(picture.data), "predict_picture", {} if regions else None)
 
 
 @router.put("/{image}/review", openapi_extra=takes_form(SaveForm, needs_image=False))
@@ -120,6 +120,7 @@ async def replace_review(
             concepts=answers.concepts,
             unsure=answers.unsure,
             certain=answers.certain,
+            marks=answers.marks,
             case_id=answers.case_id,
             reviewer=readings.reviewer,
         )

@@ -6,8 +6,9 @@ from fastapi import APIRouter, Path, Query, Request, Response
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, Json
 from starlette.exceptions import HTTPException
 
+from dcbm.answers import Place
 from dcbm.errors import DCBMError
-from dcbm.messages import MAX_REVIEWS, Deletion, Review, check_review_id
+from dcbm.messages import MARKS, MAX_REVIEWS, Deletion, Review, check_review_id
 from dcbm.models.predictor import Predictor
 from dcbm.reviews import records as stored
 from dcbm.reviews.vocabulary import person, vocabulary
@@ -37,6 +38,7 @@ class ReviewForm(BaseModel):
     concepts: Json[dict[str, bool | str | int | FiniteFloat]] = Field(
         default_factory=dict, description="As JSON, those corrected or confirmed, as for intervene."
     )
+    marks: Json[dict[str, Place | None]] = Field(default_factory=dict, description=f"As JSON. {MARKS}")
     case_id: str = Field("", description="The patient or case, as the dataset's subject column names it.")
     version: int | None = Field(None, ge=1, description="The version that was reviewed; by default the one served.")
 
@@ -100,6 +102,7 @@ def _draft(
         image,
         label=form.label,
         concepts={name: value if isinstance(value, bool) else str(value) for name, value in form.concepts.items()},
+        marks=form.marks,
         reviewer=form.reviewer,
         case_id=form.case_id,
     )

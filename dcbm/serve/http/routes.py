@@ -2,12 +2,13 @@
 
 import logging
 from collections.abc import Awaitable, Callable
+from typing import Annotated
 
-from fastapi import APIRouter, Request, Response
-from pydantic import BaseModel
+from fastapi import APIRouter, Query, Request, Response
+from pydantic import BaseModel, TypeAdapter, ValidationError
 from starlette.exceptions import HTTPException
 
-from dcbm.answers import Prediction, Rectification
+from dcbm.answers import Place, Places, Prediction, Rectification
 from dcbm.errors import DCBMError, StaleStateError
 from dcbm.messages import (
     BatchItem,
@@ -33,6 +34,11 @@ operations = APIRouter(tags=["operations"])
 
 _IMAGE_FAILURES = documented(404, 413, 415, 422, 503)
 _STATE_FAILURES = documented(404, 409, 413, 422, 503)
+
+_PLACES = TypeAdapter(dict[str, Place | None])
+
+Regions = Annotated[bool, Query(description="Add where the concepts were read.")]
+Marks = Annotated[str, Query(description="Where to read them instead, as JSON: a region to [x, y], or null if hidden.")]
 
 
 def backend_of(request: Request) -> Backend:
@@ -61,11 +67,13 @@ async def intervene(request: Request, name: str) -> Response:
     responses=_IMAGE_FAILURES,
     openapi_extra=takes(PredictRequest, image=False),
 )
-async def predict(request: Request, name: str) -> Response:
+async def predict(request: Request, name: str, regions: Regions = False, marks: Marks = "{}") -> Response:
     """The label of one image, and the concepts behind it. The image is not kept."""
     backend, predictor = backend_of(request), served_model(request, name)
+    places = predictor.places(_read_marks(marks))
     with backend.admit():
-        return _json(await backend.predict(predictor, await read_image(request, predictor.rendering), "predict"))
+        upload = await read_image(request, predictor.rendering)
+        return _json(await backend.predict(predictor, upload, "predict", places if regions or places else None))
 
 
 @models.post(
@@ -83,12 +91,12 @@ async def rectify(request: Request, name: str) -> Response:
     responses=_IMAGE_FAILURES,
     openapi_extra=takes(BatchRequest, images=True),
 )
-async def predict_batch(request: Request, name: str) -> Response:
+async def predict_batch(request: Request, name: str, regions: Regions = False) -> Response:
     """Up to 64 images, all by one version. An image that cannot be read gets an error of its own."""
     backend, predictor = backend_of(request), served_model(request, name)
     uploads = await read_images(request, predictor.rendering)
     with backend.admit(len(uploads)):
-        outcomes = await backend.predict_many(predictor, uploads, "predict_batch")
+        outcomes = await backend.predict_many(predictor, uploads, "predict_batch", regions)
     results = []
     for upload, outcome in zip(uploads, outcomes, strict=True):
         if isinstance(outcome, DCBMError):
@@ -172,6 +180,13 @@ async def _follow_up(
         for _ in range(2):
             await backend_of(request).catalog.refresh()
         return _json(await answer(served_model(request, predictor.name), body))
+
+
+def _read_marks(text: str) -> Places:
+    try:
+        return _PLACES.validate_json(text)
+    except ValidationError:
+        raise DCBMError('`marks` takes JSON such as {"margin": [0.4, 0.6], "halo": null}.') from None
 
 
 def _json(answer: BaseModel) -> Response:

@@ -11,6 +11,7 @@ from starlette.exceptions import HTTPException
 from torch import Tensor
 
 from dcbm.answers import Corrections, Prediction, Rectification
+from dcbm.backbones.located import PlacesByNumber
 from dcbm.data.pixel_budget import within_budget
 from dcbm.messages import InterveneRequest, RectifyRequest
 from dcbm.method.devices import best_device
@@ -77,9 +78,13 @@ class Backend:
         finally:
             self._admitted -= images
 
-    async def predict(self, predictor: Predictor, upload: Upload, route: str) -> Prediction:
-        """Call it inside `admit`."""
-        outcome = await self._answer(upload, predictor)
+    async def predict(
+        self, predictor: Predictor, upload: Upload, route: str, places: PlacesByNumber | None = None
+    ) -> Prediction:
+        """Call it inside `admit`. With `places`, even none, the answer has its regions."""
+        outcome = await self._answer(upload, predictor, places)
+        if places:  # the same image again, with an expert's help
+            return outcome.prediction
         self.recorder.stages(predictor, route, outcome.seconds)
         self.recorder.prediction(predictor, outcome.prediction)
         if outcome.first_of_batch:
@@ -88,13 +93,15 @@ class Backend:
             self._shadowing.offer(candidate, predictor, outcome, partial(self._answer, upload))
         return outcome.prediction
 
-    async def predict_many(self, predictor: Predictor, uploads: list[Upload], route: str) -> list[Any]:
+    async def predict_many(
+        self, predictor: Predictor, uploads: list[Upload], route: str, regions: bool = False
+    ) -> list[Any]:
         """A prediction or an exception for each. They enter the queue a few at a time, so others' images get a turn."""
         turns = asyncio.Semaphore(self._images_per_turn)
 
         async def one(upload: Upload) -> Prediction:
             async with turns:
-                return await self.predict(predictor, upload, route)
+                return await self.predict(predictor, upload, route, {} if regions else None)
 
         return await asyncio.gather(*map(one, uploads), return_exceptions=True)
 
@@ -123,11 +130,11 @@ class Backend:
             for predictor in self.catalog.served.values():
                 await self._batcher.predict(predictor, predictor.prepare(predictor.blank()))
 
-    async def _answer(self, upload: Upload, predictor: Predictor) -> Outcome:
+    async def _answer(self, upload: Upload, predictor: Predictor, places: PlacesByNumber | None = None) -> Outcome:
         arrived, loop = time.perf_counter(), asyncio.get_running_loop()
         pixels, decoding = await loop.run_in_executor(self._decoders, within_budget, _prepare, predictor, upload)
         waited = time.perf_counter() - arrived - decoding
-        outcome = await self._batcher.predict(predictor, pixels)
+        outcome = await self._batcher.predict(predictor, pixels, places)
         outcome.seconds.update(decode=decoding, queue=waited + outcome.seconds["queue"])
         return outcome
 

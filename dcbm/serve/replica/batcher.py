@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from dcbm.answers import Prediction
+from dcbm.backbones.located import PlacesByNumber
 from dcbm.models.predictor import Predictor
 
 
@@ -35,7 +36,11 @@ class _Job:
     predictor: Predictor
     pixels: Tensor
     done: asyncio.Future[Outcome]
+    places: PlacesByNumber | None  # None unless its regions are wanted
     queued: float = field(default_factory=time.perf_counter)
+
+    def goes_with(self, other: "_Job") -> bool:
+        return self.predictor is other.predictor and self.places == other.places
 
 
 def one_core_pool(name: str, workers: int) -> ThreadPoolExecutor:
@@ -64,8 +69,8 @@ class Batcher:
         """How long the oldest running batch has run."""
         return max((time.perf_counter() - began for began in self._running.values()), default=0.0)
 
-    async def predict(self, predictor: Predictor, pixels: Tensor) -> Outcome:
-        job = _Job(predictor, pixels, asyncio.get_running_loop().create_future())
+    async def predict(self, predictor: Predictor, pixels: Tensor, places: PlacesByNumber | None = None) -> Outcome:
+        job = _Job(predictor, pixels, asyncio.get_running_loop().create_future(), places)
         self._waiting.append(job)
         self._start_batches()
         return await job.done
@@ -74,7 +79,7 @@ class Batcher:
         self._waiting = [job for job in self._waiting if not job.done.cancelled()]
         while shares := min(self._free_cores, len(self._waiting)):
             cores, size = self._free_cores // shares, min(self._max_batch_size, math.ceil(len(self._waiting) / shares))
-            batch = [job for job in self._waiting if job.predictor is self._waiting[0].predictor][:size]
+            batch = [job for job in self._waiting if job.goes_with(self._waiting[0])][:size]
             self._waiting = [job for job in self._waiting if job not in batch]
             self._free_cores -= cores
             running = asyncio.get_running_loop().run_in_executor(self._pool, _run_guarded, batch, cores)
@@ -109,9 +114,10 @@ def _run_guarded(batch: list[_Job], cores: int) -> _Results:
 
 def _run(batch: list[_Job]) -> list[Outcome]:
     predictor, started = batch[0].predictor, time.perf_counter()
-    features = predictor.extract([job.pixels for job in batch])
+    pixels, places = [job.pixels for job in batch], batch[0].places
+    features = predictor.extract(pixels) if places is None else predictor.extract(pixels, places)
     extracted = time.perf_counter()
-    predictions = predictor.predict_features(features)
+    predictions = predictor.predict_features(features, regions=places is not None)
     shared = {"backbone": extracted - started, "head": time.perf_counter() - extracted}
     return [
         Outcome(prediction, {"queue": started - job.queued, **shared}, len(batch), job is batch[0], own)

@@ -44,6 +44,7 @@ def describe(predictor: Predictor, shadow: Candidate | None) -> ModelDescription
         if shown.range or shown.channels
         else None,
         device=device_name(best_device()),
+        regions=predictor.regions,
         precision=predictor.precision,
         shadow=shadow.predictor.version if shadow else None,
         vector_width=shown.vector_width,

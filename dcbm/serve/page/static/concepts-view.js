@@ -2,6 +2,7 @@
 
 import { byStrength } from "./attributes.js";
 import { $, bar, choices, el, redraw, say, tag } from "./dom.js";
+import { pointAt } from "./where-view.js";
 import { answerWord, matches, percent, plain, titled } from "./words.js";
 
 const SHORT_LIST = 12;
@@ -13,6 +14,7 @@ const MODEL_LABELLED = "The model learned this concept from another model’s la
 const UNSEEN = {
   guessed: "On held-out images the model was not clearly better at this than guessing.",
   from_class: "On held-out images the model was not clearly better at this than reading it off its own label.",
+  not_visible: "Its place is not visible in this picture, so the model could only infer it from the label.",
 };
 
 let work = null;
@@ -70,7 +72,7 @@ function build() {
   const attributes = byStrength(work.attributes).map(({ name }) => work.original.get(name));
   const few = attributes.length <= SHORT_LIST;
   // What the model cannot see comes first, since only the expert can supply it.
-  const asked = work.blind ? [] : attributes.filter(({ unseen }) => unseen).slice(0, MOST_ASKED_FIRST);
+  const asked = work.blind ? [] : attributes.filter(({ unseen }) => unseen && unseen !== "not_visible").slice(0, MOST_ASKED_FIRST);
   const isPinned = (rank) => few || work.blind || rank < SHOWN_AT_FIRST + asked.length;
   rows = new Map([...new Set([...asked, ...attributes])].map((each, rank) => [each.name, newRow(each, isPinned(rank))]));
   $("rows").replaceChildren(...[...rows.values()].map((row) => row.element));
@@ -89,14 +91,16 @@ function newRow(attribute, pinned) {
   const [doubt, insist, spoken] = [marker("unsure", "U"), marker("certain", "!"), el("span", { className: "spoken" })];
   const notes = el("div", { className: "note" }, note, doubt, insist);
   const head = el("div", { className: "name" }, nameOf(attribute), notes, spoken);
-  return { attribute, element: el("li", {}, head, group, push), note, doubt, insist, push, spoken, group, pinned };
+  const element = el("li", {}, head, group, push);
+  for (const event of ["pointermove", "focusin"]) element.addEventListener(event, () => pointAt(attribute.name));
+  return { attribute, element, note, doubt, insist, push, spoken, group, pinned };
 }
 
 const isSwitch = ({ options }) => options[0].value === true;
 
 /** A concept's name, wherever it is shown. */
 export function nameOf({ name, title, modelLabelled, unseen }) {
-  const tags = [modelLabelled && tag("model-labelled", MODEL_LABELLED), unseen && tag("not seen", UNSEEN[unseen])];
+  const tags = [modelLabelled && tag("model-labelled", MODEL_LABELLED), unseen && tag(unseen === "not_visible" ? "inferred, not seen" : "not seen", UNSEEN[unseen])];
   return el("span", { title: name }, title, ...tags.filter(Boolean).flatMap((each) => [" ", each]));
 }
 
@@ -143,6 +147,7 @@ function update(row, told, strongest) {
 }
 
 function noteOn({ verdict, unseen }, told) {
+  if (told === undefined && unseen === "not_visible") return "Its place is not visible.";
   if (told === undefined && unseen && !work.blind) return "The model cannot see this. Can you?";
   if (told === undefined || !verdict) return "";
   return told === verdict.value ? "Confirmed." : `Corrected from ${verdict.word}.`;

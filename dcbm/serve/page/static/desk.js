@@ -3,7 +3,7 @@
 import { showAnswer } from "./answer-view.js";
 import { clearProblem, showNotice, showProblem } from "./banners.js";
 import { showConcepts } from "./concepts-view.js";
-import { $, confirmLoss, enlarge, say } from "./dom.js";
+import { $, confirmLoss, say } from "./dom.js";
 import { showLabels } from "./label-view.js";
 import { openFile, openKept } from "./opening.js";
 import { colleagueNote, endNote, showPlace } from "./place-view.js";
@@ -11,6 +11,7 @@ import { savingTask, showSaving } from "./save-view.js";
 import { defineScreen, go, guardLeaving } from "./screens.js";
 import { namedBench } from "./session.js";
 import { loadStart } from "./start-view.js";
+import { showWhere } from "./where-view.js";
 import { showWhy } from "./why-view.js";
 import { plain, titled } from "./words.js";
 
@@ -91,7 +92,7 @@ function draw() {
   say($("version"), `${$("model").hidden ? `${work.model}, ` : ""}version ${work.version}`);
   const row = document.activeElement?.closest("#rows li");
   const top = row?.getBoundingClientRect().top;
-  for (const show of [showAnswer, showWhy, showConcepts, showLabels]) show(work);
+  for (const show of [showAnswer, showWhy, showConcepts, showLabels, showWhere]) show(work);
   showSaving(saving, progress && (() => moveTo({ after: progress.position })));
   showPlace(progress, saving, moveTo);
   // What is above may have grown or shrunk, and the row in hand should stay where it is.
@@ -119,7 +120,6 @@ $("undo").onclick = () => saving.work.undo();
 $("redo").onclick = () => saving.work.redo();
 $("previous").onclick = () => stepBy(-1);
 $("next").onclick = () => stepBy(1);
-$("zoom").onclick = () => enlarge(saving.work.image.url);
 addEventListener("beforeunload", (event) => {
   if (openWork() && !saving.isKept) event.preventDefault();
 });

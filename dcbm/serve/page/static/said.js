@@ -3,17 +3,18 @@
 export const NOTHING = saidIn({});
 
 /** From a review, or from the `answers` of unsaved work. */
-export function saidIn({ label = null, concepts = {}, unsure = [], certain = [], case_id: caseId }) {
+export function saidIn({ label = null, concepts = {}, unsure = [], certain = [], marks = {}, case_id: caseId }) {
   const answered = new Map(Object.entries(concepts));
-  const marks = { unsure: new Set(unsure), certain: new Set(certain) };
-  return { label, concepts: answered, ...marks, caseId: caseId ?? "", dismissed: new Set() };
+  const sureness = { unsure: new Set(unsure), certain: new Set(certain) };
+  return { label, concepts: answered, ...sureness, marks: new Map(Object.entries(marks)), caseId: caseId ?? "", dismissed: new Set() };
 }
 
 /** The JSON that the service takes. Equal answers give equal text. */
-export function written({ label, concepts, unsure, certain, caseId }) {
-  const inOrder = [...concepts].sort(([one], [other]) => (one < other ? -1 : 1));
-  const answers = { label, concepts: Object.fromEntries(inOrder), unsure: [...unsure].sort(), certain: [...certain].sort() };
-  return JSON.stringify({ ...answers, case_id: caseId.normalize("NFC").trim() });
+export function written({ label, concepts, unsure, certain, marks, caseId }) {
+  const answers = { label, concepts: inOrder(concepts), unsure: [...unsure].sort(), certain: [...certain].sort() };
+  return JSON.stringify({ ...answers, marks: inOrder(marks), case_id: caseId.normalize("NFC").trim() });
 }
+
+export const inOrder = (entries) => Object.fromEntries([...entries].sort(([one], [other]) => (one < other ? -1 : 1)));
 
 export const same = (one, other) => written(one) === written(other);

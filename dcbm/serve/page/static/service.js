@@ -27,7 +27,9 @@ export const samples = (model) => call(at(model, "/samples"));
 export const sample = (model, number) => call(at(model, `/samples/${number}`), {}, "blob");
 export const gapPicture = (model, image) => call(at(model, `/gaps/${image}`), {}, "blob");
 export const preview = (model, image) => call(`v1/preview?${new URLSearchParams({ model })}`, form("POST", { image }), "blob");
-export const predict = (model, image) => call(at(model, "/predict"), form("POST", { image }));
+export const predict = (model, image, marks = "{}") => {
+  return call(at(model, `/predict?${new URLSearchParams({ regions: true, marks })}`), form("POST", { image }));
+};
 export const intervene = (model, body) => call(at(model, "/intervene"), json("POST", body));
 export const rectify = (model, body) => call(at(model, "/rectify"), json("POST", body));
 
@@ -43,7 +45,7 @@ export function workbench(model, reviewer) {
     findReading: (image) => call(url("/readings"), form("POST", { image })),
     reading: (image) => call(about(image, "")),
     picture: (image, small = false) => call(about(image, "/picture", { small }), {}, "blob"),
-    prediction: (image) => call(about(image, "/prediction")),
+    prediction: (image) => call(about(image, "/prediction", { regions: true })),
     save: (image, fields) => call(about(image, "/review"), form("PUT", fields)),
     delete: (image, stamp) => call(about(image, "/review", { stamp }), DELETE),
     keep: (image, fields) => call(about(image, "/unsaved"), form("PUT", fields)),

@@ -1,6 +1,7 @@
 // One image under review: what the expert has said, its history, and the model's answers to it.
 
 import { attributesOf, ranked, suspectsOf } from "./attributes.js";
+import { inOrder } from "./said.js";
 import * as service from "./service.js";
 
 const MOST_VERSION_CHANGES = 4;
@@ -16,6 +17,7 @@ export class Work extends EventTarget {
   answer = null;
   doubts = null;
   #hidden;
+  #placed = "{}"; // the marks that `first` was read with
 
   /** `image` is {checksum, name, blob, url, worklist?, datasetLabel?}, and `description` the model's. */
   constructor(description, image, said, first) {
@@ -80,6 +82,13 @@ export class Work extends EventTarget {
     Object.values(change).forEach((names) => names.delete(name));
     if (!this.said[how].has(name)) change[how].add(name);
     this.step(change);
+  }
+
+  /** `place` is [x, y]; null for "not in this picture", and undefined to take the mark back. */
+  place(region, place) {
+    const marks = new Map(this.said.marks).set(region, place);
+    if (place === undefined) marks.delete(region);
+    this.step({ marks });
   }
 
   /** Confirms the answers as they are shown. */
@@ -158,7 +167,7 @@ export class Work extends EventTarget {
   }
 
   async #askAcrossVersions() {
-    if (this.blind) await this.#predict();
+    if (this.blind || this.#placed !== this.#places(this.description)) return this.#predict();
     for (let changes = 0; ; changes++) {
       try {
         return await this.#ask();
@@ -171,13 +180,18 @@ export class Work extends EventTarget {
 
   async #predict() {
     const before = this.version;
-    const [first, description] = await Promise.all([
-      service.predict(this.model, this.image.blob),
-      service.describe(this.model),
-    ]);
+    const description = await service.describe(this.model);
+    const places = this.#places(description);
+    const first = await service.predict(this.model, this.image.blob, places);
+    this.#placed = places;
     this.description = description;
     this.#begin(first);
     if (this.version !== before) this.announce("version", before);
+  }
+
+  /** The marks of regions that the model has, as JSON. It reads their concepts there. */
+  #places({ regions }) {
+    return JSON.stringify(inOrder([...this.said.marks].filter(([name]) => Object.hasOwn(regions ?? {}, name))));
   }
 
   /** Being unsure never counts for more than a usual answer does. */

@@ -1,0 +1,194 @@
+"""Marks from a table of their own, and from the dataset's mask columns."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from dcbm.data.concepts import Concept
+from dcbm.data.decoding import read_scan, upright, upright_size
+from dcbm.data.images import read_image_file
+from dcbm.data.importing.findings import BadRowsError, Findings
+from dcbm.data.importing.locating import ImageFolder, ImageNotFoundError, image_folders
+from dcbm.data.importing.options import ImportOptions
+from dcbm.data.importing.pictures import DECODERS, Picture, in_threads
+from dcbm.data.importing.plan import Plan
+from dcbm.data.importing.reading import read_table
+from dcbm.data.importing.sheet import Sheet
+from dcbm.data.importing.spelling import fold
+from dcbm.data.importing.table import Table
+from dcbm.data.marks import MAX_REGIONS, Mark, Marks, check_region
+from dcbm.data.scans import AS_STORED, Rendering, Samples
+from dcbm.errors import DCBMError
+from dcbm.words import counted
+
+_SHAPE = "A table of marks has the columns image and concepts, and either x and y or mask."
+
+
+@dataclass(frozen=True)
+class _Entry:
+    """One mark as it was typed."""
+
+    table: Table
+    row: int
+    pictures: list[int]  # positions in the dataset
+    region: str
+    x: str = ""
+    y: str = ""
+    mask: str = ""
+    folders: Sequence[ImageFolder] = ()  # where the mask may be
+
+
+def read_marks(
+    sheet: Sheet,
+    pictures: list[Picture],
+    concepts: list[Concept],
+    plan: Plan,
+    options: ImportOptions,
+    findings: Findings,
+) -> list[Marks] | None:
+    """For each picture. A mark that is refused loses its row nothing but the mark."""
+    if options.marks is None and not plan.named("mask"):
+        return None
+    if options.features is not None:
+        raise DCBMError("Marks are places in images, and features stand in place of those. Leave one out.")
+    own, folders = Findings(warnings=findings.warnings, notes=findings.notes), image_folders(sheet.table, options)
+    entries = [*_in_columns(sheet, pictures, plan, folders), *_in_table(pictures, folders, options, own)]
+    spellings = {fold(entry.region): entry.region for entry in reversed(entries)}
+
+    def read(entry: _Entry) -> Mark | DCBMError:
+        try:
+            check_region(entry.region, concepts)
+            return _mark(
+                replace(entry, region=spellings[fold(entry.region)]), pictures[entry.pictures[0]], plan.rendering
+            )
+        except DCBMError as error:
+            return error
+
+    marks: list[Marks] = [()] * len(pictures)
+    for entry, mark in zip(entries, in_threads("Reading marks", read, entries, DECODERS), strict=True):
+        if isinstance(mark, DCBMError):
+            own.reject(entry.table, entry.row, "", str(mark))
+            continue
+        for position in entry.pictures:
+            marks[position] += (mark,) * (mark not in marks[position])
+    if own.problems and not options.skip_bad_rows:
+        raise BadRowsError(sorted(own.problems))
+    findings.warnings += [f"A mark was left out. {problem}" for problem in sorted(own.problems)]
+    if len(regions := {mark.region for each in marks for mark in each}) > MAX_REGIONS:
+        raise DCBMError(f"The marks name {len(regions)} regions, and the limit is {MAX_REGIONS}. Join some with a *.")
+    return marks
+
+
+def marks_summary(marks: list[Marks], splits: NDArray[np.str_], findings: Findings) -> None:
+    taught: dict[str, int] = {}
+    for own, split in zip(marks, splits.tolist(), strict=True):
+        shown = {mark.region for mark in own if mark.present and split == "train"}
+        for region in {mark.region for mark in own}:
+            taught[region] = taught.get(region, 0) + (region in shown)
+    if learnt := [f"{region} ({count})" for region, count in sorted(taught.items()) if count]:
+        findings.notes.append(
+            f"Regions, with their marked training images: {', '.join(learnt)}. Other marks only score."
+        )
+    findings.warnings += [
+        f"No training image shows where {region!r} is, so it gets no region. Mark about five."
+        for region, count in sorted(taught.items())
+        if not count
+    ]
+
+
+def _in_columns(sheet: Sheet, pictures: list[Picture], plan: Plan, folders: list[ImageFolder]) -> Iterator[_Entry]:
+    beside = image_folders(sheet.table, ImportOptions())
+    for name in plan.named("mask"):
+        if sheet.views > 1:
+            raise DCBMError(f"A row has several images, so it is unclear which {name!r} is of. Use a --marks table.")
+        cells, region = sheet.table.find(name).cells(), plan.columns[name].concepts or "*"
+        for position, picture in enumerate(pictures):
+            if (cell := cells[picture.row]) and fold(cell) not in plan.unknown_words():
+                source = sheet.table.source_of[picture.row]
+                yield _Entry(
+                    sheet.table, picture.row, [position], region, mask=cell, folders=[folders[source], beside[source]]
+                )
+
+
+def _in_table(
+    pictures: list[Picture], folders: list[ImageFolder], options: ImportOptions, findings: Findings
+) -> Iterator[_Entry]:
+    if options.marks is None:
+        return
+    path = Path(options.marks).expanduser()
+    table = read_table(path, ImportOptions(image_column="image", encoding=options.encoding), findings)
+    has = {name: table.has(name) for name in ("image", "concepts", "x", "y", "mask")}
+    if not (has["image"] and has["concepts"] and has["x"] == has["y"] and (has["x"] or has["mask"])):
+        raise DCBMError(f"{path} has the columns {', '.join(column.name for column in table.columns[:8])}. {_SHAPE}")
+    places = [*{id(folder): folder for folder in folders}.values(), ImageFolder(path.parent)]
+    positions: dict[str, list[int]] = {}
+    for position, picture in enumerate(pictures):
+        positions.setdefault(os.path.normpath(picture.folder / picture.path), []).append(position)
+    columns, strangers = [table.find(name).cells() if has[name] else [""] * len(table) for name in has], 0
+    for row, (image, region, x, y, mask) in enumerate(zip(*columns, strict=True)):
+        try:
+            if there := positions.get(os.path.normpath(_find(image, places))):
+                yield _Entry(table, row, there, region, x, y, mask, places[::-1])
+            strangers += not there
+        except ImageNotFoundError as error:
+            findings.reject(table, row, "image", str(error))
+    if strangers:
+        findings.warnings.append(f"Left out {counted(strangers, 'mark')} of images that are not in the dataset.")
+
+
+def _find(typed: str, folders: Sequence[ImageFolder]) -> Path:
+    first = ImageNotFoundError("It names no image.")
+    for number, folder in enumerate(folders if typed else ()):
+        try:
+            return folder.root / folder.locate(typed)
+        except ImageNotFoundError as error:
+            first = first if number else error
+    raise first
+
+
+def _mark(entry: _Entry, picture: Picture, rendering: Rendering) -> Mark:
+    if entry.mask and (entry.x or entry.y):
+        raise DCBMError("It has both a point and a mask. Keep one.")
+    if entry.mask:
+        name = f"The mask {entry.mask!r}"
+        inside = _inside(read_image_file(_find(entry.mask, entry.folders), name), name)
+        _check_shape(inside, upright_size(picture.read(), repr(picture.path), rendering), name)
+        return Mark.of_mask(entry.region, inside)
+    if entry.x or entry.y:
+        return Mark(entry.region, _fraction(entry.x, "x"), _fraction(entry.y, "y"))
+    return Mark(entry.region)
+
+
+def _fraction(cell: str, axis: str) -> float:
+    try:
+        value = float(cell.replace(",", "."))
+    except ValueError:
+        raise DCBMError(f"Its {axis} is {cell[:50]!r}. Give x and y, or leave both blank for 'not there'.") from None
+    if not 0 <= value <= 1:
+        raise DCBMError(f"Its {axis} of {cell[:50]} is outside the picture. Give fractions from 0 to 1, not pixels.")
+    return value
+
+
+def _inside(data: bytes, name: str) -> NDArray[np.bool_]:
+    """Whatever is not black, transparent, or a palette's first colour."""
+    scan = read_scan(data, name, AS_STORED, whole=True)
+    if isinstance(pixels := scan.pixels, Samples):
+        values, has_alpha = pixels.values, pixels.has_alpha
+    else:
+        values, has_alpha = np.atleast_3d(np.asarray(pixels)), pixels.mode in ("LA", "RGBA")
+    if has_alpha:
+        values = values[..., :-1] if values[..., -1].all() else values[..., -1:]
+    level = values.max(2)
+    is_lossy = data.startswith(b"\xff\xd8")  # a JPEG's black is not quite 0
+    return np.asarray(upright(Image.fromarray(level > (level.max() / 2 if is_lossy else 0)), scan.orientation))
+
+
+def _check_shape(inside: NDArray[np.bool_], size: tuple[int, ...], name: str) -> None:
+    if (own := inside.shape[::-1]) != size:
+        fix = "Turn it as the image is shown." if own[::-1] == size else "Save it at that size."
+        raise DCBMError(f"{name} is {own[0]} by {own[1]} pixels, and its image {size[0]} by {size[1]}. {fix}")

@@ -1,0 +1,104 @@
+"""Marks: where a concept is in an image, as a point or a mask; or that it is not in the picture."""
+
+import base64
+import json
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass
+from numbers import Real
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from dcbm.data.concepts import Concept, attributes
+from dcbm.errors import DCBMError, unknown_name
+
+MAX_REGIONS = 32
+MASK_SIDE = 64
+NEAR = 0.1  # of the image: a place this close to a marked point has found it
+
+
+@dataclass(frozen=True)
+class Mark:
+    """Of the upright image. With neither a point nor a mask, it says "not in this picture"."""
+
+    region: str  # a concept, a group, or a pattern with *
+    x: float | None = None
+    y: float | None = None
+    mask: str | None = None  # MASK_SIDE rows of as many bits, in base64
+
+    @classmethod
+    def of_mask(cls, region: str, inside: NDArray[np.bool_]) -> "Mark":
+        """An empty mask says that it is not there, and the smallest speck still keeps a cell."""
+        if not inside.any():
+            return cls(region)
+        cover = np.asarray(Image.fromarray(inside.astype(np.float32)).resize((MASK_SIDE,) * 2, Image.Resampling.BOX))
+        return cls(region, mask=base64.b64encode(np.packbits(cover >= cover.max() / 2).tobytes()).decode())
+
+    @property
+    def present(self) -> bool:
+        return self.x is not None or self.mask is not None
+
+    def hits(self) -> NDArray[np.bool_]:
+        """[MASK_SIDE, MASK_SIDE]: the places that count as having found it."""
+        if self.mask:
+            return np.unpackbits(np.frombuffer(base64.b64decode(self.mask), np.uint8)).reshape(MASK_SIDE, -1) > 0
+        y, x = (np.mgrid[:MASK_SIDE, :MASK_SIDE] + 0.5) / MASK_SIDE
+        return self.is_near(x, y)
+
+    def is_near(self, x: NDArray[np.float64] | float, y: NDArray[np.float64] | float) -> NDArray[np.bool_]:
+        return np.hypot(x - (np.inf if self.x is None else self.x), y - (self.y or 0)) <= NEAR
+
+    def is_hit_by(self, x: float, y: float) -> bool:
+        row, column = (min(int(at * MASK_SIDE), MASK_SIDE - 1) for at in (y, x))
+        return bool(self.hits()[row, column] if self.mask else self.is_near(x, y))
+
+
+Marks = tuple[Mark, ...]  # of one image
+
+
+def marks_as_text(marks: Marks) -> str | None:
+    stated = [{key: value for key, value in asdict(mark).items() if value is not None} for mark in marks]
+    return json.dumps(stated, ensure_ascii=False) if marks else None
+
+
+def marks_from_text(text: str | None) -> Marks:
+    return tuple(Mark(**fields) for fields in json.loads(text)) if text else ()
+
+
+def matching(region: str, concepts: Sequence[Concept]) -> list[int]:
+    """The positions of its concepts. One value of a group brings the others, and letter case does not count."""
+    parts = [re.escape(part) for part in region.casefold().split("*")]
+    # Atomic groups, or a pattern with many stars would take for ever.
+    pattern = re.compile(
+        parts[0] + "".join(f"(?>.*?{part})" for part in parts[1:-1]) + f".*{parts[-1]}" * ("*" in region)
+    )
+    found = {c.attribute for c in concepts if any(pattern.fullmatch(name.casefold()) for name in (c.name, c.attribute))}
+    return [position for position, concept in enumerate(concepts) if concept.attribute in found]
+
+
+def check_region(region: str, concepts: Sequence[Concept]) -> None:
+    if matching(region, concepts):
+        return
+    if "*" in region:
+        example = f", such as {concepts[0].attribute!r}" if concepts else ""
+        raise DCBMError(f"The pattern {region[:200]!r} matches no concept. It must match a whole name{example}.")
+    raise DCBMError(unknown_name("concept", region, attributes(concepts)))
+
+
+def region_members(regions: Iterable[str], concepts: Sequence[Concept]) -> list[list[int]]:
+    """The concepts that are read from each. One that several match goes to the narrowest."""
+    matched = [matching(region, concepts) for region in regions]
+    owners = {
+        position: number
+        for number, own in sorted(enumerate(matched), key=lambda each: (-len(each[1]), -each[0]))
+        for position in own
+    }
+    return [[position for position in own if owners[position] == number] for number, own in enumerate(matched)]
+
+
+def check_place(region: str, place: object) -> None:
+    is_pair = isinstance(place, list | tuple) and len(place) == 2
+    if place is not None and not (is_pair and all(isinstance(at, Real) and 0 <= float(at) <= 1 for at in place)):  # type: ignore[attr-defined]
+        raise DCBMError(f"The mark of {region[:200]!r} is outside the picture. Give x and y as fractions from 0 to 1.")

@@ -1,0 +1,146 @@
+"""Whether each region is found, by marks that it did not learn from; and whether its concepts are really read there."""
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from statistics import fmean
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from dcbm.backbones.backbone import BackboneRecord, LocatingBackbone, load_backbone
+from dcbm.backbones.patch_cache import sightings
+from dcbm.data.dataset import Dataset
+from dcbm.data.images import read_image
+from dcbm.data.marks import MASK_SIDE, Mark
+from dcbm.method.devices import best_device
+from dcbm.method.fitted import FittedModel
+from dcbm.method.metrics import aurocs
+from dcbm.method.regions import peaks, surroundings
+from dcbm.progress import progress
+from dcbm.store.base import Store
+
+COVERED_PAIRS = 48  # of images and regions in all: each costs two passes of the backbone
+
+_MIN_COVERED, _MAX_COVERED = 6, 24
+
+
+@dataclass(frozen=True)
+class RegionScore:
+    name: str
+    marked: int  # images that show it, by marks that it did not learn from
+    hit_rate: float | None  # the peak is inside the mask, or within a tenth of the image of the point
+    fixed_point_hit_rate: float | None  # of the one point that is best on those same images
+    hidden: int  # images that are marked as not showing it
+    visibility_auroc: float | None
+    covered: int  # images on which it was covered
+    covered_change: float | None  # the mean change in its concepts' probabilities
+    elsewhere_change: float | None  # ... when a place of the same size is covered instead
+
+
+@dataclass
+class _Tally:
+    hits: list[bool] = field(default_factory=list)
+    fixed: NDArray[np.int64] = field(default_factory=lambda: np.zeros((MASK_SIDE, MASK_SIDE), np.int64))
+    presence: list[tuple[float, bool]] = field(default_factory=list)
+    changes: list[list[float]] = field(default_factory=list)
+
+    def add(self, marks: list[Mark], peak: list[float], presence: float) -> None:
+        shown = [mark for mark in marks if mark.present]
+        self.presence.append((presence, bool(shown)))
+        if shown:
+            self.hits.append(any(mark.is_hit_by(*peak) for mark in shown))
+            self.fixed += np.any([mark.hits() for mark in shown], 0)
+
+
+class RegionScorer:
+    """Gathers one model's rows, or each fold's."""
+
+    def __init__(self, store: Store, parts: int = 1) -> None:
+        self._store, self._parts = store, parts
+        self._tallies: dict[str, _Tally] = defaultdict(_Tally)
+
+    def add(
+        self,
+        backbone: BackboneRecord,
+        model: FittedModel,
+        dataset: Dataset,
+        rows: Sequence[int],
+        learnt: Collection[str],
+    ) -> None:
+        """`learnt` are the images whose marks could teach it."""
+        if not (backbone.locator and model.regions.members):
+            return
+        names = backbone.locator.regions
+        rows = [row for row in rows if dataset.images[row] not in learnt]
+        marks = {dataset.images[row]: dataset.marks[row] for row in rows if dataset.marks and dataset.marks[row]}
+        for images, found in sightings(self._store, backbone, list(marks)):
+            for image, places, presences in zip(
+                images, peaks(found.maps).tolist(), found.presence.tolist(), strict=True
+            ):
+                for name, peak, presence in zip(names, places, presences, strict=True):
+                    if own := [mark for mark in marks[image] if mark.region == name]:
+                        self._tallies[name].add(own, peak, presence)
+        count = -(-np.clip(COVERED_PAIRS // len(names), _MIN_COVERED, _MAX_COVERED) // self._parts)
+        network = load_backbone(self._store, backbone, best_device())
+        assert isinstance(network, LocatingBackbone)
+        for name in names:
+            self._tallies.setdefault(name, _Tally())
+        for row in progress("Covering regions", np.random.default_rng(0).permutation(rows)[:count], unit="image"):
+            pixels = network.prepare(network.decode(read_image(self._store, dataset.images[row])))
+            for region, change in _covering(network, model, pixels).items():
+                self._tallies[names[region]].changes.append(change)
+
+    def scores(self) -> list[RegionScore]:
+        return [_score(name, tally) for name, tally in sorted(self._tallies.items())]
+
+
+def region_cautions(scores: Sequence[RegionScore]) -> list[str]:
+    cautions = []
+    for score in scores:
+        if score.hit_rate is None or score.fixed_point_hit_rate is None:
+            cautions.append(f"No mark on these rows checks the map of {score.name}. Mark some held-out images.")
+        elif score.hit_rate < score.fixed_point_hit_rate or score.hit_rate < 0.5:
+            cautions.append(
+                f"The map of {score.name} finds the place in {score.hit_rate:.0%} of {score.marked} marked images, "
+                f"and one fixed point would in {score.fixed_point_hit_rate:.0%}."
+            )
+    return cautions
+
+
+def _score(name: str, tally: _Tally) -> RegionScore:
+    marked, changes = len(tally.hits), list(zip(*tally.changes, strict=True))
+    hidden = len(tally.presence) - marked
+    presence, shown = torch.tensor(tally.presence).view(-1, 2).split(1, 1)
+    return RegionScore(
+        name=name,
+        marked=marked,
+        hit_rate=fmean(tally.hits) if marked else None,
+        fixed_point_hit_rate=int(tally.fixed.max()) / marked if marked else None,
+        hidden=hidden,
+        visibility_auroc=aurocs(presence, shown).item() if marked and hidden else None,
+        covered=len(tally.changes),
+        covered_change=fmean(changes[0]) if changes else None,
+        elsewhere_change=fmean(changes[1]) if changes else None,
+    )
+
+
+def _covering(network: LocatingBackbone, model: FittedModel, pixels: Tensor) -> dict[int, list[float]]:
+    """For each visible region, how far its concepts move when it is covered, and when the farthest corner is."""
+
+    def probabilities(features: Tensor) -> Tensor:
+        return model.concept_probabilities(model.predict(features).concept_logits)
+
+    features, found = network.sight(pixels[None], torch.float32)
+    before, changes, side = probabilities(features), {}, len(pixels)
+    for region, (first, last) in enumerate((surroundings(found.maps)[0] * side).round().long()):
+        if (members := list(model.regions.members[region])) and found.presence[0, region] > 0:
+            size, covered = last - first, pixels.repeat(2, 1, 1, 1)
+            for image, corner in zip(covered, (first, torch.where(first + last < side, side - size, 0)), strict=True):
+                (left, top), (right, bottom) = corner.tolist(), (corner + size).tolist()
+                image[top:bottom, left:right] = pixels.float().mean((0, 1)).to(torch.uint8)
+            after = probabilities(network.frozen(covered, torch.float32))
+            changes[region] = (after - before)[:, members].abs().mean(1).tolist()
+    return changes
