@@ -60,7 +60,7 @@ def thinned(dataset: Dataset, shown: int, hidden: int, seed: int) -> Dataset:
 
 def measure(tasks: list[Task], marked: int, seed: int, given: argparse.Namespace) -> dict[str, float | None]:
     config = train_config({"seed": seed, "second_look": given.second_look and marked > 0})
-    scorer, tested, answers = scoring.RegionScorer(tasks[0].store, len(tasks)), [], []
+    scorer, tested, answers = scoring.RegionScorer(tasks[0].store, len(tasks), not given.no_covering), [], []
     for task in tasks:
         dataset = thinned(task.dataset, marked, marked if given.hidden is None else given.hidden, seed)
         backbone = with_regions(task.store, dataset, task.backbone, config)
@@ -102,6 +102,7 @@ def main() -> None:
     parser.add_argument("--folds", type=int)
     parser.add_argument("--seeds", type=int, default=1)
     parser.add_argument("--second-look", action="store_true")
+    parser.add_argument("--no-covering", action="store_true", help="it runs the backbone, and takes longest")
     parser.add_argument("--workspace")
     given = parser.parse_args()
     store = open_workspace(given.workspace)

@@ -58,8 +58,8 @@ class _Tally:
 class RegionScorer:
     """Gathers one model's rows, or each fold's."""
 
-    def __init__(self, store: Store, parts: int = 1) -> None:
-        self._store, self._parts = store, parts
+    def __init__(self, store: Store, parts: int = 1, covers: bool = True) -> None:
+        self._store, self._parts, self._covers = store, parts, covers
         self._tallies: dict[str, _Tally] = defaultdict(_Tally)
 
     def add(
@@ -83,11 +83,17 @@ class RegionScorer:
                 for name, peak, presence in zip(names, places, presences, strict=True):
                     if own := [mark for mark in marks[image] if mark.region == name]:
                         self._tallies[name].add(own, peak, presence)
+        for name in names:
+            self._tallies.setdefault(name, _Tally())
+        if self._covers:
+            self._cover(backbone, model, dataset, rows)
+
+    def _cover(self, backbone: BackboneRecord, model: FittedModel, dataset: Dataset, rows: list[int]) -> None:
+        assert backbone.locator
+        names = backbone.locator.regions
         count = -(-np.clip(COVERED_PAIRS // len(names), _MIN_COVERED, _MAX_COVERED) // self._parts)
         network = load_backbone(self._store, backbone, best_device())
         assert isinstance(network, LocatingBackbone)
-        for name in names:
-            self._tallies.setdefault(name, _Tally())
         for row in progress("Covering regions", np.random.default_rng(0).permutation(rows)[:count], unit="image"):
             pixels = network.prepare(network.decode(read_image(self._store, dataset.images[row])))
             for region, change in _covering(network, model, pixels).items():

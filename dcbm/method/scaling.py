@@ -61,7 +61,7 @@ class Scaler(nn.Module):
         super().__init__()
         self.components = min(components, features)
         self.width = self.components or features
-        self.passed = 0  # this many of the last features follow, only standardised
+        self.passed, self.gain = 0, 1.0  # this many of the last features follow, standardised and times the gain
         self.register_buffer("mean", torch.zeros(features))
         self.register_buffer("scale", torch.ones(features))
         self.register_buffer("projection", torch.eye(features, self.components))
@@ -69,7 +69,7 @@ class Scaler(nn.Module):
     def forward(self, features: Tensor) -> Tensor:
         rescaled = self.rescale(features)
         scaled = rescaled @ self.projection if self.components else rescaled
-        return torch.cat([scaled, rescaled[..., -self.passed :]], -1) if self.passed else scaled
+        return torch.cat([scaled, self.gain * rescaled[..., -self.passed :]], -1) if self.passed else scaled
 
     def rescale(self, features: Tensor) -> Tensor:
         return (features - self.mean) / self.scale
