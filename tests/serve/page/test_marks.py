@@ -46,7 +46,7 @@ def test_five_clicks_are_merged_and_trained_on_and_the_map_lands_on_the_place(br
             press(page, page.locator("#mark-where"))
             click(page, *place)
             assert pin(page) == place
-            press(page, label_button(page, f"{colour} kind"))
+            press(page, label_button(page, f"{colour.title()} kind"))
             keys(page, "Control+s")
             saved(page)
         dcbm.merge_reviews("spots", workspace=spots.path)
