@@ -41,7 +41,7 @@ def patch_backbone(store: Store, backbone: BackboneRecord, dataset: Dataset) -> 
 def tokens_of(store: Store, patches: BackboneRecord, images: Sequence[str]) -> Tensor:
     """[images, side, side, TOKEN_WIDTH], for a few distinct images."""
     ensure_cached(store, patches, images)
-    found = {}
+    found: dict[str, np.ndarray] = {}
     for names, values in cached_shards(store, patches, set(images)):
         found |= {name: own.copy() for name, own in zip(names, values, strict=True) if name in images}
     return _as_tokens(np.stack([found[image] for image in images]), patches)

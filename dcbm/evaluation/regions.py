@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.nn import functional
 
 from dcbm.backbones.backbone import BackboneRecord, LocatingBackbone, load_backbone
 from dcbm.backbones.patch_cache import sightings
@@ -18,13 +19,14 @@ from dcbm.data.marks import MASK_SIDE, Mark
 from dcbm.method.devices import best_device
 from dcbm.method.fitted import FittedModel
 from dcbm.method.metrics import aurocs
-from dcbm.method.regions import peaks, surroundings
+from dcbm.method.regions import peaks
 from dcbm.progress import progress
 from dcbm.store.base import Store
 
 COVERED_PAIRS = 48  # of images and regions in all: each costs two passes of the backbone
 
 _MIN_COVERED, _MAX_COVERED = 6, 24
+_STRONG = 0.1  # of the greatest weight
 
 
 @dataclass(frozen=True)
@@ -96,7 +98,7 @@ class RegionScorer:
         assert isinstance(network, LocatingBackbone)
         for row in progress("Covering regions", np.random.default_rng(0).permutation(rows)[:count], unit="image"):
             pixels = network.prepare(network.decode(read_image(self._store, dataset.images[row])))
-            for region, change in _covering(network, model, pixels).items():
+            for region, change in _covering(network, model, pixels, np.random.default_rng(row)).items():
                 self._tallies[names[region]].changes.append(change)
 
     def scores(self) -> list[RegionScore]:
@@ -133,20 +135,31 @@ def _score(name: str, tally: _Tally) -> RegionScore:
     )
 
 
-def _covering(network: LocatingBackbone, model: FittedModel, pixels: Tensor) -> dict[int, list[float]]:
-    """For each visible region, how far its concepts move when it is covered, and when the farthest corner is."""
+def _covering(
+    network: LocatingBackbone, model: FittedModel, pixels: Tensor, random: np.random.Generator
+) -> dict[int, list[float]]:
+    """For each visible region, how far its concepts move when it is covered, and when another place is."""
 
     def probabilities(features: Tensor) -> Tensor:
         return model.concept_probabilities(model.predict(features).concept_logits)
 
     features, found = network.sight(pixels[None], torch.float32)
-    before, changes, side = probabilities(features), {}, len(pixels)
-    for region, (first, last) in enumerate((surroundings(found.maps)[0] * side).round().long()):
+    before, changes, grey = probabilities(features), {}, pixels.float().mean((0, 1)).to(torch.uint8)
+    for region, weights in enumerate(found.maps[0]):
         if (members := list(model.regions.members[region])) and found.presence[0, region] > 0:
-            size, covered = last - first, pixels.repeat(2, 1, 1, 1)
-            for image, corner in zip(covered, (first, torch.where(first + last < side, side - size, 0)), strict=True):
-                (left, top), (right, bottom) = corner.tolist(), (corner + size).tolist()
-                image[top:bottom, left:right] = pixels.float().mean((0, 1)).to(torch.uint8)
-            after = probabilities(network.frozen(covered, torch.float32))
+            covers = functional.interpolate(_covers(weights, random)[:, None].float(), len(pixels))[:, 0, :, :, None]
+            after = probabilities(network.frozen(torch.where(covers > 0, grey, pixels), torch.float32))
             changes[region] = (after - before)[:, members].abs().mean(1).tolist()
     return changes
+
+
+def _covers(weights: Tensor, random: np.random.Generator) -> Tensor:
+    """[2, side, side]: the map's strong patches with their neighbours, and as many others around a random point."""
+    side, widened = len(weights), functional.max_pool2d(weights[None], 3, 1, 1).flatten()
+    count = min(int((widened >= _STRONG * widened.max()).sum()), side**2 // 3)
+    covers = torch.zeros(2, side**2, dtype=torch.bool)
+    covers[0, widened.topk(count).indices] = True
+    cells = torch.cartesian_prod(torch.arange(side), torch.arange(side))
+    distances = (cells - torch.from_numpy(random.uniform(0, side - 1, 2))).norm(dim=1).masked_fill(covers[0], torch.inf)
+    covers[1, distances.topk(count, largest=False).indices] = True
+    return covers.view(2, side, side)
