@@ -65,7 +65,7 @@ class Region(BaseModel):
     name: str = Field(description="What its marks gave as their concepts.")
     concepts: list[str] = Field(description="Those that are read from it.")
     visible: bool = Field(description="If not, its concepts are inferred, and its peak and map mean nothing.")
-    presence: float = Field(description="How likely it is in the picture. It is 1 unless some marks said otherwise.")
+    presence: float = Field(description="An uncalibrated score from 0 to 1, which is over 0.5 if it is visible.")
     peak: Place = Field(description="x and y, as fractions of the upright image from its top left.")
     map: list[list[float]] = Field(description="Rows of weights that cover the whole image and sum to 1.")
 

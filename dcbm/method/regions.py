@@ -16,7 +16,8 @@ from dcbm.method.logistic import minimise
 TOKEN_WIDTH = 128
 MAX_SIDE = 16  # patches. With that width, in float16, an image takes 66 kB
 
-_RIDGE = 10.0
+_RIDGE = 20.0
+_FOLDS = 5
 _SPREAD = 0.5  # of a point, in patches
 _ALWAYS_THERE = -1e4
 _MARGIN, _SMALLEST_LOOK = 1.3, 0.25
@@ -100,21 +101,35 @@ def blocks(sighting: Sighting, *parts: Tensor) -> Tensor:
 def fit_region(tokens: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
     """Its weight and absence. `targets` is [rows, side, side], and zero where it is not in the picture."""
     tokens, targets = tokens.flatten(1, 2), targets.flatten(1)
-    present = targets.sum(1) > 0
+    present, weight = targets.sum(1) > 0, _fit(tokens, targets)
+    if present.all():
+        return weight, torch.tensor(_ALWAYS_THERE)
+    # The images that it was fitted to stand far apart, so the threshold comes from scores out of fold.
+    scores, folds = (tokens @ weight).logsumexp(1), present.argsort(stable=True).argsort() % _FOLDS
+    for fold in folds.unique() if present.sum() > 1 else ():
+        scores[folds == fold] = (tokens[folds == fold] @ _fit(tokens[folds != fold], targets[folds != fold])).logsumexp(
+            1
+        )
+    return weight, (scores[present].mean() + scores[~present].mean()) / 2
+
+
+@torch.enable_grad()
+def _fit(tokens: Tensor, targets: Tensor) -> Tensor:
+    present, deviations = targets.sum(1) > 0, tokens.flatten(0, 1).std(0)
     shares = targets[present] / targets[present].sum(1, keepdim=True)
-    weight, absence = torch.zeros(TOKEN_WIDTH, requires_grad=True), torch.zeros((), requires_grad=True)
+    prior = deviations / (deviations.pow(4).mean().sqrt() + 1e-12)  # a few marks cannot speak for the minor axes
+    free, absence = torch.zeros(TOKEN_WIDTH, requires_grad=True), torch.zeros((), requires_grad=True)
 
     def loss() -> Tensor:
-        scores = tokens @ weight
+        scores = tokens @ (prior * free)
         where = functional.cross_entropy(scores[present], shares, reduction="sum")
         whether = functional.binary_cross_entropy_with_logits(
             scores.logsumexp(1) - absence, present.float(), reduction="sum"
         )
-        return where + whether * ~present.all() + _RIDGE * weight.square().sum() / 2
+        return where + whether * ~present.all() + _RIDGE * free.square().sum() / 2
 
-    with torch.enable_grad():
-        minimise([weight, absence], loss)
-    return weight.detach(), torch.tensor(_ALWAYS_THERE) if present.all() else absence.detach()
+    minimise([free, absence], loss)
+    return prior * free.detach()
 
 
 def point_map(x: float, y: float, side: int) -> Tensor:
@@ -124,8 +139,10 @@ def point_map(x: float, y: float, side: int) -> Tensor:
 
 
 def peaks(maps: Tensor) -> Tensor:
-    """[..., 2] of x and y, as fractions: the centre of weight of the best patch and its neighbours."""
-    side, best = maps.shape[-1], maps.flatten(-2).argmax(-1, keepdim=True)
+    """[..., 2] of x and y, as fractions: the centre of the three by three patches that hold most weight."""
+    side, ring = maps.shape[-1], maps.new_tensor([[0.5, 0.9, 0.5], [0.9, 1, 0.9], [0.5, 0.9, 0.5]])
+    around = functional.conv2d(maps.reshape(-1, 1, side, side), ring[None, None], padding=1).view_as(maps)
+    best = around.flatten(-2).argmax(-1, keepdim=True)
     places = torch.arange(side, device=maps.device)
     near = ((places - best // side).abs() <= 1)[..., :, None] & ((places - best % side).abs() <= 1)[..., None, :]
     return _moments(maps * near)[0]
