@@ -120,11 +120,11 @@ def time_whole(folder: Path, rows: int, epochs: int) -> tuple[float, str]:
     """`dcbm train` and `dcbm evaluate`, with everything that they read, choose and store."""
     import dcbm
 
-    start = time.perf_counter()
+    start = time.process_time()
     model = dcbm.train(f"rows-{rows}", epochs=epochs, workspace=folder / "workspace").model
-    trained = time.perf_counter()
+    trained = time.process_time()
     dcbm.evaluate(model, workspace=folder / "workspace")
-    return time.perf_counter() - start, f"of which {trained - start:.0f} s to train"
+    return time.process_time() - start, f"of processor time, of which {trained - start:.0f} s to train"
 
 
 def with_peak_memory(work: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:

@@ -16,7 +16,7 @@ def together(dataset: Dataset) -> NDArray[np.intp]:
     from scipy.sparse import coo_array  # slow to import, and predicting does without it
     from scipy.sparse.csgraph import connected_components
 
-    images = np.unique(dataset.images, return_inverse=True)[1]
+    images = np.unique(np.array(dataset.images, "S"), return_inverse=True)[1]  # as text, four times the memory
     if dataset.subjects is None:
         return images
     subjects = np.unique(dataset.subjects, return_inverse=True)[1] + len(images)
