@@ -45,8 +45,8 @@ class ValueNetwork(DCBM):
         if regions.members:
             concepts = self.concept_layer.out_features
             self.regions, self.scaler.passed = regions, regions.width
-            # Each block is then as large as the rest of the input, against the same noise.
-            self.scaler.gain = (self.scaler.width / regions.block) ** 0.5
+            # The blocks together are then as large as the rest of the input. Larger, they would be overfitted.
+            self.scaler.gain = (self.scaler.width / regions.width) ** 0.5
             self.region_weight = nn.Parameter(torch.zeros(concepts, regions.width))
             self.register_buffer("located", regions.membership(concepts), persistent=False)
             self.register_buffer("read_mask", self.located.T.repeat_interleave(regions.block, 1), persistent=False)
