@@ -25,7 +25,7 @@ def no_ray(monkeypatch):
     ("names", "options", "words"),
     [
         (["tinny"], {}, "Did you mean 'tiny'"),
-        (["other"], {}, "dcbm promote other@1"),
+        (["other"], {}, "dcbm promote other@2"),
         (["tiny@2"], {}, "follows production"),
         ([], {"host": "0.0.0.0"}, "DCBM_TOKEN"),
         ([], {"token": ""}, "token"),

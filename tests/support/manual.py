@@ -81,6 +81,8 @@ def write_other_files(folder):
     (folder / "new-photos" / "1.jpg").write_bytes(picture(seed=1000))
     (folder / "photo.jpg").write_bytes(picture(seed=1001))
     (folder / "phrases.txt").write_text("a red square\na blue circle\n")
+    marks = (f"photos/{row:03}.jpg,veil,0.5,0.3\n" for row in range(0, 120, 8))
+    (folder / "marks.csv").write_text("image,concepts,x,y\n" + "".join(marks))
     (folder / "map.csv").write_text("blue nevus,nevus\nother,\n")
     with (folder / "lesions.csv").open() as file:
         answers = [
