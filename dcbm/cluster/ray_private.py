@@ -21,6 +21,7 @@ _SECONDS_TO_START = 180
 _PROBES = """
 backend probes
     retries 1
+    retry-on conn-failure empty-response
     http-reuse never
     option http-server-close
     http-error status 503 content-type application/json hdr Retry-After 1 \

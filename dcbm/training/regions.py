@@ -54,8 +54,8 @@ def with_regions(
     return located
 
 
-def layout_of(backbone: BackboneRecord, concepts: Sequence[Concept]) -> RegionLayout:
-    if not (locator := backbone.locator):
+def layout_of(backbone: BackboneRecord | None, concepts: Sequence[Concept]) -> RegionLayout:
+    if backbone is None or not (locator := backbone.locator):
         return RegionLayout()
     return RegionLayout(region_members(locator.regions, concepts), locator.block)
 

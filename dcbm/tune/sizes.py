@@ -6,11 +6,12 @@ from statistics import median
 
 import torch
 
-from dcbm.backbones.backbone import BackboneRecord, at_size, backbone_for, load_backbone, probe_pixels
+from dcbm.backbones.backbone import BackboneRecord, at_size, load_backbone, probe_pixels
 from dcbm.data.scans import Rendering
 from dcbm.errors import DCBMError
 from dcbm.method.devices import best_device, device_name
 from dcbm.store.base import Store
+from dcbm.training import tasks
 from dcbm.tune.definition import Selection, SweepDefinition
 from dcbm.tune.records import SizeStanding
 from dcbm.tune.selection import explanation
@@ -21,7 +22,7 @@ _MAX_PASSES, _ENOUGH_SECONDS = 9, 0.5
 
 def timed_sizes(store: Store, rendering: Rendering, definition: SweepDefinition) -> list[SizeStanding]:
     """The sizes to consider, the largest first; none for a dataset of features. Raises if none is within the budget."""
-    published, budget = backbone_for(store, definition.backbone, rendering), definition.latency_budget_ms
+    published, budget = tasks.backbone_for(store, definition.backbone, rendering), definition.latency_budget_ms
     if rendering.vector_width:
         if definition.sizes or budget:
             raise DCBMError("The dataset holds features and no images, so it has no input size or latency to weigh.")
@@ -30,7 +31,7 @@ def timed_sizes(store: Store, rendering: Rendering, definition: SweepDefinition)
     device, standings = torch.device("cpu") if definition.resources.gpus == 0 else best_device(), []
     for size in sorted(set(definition.sizes or usual), reverse=True):
         name = at_size(definition.backbone, published, size)
-        milliseconds = _latency(store, backbone_for(store, name, rendering) if name else published, device)
+        milliseconds = _latency(store, tasks.backbone_for(store, name, rendering) if name else published, device)
         standings.append(
             SizeStanding(
                 size=size,

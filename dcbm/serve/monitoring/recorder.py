@@ -1,5 +1,6 @@
 """What a replica notes between two reports to the collector. No label here takes its value from a caller."""
 
+import math
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -25,7 +26,7 @@ class Baseline:
     concepts: dict[str, float]
     attributes: dict[str, str]  # the column behind each name that a correction may use
     unexplained: float | None  # of validation rows
-    accuracy: float  # on those
+    accuracy: float = math.nan  # on those
 
 
 @dataclass
