@@ -96,7 +96,7 @@ def test_a_threshold_and_an_abstention_stand_beside_the_label(page, client):
 def test_a_label_that_a_threshold_chose_is_among_the_bars_however_unlikely(start, client):
     first = client.predict(BARRED, model="wide").model_dump()
     last = list(first["probabilities"])[-1]
-    start.route("**/predict", lambda route: route.fulfill(json=first | {"label": last, "threshold": 1e-9}))
+    start.route("**/predict?*", lambda route: route.fulfill(json=first | {"label": last, "threshold": 1e-9}))
     start.select_option("#model", "wide")
     opened(start, BARRED)
     expect(start.locator("#labels button", has_text="by threshold")).to_have_attribute("value", last)
@@ -157,7 +157,7 @@ def test_a_head_that_reads_logits_shows_its_leakage_and_a_baseline_explains_noth
     for part in ("#odds", "#alone"):
         expect(start.locator(part)).to_be_hidden()
 
-    start.route("**/predict", lambda route: route.fulfill(json=first.model_dump() | without))
+    start.route("**/predict?*", lambda route: route.fulfill(json=first.model_dump() | without))
     start.goto(start.url.partition("#")[0])
     pick(start, BARRED)
     expect(start.locator("#explained")).to_contain_text("does not decide by concepts")
