@@ -8,7 +8,9 @@ INSTALLED := .venv/installed
 
 install: $(INSTALLED)
 
-# Compiling every module of every package would take longer than the rest. Python compiles what it imports.
+# Compiling every module of every package would take longer than the rest. Python compiles what it imports, and keeps
+# that unless this variable is set.
+unexport PYTHONDONTWRITEBYTECODE
 PIP := $(BIN)/pip install --no-compile --constraint constraints.txt
 
 $(RUNNABLE): pyproject.toml constraints.txt
@@ -18,6 +20,7 @@ $(RUNNABLE): pyproject.toml constraints.txt
 
 $(INSTALLED): $(RUNNABLE)
 	$(PIP) -e '.[dev]'
+	$(BIN)/python -m compileall -qq -j 0 .venv/lib || true  # some packages ship files for other Pythons
 	touch $@
 
 demo: $(RUNNABLE)

@@ -56,6 +56,7 @@ def main() -> None:
     parser.add_argument("--install", action="store_true")
     parser.add_argument("--repeats", type=int, default=3)
     given = parser.parse_args()
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # as the Makefile does
     where = "--workspace", str(Path(given.workspace).resolve())
     commands = ("predict", given.model, str(Path(given.image).resolve())), ("serve", given.model, "--port", "0")
     with tempfile.TemporaryDirectory() as folder:

@@ -1,6 +1,7 @@
 """`dcbm feedback`: list, export, delete, settle and merge the reviews that experts saved."""
 
 import csv
+import json
 import logging
 from collections import Counter
 from collections.abc import Sequence
@@ -36,7 +37,7 @@ logger = logging.getLogger(__name__)
 
 _TEXT_COLUMNS = (
     *("id", "image", "label", "reviewer", "case_id", "time", "conflicts", "model"),
-    *("unsure", "certain", "overruled"),
+    *("unsure", "certain", "overruled", "marks"),
 )
 
 
@@ -122,6 +123,7 @@ def export_reviews(model: str, output: PathLike, *, images: bool = True, workspa
             said = {f"concept:{name}": _word(value) for name, value in review.concepts.items()}
             notes = {"conflicts": " ".join(review.conflicts)}
             notes |= {"unsure": "; ".join(review.unsure), "certain": "; ".join(review.certain)}
+            notes["marks"] = json.dumps(review.marks, ensure_ascii=False) if review.marks else ""
             write(dict(review) | {"image": image, "overruled": _word(review.overruled)} | notes | said)
     _remove_stale(_images_folder(table), written_before, files or {f"{review.id}.png" for review in reviews})
     return Exported(len(reviews), str(table), str(folder) if folder and reviews else None)

@@ -44,7 +44,7 @@ logger = logging.getLogger(__name__)
 
 class BackboneRecord(Record):
     FORMAT = "dcbm.backbone"
-    FORMAT_VERSION = 2  # 1 had no model_args, no choice of pooling, no modules and no locator
+    FORMAT_VERSION = 3  # 2 added model_args, the choice of pooling and modules; 3 the locator
 
     name: str
     family: str

@@ -1,11 +1,12 @@
 """A dataset version: one row per image, stored as Parquet with a manifest."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
@@ -65,7 +66,7 @@ class Dataset:
 
 class DatasetManifest(Record):
     FORMAT = "dcbm.dataset"
-    FORMAT_VERSION = 2  # 1 had no rendering, no ordered concepts and no marks
+    FORMAT_VERSION = 3  # 2 added the rendering and ordered concepts, and 3 marks
 
     classes: list[str]
     concepts: list[Concept]
@@ -166,25 +167,33 @@ def load_dataset(store: Store, reference: str) -> Dataset:
     name, wanted = parse_reference(reference)
     version = index.find(name, wanted)
     manifest = read_dataset_manifest(store, name, version)
-    table = pq.read_table(pa.BufferReader(read_blob(store, manifest.rows)))
-    values = np.empty((len(table), len(manifest.concepts)), dtype=np.int8)
+    file = pq.ParquetFile(pa.BufferReader(read_blob(store, manifest.rows)))
+    names = file.schema_arrow.names
+
+    def column(name: str) -> pa.ChunkedArray:
+        pa.default_memory_pool().release_unused()  # of a million rows, it would keep some hundred megabytes
+        return file.read([name], use_threads=False)[name]
+
+    def positions(name: str, among: Sequence[str]) -> NDArray[np.int64]:
+        return pc.index_in(column(name), pa.array(among, pa.string())).to_numpy().astype(np.int64)
+
+    values = np.empty((file.metadata.num_rows, len(manifest.concepts)), dtype=np.int8)
     for position, concept in enumerate(manifest.concepts):
-        values[:, position] = table[f"concept:{concept.name}"].cast(pa.int8()).fill_null(UNKNOWN).to_numpy()
-    class_positions = {label: position for position, label in enumerate(manifest.classes)}
+        values[:, position] = column(f"concept:{concept.name}").cast(pa.int8()).fill_null(UNKNOWN).to_numpy()
     return Dataset(
         name=name,
         version=version,
         classes=manifest.classes,
         concepts=manifest.concepts,
-        images=table["image"].to_pylist(),
-        paths=table["path"].to_pylist(),
-        labels=np.array([class_positions[label] for label in table["label"].to_pylist()], dtype=np.int64),
+        images=column("image").to_pylist(),
+        paths=column("path").to_pylist(),
+        subjects=column("subject").to_pylist() if "subject" in names else None,
+        metadata={name: column(f"metadata:{name}").to_pylist() for name in manifest.metadata},
+        marks=list(map(marks_from_text, column("marks").to_pylist())) if "marks" in names else None,
+        labels=positions("label", manifest.classes),
         concept_values=values,
-        splits=np.array(table["split"].to_pylist()),
-        subjects=table["subject"].to_pylist() if "subject" in table.column_names else None,
-        metadata={column: table[f"metadata:{column}"].to_pylist() for column in manifest.metadata},
+        splits=np.array(SPLITS)[positions("split", SPLITS)],
         rendering=manifest.rendering,
-        marks=list(map(marks_from_text, table["marks"].to_pylist())) if "marks" in table.column_names else None,
     )
 
 

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from dcbm.method.config import TrainConfig
-from dcbm.method.corrections.posterior import value_sums
+from dcbm.method.corrections.posterior import quick_value_sums
 from dcbm.method.draws import uniform
 from dcbm.method.fit.objective import Objective
 from dcbm.method.losses import combine, js_divergence, label_loss
@@ -19,6 +19,7 @@ _FULL_WEIGHT_ATTRIBUTES = 11  # more of them share the weight of this many, or t
 _PLENTIFUL_ROWS = 2000
 _MAX_PAIRS = 2**16  # of classes and attributes in one step
 _MIN_CLASSES = 128
+_RULED_OUT = -60.0  # a log chance. Any lower, and `exp` takes its slow path
 
 
 class ValueNetwork(DCBM):
@@ -118,7 +119,7 @@ class ValueObjective(Objective):
             kept, log_shares, labels = _sample_classes(labels, len(weight), count)
             weight, logits = weight[kept], logits[:, kept] - log_shares
             class_weights = None if class_weights is None else class_weights[kept]
-        logits = logits + value_sums(evidence, weight, network.attributes)
+        logits = logits + quick_value_sums(evidence, weight, network.attributes)
         return label_loss(logits, labels, class_weights, self.config.label_smoothing)
 
     def _value_loss(self, logits: Tensor, concepts: Tensor) -> Tensor:
@@ -127,7 +128,7 @@ class ValueObjective(Objective):
         allowed, is_value = attributes.allowed(concepts), attributes.is_value
         known = (allowed != is_value).any(1) & allowed.any(1)
         log_shares = attributes.by_value(logits).log_softmax(1).masked_fill(~is_value, 0)
-        likelihood = log_shares.masked_fill(~allowed, -1e9).logsumexp(1)
+        likelihood = log_shares.masked_fill(~allowed, _RULED_OUT).logsumexp(1)
         if len(scales := self.network.scales):
             shares = log_shares[scales].exp() * is_value[scales]
             likelihood = likelihood.index_copy(0, scales, -threshold_loss(shares, allowed[scales]))

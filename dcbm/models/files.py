@@ -16,7 +16,7 @@ class ModelFiles(Record):
     """The part of a manifest that names them."""
 
     FORMAT = "dcbm.model"
-    FORMAT_VERSION = 2  # version 1 had only heads that read logits, and none of the manifest's fields with a default
+    FORMAT_VERSION = 3  # 2 added the head that reads values and the manifest's fields with a default; 3 regions
 
     weights: str
     backbone: _Weighted

@@ -50,7 +50,8 @@ def unseen_by(store: Store, manifest: ModelManifest, dataset: Dataset) -> NDArra
     """The rows that the model did not learn from. An imported one is taken to have seen none of this workspace's."""
     if manifest.imported:
         return np.ones(len(dataset.images), dtype=bool)
-    return unseen(dataset, load_dataset(store, manifest.dataset), manifest.learnt_splits)
+    trained_on = dataset if dataset.reference == manifest.dataset else load_dataset(store, manifest.dataset)
+    return unseen(dataset, trained_on, manifest.learnt_splits)
 
 
 def class_positions(names: Sequence[str], classes: Sequence[str]) -> NDArray[np.int64]:

@@ -35,7 +35,7 @@ _READERS = 8
 
 class StoredReview(Review, Record):
     FORMAT = "dcbm.review"
-    FORMAT_VERSION = 2
+    FORMAT_VERSION = 3  # 2 added revisions, and 3 marks
 
     sketch: str | None = None  # to find copies without decoding the picture; version 1 has none
 

@@ -90,8 +90,10 @@ def cross_fit_folds(dataset: Dataset, config: TrainConfig) -> int:
     too_large = (
         len(rows) > _MAX_CROSS_FITTED_ROWS or len(dataset.classes) * len(dataset.concepts) > _MAX_CROSS_FITTED_PAIRS
     )
+    if config.finetune or config.refit or too_large:
+        return 0
     too_few = min(len(np.unique(together(dataset)[rows])), np.bincount(dataset.labels[rows]).max()) < 2 * _FOLDS
-    return 0 if config.finetune or config.refit or too_large or too_few else _FOLDS
+    return 0 if too_few else _FOLDS
 
 
 def training_on(store: Store, dataset: str, work: str) -> AbstractContextManager[None]:

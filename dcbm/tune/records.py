@@ -86,7 +86,7 @@ class SizeStanding(BaseModel):
 
 class SweepResult(Record):
     FORMAT = "dcbm.sweep-result"
-    FORMAT_VERSION = 2  # version 1 had no tolerance and no sizes
+    FORMAT_VERSION = 3  # 2 added the tolerance, and 3 the sizes
 
     sweep: str
     model: str

@@ -12,7 +12,7 @@ from dcbm.training.run import TrainingRun
 from dcbm.tune.records import read_result, read_trials
 
 FIRST = FOLDER / "workspace-0.1.tar.xz"
-WITH_UNFINISHED_WORK = sorted(set(FOLDER.glob("workspace-*.tar.xz")) - {FIRST})
+WITH_UNFINISHED_WORK = sorted(set(FOLDER.glob("workspace-*.tar.xz")) - {FIRST, FOLDER / "workspace-0.2-marks.tar.xz"})
 
 
 @pytest.fixture(params=sorted(FOLDER.glob("workspace-*.tar.xz")), ids=lambda path: path.name)

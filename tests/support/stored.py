@@ -16,9 +16,11 @@ from pydantic_core import to_jsonable_python
 from torch import nn
 
 import dcbm
+from dcbm.data.dataset import load_dataset
 from dcbm.data.demo import write_demo
 from dcbm.data.erasures import read_erasures
 from dcbm.data.importing.plan_history import last_plan
+from dcbm.models.shadows import current_shadow
 from dcbm.reviews import records as reviews
 from dcbm.reviews.places import Bookmark
 from dcbm.reviews.readings import Readings
@@ -69,6 +71,10 @@ def answers():
             "rectify": {suspect.name: suspect.after for suspect in model.rectify(given, label).suspects},
             "evaluate": [scores.rows, scores.label_loss, scores.concept_accuracy, scores.confusion_matrix],
         }
+        if model.regions:
+            said[version.model]["regions"] = model.predict(given, regions=True).regions
+    said["shadow"] = current_shadow(store, "flowers")
+    said["marks"] = load_dataset(store, "flowers").marks
     said["report"] = dcbm.write_report("flowers", seeds=2).sections
     readings = Readings(store, "flowers", "test")
     said["readings"] = readings.read_all()
@@ -156,14 +162,20 @@ def _train_on_a_module():
     dcbm.train("flowers", name="own", backbone=dcbm.add_backbone(module, size=28), **_SMALL)
 
 
+def _mark_regions_and_start_a_shadow():
+    dcbm.import_dataset("pictures/flowers.csv", name="flowers", marks="pictures/marks.csv")
+    search = {"space": {"beta": [0.1]}, "selection": {"seeds": 1}}
+    dcbm.promote(dcbm.sweep("flowers", config=search, backbone="backbone", sizes=[28, 21], **_SMALL).model, force=True)
+    dcbm.shadow(dcbm.train("flowers", backbone="backbone", cross_fit=0, **_SMALL).model)
+
+
 def _merge_a_review():
     model = dcbm.load("flowers")
     about = Reviewed(model.name, model.version, model.classes, model.concepts)
     Image.new("RGB", (28, 28), "gold").save("pictures/new.png")
     image = Path("pictures/new.png").read_bytes()
-    draft = reviews.draft_review(
-        about, "first-review", image, label="corona", concepts={"colour": "gold"}, reviewer="test"
-    )
+    said = {"label": "corona", "concepts": {"colour": "gold"}, "marks": {"leaves": (0.2, 0.8)}, "reviewer": "test"}
+    draft = reviews.draft_review(about, "first-review", image, **said)
     reviews.save_review(model._store, *draft)
     dcbm.merge_reviews("flowers")
 
@@ -182,7 +194,8 @@ def _begin_a_worklist():
         said = {"label": label, "concepts": {"leaves": True}, "unsure": ["leaves"], "reviewer": "test"}
         draft = reviews.draft_review(about, readings.first_id(first.checksum), first, **said)
         readings.save(*draft, readings.read(first.checksum).stamp, blind=True)
-    readings.keep(second, Answers(label="corona"), readings.read(second.checksum).stamp, "monday", "waiting.png")
+    unsaved = Answers(label="corona", marks={"leaves": None})
+    readings.keep(second, unsaved, readings.read(second.checksum).stamp, "monday", "waiting.png")
 
 
 def _bring_features_and_an_archive():
@@ -207,6 +220,7 @@ _STEPS = (
     _bring_features_and_an_archive,
     _delete_and_erase,
     _leave_work_unfinished,
+    _mark_regions_and_start_a_shadow,
     _begin_a_worklist,
 )
 

@@ -14,6 +14,7 @@ from torch import Tensor
 from dcbm.method.attributes import Attributes
 
 _FLOOR = 1e-15  # the product of two is still a float32
+_MAX_JOINED_VALUES = 16
 CLASSES_FOR_QUESTIONS = 10  # the likeliest; the rest would cost much, and change no ranking
 
 
@@ -26,6 +27,25 @@ def value_sums(evidence: Tensor, weights: Tensor, attributes: Attributes) -> Ten
     """[rows, classes]: the sum over attributes of logsumexp(evidence + weights), less a constant for each row."""
     overlaps = value_shares(evidence, attributes).mT @ value_shares(weights, attributes)
     return overlaps.log().sum(0) + attributes.by_value(weights).logsumexp(1).sum(0)
+
+
+def quick_value_sums(evidence: Tensor, weights: Tensor, attributes: Attributes) -> Tensor:
+    """`value_sums` for training. Attributes are joined into fewer with more values, which need fewer logarithms.
+
+    It differs only where those joined tell against a class by more than 30 nats.
+    """
+    image, classes = value_shares(evidence, attributes), value_shares(weights, attributes)
+    while len(image) > 1 and image.shape[1] ** 2 <= min(_MAX_JOINED_VALUES, len(weights) // 4):
+        image, classes = _joined(image), _joined(classes)
+    return (image.mT @ classes).log().sum(0) + attributes.by_value(weights).logsumexp(1).sum(0)
+
+
+def _joined(shares: Tensor) -> Tensor:
+    """Each pair of attributes as one. An odd one's partner has all values alike, and so says nothing."""
+    if len(shares) % 2:
+        shares = torch.cat([shares, torch.ones_like(shares[:1])])
+    first, second = shares.unflatten(0, (2, -1))
+    return (first[:, :, None] * second[:, None]).flatten(1, 2) + _FLOOR
 
 
 def likelihoods(told: Tensor, error_rates: Tensor, attributes: Attributes) -> Tensor:

@@ -115,7 +115,7 @@ def _run_guarded(batch: list[_Job], cores: int) -> _Results:
 def _run(batch: list[_Job]) -> list[Outcome]:
     predictor, started = batch[0].predictor, time.perf_counter()
     pixels, places = [job.pixels for job in batch], batch[0].places
-    features = predictor.extract(pixels) if places is None else predictor.extract(pixels, places)
+    features = predictor.extract(pixels, places)
     extracted = time.perf_counter()
     predictions = predictor.predict_features(features, regions=places is not None)
     shared = {"backbone": extracted - started, "head": time.perf_counter() - extracted}

@@ -9,7 +9,9 @@ import torch
 from scipy.spatial.distance import jensenshannon
 from scipy.special import softmax
 
+from dcbm.method.attributes import Attributes
 from dcbm.method.config import TrainConfig
+from dcbm.method.corrections.posterior import quick_value_sums, value_sums
 from dcbm.method.devices import seeded
 from dcbm.method.fitted import Choices
 from dcbm.method.rows import Rows
@@ -167,3 +169,15 @@ def test_the_loss_that_trains(told):
     js = jensenshannon(softmax(explicit), softmax(whole)) ** 2
     # Without noise, a lone row's two views are the same.
     assert loss.item() == pytest.approx(2 * (label_loss + 0.3 * value_loss) / (1 + 0.3 * 4) + 2 * js, rel=1e-4)
+
+
+@pytest.mark.parametrize(("concepts", "groups"), [(1, []), (7, []), (8, []), (7, GROUPS), (9, [[0, 1, 2, 3, 4]])])
+def test_joined_attributes_give_the_same_label_and_gradients(concepts, groups):
+    attributes = Attributes(concepts, groups)
+    with seeded(0):
+        evidence, weights = (torch.randn(rows, concepts).mul(2).requires_grad_() for rows in (6, 70))
+    found = []
+    for sums in (value_sums, quick_value_sums):
+        chances = sums(evidence, weights, attributes).log_softmax(1)
+        found.append([chances, *torch.autograd.grad(chances.diagonal().sum(), [evidence, weights])])
+    torch.testing.assert_close(*found, atol=1e-4, rtol=0)

@@ -1,3 +1,6 @@
+import json
+
+import pyarrow.parquet as pq
 import pytest
 from playwright.sync_api import expect
 from support.browser import keys, label_button, opened, press, saved, settled, visit
@@ -49,6 +52,9 @@ def test_five_clicks_are_merged_and_trained_on_and_the_map_lands_on_the_place(br
             press(page, label_button(page, f"{colour.title()} kind"))
             keys(page, "Control+s")
             saved(page)
+        dcbm.export_reviews("spots", tmp_path / "out.parquet", workspace=spots.path)
+        exported = [json.loads(marks)["spot"] for marks in pq.read_table(tmp_path / "out.parquet")["marks"].to_pylist()]
+        assert exported == [pytest.approx(place, abs=0.02) for place in PLACES]
         dcbm.merge_reviews("spots", workspace=spots.path)
         spots.train("spots")
         force_release(spots.path, "spots", 2)

@@ -39,7 +39,7 @@ def refresh(http):
 def before_backbone(http, step):
     predictor = http.app.state.backend.catalog.served["tiny"]
     extract = predictor.extract
-    predictor.extract = lambda pixels: (step(pixels), extract(pixels))[1]
+    predictor.extract = lambda pixels, *places: (step(pixels), extract(pixels, *places))[1]
 
 
 def test_a_full_queue_refuses_images_but_not_corrections_and_a_failure_in_a_batch_stays_alone(released):
