@@ -11,7 +11,7 @@ from torch_concepts.nn import ConceptBottleneckModel, ConceptEmbeddingModel
 from dcbm.method.attributes import Attributes
 from dcbm.method.config import TrainConfig
 from dcbm.method.devices import has_bfloat16
-from dcbm.method.fit.trainer import learning_rate
+from dcbm.method.fit.optimiser import learning_rate
 from dcbm.method.rows import Rows, TrainingData
 from dcbm.method.scaling import Scaler
 

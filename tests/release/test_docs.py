@@ -50,3 +50,11 @@ def test_the_table_of_settings_has_the_real_defaults():
     rows = re.findall(r"^\| `(\w+)` \| (\S+) \| ?([^\s|]*) \|", table, re.MULTILINE)
     usual, plain = asdict(train_config({})), asdict(train_config({}, plain=True))
     assert rows == [(name, str(usual[name]), str(plain[name]) * (plain[name] != usual[name])) for name in usual]
+
+
+def test_the_benchmarks_import_names_that_exist():
+    nodes = [node for script in ROOT.glob("benchmarks/*.py") for node in ast.walk(ast.parse(script.read_text()))]
+    imports = [node for node in nodes if isinstance(node, ast.ImportFrom) and node.module.startswith("dcbm")]
+    assert len(imports) > 50
+    for node in imports:
+        exec(ast.unparse(node), {})

@@ -153,6 +153,10 @@ class Stack:
 
         state = {f"network.{name}": _upright(value) for name, value in (self._weights | self._buffers).items()}
         rows = [batch.features, batch.labels, batch.concepts]
+        if len(self._trainers) == 1 and self._first.device.type == "cpu":  # where vmap would cost an eighth of a step
+            state, settings = ({name: own.squeeze(0) for name, own in each.items()} for each in (state, self._settings))
+            alone = loss(state, settings, [part[0] for part in rows], self._values[0], self._batches.leader_of)
+            return alone[0][None], alone[1][None]
         # Only `Streams` draws, and it gives each member its own.
         return torch.vmap(loss, randomness="same")(state, self._settings, rows, self._values, self._batches.leader_of)
 
