@@ -103,6 +103,8 @@ def time_training(rows: int, concepts: int, epochs: int) -> tuple[float, str]:
 
 def import_features(folder: Path, rows: int, concepts: int) -> None:
     import dcbm
+    from dcbm.store.workspace import open_workspace
+    from dcbm.training.tasks import prepare_task
 
     labels, values = generate(rows, concepts)
     random = np.random.default_rng(0)
@@ -114,6 +116,7 @@ def import_features(folder: Path, rows: int, concepts: int) -> None:
     signs = {f"sign {i}": pa.array(values[:, i] == 1, mask=values[:, i] < 0) for i in range(concepts)}
     table = pa.table({"label": [f"class {label}" for label in labels]} | signs)
     dcbm.import_dataset(table, features=features, name=f"rows-{rows}", workspace=folder / "workspace")
+    prepare_task(open_workspace(folder / "workspace"), f"rows-{rows}")  # fills the cache
 
 
 def time_whole(folder: Path, rows: int, epochs: int) -> tuple[float, str]:

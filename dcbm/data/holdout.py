@@ -16,12 +16,18 @@ def together(dataset: Dataset) -> NDArray[np.intp]:
     from scipy.sparse import coo_array  # slow to import, and predicting does without it
     from scipy.sparse.csgraph import connected_components
 
-    images = np.unique(np.array(dataset.images, "S"), return_inverse=True)[1]  # as text, four times the memory
+    images = _numbered(dataset.images)
     if dataset.subjects is None:
         return images
-    subjects = np.unique(dataset.subjects, return_inverse=True)[1] + len(images)
+    subjects = _numbered(dataset.subjects) + len(images)
     links = coo_array((np.ones(len(images)), (images, subjects)), shape=(2 * len(images),) * 2)
     return connected_components(links, directed=False)[1][images]
+
+
+def _numbered(names: Sequence[str]) -> NDArray[np.intp]:
+    """As `np.unique` numbers them, without its several copies of the text. Made splits depend on the order."""
+    numbers = {name: number for number, name in enumerate(sorted(set(names)))}
+    return np.fromiter(map(numbers.__getitem__, names), np.intp, len(names))
 
 
 def unseen(dataset: Dataset, trained_on: Dataset, splits: Sequence[str]) -> NDArray[np.bool_]:

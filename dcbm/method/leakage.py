@@ -9,6 +9,8 @@ from dcbm.method.logistic import fit_linear
 from dcbm.method.metrics import accuracy
 from dcbm.method.rows import TrainingData
 
+_MAX_TRAINING_ROWS = 100_000
+
 
 @dataclass(frozen=True)
 class Leakage:
@@ -18,11 +20,12 @@ class Leakage:
 
 def measure_leakage(model: FittedModel, data: TrainingData) -> Leakage:
     """Refit on the training rows, and score on the validation rows."""
-    train, val = (model.answer(model.encode_rows(part)) for part in (data.train, data.val))
+    val = model.answer(model.encode_rows(data.val))
     assert val.explanation
     thresholded = explicit = accuracy(val.explanation.labels, data.val.labels)
     if val.explanation.support is None:  # otherwise its head is already one that reads yes or no
-        inputs = val.verdicts.float()
-        head = fit_linear((train.verdicts.float(), data.train.labels), (inputs, data.val.labels), len(data.classes))
+        train, inputs = data.train.at_most(_MAX_TRAINING_ROWS), val.verdicts.float()
+        learnt = model.answer(model.encode_rows(train)).verdicts.float(), train.labels
+        head = fit_linear(learnt, (inputs, data.val.labels), len(data.classes))
         thresholded = accuracy(model.decide(functional.linear(inputs, *head)), data.val.labels)
     return Leakage(thresholded, explicit - thresholded)

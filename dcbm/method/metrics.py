@@ -10,6 +10,8 @@ from torch.nn import functional
 from dcbm.method.answer import Answer
 from dcbm.method.attributes import Attributes
 
+_SCORES_AT_ONCE = 2**20
+
 
 @dataclass(frozen=True)
 class Scores:
@@ -72,6 +74,8 @@ def balanced_accuracy(decided: Tensor, labels: Tensor) -> float:
 
 def aurocs(scores: Tensor, truth: Tensor) -> Tensor:
     """The area under each column's ROC curve, with ties shared; NaN without both kinds of row."""
+    if scores.shape[1] > (width := max(1, _SCORES_AT_ONCE // max(1, len(scores)))):
+        return torch.cat([*map(aurocs, scores.split(width, 1), truth.split(width, 1))])
     scores, positive, negative = scores.T.contiguous(), truth.T == 1, truth.T == 0
     negatives = scores.masked_fill(~negative, torch.inf).sort(1).values
     beaten = torch.searchsorted(negatives, scores) + torch.searchsorted(negatives, scores, right=True)

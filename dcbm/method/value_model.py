@@ -202,13 +202,14 @@ class ValueModel(FittedModel):
             ranked = log_shares if own is None else log_shares.masked_fill(own < own.amax(1, keepdim=True), -torch.inf)
             verdicts = attributes.chosen(ranked)
             shown = self._shown(verdicts, part, own)
-            return [logits, attributes.by_concept(log_shares - log_shares[:, :1]), verdicts, shown, head.support(shown)]
+            alone, concept_logits = head.support(shown), attributes.by_concept(log_shares - log_shares[:, :1])
+            return [logits, concept_logits, verdicts, shown, alone, js_divergence(alone, logits)]
 
-        logits, concept_logits, verdicts, shown, alone = self._in_parts(encoding, infer)
+        logits, concept_logits, verdicts, shown, alone, js = self._in_parts(encoding, infer)
         labels, alone_labels = self.decide(logits), self.decide(alone)
         support = alone.softmax(1).gather(1, labels[:, None])[:, 0]
         explained = (alone_labels == labels) & (support > EXPLAINED_SUPPORT)
-        explanation = Explanation(alone, alone_labels, js_divergence(alone, logits), explained, support)
+        explanation = Explanation(alone, alone_labels, js, explained, support)
         return _Informed(logits, labels, concept_logits, verdicts, explanation, heard, shown)
 
     def _shown(self, verdicts: Tensor, encoding: Encoding, heard: Tensor | None) -> Tensor:

@@ -79,3 +79,10 @@ def test_a_rare_class_is_remembered_whole():
     labels = (torch.arange(9000) < 10).long()
     remembered = labels[familiarity.representatives(labels)]
     assert (len(remembered), remembered.sum()) == (2048, 10)
+
+
+def test_areas_are_the_same_a_few_columns_at_a_time(monkeypatch):
+    scores, truth = torch.arange(50.0).sin().view(10, 5), (torch.arange(50) % 3 - 1).view(10, 5)
+    whole = metrics.aurocs(scores, truth)
+    monkeypatch.setattr(metrics, "_SCORES_AT_ONCE", 20)
+    assert torch.equal(metrics.aurocs(scores, truth), whole)
