@@ -1,6 +1,6 @@
 """The service's speed, overload behaviour and memory, beside its yardsticks in the same run. It needs wrk.
 
-python benchmarks/serving.py WORKSPACE MODEL [--only images corrections overload memory]
+python benchmarks/serving.py WORKSPACE MODEL [--only images corrections overload memory faults]
 """
 
 import argparse
@@ -21,6 +21,7 @@ from pathlib import Path
 
 import httpx
 import psutil
+from serving_faults import measure_faults
 
 import dcbm
 from dcbm.data.dataset import load_dataset
@@ -31,7 +32,7 @@ from dcbm.serve.network import free_port
 from dcbm.serve.replica.batcher import use_cores
 from dcbm.store.workspace import open_workspace
 
-PARTS = ("images", "corrections", "overload", "memory")
+PARTS = ("images", "corrections", "overload", "memory", "faults")
 CORES = len(os.sched_getaffinity(0))
 CONNECTIONS = 16
 IMAGE_CONNECTIONS = 4 * CORES  # few, since wrk does not count the work on requests that it leaves unfinished
@@ -171,13 +172,16 @@ async def offer(url: str, upload: httpx.Request, rate: float, seconds: int, corr
     )
 
 
+def replica() -> psutil.Process:
+    return next(child for child in psutil.Process().children(True) if "ServeReplica" in " ".join(child.cmdline()))
+
+
 def watch_memory(url: str, bodies: dict[str, httpx.Request], seconds: dict[str, int]) -> None:
-    (replica,) = (child for child in psutil.Process().children(True) if "ServeReplica" in " ".join(child.cmdline()))
     counts = dict.fromkeys(seconds, 0)
     while sum(counts.values()) < 25_000:
         for route, duration in seconds.items():
             counts[route] += wrk(f"{url}/{route}", bodies[route], CONNECTIONS, duration).requests if duration else 0
-        print(f"memory after {counts}: {replica.memory_info().rss / 1e6:.0f} MB")
+        print(f"memory after {counts}: {replica().memory_info().rss / 1e6:.0f} MB")
 
 
 def processor() -> str:
@@ -246,6 +250,8 @@ def main() -> None:
         if "memory" in parts:
             others = 0 if options.only_images_in_memory else 1
             watch_memory(url, bodies, {"predict": 8, "intervene": 5 * others, "rectify": 2 * others})
+        if "faults" in parts:
+            measure_faults(url, replica(), bodies["intervene"])
 
 
 if __name__ == "__main__":

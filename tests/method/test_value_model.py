@@ -129,7 +129,7 @@ def test_balancing_lifts_a_rare_class():
     train = PROBLEM.train
     rare, rows = pooled(train[(train.labels != 3) | (torch.arange(len(train)) % 12 == 0)]), TEST[TEST.labels == 3]
     plain, balanced = (
-        errors(fitted(rare, balance_classes=on, epochs=4).predict(rows.features), rows) for on in (False, True)
+        errors(fitted(rare, balance_classes=on, epochs=8).predict(rows.features), rows) for on in (False, True)
     )
     assert balanced < 0.7 * plain
 
