@@ -156,16 +156,8 @@ def _show_regions(result: "Evaluation") -> None:
         )
         for one in result.regions
     ]
-    headers = [
-        "Region",
-        "Marked",
-        "Found",
-        "By a fixed point",
-        "Visible: AUROC",
-        "Covered",
-        "Concepts move",
-        "Elsewhere",
-    ]
+    headers = ["Region", "Marked", "Found", "By a fixed point", "Visible: AUROC"]
+    headers += ["Covered", "Concepts move", "Elsewhere"]
     print_table(headers, rows, "Regions, on marks that they did not learn from; and what covering them does")
 
 

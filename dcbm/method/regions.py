@@ -107,9 +107,8 @@ def fit_region(tokens: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
     # The images that it was fitted to stand far apart, so the threshold comes from scores out of fold.
     scores, folds = (tokens @ weight).logsumexp(1), present.argsort(stable=True).argsort() % _FOLDS
     for fold in folds.unique() if present.sum() > 1 else ():
-        scores[folds == fold] = (tokens[folds == fold] @ _fit(tokens[folds != fold], targets[folds != fold])).logsumexp(
-            1
-        )
+        held = folds == fold
+        scores[held] = (tokens[held] @ _fit(tokens[~held], targets[~held])).logsumexp(1)
     return weight, (scores[present].mean() + scores[~present].mean()) / 2
 
 

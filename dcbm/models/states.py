@@ -48,6 +48,5 @@ class StateCodec:
         if not (np.abs(values) < _LARGEST_VALUE).all():
             raise malformed
         concept_logits, implicit, hidden = torch.from_numpy(values)[None].split(self._widths, 1)
-        return Encoding(concept_logits, implicit, hidden=hidden > 0 if self._widths[2] else None), bool(
-            body[_IDENTITY_BYTES]
-        )
+        encoding = Encoding(concept_logits, implicit, hidden=hidden > 0 if self._widths[2] else None)
+        return encoding, bool(body[_IDENTITY_BYTES])
