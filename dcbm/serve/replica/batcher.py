@@ -54,13 +54,17 @@ def use_cores(cores: int) -> None:
 
 
 class Batcher:
-    """A lone image gets all cores. Under load each core runs a batch of its own, so that none waits for another."""
+    """A lone image gets all cores. Under load each core runs a batch of its own, so that none waits for another.
+
+    Only one thread ever uses several cores. With a second team of threads, OpenMP sleeps between any two operations.
+    """
 
     def __init__(self, max_batch_size: int, cores: int) -> None:
         self.last_failed = False
         self._max_batch_size = max_batch_size
         self._free_cores = cores
-        self._pool = one_core_pool("backbone", cores)
+        self._narrow, self._wide = one_core_pool("backbone", cores), one_core_pool("wide-backbone", 1)
+        self._wide_is_busy = False
         self._waiting: list[_Job] = []
         self._running: dict[asyncio.Future[_Results], float] = {}  # with when each began
 
@@ -78,17 +82,21 @@ class Batcher:
     def _start_batches(self) -> None:
         self._waiting = [job for job in self._waiting if not job.done.cancelled()]
         while shares := min(self._free_cores, len(self._waiting)):
-            cores, size = self._free_cores // shares, min(self._max_batch_size, math.ceil(len(self._waiting) / shares))
+            cores = 1 if self._wide_is_busy else self._free_cores // shares
+            size = min(self._max_batch_size, math.ceil(len(self._waiting) / shares))
             batch = [job for job in self._waiting if job.goes_with(self._waiting[0])][:size]
             self._waiting = [job for job in self._waiting if job not in batch]
             self._free_cores -= cores
-            running = asyncio.get_running_loop().run_in_executor(self._pool, _run_guarded, batch, cores)
+            self._wide_is_busy |= cores > 1
+            pool = self._wide if cores > 1 else self._narrow
+            running = asyncio.get_running_loop().run_in_executor(pool, _run_guarded, batch, cores)
             running.add_done_callback(partial(self._finish, batch, cores))
             self._running[running] = time.perf_counter()
 
     def _finish(self, batch: list[_Job], cores: int, running: asyncio.Future[_Results]) -> None:
         del self._running[running]
         self._free_cores += cores
+        self._wide_is_busy &= cores == 1
         self._start_batches()
         results = running.result()
         self.last_failed = all(isinstance(result, Exception) for result in results)

@@ -17,6 +17,7 @@ from dcbm.models.precision import try_half_precision
 from dcbm.models.predictor import Predictor
 from dcbm.models.registry import standing_versions
 from dcbm.models.shadows import Shadow
+from dcbm.serve.replica.batcher import use_cores
 from dcbm.serve.replica.releases import ReleaseWatch
 from dcbm.store.base import Store
 
@@ -80,6 +81,7 @@ class Catalog:
 
     def load(self) -> None:
         """Bring every model up to date. Whatever goes wrong, what is served goes on being served."""
+        use_cores(1)  # the others are the batcher's
         self.watch.poll()
         if self.watch.problem:
             return

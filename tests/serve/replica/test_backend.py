@@ -6,6 +6,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+import torch
 from fastapi.testclient import TestClient
 from PIL import Image
 from support.service import application, copy_of, damage, force_release, total, weights_file
@@ -70,6 +71,16 @@ def test_a_full_queue_refuses_images_but_not_corrections_and_a_failure_in_a_batc
         assert answers[2].status_code == 500
         assert "secret" not in answers[2].text
         assert predict(http).status_code == 200
+
+
+def test_a_lone_image_gets_all_cores_and_only_one_thread_ever_has_several(released):
+    passes = []
+    with TestClient(application(released.path, threads=4)) as http, ThreadPoolExecutor(6) as callers:
+        before_backbone(http, lambda _: passes.append((threading.get_ident(), torch.get_num_threads())))
+        for together in (6, 1, 2, 3, 6, 1):
+            assert all(each.status_code == 200 for each in callers.map(predict, [http] * together))
+    assert passes[-1][1] == 4
+    assert len({thread for thread, cores in passes if cores > 1}) == 1
 
 
 def test_it_is_ready_only_while_a_prediction_works(released):
