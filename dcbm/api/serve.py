@@ -2,7 +2,8 @@
 
 import atexit
 import logging
-import threading
+import math
+import time
 from collections.abc import Iterable
 from contextlib import ExitStack
 from pathlib import Path
@@ -54,7 +55,7 @@ class Service:
     def __init__(self, url: str, token: str | None, store: Store, running: ExitStack) -> None:
         self.url, self.token = url, token
         self._store, self._running = store, running
-        self._stopped = threading.Event()
+        self._stopped = False  # not an Event, whose lock stays held if a signal interrupts its wait
         atexit.register(self.stop)  # after Ray's own, so it runs before it
 
     def client(self, model: str | None = None) -> Client:
@@ -75,7 +76,9 @@ class Service:
 
     def wait(self, timeout: float | None = None) -> None:
         """Block until another thread calls `stop()`. Ctrl-C raises `KeyboardInterrupt`, and SIGTERM `SystemExit`."""
-        self._stopped.wait(timeout)
+        deadline = time.monotonic() + (math.inf if timeout is None else timeout)
+        while not self._stopped and (left := deadline - time.monotonic()) > 0:
+            time.sleep(min(left, 0.1))
 
     def stop(self) -> None:
         """Finish the requests in flight, then end every process that was started for the service."""
@@ -83,7 +86,7 @@ class Service:
         try:
             self._running.close()
         finally:
-            self._stopped.set()
+            self._stopped = True
 
     def __enter__(self) -> Self:
         return self
