@@ -59,7 +59,7 @@ def best_size(swept: Sequence[SizeStanding], selection: Selection) -> SizeStandi
 
 
 def _latency(store: Store, record: BackboneRecord, device: torch.device) -> float:
-    """Of one image in float32, in milliseconds. The heads add about one."""
+    """Of one image in float32, in milliseconds. The heads are left out."""
     backbone, pixels = load_backbone(store, record, device), probe_pixels(record.preprocessing.size, rows=1)
     backbone.frozen(pixels, torch.float32)
     passes: list[float] = []

@@ -22,7 +22,7 @@ def test_a_service_stops_wherever_its_wait_was_interrupted(store, step):
     with suppress(KeyboardInterrupt):
         sys.settrace(interrupt)
         service.wait(0.01)
-    sys.settrace(None)
+        sys.settrace(None)  # an exception has done so already
     (stopping := threading.Thread(target=service.stop, daemon=True)).start()
     stopping.join(10)
     assert not stopping.is_alive()
