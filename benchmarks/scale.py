@@ -115,7 +115,8 @@ def import_features(folder: Path, rows: int, concepts: int) -> None:
         features[start : start + 10_000] = signal + 10 * random.standard_normal(signal.shape, np.float32)
     signs = {f"sign {i}": pa.array(values[:, i] == 1, mask=values[:, i] < 0) for i in range(concepts)}
     table = pa.table({"label": [f"class {label}" for label in labels]} | signs)
-    dcbm.import_dataset(table, features=features, name=f"rows-{rows}", workspace=folder / "workspace")
+    with patch("os.fsync", lambda _: None):  # this step is not timed, and would wait for the disk at every row
+        dcbm.import_dataset(table, features=features, name=f"rows-{rows}", workspace=folder / "workspace")
     prepare_task(open_workspace(folder / "workspace"), f"rows-{rows}")  # fills the cache
 
 
