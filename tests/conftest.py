@@ -12,6 +12,7 @@ settings.load_profile("seeded")
 
 os.environ.pop("DCBM_WORKSPACE", None)
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # the models are tiny, and Ray's workers need the other cores
+os.environ["DCBM_PRECISION"] = "float32"  # or a service's answers would change when its check of half precision ends
 # A background job ignores Ctrl-C and passes that on, and some tests press it.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 

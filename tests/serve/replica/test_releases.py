@@ -16,6 +16,7 @@ import dcbm
 from dcbm.backbones.backbone import Backbone
 from dcbm.data.images import read_image
 from dcbm.errors import DCBMError
+from dcbm.method.devices import best_device
 from dcbm.models import precision
 from dcbm.serve.replica import chores, releases
 from dcbm.serve.replica.releases import ReleaseWatch
@@ -119,6 +120,7 @@ def test_half_precision_is_used_only_once_it_agrees(path, monkeypatch, fault, ch
         exact = frozen(self, pixels, torch.float32)
         return exact if dtype == torch.float32 else exact + fault * exact.roll(1, 1)
 
+    monkeypatch.delenv("DCBM_PRECISION")
     monkeypatch.setattr(precision, "half_precision", lambda _: torch.bfloat16)
     monkeypatch.setattr(Backbone, "frozen", rounded)
     with TestClient(application(path)) as http:
@@ -136,6 +138,17 @@ def test_half_precision_is_used_only_once_it_agrees(path, monkeypatch, fault, ch
         used.clear()
         list(dcbm.predict_files("tiny", folder, workspace=path))
         assert list(used) == [getattr(torch, expected)]
+
+
+@pytest.mark.skipif(not precision.half_precision(best_device()), reason="this machine has no half precision")
+def test_real_half_precision_gives_nearly_the_answers_of_float32(path, monkeypatch):
+    monkeypatch.delenv("DCBM_PRECISION")
+    with TestClient(application(path)) as http:
+        eventually(lambda: http.get(URL).json()["precision"] != "float32", 60)
+        served = http.post(f"{URL}/predict", files={"image": IMAGES[0]}).json()["probabilities"]
+    exact = dcbm.load("tiny", workspace=path).predict(IMAGES[0]).probabilities
+    assert served != exact
+    assert served == pytest.approx(exact, abs=0.01)
 
 
 def test_a_workspace_that_goes_silent_or_away_is_noticed(path, monkeypatch):
