@@ -120,13 +120,15 @@ def import_features(folder: Path, rows: int, concepts: int) -> None:
     prepare_task(open_workspace(folder / "workspace"), f"rows-{rows}")  # fills the cache
 
 
-def time_command(command: str, name: str, folder: Path, options: dict[str, int]) -> tuple[float, str]:
-    """With everything that it reads, chooses and stores."""
+def time_whole(folder: Path, rows: int, epochs: int) -> tuple[float, str]:
+    """`dcbm train` and `dcbm evaluate`, with everything that they read, choose and store."""
     import dcbm
 
-    run, start = getattr(dcbm, command), time.process_time()
-    run(name, workspace=folder / "workspace", **options)
-    return time.process_time() - start, "of processor time"
+    start = time.process_time()
+    model = dcbm.train(f"rows-{rows}", epochs=epochs, workspace=folder / "workspace").model
+    trained = time.process_time()
+    dcbm.evaluate(model, workspace=folder / "workspace")
+    return time.process_time() - start, f"of processor time, of which {trained - start:.0f} s to train"
 
 
 def with_peak_memory(work: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
@@ -160,9 +162,7 @@ def main() -> None:
         with tempfile.TemporaryDirectory(dir=given.folder) as folder:
             for rows in given.rows:
                 in_own_process(import_features, Path(folder), rows, given.concepts)
-            for command, version, options in (("train", "", {"epochs": given.epochs}), ("evaluate", "@1", {})):
-                cases = {rows: (command, f"rows-{rows}{version}", Path(folder), options) for rows in given.rows}
-                report(f"dcbm {command}", time_command, cases)
+            report("train, evaluate", time_whole, {rows: (Path(folder), rows, given.epochs) for rows in given.rows})
         return
     if given.only != "train":
         for rows in given.rows:
