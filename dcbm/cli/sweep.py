@@ -167,7 +167,7 @@ def _show_sizes(result: "SweepOutcome", label: str, second: str) -> None:
         rows = (
             [
                 each.size,
-                f"{each.latency_ms:.3g}",
+                f"{each.latency_ms:.1f}",
                 *(percent(each.scores.get(name)) for name in scores),
                 "winner" if each is result.size else "" if each.within_budget else "over the budget",
             ]
@@ -175,7 +175,7 @@ def _show_sizes(result: "SweepOutcome", label: str, second: str) -> None:
         )
         common.print_table(["pixels", "ms", label, "concept", second, ""], rows, "The best trial at each input size")
     if size := result.size:
-        print(f"Latency: {size.latency_ms:.3g} ms for an image of {size.size} pixels, in float32 on {size.device}.")
+        print(f"Latency: {size.latency_ms:.1f} ms for an image of {size.size} pixels, in float32 on {size.device}.")
 
 
 def _row(row: "Standing", result: "SweepOutcome", second: str) -> list[object]:

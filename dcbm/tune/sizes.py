@@ -45,7 +45,7 @@ def timed_sizes(store: Store, rendering: Rendering, definition: SweepDefinition)
         quickest = min(standings, key=lambda each: each.latency_ms)
         raise DCBMError(
             f"No input size is within {budget:g} ms on {quickest.device}: {quickest.size} pixels take "
-            f"{quickest.latency_ms:.3g} ms. Raise the budget, add a smaller --size, or choose a smaller backbone."
+            f"{quickest.latency_ms:.1f} ms. Raise the budget, add a smaller --size, or choose a smaller backbone."
         )
     return standings
 

@@ -42,7 +42,7 @@ def test_the_quickest_size_wins_unless_it_costs_labels_or_concepts(labels, conce
 
 
 def test_a_budget_that_nothing_meets_is_refused(store, reported, a_millisecond_a_pixel):
-    with pytest.raises(DCBMError, match="16 pixels take 16 ms"):
+    with pytest.raises(DCBMError, match=r"16 pixels take 16\.0 ms"):
         sizes.timed_sizes(store, AS_STORED, small_definition(backbone=reported.backbone, latency_budget_ms=10))
 
 
