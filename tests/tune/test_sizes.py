@@ -72,7 +72,7 @@ def test_a_sweep_weighs_the_sizes_within_its_budget_while_prometheus_follows(
     assert dcbm.load(result.model, workspace=reported.path).backbone.preprocessing.size == result.size.size
     assert len(dcbm.list_models("sized", workspace=reported.path)[0].versions) == 1
     show_leaderboard(result)
-    assert re.search(r"32 +32 .*over the budget", capsys.readouterr().out)
+    assert re.search(r"32 +32\.0 .*over the budget", capsys.readouterr().out)
     assert [float(each["value"][1]) for each in panels["Progress"]] == [1, 1]
     assert [
         title for title, found in panels.items() if not any(math.isfinite(float(x["value"][1])) for x in found)
