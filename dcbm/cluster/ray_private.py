@@ -7,6 +7,7 @@ import logging
 import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
+from functools import partial
 from typing import Any
 from unittest.mock import patch
 
@@ -35,9 +36,12 @@ string '{"status": 503, "detail": "No replica is running. Retry shortly."}'
 def start_isolated(cpus: int, folder: str | None) -> None:
     """Start a Ray on this machine, without the processes that contact others. `folder` takes its logs and sockets."""
     import ray
+    from ray._private.services import ConsolePopen
 
     with (
         patient_start(),
+        # A signal to our process group, as `timeout` and `kill %1` send, would end Ray before the work in flight.
+        patch("ray._private.services.ConsolePopen", partial(ConsolePopen, process_group=0)),
         # The dashboard process asks the cloud providers' metadata addresses where it is, even when switched off.
         patch("ray._private.node.Node.start_api_server"),
         # One machine has nothing to autoscale, and nobody reads the node's own metrics.

@@ -292,7 +292,7 @@ def test_sigterm_finishes_requests_in_flight_and_leaves_nothing(service, http):
     started = service.processes()
     with slow_uploads(http, 3) as uploads:
         time.sleep(2)  # for them to reach the replica, which reports nothing of a request until it ends
-        service.process.send_signal(signal.SIGTERM)
+        os.killpg(service.process.pid, signal.SIGTERM)  # as `timeout` does
         eventually(lambda: "Finishing" in service.log())
         time.sleep(4)  # longer than a stop takes with nothing in flight
     assert uploads == [200] * 3

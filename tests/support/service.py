@@ -76,6 +76,7 @@ class ServeProcess:
                 stdout=stdout,
                 stderr=stderr,
                 env=os.environ | {"DCBM_TOKEN": self.token or ""},
+                process_group=0,
             )
         try:
             eventually(lambda: self.process.poll() is not None or out.read_text().endswith("}\n"), 400)
