@@ -11,6 +11,7 @@ from dcbm.method.corrections.questions import interview, question_counts
 from dcbm.method.devices import seeded
 from dcbm.method.fitted import FittedModel
 from dcbm.method.rows import Rows
+from dcbm.method.streamed import ROWS_AT_ONCE
 from dcbm.progress import progress
 
 MISTAKEN_SHARE = 0.1
@@ -56,10 +57,11 @@ def intervention_curve(judged: Judged, policy: str, mistaken_share: float = 0.0)
     with seeded(0):
         for model, rows in judged:
             answers = with_mistakes(rows.concepts, mistaken_share, model.attributes)
-            steps = interview(model, model.encode_rows(rows), answers, policy)
-            for step, (_, asked, answer) in enumerate(steps):
-                settled[step] += model.attributes.spread(asked).sum()
-                errors[step] += (answer.labels != rows.labels).sum()
+            encoding = model.encode_rows(rows)
+            for part in torch.arange(len(rows)).split(ROWS_AT_ONCE):  # an interview holds several answers for each row
+                for step, (_, asked, answer) in enumerate(interview(model, encoding[part], answers[part], policy)):
+                    settled[step] += model.attributes.spread(asked).sum()
+                    errors[step] += (answer.labels != rows.labels[part]).sum()
     total = sum(len(rows) for _, rows in judged)
     return [
         CurvePoint(questions, round(concepts / total), (total - wrong) / total, wrong)

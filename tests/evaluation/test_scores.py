@@ -53,6 +53,14 @@ def test_curves_run_from_no_concept_to_all(result):
         assert (curve[-1].concepts, curve[-1].questions) == (5, 3)
 
 
+def test_curves_are_the_same_when_the_rows_are_asked_about_in_parts(workspace, result, monkeypatch):
+    monkeypatch.setattr("dcbm.evaluation.corrections.ROWS_AT_ONCE", 7)
+    in_parts, whole = dcbm.evaluate("tiny@1", workspace=workspace.path).intervention, result.intervention
+    for policy in ("expected-change", "least-certain"):
+        assert in_parts.curves[policy] == whole.curves[policy]
+    assert in_parts.curves["random"][-1] == whole.curves["random"][-1]
+
+
 def test_another_dataset_is_matched_by_name(workspace, result):
     dataset = workspace.dataset.with_concepts(workspace.dataset.concepts[::-1])
     save_dataset(workspace.store, replace(dataset, name="mirrored", classes=CLASSES[::-1], labels=3 - dataset.labels))
