@@ -1,14 +1,59 @@
-"""Which rows stay together, and which a model has not seen."""
+"""When two ids name one case, which rows stay together, and which a model has not seen."""
 
+import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dcbm.data.dataset import Dataset
-from dcbm.data.importing.spelling import fold
+from dcbm.data.importing.spelling import UNKNOWN_WORDS, clean, fold
 from dcbm.errors import DCBMError
+
+# Of the last number only, so that no two ids of one width become equal; and not of decimals, since 1.05 is not 1.5.
+_LEADING_ZEROS = re.compile(r"(?<![0-9])(?<![0-9][.,])0+(?=[0-9]+[^0-9]*$)")
+
+
+def case_key(case_id: str | None) -> str:
+    """Equal for the ids of one subject, such as P017 and p17. Empty for what names nobody, such as "n/a"."""
+    folded = fold(clean(case_id or ""))
+    return "" if folded in UNKNOWN_WORDS else _LEADING_ZEROS.sub("", folded)
+
+
+def case_keys(case_ids: Iterable[str | None]) -> set[str]:
+    return set(map(case_key, case_ids)) - {""}
+
+
+@dataclass(frozen=True)
+class Seen:
+    """The images and the cases of some rows. Whatever shares either with them is not new to them."""
+
+    images: dict[str, str]  # each checksum's split
+    cases: dict[str, str]  # each case key's split
+
+    @classmethod
+    def of(cls, dataset: Dataset, splits: Sequence[str]) -> Self:
+        seen = cls({}, {})
+        for split in splits:
+            rows = dataset.rows_of(split).tolist()
+            subjects = {dataset.subjects[row] for row in rows} if dataset.subjects else set()
+            seen.add(split, (dataset.images[row] for row in rows), subjects)
+        return seen
+
+    def add(self, split: str, images: Iterable[str] = (), case_ids: Iterable[str | None] = ()) -> None:
+        self.images.update((image, split) for image in images)
+        self.cases.update((case, split) for case in case_keys(case_ids))
+
+    def split_of(self, images: Iterable[str] = (), case_ids: Iterable[str | None] = ()) -> str | None:
+        """The split that holds one of the images or, failing that, one of the cases."""
+        for known, keys in ((self.images, images), (self.cases, map(case_key, case_ids))):
+            for key in keys:
+                if key in known:
+                    return known[key]
+        return None
 
 
 def together(dataset: Dataset) -> NDArray[np.intp]:
@@ -19,9 +64,15 @@ def together(dataset: Dataset) -> NDArray[np.intp]:
     images = _numbered(dataset.images)
     if dataset.subjects is None:
         return images
-    subjects = _numbered(dataset.subjects) + len(images)
+    subjects = case_numbers(dataset.subjects) + len(images)
     links = coo_array((np.ones(len(images)), (images, subjects)), shape=(2 * len(images),) * 2)
     return connected_components(links, directed=False)[1][images]
+
+
+def case_numbers(case_ids: Sequence[str]) -> NDArray[np.intp]:
+    """Numbers from 0 that the ids of one subject share."""
+    keys = {case_id: case_key(case_id) or case_id for case_id in set(case_ids)}
+    return _numbered([keys[case_id] for case_id in case_ids])
 
 
 def _numbered(names: Sequence[str]) -> NDArray[np.intp]:
@@ -30,15 +81,18 @@ def _numbered(names: Sequence[str]) -> NDArray[np.intp]:
     return np.fromiter(map(numbers.__getitem__, names), np.intp, len(names))
 
 
-def unseen(dataset: Dataset, trained_on: Dataset, splits: Sequence[str]) -> NDArray[np.bool_]:
-    """The rows of `dataset` that do not belong together with any row in those splits of `trained_on`."""
-    learnt = np.flatnonzero(np.isin(trained_on.splits, splits))
-    images = {trained_on.images[row] for row in learnt}
-    seen = np.array([image in images for image in dataset.images])
-    # In a dataset of another name, the same id is another subject.
-    if dataset.subjects and trained_on.subjects and dataset.name == trained_on.name:
-        subjects = {fold(trained_on.subjects[row]) for row in learnt}
-        seen |= np.array([fold(subject) in subjects for subject in dataset.subjects])
+def unseen(
+    dataset: Dataset, trained_on: Dataset, splits: Sequence[str], other_subjects: bool = False
+) -> NDArray[np.bool_]:
+    """The rows of `dataset` that do not belong together with any row in those splits of `trained_on`.
+
+    An id names the same subject in both, whatever the datasets are called, unless `other_subjects` says otherwise.
+    """
+    learnt = Seen.of(trained_on, splits)
+    seen = np.array([image in learnt.images for image in dataset.images])
+    if dataset.subjects and not other_subjects:
+        known = {subject for subject in set(dataset.subjects) if learnt.split_of(case_ids=[subject])}
+        seen |= np.array([subject in known for subject in dataset.subjects])
     units = together(dataset)
     return ~np.isin(units, units[seen])
 
