@@ -13,6 +13,7 @@ import numpy as np
 from PIL import ExifTags, Image, PngImagePlugin, UnidentifiedImageError
 from pillow_heif import register_heif_opener
 
+from dcbm.data.metadata import bare_heif, bare_jpeg, bare_png, bare_webp
 from dcbm.data.scans import (
     AS_STORED,
     ImageTooLargeError,
@@ -131,7 +132,33 @@ def upright_size(data: bytes, name: str, rendering: Rendering) -> tuple[int, ...
 
 
 def storable(data: bytes, name: str = "The image") -> bytes:
-    """A file as the workspace keeps it: unchanged, but for DICOM, which loses every tag that is not about pixels."""
+    """A file as the workspace keeps it: its pixels, untouched, and only what is needed to show them."""
+    with _as_damage(name):
+        if is_dicom(data):
+            from dcbm.data.dicom import bare_dicom
+
+            return bare_dicom(data, name)
+        if is_tiff(data):
+            from dcbm.data.tiff import bare_tiff
+
+            return bare_tiff(data, name)
+        if is_vector(data):
+            return data
+        image = _open(data, name)
+        check_size(image.width, image.height, name)
+        if image.format == "BMP":  # it has no metadata
+            return data
+        if image.format == "HEIF":
+            return bare_heif(data)
+        strip = {"PNG": bare_png, "WEBP": bare_webp}.get(image.format or "", bare_jpeg)
+        if strip(data) == data:  # asking a PNG for its orientation decodes it
+            return data
+        orientation = _orientation(image)
+        return strip(data, next((turn for turn in range(2, 9) if turn == orientation), None))
+
+
+def stored_with_metadata(data: bytes, name: str = "The image") -> bytes:
+    """A file as releases up to 0.2 kept it. Their datasets, reviews and erasures know it by this form's checksum."""
     if not is_dicom(data):
         return data
     from dcbm.data.dicom import without_identifiers

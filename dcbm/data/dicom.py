@@ -7,9 +7,11 @@ import numpy as np
 import pydicom
 from numpy.typing import NDArray
 from pydicom import Dataset, FileMetaDataset, uid
+from pydicom.encaps import encapsulate, generate_frames
 from pydicom.pixels import apply_color_lut, apply_modality_lut, apply_voi, apply_windowing, get_decoder, pixel_array
 from pydicom.pixels.decoders.base import DecodeRunner
 
+from dcbm.data.metadata import bare_stream
 from dcbm.data.scans import NotAnImageError, Samples, Scan, check_size, measured, only_first, unsupported
 
 _PIXEL_TAGS = ("PixelData", "FloatPixelData", "DoubleFloatPixelData")
@@ -33,9 +35,17 @@ _BURNED_IN = "the file says that text, such as a patient's name, is burned into 
 
 def without_identifiers(data: bytes, name: str) -> bytes:
     """The same image as a DICOM file with no other tags."""
-    file = io.BytesIO()
-    pydicom.dcmwrite(file, _read_image_tags(data, name))
-    return file.getvalue()
+    return _as_file(_read_image_tags(data, name))
+
+
+def bare_dicom(data: bytes, name: str) -> bytes:
+    """Like `without_identifiers`. A compressed frame is a file of its own, and loses its metadata too."""
+    tags = _read_image_tags(data, name)
+    if "PixelData" in tags and tags["PixelData"].is_undefined_length:
+        _check_compression(tags.file_meta.TransferSyntaxUID, name)
+        frames = list(generate_frames(tags.PixelData, number_of_frames=int(tags.get("NumberOfFrames") or 1)))
+        tags.PixelData = encapsulate([bare_stream(frame) for frame in frames])
+    return _as_file(tags)
 
 
 def read_dicom(data: bytes, name: str, own_window: bool) -> Scan:
@@ -59,6 +69,12 @@ def read_dicom(data: bytes, name: str, own_window: bool) -> Scan:
         values, full_range = window
     samples = Samples(values[..., None], "L", full_range, bits > 8 and not window, inverted=colours == "MONOCHROME1")
     return Scan(samples, windowed=bits > 8 and window is not None, cautions=cautions)
+
+
+def _as_file(tags: Dataset) -> bytes:
+    file = io.BytesIO()
+    pydicom.dcmwrite(file, tags)
+    return file.getvalue()
 
 
 def _read_image_tags(data: bytes, name: str) -> Dataset:

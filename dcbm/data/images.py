@@ -5,25 +5,29 @@ import stat
 from collections.abc import Iterator
 from pathlib import Path
 
-from dcbm.data.decoding import SUFFIXES, check_byte_count, is_dicom, storable
+from dcbm.data.decoding import SUFFIXES, check_byte_count, is_dicom, storable, stored_with_metadata
 from dcbm.data.scans import UnreadableImageError
 from dcbm.store.base import Store
 from dcbm.store.blobs import put_blob, read_blob, sha256
 
 
 def put_image(store: Store, data: bytes) -> str:
-    """Copy an image file in, once, and return its checksum."""
-    data = storable(data)
+    """Copy an image file in, once, and return its checksum. A user's file goes through `storable` first."""
     checksum = sha256(data)
-    if not holds_image(store, checksum, data):
+    if not holds_image(store, checksum):
         put_blob(store, _folder(checksum), data)
     return checksum
 
 
-def holds_image(store: Store, checksum: str, data: bytes) -> bool:
+def checksums_of(file: bytes, name: str = "The image") -> tuple[str, str]:
+    """Those by which a workspace may know a user's file: without its metadata, and with it."""
+    return sha256(storable(file, name)), sha256(stored_with_metadata(file, name))
+
+
+def holds_image(store: Store, checksum: str) -> bool:
     """Whether an intact copy is stored. Asking is far cheaper than writing."""
     key = image_key(checksum)
-    return store.exists(key) and store.read(key) == data
+    return store.exists(key) and sha256(store.read(key)) == checksum
 
 
 def image_key(checksum: str) -> str:
@@ -35,13 +39,13 @@ def read_image(store: Store, checksum: str) -> bytes:
 
 
 def read_image_file(path: Path, name: str) -> bytes:
-    """A user's file as the workspace would keep it, unless it is past the limit. `name` is what errors call it."""
+    """A user's file, unless it is past the limit. `name` is what errors call it."""
     try:
         status = path.stat()
         if not stat.S_ISREG(status.st_mode):
             raise UnreadableImageError(f"{name} is not a file.")
         check_byte_count(status.st_size, name)
-        return storable(path.read_bytes(), name)
+        return path.read_bytes()
     except OSError as error:
         raise UnreadableImageError(f"{name} cannot be read: {error.strerror}.") from error
 

@@ -1,13 +1,14 @@
 """TIFF files of any layout: planar, white-is-zero, float, with many bands, or with a channel on each page."""
 
 import io
+import json
 import logging
 import math
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, TIFF, TiffFile, TiffPage
+from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, TIFF, TiffFile, TiffPage, TiffPageSeries
 
 from dcbm.data.pixel_budget import wait_for_room
 from dcbm.data.scans import (
@@ -22,6 +23,7 @@ from dcbm.data.scans import (
     only_first,
     unsupported,
 )
+from dcbm.data.tiff_copy import copy_pages, pages_of_series, segments
 
 _MAX_VALUES = 4 * MAX_PIXELS
 _MAX_BANDS_LAST = 16
@@ -56,6 +58,29 @@ def read_tiff(data: bytes, name: str, channels: tuple[int, ...] | None) -> Scan:
         return Scan(samples, page.tags.valueof("Orientation"), cautions=cautions)
 
 
+def bare_tiff(data: bytes, name: str) -> bytes:
+    """The pages that `read_tiff` can use, without metadata. A slide's label, which is a page of another size, goes."""
+    with TiffFile(io.BytesIO(data)) as file:
+        series, first = file.series[0], file.pages.first
+        _check_page(first, len(data), name)
+        if _axes_with_bands(series):  # this takes the place of OME's or ImageJ's description, which holds much more
+            description = json.dumps({"shape": series.shape, "axes": series.axes})
+            bare = copy_pages(data, pages_of_series(data, series), description)
+        else:
+            pages = [page.aspage() for page in file.pages]
+            alike = [page for page in pages if page is first or (page.shape == first.shape and not page.is_reduced)]
+            bare = copy_pages(data, [(page, segments(data, page)) for page in alike])
+    if not _same_bands(data, bare, name):
+        raise unsupported(name, "a TIFF whose picture cannot be separated from its metadata")
+    return bare
+
+
+def _same_bands(one: bytes, other: bytes, name: str) -> bool:
+    with TiffFile(io.BytesIO(one)) as file, TiffFile(io.BytesIO(other)) as other_file:
+        bands, other_bands = (_read_bands(each, name, pages_are_bands=False)[0] for each in (file, other_file))
+    return np.array_equal(bands, other_bands, equal_nan=bands.dtype.kind == "f")
+
+
 def _check_page(page: TiffPage, size: int, name: str) -> str:
     """Its colour mode, once decompressed."""
     ends = [offset + count for offset, count in zip(page.dataoffsets, page.databytecounts, strict=True)]
@@ -83,11 +108,8 @@ def _check_values(count: int, name: str) -> None:
 def _read_bands(file: TiffFile, name: str, pages_are_bands: bool) -> tuple[NDArray[np.generic], int]:
     """[height, width, bands] of the first picture, and the number of pictures in the file."""
     series, first = file.series[0], file.pages.first
-    axes, shape = series.axes, series.shape
-    if axes == "QYX" and shape[2] <= _MAX_BANDS_LAST < min(shape[:2]):
-        axes = "YXS"  # an array with its bands last, which was saved with a page for each row
-    if "C" in axes or axes != series.axes:
-        check_size(shape[axes.index("X")], shape[axes.index("Y")], name)
+    if axes := _axes_with_bands(series):
+        check_size(series.shape[axes.index("X")], series.shape[axes.index("Y")], name)
         _check_values(series.size, name)
         return _first_picture(series.asarray(maxworkers=1), axes)
     check_size(first.imagewidth, first.imagelength, name)
@@ -101,6 +123,13 @@ def _read_bands(file: TiffFile, name: str, pages_are_bands: bool) -> tuple[NDArr
     except NotImplementedError:
         raise unsupported(name, "a TIFF with a rare way to pack its samples") from None
     return bands, max(planes, len(pages), series.size // first.size)
+
+
+def _axes_with_bands(series: TiffPageSeries) -> str | None:
+    """The axes of a series whose pages together are one picture."""
+    if series.axes == "QYX" and series.shape[2] <= _MAX_BANDS_LAST < min(series.shape[:2]):
+        return "YXS"  # an array with its bands last, which was saved with a page for each row
+    return series.axes if "C" in series.axes else None
 
 
 def _first_picture(values: NDArray[np.generic], axes: str) -> tuple[NDArray[np.generic], int]:

@@ -14,7 +14,7 @@ from dcbm.backbones.phrases import DEFAULT_PHRASE_MODEL
 from dcbm.data.dataset import Dataset
 from dcbm.data.decoding import decode_input
 from dcbm.data.holdout import together, unseen
-from dcbm.data.images import read_image_file
+from dcbm.data.images import checksums_of, read_image_file
 from dcbm.data.vectors import Vector
 from dcbm.errors import DCBMError, unknown_name
 from dcbm.importance.banks import BANKS, Bank, Features, model_bank, phrase_bank, probe_bank
@@ -25,7 +25,6 @@ from dcbm.importance.betting.settings import Settings
 from dcbm.models.bundles import Bundle
 from dcbm.models.samples import unseen_by
 from dcbm.store.base import Store
-from dcbm.store.blobs import sha256
 
 logger = logging.getLogger(__name__)
 
@@ -56,10 +55,11 @@ def examine_model(store: Store, target: Target, question: Question, settings: Se
     """`question.image` is the path of an image file."""
     manifest = target.bundle.manifest
     positions(question.classes, manifest.classes, "class")  # before anything slow
-    image, skipped = None, None
+    image = None
+    skipped: tuple[str, ...] = ()
     if question.image is not None:
         data = read_image_file(Path(str(question.image)), str(question.image))
-        image, skipped = decode_input(data, str(question.image), manifest.backbone.rendering), sha256(data)
+        image, skipped = decode_input(data, str(question.image), manifest.backbone.rendering), checksums_of(data)
     reference, tested = held_out_images(store, target, settings.seed, skipped)
     bank = _bank(store, target, question, map)
     features = {
@@ -81,7 +81,9 @@ def examine_model(store: Store, target: Target, question: Question, settings: Se
     return [replace(finding, model_labelled=finding.concept in marked) for finding in findings]
 
 
-def held_out_images(store: Store, target: Target, seed: int, skipped: str | None = None) -> tuple[list[str], list[str]]:
+def held_out_images(
+    store: Store, target: Target, seed: int, skipped: tuple[str, ...] = ()
+) -> tuple[list[str], list[str]]:
     """Validation images and test images: one for each subject, none twice, and none that was trained on."""
     dataset, manifest = target.dataset, target.bundle.manifest
     usable = unseen_by(store, manifest, dataset)
@@ -90,7 +92,7 @@ def held_out_images(store: Store, target: Target, seed: int, skipped: str | None
     chosen: dict[str, list[str]] = {"val": [], "test": []}
     for split, images in chosen.items():
         for row in np.random.default_rng(seed).permutation(dataset.rows_of(split)):
-            if usable[row] and units[row] not in taken and dataset.images[row] != skipped:
+            if usable[row] and units[row] not in taken and dataset.images[row] not in skipped:
                 images.append(dataset.images[row])
                 taken.add(units[row])
     if not chosen["test"]:

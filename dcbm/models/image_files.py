@@ -10,13 +10,12 @@ from PIL import Image
 from torch import Tensor
 
 from dcbm.data.decoding import FORMAT_NAMES, decode_input
-from dcbm.data.images import is_image_file, read_image_file, visible_files
+from dcbm.data.images import checksums_of, is_image_file, read_image_file, visible_files
 from dcbm.data.scans import Rendering, UnreadableImageError
 from dcbm.data.vectors import SUFFIX, Vector
 from dcbm.errors import DCBMError
 from dcbm.models.predictor import Predictor
 from dcbm.progress import progress
-from dcbm.store.blobs import sha256
 from dcbm.words import counted, joined
 
 logger = logging.getLogger(__name__)
@@ -77,9 +76,9 @@ def decode_file(rendering: Rendering, file: Path) -> Image.Image | Vector:
 
 def _is_new(file: Path, known: set[str]) -> bool:
     try:
-        checksum = sha256(read_image_file(file, shown(file)))
+        checksums = checksums_of(read_image_file(file, shown(file)), shown(file))
     except UnreadableImageError:
         return True  # so that it is reported
-    is_new = checksum not in known
-    known.add(checksum)
+    is_new = known.isdisjoint(checksums)
+    known.update(checksums)
     return is_new

@@ -6,7 +6,8 @@ from functools import cached_property
 from typing import Self
 
 from dcbm.arrays import array_file
-from dcbm.data.decoding import decode_image, storable
+from dcbm.data.decoding import decode_image
+from dcbm.data.images import checksums_of
 from dcbm.data.scans import AS_STORED, Rendering
 from dcbm.data.vectors import read_vector
 from dcbm.store.blobs import sha256
@@ -18,17 +19,23 @@ _THUMBNAIL_SIDE = 224
 class Picture:
     data: bytes  # see `bare_picture`; or a vector's file
     original: str  # the SHA-256 of the file that it was made from, as a dataset would keep it
+    with_metadata: str = ""  # that file's other checksum: see `checksums_of`
 
     @classmethod
     def of(cls, file: bytes, rendering: Rendering, name: str = "The image") -> Self:
         if rendering.vector_width:
             data = array_file(read_vector(file, rendering.vector_width))
             return cls(data, sha256(data))
-        return cls(bare_picture(file, rendering, name), sha256(storable(file, name)))
+        return cls(bare_picture(file, rendering, name), *checksums_of(file, name))
 
     @cached_property
     def checksum(self) -> str:
         return sha256(self.data)
+
+    @property
+    def checksums(self) -> tuple[str, ...]:
+        """All by which the workspace may know it."""
+        return tuple(filter(None, (self.checksum, self.original, self.with_metadata)))
 
 
 def bare_picture(data: bytes, rendering: Rendering = AS_STORED, name: str = "The image") -> bytes:

@@ -8,14 +8,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from dcbm.data.decoding import read_scan, render
-from dcbm.data.images import holds_image
+from dcbm.data.images import checksums_of, holds_image
 from dcbm.data.importing.findings import Findings
 from dcbm.data.importing.pictures import DECODERS, Picture, in_threads
 from dcbm.data.importing.spelling import listing
 from dcbm.data.importing.table import Table
 from dcbm.data.scans import Rendering, Samples, Scan, UnreadableImageError
 from dcbm.store.base import Store
-from dcbm.store.blobs import sha256
 from dcbm.words import counted
 
 _UNUSED_BITS = 2  # with so many to spare, a range is chosen
@@ -41,8 +40,10 @@ def check_pictures(
     def check(picture: Picture) -> Look | str:
         try:
             data = picture.read()
-            picture.checksum = sha256(data)
-            picture.stored = holds_image(store, picture.checksum, data)
+            picture.checksums = checksums_of(data, repr(picture.path))
+            # An image that the workspace holds with its metadata keeps that checksum, and with it its split.
+            held = next((one for one in dict.fromkeys(picture.checksums[::-1]) if holds_image(store, one)), None)
+            picture.checksum, picture.stored = held or picture.checksums[0], held is not None
             if picture.vector is not None:
                 return Look(digest=picture.checksum.encode())
             return _look(read_scan(data, repr(picture.path), rendering), repr(picture.path), rendering)

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dcbm.arrays import array_file
+from dcbm.data.decoding import storable
 from dcbm.data.images import image_key, put_image, read_image_file
 from dcbm.data.importing.findings import Findings
 from dcbm.data.importing.locating import ImageFolder, ImageNotFoundError
@@ -36,6 +37,7 @@ class Picture:
     folder: Path
     path: str  # relative to `folder`, as it is spelled on disk
     checksum: str = ""
+    checksums: tuple[str, ...] = ()  # all by which the workspace may know it
     stored: bool = False
     vector: NDArray[Any] | None = None  # in place of a file
 
@@ -83,7 +85,7 @@ def store_pictures(store: Store, pictures: Sequence[Picture]) -> None:
     def copy(picture: Picture) -> None:
         if picture.stored and store.exists(image_key(picture.checksum)):  # unless it has been collected since
             return
-        data = picture.read()
+        data = storable(picture.read(), repr(picture.path))
         if sha256(data) != picture.checksum:
             raise DCBMError(f"{picture.folder / picture.path} changed during the import. Run the import again.")
         put_image(store, data)

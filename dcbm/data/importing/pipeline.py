@@ -189,7 +189,9 @@ class _Attempt:
 
 def _reject_erased(erased: Erased, name: str, sheet: Sheet, pictures: list[Picture], findings: Findings) -> None:
     subjects = sheet.subjects.cells() if sheet.subjects else [""] * len(sheet.table)
-    for row in sorted({p.row for p in pictures if erased.has(p.checksum) or erased.has_subject(name, subjects[p.row])}):
+    for row in sorted(
+        {p.row for p in pictures if erased.has(*p.checksums) or erased.has_subject(name, subjects[p.row])}
+    ):
         advice = "Take the row out, or let them back in with `dcbm erase --readmit`."
         findings.reject(sheet.table, row, "", f"Its subject was erased from this workspace. {advice}")
 
