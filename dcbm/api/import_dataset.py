@@ -4,15 +4,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from dcbm.backbones.phrases import DEFAULT_PHRASE_MODEL, label_with_phrases, read_phrases
-from dcbm.data.dataset import Dataset, save_dataset
+from dcbm.data.dataset import Dataset, last_merge, load_dataset, same_contents, save_dataset
 from dcbm.data.erasures import read_erased
-from dcbm.data.importing.findings import RowProblem
+from dcbm.data.importing.findings import Findings, RowProblem
 from dcbm.data.importing.frames import Features, Tables, read_features, table_sources
 from dcbm.data.importing.options import ImportOptions, Names, PathLike
 from dcbm.data.importing.pictures import store_pictures
 from dcbm.data.importing.pipeline import Draft, draft_dataset
 from dcbm.data.importing.plan_history import PlanRecord, save_plan
 from dcbm.data.importing.roles import Roles
+from dcbm.data.importing.spelling import listing
 from dcbm.data.importing.summary import (
     AttributeSummary,
     Sufficiency,
@@ -25,6 +26,7 @@ from dcbm.store.base import Store
 from dcbm.store.claims import adding
 from dcbm.store.versions import VersionIndex, check_name
 from dcbm.store.workspace import Workspace, open_workspace
+from dcbm.words import counted
 
 
 @dataclass(frozen=True)
@@ -76,6 +78,7 @@ def import_dataset(
     mask_column: str | None = None,
     phrases: PathLike | Sequence[str] | None = None,
     phrase_model: str | None = None,
+    without_reviews: bool = False,
     dry_run: bool = False,
     workspace: Workspace = None,
 ) -> ImportResult:
@@ -105,6 +108,7 @@ def import_dataset(
         marks: A table that says where concepts are: image, concepts, and x and y or mask.
         mask_column: A column that names each image's mask, as the place of all concepts.
         phrases: A file with one phrase a line, or a list. `phrase_model` labels each as one more concept.
+        without_reviews: Store the tables alone. By default, reviews that were merged into the dataset stay in it.
         dry_run: Check and describe, but store nothing.
     """
     options = ImportOptions(
@@ -145,6 +149,9 @@ def import_dataset(
     if not draft.dataset.concepts and not wanted:
         draft.findings.warnings.append("There are no concepts. Name columns in --concepts, or give --phrases.")
     if dry_run:
+        if not without_reviews and (merged := last_merge(store, name)):
+            reviews = counted(len(merged.merged_reviews()), "review")
+            draft.findings.notes.append(f"The import would keep the {reviews} of {merged.reference}, where they fit.")
         if wanted:
             draft.findings.notes.append(f"The import would add {len(wanted):,} model-labelled concepts from phrases.")
         return _describe(draft, draft.dataset, created=False)
@@ -152,7 +159,11 @@ def import_dataset(
     with adding(store, "images", name, f"an import of {name}"):
         if read_erased(store).rows_of(draft.dataset):
             raise DCBMError("One of its subjects was erased while the import was being checked. Run it again.")
-        dataset = save_dataset(store, _with_images(store, draft, wanted, phrase_model or DEFAULT_PHRASE_MODEL))
+        imported = _with_images(store, draft, wanted, phrase_model or DEFAULT_PHRASE_MODEL)
+        merged = None if without_reviews else last_merge(store, name)
+        dataset = (
+            _save_with_reviews(store, imported, merged, draft.findings) if merged else save_dataset(store, imported)
+        )
         save_plan(store, name, PlanRecord(dataset=dataset.reference, plan=draft.plan, approved=draft.approved))
     return _describe(draft, dataset, created=dataset.version not in existing)
 
@@ -165,6 +176,28 @@ def _with_images(store: Store, draft: Draft, phrases: list[str], phrase_model: s
         load_scorer(store, phrases, phrase_model)  # a model that does not load must fail before the first write
     store_pictures(store, draft.pictures)
     return label_with_phrases(store, draft.dataset, phrases, phrase_model) if phrases else draft.dataset
+
+
+def _save_with_reviews(store: Store, imported: Dataset, merged: Dataset, findings: Findings) -> Dataset:
+    """Store the import, and after it a version with the reviews of `merged`, unless the newest is just that."""
+    from dcbm.reviews.merge import last_import, store_merge  # loads torch
+
+    dataset, reviews = load_dataset(store, imported.name), merged.merged_reviews()
+    if not (dataset.merged_reviews() and same_contents(last_import(store, dataset)[0], imported)):
+        save_dataset(store, imported)
+        merge, dataset = store_merge(store, imported.name, None, only=reviews)
+        findings.warnings += merge.warnings
+    if kept := dataset.merged_reviews():
+        findings.notes.append(
+            f"{dataset.reference} holds the imported rows and {counted(len(kept), 'merged review')}. "
+            "To leave reviews out, add --without-reviews."
+        )
+    if lost := sorted(reviews - kept):
+        findings.warnings.append(
+            f"{dataset.reference} lacks {counted(len(lost), 'review')} of {merged.reference}, since deleted, "
+            f"contradicted, held out or of a class that is gone: {listing(lost)}."
+        )
+    return dataset
 
 
 def _describe(draft: Draft, dataset: Dataset, created: bool) -> ImportResult:

@@ -36,6 +36,7 @@ class _TargetChoice:
     bank: str | None
     phrases: PathLike | Sequence[str] | None
     phrase_model: str | None
+    other_subjects: bool
 
 
 def concept_importance(
@@ -49,6 +50,7 @@ def concept_importance(
     bank: str | Function | ArrayLike | None = None,
     head: str = "full",
     dataset: str | None = None,
+    other_subjects: bool = False,
     phrases: PathLike | Sequence[str] | None = None,
     phrase_model: str | None = None,
     embeddings: ArrayLike | None = None,
@@ -73,6 +75,7 @@ def concept_importance(
 
     For a stored model, `model` is its name. `head` is "full", "explicit" or "implicit"; `bank` is "model" or "probes",
     or give `phrases`. It is tested on the test rows of `dataset`, by default its own, and the result is stored.
+    Rows of subjects that it learned from are left out, unless `other_subjects` says that only their ids are the same.
 
     For any other predictor, `model` is a callable from `embeddings` [rows, features] to class scores, or those scores.
     Concept scores come from `bank`, a [features, concepts] matrix or a callable, or are given as `scores`. Rows must be
@@ -89,7 +92,7 @@ def concept_importance(
         if isinstance(model, str):
             arrays = {"embeddings": embeddings, "scores": scores, "bank": None if isinstance(bank, str) else bank}
             _refuse("a stored model", {**arrays, "class_names": class_names, "concept_names": concept_names})
-            choice = _TargetChoice(model, dataset, head, named_bank, phrases, phrase_model)
+            choice = _TargetChoice(model, dataset, head, named_bank, phrases, phrase_model, other_subjects)
             findings = _examine_stored(choice, question, settings, map, workspace)
         else:
             named = {"head": None if head == "full" else head, "bank": named_bank, "dataset": dataset}
@@ -139,7 +142,8 @@ def _examine_stored(
         raise DCBMError("--phrase-model scores the phrases of --phrases FILE. Give those too.")
     dataset = load_dataset(store, choice.dataset or bundle.manifest.dataset)
     bank = choice.bank or ("model" if phrases is None else "phrases")
-    target = Target(bundle, dataset, choice.head, bank, phrases, choice.phrase_model or DEFAULT_PHRASE_MODEL)
+    phrase_model = choice.phrase_model or DEFAULT_PHRASE_MODEL
+    target = Target(bundle, dataset, choice.head, bank, phrases, phrase_model, choice.other_subjects)
     findings = examine_model(store, target, question, settings, map)
     sampler = None if question.test == "global" else settings.sampler
     run = ImportanceRecord(

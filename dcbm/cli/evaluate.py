@@ -20,6 +20,9 @@ _MAX_LISTED = 12
 Folds = Annotated[
     int | None, typer.Option(help="Train the model's settings afresh in this many folds, and score every row once.")
 ]
+OtherSubjects = Annotated[
+    bool, typer.Option("--other-subjects", help="The ids in --dataset name other subjects than the model's same ids.")
+]
 
 
 @commands.command("evaluate")
@@ -29,6 +32,7 @@ def evaluate(
     dataset: Annotated[
         str | None, typer.Option(help="Score on another dataset.", show_default="the model's own")
     ] = None,
+    other_subjects: OtherSubjects = False,
     folds: Folds = None,
     workspace: common.Workspace = None,
     as_json: common.Json = False,
@@ -36,7 +40,10 @@ def evaluate(
     """Score a model: labels, concepts, corrections and rectification."""
     from dcbm.api import evaluate as api
 
-    common.emit(api.evaluate(model, split=split, dataset=dataset, folds=folds, workspace=workspace), as_json, _show)
+    result = api.evaluate(
+        model, split=split, dataset=dataset, other_subjects=other_subjects, folds=folds, workspace=workspace
+    )
+    common.emit(result, as_json, _show)
 
 
 def show_headline(result: "Evaluation") -> None:

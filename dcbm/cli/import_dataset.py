@@ -58,6 +58,9 @@ _OPTIONS = {
     "phrases": _option(Path, "FILE", "Phrases, one a line, that a vision-language model labels as more concepts."),
     "phrase_model": _option(str, "NAME", "A SigLIP or CLIP model. By default google/siglip-base-patch16-224."),
     "skip_bad_rows": Annotated[bool | None, typer.Option("--skip-bad-rows", help="Leave out rows with problems.")],
+    "without_reviews": Annotated[
+        bool | None, typer.Option("--without-reviews", help="Leave out the reviews that were merged into the dataset.")
+    ],
 }
 
 

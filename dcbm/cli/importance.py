@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from dcbm.cli.common import Address, Json, ModelName, Workspace, emit, percent, print_table, split_commas
+from dcbm.cli.evaluate import OtherSubjects
 
 commands = typer.Typer()
 
@@ -48,6 +49,7 @@ def importance(
     dataset: Annotated[
         str | None, typer.Option(help="Test on this dataset's test rows.", show_default="the model's own")
     ] = None,
+    other_subjects: OtherSubjects = False,
     against: Annotated[
         str | None, typer.Option(help="Test this model too, and print how far the two agree.", metavar="MODEL")
     ] = None,
@@ -81,6 +83,7 @@ def importance(
         bank=bank,
         head=head,
         dataset=dataset,
+        other_subjects=other_subjects,
         phrases=phrases,
         phrase_model=phrase_model,
         level=level,

@@ -20,6 +20,7 @@ from dcbm.store.records import Record, append_record, encode_record, now, read_r
 from dcbm.store.versions import VersionIndex, parse_reference
 
 SPLITS = ("train", "val", "test")
+REVIEW_SCHEME = "review://"  # starts the path of a row that reviews added or changed; no imported path has two slashes
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +50,11 @@ class Dataset:
 
     def split_counts(self) -> dict[str, int]:
         return {split: len(self.rows_of(split)) for split in SPLITS}
+
+    def merged_reviews(self) -> set[str]:
+        """Each as MODEL/ID. An import has none."""
+        reviewed = (path for path in self.paths if path.startswith(REVIEW_SCHEME))
+        return {source.removeprefix(REVIEW_SCHEME) for path in reviewed for source in path.split()}
 
     def with_concepts(self, concepts: list[Concept]) -> "Dataset":
         """The same rows with exactly these concepts, matched by name. One that the dataset lacks is unknown."""
@@ -90,9 +96,7 @@ def earlier_splits(store: Store, name: str) -> EarlierSplits:
     """From every version, so that a row which was left out for a while comes back to the same split."""
     index, earlier = VersionIndex(store, "dataset"), EarlierSplits()
     for version in index.versions(name):
-        manifest = read_dataset_manifest(store, name, version)
-        file = pq.ParquetFile(pa.BufferReader(read_blob(store, manifest.rows)))
-        table = file.read(["image", "path", "subject", "split"])
+        table = _rows_file(store, name, version).read(["image", "path", "subject", "split"])
         # Training rows come last, and so win for an image that was in two splits.
         ranks = [SPLITS.index(split) for split in table["split"].to_pylist()]
         columns = table.take(np.argsort(ranks, kind="stable")[::-1].copy()).to_pydict()
@@ -102,11 +106,32 @@ def earlier_splits(store: Store, name: str) -> EarlierSplits:
 
 
 def has_marks(store: Store, name: str) -> bool:
-    """Of the newest version, if there is one."""
-    if not (versions := VersionIndex(store, "dataset").versions(name)):
-        return False
-    rows = read_blob(store, read_dataset_manifest(store, name, versions[-1]).rows)
-    return "marks" in pq.read_schema(pa.BufferReader(rows)).names
+    """Of the last import, if there is one."""
+    for version in reversed(VersionIndex(store, "dataset").versions(name)):
+        if not _holds_reviews(file := _rows_file(store, name, version)):
+            return "marks" in file.schema_arrow.names
+    return False
+
+
+def last_merge(store: Store, name: str) -> Dataset | None:
+    """The newest version that holds reviews."""
+    for version in reversed(VersionIndex(store, "dataset").versions(name)):
+        if _holds_reviews(_rows_file(store, name, version)):
+            return load_dataset(store, f"{name}@{version}")
+    return None
+
+
+def _rows_file(store: Store, name: str, version: int) -> pq.ParquetFile:
+    return pq.ParquetFile(pa.BufferReader(read_blob(store, read_dataset_manifest(store, name, version).rows)))
+
+
+def _holds_reviews(file: pq.ParquetFile) -> bool:
+    return bool(pc.any(pc.starts_with(file.read(["path"])["path"], REVIEW_SCHEME)).as_py())
+
+
+def same_contents(one: Dataset, other: Dataset) -> bool:
+    same = all(getattr(one, part) == getattr(other, part) for part in ("classes", "concepts", "rendering"))
+    return same and _by_name(_to_table(one)).equals(_by_name(_to_table(other)))
 
 
 class OvertakenError(DCBMError):
@@ -119,18 +144,14 @@ def save_dataset(store: Store, dataset: Dataset, *, after: int | None = None) ->
     With `after`, it must directly follow that version, or `OvertakenError` is raised.
     """
     index = VersionIndex(store, "dataset")
-    table = _to_table(dataset)
-    if index.versions(dataset.name):
-        newest = load_dataset(store, dataset.name)
-        same = all(getattr(newest, part) == getattr(dataset, part) for part in ("classes", "concepts", "rendering"))
-        if same and _by_name(_to_table(newest)).equals(_by_name(table)):
-            return newest
+    if index.versions(dataset.name) and same_contents(newest := load_dataset(store, dataset.name), dataset):
+        return newest
     manifest = DatasetManifest(
         classes=dataset.classes,
         concepts=dataset.concepts,
         metadata=list(dataset.metadata),
         splits=dataset.split_counts(),
-        rows=_put_table(store, dataset.name, table),
+        rows=_put_table(store, dataset.name, _to_table(dataset)),
         created=now(),
         rendering=dataset.rendering,
     )

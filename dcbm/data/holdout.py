@@ -14,7 +14,7 @@ from dcbm.data.importing.spelling import UNKNOWN_WORDS, clean, fold
 from dcbm.errors import DCBMError
 
 # Of the last number only, so that no two ids of one width become equal; and not of decimals, since 1.05 is not 1.5.
-_LEADING_ZEROS = re.compile(r"(?<![0-9])(?<![0-9][.,])0+(?=[0-9]+[^0-9]*$)")
+_LEADING_ZEROS = re.compile(r"(?<![0-9])(?<![0-9][.,])(?=[0-9]++[^0-9]*+$)0+(?=[0-9])")
 
 
 def case_key(case_id: str | None) -> str:

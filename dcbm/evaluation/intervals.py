@@ -8,6 +8,7 @@ import torch
 from numpy.typing import NDArray
 from scipy.special import stdtrit
 
+from dcbm.data.holdout import case_numbers
 from dcbm.evaluation.outcomes import Outcomes
 from dcbm.method.attributes import Attributes
 from dcbm.method.metrics import f1_counts, f1_weights
@@ -71,7 +72,7 @@ def mean_interval(values: NDArray[np.floating], subjects: Sequence[str] | None =
     Rows and seeds are crossed random effects, and the rows of one subject count as one draw.
     """
     seeds, rows = values.shape
-    subject_of_row = np.unique(subjects, return_inverse=True)[1] if subjects else np.arange(rows)
+    subject_of_row = case_numbers(subjects) if subjects else np.arange(rows)
     totals = np.stack([np.bincount(subject_of_row, deviations) for deviations in values - values.mean()])
     draws = totals.shape[1]
     if draws < 2:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from dcbm.data.dataset import Dataset
+from dcbm.data.holdout import case_numbers
 from dcbm.method.answer import Answer
 from dcbm.method.fitted import FittedModel
 from dcbm.method.rows import Rows
@@ -82,7 +83,7 @@ def cases_of(dataset: Dataset, positions: NDArray[np.intp]) -> NDArray[np.intp]:
     """Numbers from 0 that the rows of one subject and label share."""
     if not dataset.subjects:
         return np.arange(len(positions))
-    subjects = np.unique(dataset.subjects, return_inverse=True)[1][positions]
+    subjects = case_numbers(dataset.subjects)[positions]
     return np.unique(subjects * len(dataset.classes) + dataset.labels[positions], return_inverse=True)[1]
 
 

@@ -1,5 +1,6 @@
 """Evaluating a stored model on one split, or its configuration by cross-validation."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -18,7 +19,7 @@ from dcbm.method.config import MAX_FOLDS, TrainConfig
 from dcbm.method.fitted import FittedModel
 from dcbm.method.rows import NO_FOLD
 from dcbm.models.bundles import Bundle
-from dcbm.models.samples import rows_for, task_of, unseen_by
+from dcbm.models.samples import folds_of, rows_for, task_of, unseen_by
 from dcbm.progress import progress
 from dcbm.store.base import Store
 from dcbm.training.requirements import cases_by_class, shortfalls
@@ -29,7 +30,12 @@ _VAL_FOLDS = 5  # a fifth of a fold's other rows are its validation rows
 
 
 def evaluate_bundle(
-    store: Store, bundle: Bundle, split: str = "test", dataset: str | None = None, folds: int | None = None
+    store: Store,
+    bundle: Bundle,
+    split: str = "test",
+    dataset: str | None = None,
+    folds: int | None = None,
+    other_subjects: bool = False,
 ) -> Evaluation:
     """On the dataset version that the model was trained on, unless another is named."""
     check_folds(folds, split, dataset)
@@ -43,9 +49,9 @@ def evaluate_bundle(
             manifest.sweep
         )
     else:
-        outcomes, judged, provenance = _on_split(store, bundle, trained_on, source, split)
+        outcomes, judged, provenance = _on_split(store, bundle, trained_on, source, split, other_subjects)
         taught = set() if manifest.imported else {trained_on.images[row] for row in trained_on.rows_of("train")}
-        scorer.add(manifest.backbone, bundle.model, source, source.rows_of(split).tolist(), taught)
+        scorer.add(manifest.backbone, bundle.model, source, outcomes.positions.tolist(), taught)
     scored = Scored(bundle.reference, config, manifest.classes, manifest.concepts, summary.unseen, summary.leakage)
     scores = score_outcomes(scored, source, "all" if folds else split, outcomes, judged)
     cases = cases_by_class(trained_on, judging_rows(trained_on, bool(manifest.held_out)))
@@ -91,29 +97,51 @@ def cross_validate(
 
 
 def _on_split(
-    store: Store, bundle: Bundle, trained_on: Dataset, source: Dataset, split: str
+    store: Store, bundle: Bundle, trained_on: Dataset, source: Dataset, split: str, other_subjects: bool
 ) -> tuple[Outcomes, Judged, list[str]]:
     manifest, positions = bundle.manifest, source.rows_of(split)
     _check_classes(bundle, source, split, positions)
-    rows = rows_for(store, manifest, source, positions)
-    if split == "train":
-        rows = replace(rows, folds=None)
-    fair = unseen_by(store, manifest, source)[positions]
-    if rows.folds is not None:
-        fair |= rows.folds.numpy() != NO_FOLD
+    fair = unseen_by(store, manifest, source, other_subjects)[positions]
+    if split != "train" and (folds := folds_of(store, manifest, source, positions)) is not None:
+        fair |= folds.numpy() != NO_FOLD
     notes = []
     if manifest.imported:
         notes.append("The model came in an archive, so it is not known whether it learned from any of these rows.")
-    elif not fair.any():
-        notes.append("The model learned from these rows, so the scores flatter it.")
+    elif source.reference == trained_on.reference or (source.name == trained_on.name and split == "train"):
+        notes += _flattering(fair)  # the user gave these splits, or asks for the training rows
     elif not fair.all():
         notes.append(
-            f"{(~fair).sum():,} of these rows share an image or a subject with its training rows, which flatters it."
+            _left_out(bundle, source, split, fair, may_be_others=source.name != trained_on.name and not other_subjects)
         )
+        positions = positions[fair]
+    rows = rows_for(store, manifest, source, positions)
+    if split == "train":
+        rows = replace(rows, folds=None)
     guess = _guess(bundle.model, trained_on.with_concepts(manifest.concepts))
     if manifest.imported:  # the dataset that stands in for its own may have other classes
         guess = replace(guess, label=int(np.argmax(manifest.summary.label_rates)))
     return Outcomes.of(bundle.model, rows, source, positions, guess), [(bundle.model, rows)], notes
+
+
+def _flattering(fair: NDArray[np.bool_]) -> Iterator[str]:
+    if not fair.any():
+        yield "The model learned from these rows, so the scores flatter it."
+    elif not fair.all():
+        yield f"{(~fair).sum():,} of these rows share an image or a subject with its training rows, which flatters it."
+
+
+def _left_out(bundle: Bundle, source: Dataset, split: str, fair: NDArray[np.bool_], may_be_others: bool) -> str:
+    """Says which rows are not scored, or refuses if that is all of them."""
+    shared = (
+        f"{(~fair).sum():,} of the {len(fair):,} {split} rows of {source.reference} share an image or a subject's id "
+        f"with the rows that {bundle.reference} learned from"
+    )
+    advice = " If the same ids name other subjects here, add --other-subjects." * bool(
+        may_be_others and source.subjects
+    )
+    if not fair.any():
+        raise DCBMError(f"{shared}, so none is left to score.{advice or ' Choose another --split or --dataset.'}")
+    return f"{shared}, and are left out.{advice}"
 
 
 def _check_classes(bundle: Bundle, source: Dataset, split: str, positions: NDArray[np.intp]) -> None:

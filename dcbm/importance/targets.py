@@ -41,6 +41,7 @@ class Target:
     bank: str = "model"
     phrases: list[str] | None = None
     phrase_model: str = DEFAULT_PHRASE_MODEL
+    other_subjects: bool = False  # than those with the same ids in the model's own dataset
 
     def __post_init__(self) -> None:
         if self.head not in HEADS:
@@ -86,7 +87,7 @@ def held_out_images(
 ) -> tuple[list[str], list[str]]:
     """Validation images and test images: one for each subject, none twice, and none that was trained on."""
     dataset, manifest = target.dataset, target.bundle.manifest
-    usable = unseen_by(store, manifest, dataset)
+    usable = unseen_by(store, manifest, dataset, target.other_subjects)
     usable &= unseen(dataset, dataset, ["train"])  # probes learn from those
     units, taken = together(dataset), set()
     chosen: dict[str, list[str]] = {"val": [], "test": []}
@@ -98,7 +99,8 @@ def held_out_images(
     if not chosen["test"]:
         raise DCBMError(
             f"{dataset.reference} has no test rows that {target.bundle.reference} has not seen. "
-            "Import new images with a test split, and name that dataset in --dataset."
+            "Import new images with a test split, and name that dataset in --dataset. If its ids name other subjects "
+            "than the model's same ids, add --other-subjects."
         )
     if left_out := len(dataset.rows_of("test")) - len(chosen["test"]):
         logger.info("Leaving out %d test rows that repeat a subject or an image, or that the model has seen.", left_out)

@@ -11,11 +11,13 @@ from dcbm.backbones.backbone import BackboneRecord
 from dcbm.backbones.features import feature_source, features_at
 from dcbm.data.dataset import Dataset, load_dataset
 from dcbm.data.holdout import unseen
+from dcbm.errors import DCBMError
 from dcbm.method.rows import NO_FOLD, Rows
 from dcbm.models.bundles import ModelManifest
 from dcbm.models.held_out import HeldOut
 from dcbm.store.base import Store
 from dcbm.store.blobs import read_blob
+from dcbm.store.versions import parse_reference
 from dcbm.training.tasks import Task
 
 UNKNOWN_CLASS = -1
@@ -46,12 +48,18 @@ def task_of(store: Store, manifest: ModelManifest, backbone: BackboneRecord) -> 
     return Task(store, dataset, backbone, feature_source(store, backbone, dataset.images))
 
 
-def unseen_by(store: Store, manifest: ModelManifest, dataset: Dataset) -> NDArray[np.bool_]:
+def unseen_by(
+    store: Store, manifest: ModelManifest, dataset: Dataset, other_subjects: bool = False
+) -> NDArray[np.bool_]:
     """The rows that the model did not learn from. An imported one is taken to have seen none of this workspace's."""
+    if other_subjects and not manifest.imported and dataset.name == parse_reference(manifest.dataset)[0]:
+        raise DCBMError(
+            f"--other-subjects is for a --dataset of another name. The model learnt from {manifest.dataset}."
+        )
     if manifest.imported:
         return np.ones(len(dataset.images), dtype=bool)
     trained_on = dataset if dataset.reference == manifest.dataset else load_dataset(store, manifest.dataset)
-    return unseen(dataset, trained_on, manifest.learnt_splits)
+    return unseen(dataset, trained_on, manifest.learnt_splits, other_subjects)
 
 
 def class_positions(names: Sequence[str], classes: Sequence[str]) -> NDArray[np.int64]:

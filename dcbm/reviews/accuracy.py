@@ -4,15 +4,16 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-import numpy as np
 from torch import Tensor
 
 from dcbm.data.dataset import load_dataset
+from dcbm.data.holdout import Seen
 from dcbm.data.pixel_budget import within_budget
 from dcbm.errors import DamagedError, NotFoundError
 from dcbm.models.bundles import ModelManifest
 from dcbm.models.predictor import Predictor
 from dcbm.reviews.conflicts import by_image, standing
+from dcbm.reviews.placing import source_of
 from dcbm.reviews.records import StoredReview, read_picture, read_reviews, revisions
 from dcbm.store.base import Store
 
@@ -68,10 +69,9 @@ def _not_learnt(store: Store, manifest: ModelManifest, groups: list[list[StoredR
         dataset = load_dataset(store, manifest.dataset)
     except NotFoundError:  # then only the date can tell
         return [reviews for reviews in groups if reviews[0].time[:19] > manifest.created[:19]]
-    rows = np.flatnonzero(np.isin(dataset.splits, manifest.learnt_splits))
-    learnt = {dataset.images[row] for row in rows} | {dataset.subjects[row] for row in rows if dataset.subjects}
-    return [
-        reviews
-        for reviews in groups
-        if not any(mark and mark in learnt for each in reviews for mark in (each.image, each.original, each.case_id))
-    ]
+    learnt, merged = Seen.of(dataset, manifest.learnt_splits), dataset.merged_reviews()
+
+    def is_learnt(review: StoredReview) -> bool:
+        return source_of(review) in merged or bool(learnt.split_of((review.image, review.original), [review.case_id]))
+
+    return [reviews for reviews in groups if not any(map(is_learnt, reviews))]

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dcbm.data.concepts import FALSE, TRUE, UNKNOWN, Concept, CorrectionReader, attributes
+from dcbm.data.holdout import case_keys
 from dcbm.errors import DamagedError, DCBMError, NotFoundError
 from dcbm.messages import BlindAnswer, Review
 from dcbm.reviews.copies import Sketch, first_copies, sketch, sketch_from_text
@@ -104,12 +105,15 @@ def by_image(store: Store, reviews: Iterable[StoredReview]) -> list[list[StoredR
     stored_as: dict[str, str] = {}  # another version of Pillow may write the same pixels as other bytes
     images = [stored_as.setdefault(review.original, review.image) for review in ordered]
     sketches: dict[str, Sketch] = {}
+    cases: dict[str, set[str]] = {}
     for image, review in zip(images, ordered, strict=True):
+        cases.setdefault(image, set()).update(case_keys([review.case_id]))
         if image not in sketches:
             with suppress(DamagedError, NotFoundError):
                 sketches[image] = sketch_of(store, review)
     distinct = list(sketches)
-    firsts = dict(zip(distinct, (distinct[first] for first in first_copies(list(sketches.values()))), strict=True))
+    positions = first_copies(list(sketches.values()), [cases[image] for image in distinct])
+    firsts = {image: distinct[first] for image, first in zip(distinct, positions, strict=True)}
     groups: dict[str, list[StoredReview]] = {}
     for image, review in zip(images, ordered, strict=True):
         groups.setdefault(firsts.get(image, image), []).append(review)

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
+from PIL import Image, ImageChops, ImageFilter
 
 from dcbm.data.decoding import decode_image
 from dcbm.data.images import read_image
@@ -20,10 +20,11 @@ Sketch = NDArray[np.uint8]  # [pixels, 3]
 
 # Gaps are shares of the picture's own contrast, so that two faint pictures are not taken for one.
 SUSPECT_GAP = 0.1  # enough to keep an image out of training, where a false alarm costs one row
-SAME_GAP = 0.05  # enough to treat two images as one, where a false alarm gives one the other's label
+SAME_GAP = 0.05  # enough to take two images of one case for copies; two patients' scans can be closer
 
 _SIDE = 32
 _ROUNDING = 0.1  # in grey levels
+_SPOT = 16  # in grey levels, over 3 by 3 pixels: more than mild compression or scaling changes
 _BATCH = 512
 
 
@@ -51,13 +52,26 @@ def gaps(sketches: Sequence[Sketch], others: Sequence[Sketch]) -> NDArray[np.flo
     return np.sqrt(squares.clip(0) / ours.shape[1]) / (contrast + _ROUNDING)
 
 
-def first_copies(sketches: Sequence[Sketch]) -> list[int]:
-    """For each sketch, the position of the first that shows the same picture, which may be its own."""
+def differs_in_a_spot(one: Image.Image, other: Image.Image) -> bool:
+    """Whether they differ clearly anywhere, as by a small lesion, which their sketches average away."""
+    size = min(one.size, other.size)
+    blurred = (each.resize(size, Image.Resampling.LANCZOS).filter(ImageFilter.BoxBlur(1)) for each in (one, other))
+    return bool(np.asarray(ImageChops.difference(*blurred)).max() > _SPOT)
+
+
+def first_copies(sketches: Sequence[Sketch], cases: Sequence[set[str]]) -> list[int]:
+    """For each sketch, the position of the first that shows the same picture, which may be its own.
+
+    `cases` has the case keys of each. Likeness joins only two that share a case, or that both have none.
+    """
     firsts: list[int] = []
     for start in range(0, len(sketches), _BATCH):
         same = gaps(sketches[start : start + _BATCH], sketches[: start + _BATCH]) <= SAME_GAP
-        for match in same.argmax(1).tolist():
-            firsts.append(firsts[match] if match < len(firsts) else len(firsts))
+        for own, alike in enumerate(same, start):
+            earlier = np.flatnonzero(alike[:own]).tolist()
+            firsts.append(
+                next((firsts[at] for at in earlier if cases[at] == cases[own] or cases[at] & cases[own]), own)
+            )
     return firsts
 
 

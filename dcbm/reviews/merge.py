@@ -4,65 +4,29 @@ A merge always starts from the import, never from an earlier merge, so a review 
 contradicted leaves the next version.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
-from typing import Literal
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from dcbm.data.concepts import TRUE, UNKNOWN, attributes
-from dcbm.data.dataset import Dataset, OvertakenError, earlier_splits, load_dataset, save_dataset
+from dcbm.data.dataset import Dataset, OvertakenError, load_dataset, save_dataset
 from dcbm.data.erasures import Erased, read_erased
+from dcbm.data.holdout import case_key
 from dcbm.data.images import put_image
-from dcbm.data.importing.spelling import UNKNOWN_WORDS, fold, listing
+from dcbm.data.importing.spelling import listing
 from dcbm.data.marks import Mark, Marks
-from dcbm.data.scans import Rendering
-from dcbm.errors import DamagedError, NotFoundError
 from dcbm.progress import progress
-from dcbm.reviews.conflicts import ReviewReader, by_image, standing
-from dcbm.reviews.copies import SAME_GAP, SUSPECT_GAP, Sketch, find_copies, sketch
+from dcbm.reviews.conflicts import ReviewReader, by_image
+from dcbm.reviews.placing import Fate, ReviewedImage, find_training_rows, leave_out_held, source_of
 from dcbm.reviews.records import StoredReview, read_picture, read_reviews
 from dcbm.store.base import Store
 from dcbm.store.claims import adding
 from dcbm.store.versions import VersionIndex
 from dcbm.words import counted
 
-Fate = Literal["added", "updated", "held_out", "conflict", "unusable"]
-
-_SCHEME = "review://"  # no imported path holds two slashes in a row
-
-
-@dataclass
-class ReviewedImage:
-    reviews: list[StoredReview]
-    fate: Fate = "added"
-    reason: str | None = None
-    rows: list[int] = field(default_factory=list)  # the training rows that hold it already
-    sketch: Sketch | None = None
-
-    @property
-    def merged(self) -> bool:
-        return self.fate in ("added", "updated")
-
-    @property
-    def label(self) -> str:
-        return standing(self.reviews)[0].label
-
-    @property
-    def checksums(self) -> set[str]:
-        return {checksum for review in self.reviews for checksum in (review.image, review.original)}
-
-    @property
-    def cases(self) -> list[str]:
-        return [r.case_id for r in self.reviews if r.case_id and fold(r.case_id) not in UNKNOWN_WORDS]
-
-    @property
-    def path(self) -> str:
-        return " ".join(f"{_SCHEME}{review.model}/{review.id}" for review in self.reviews)
-
-    def leave_out(self, fate: Fate, reason: str) -> None:
-        self.fate, self.reason = fate, reason
+__all__ = ["Fate", "Merge", "is_merged", "last_import", "plan_merge", "store_merge"]
 
 
 @dataclass(frozen=True)
@@ -74,16 +38,21 @@ class Merge:
     warnings: list[str]
 
 
-def plan_merge(store: Store, name: str, model: str) -> Merge:
-    """Takes the reviews of `model`, and of any other model whose reviews are in the dataset. Writes nothing."""
+def plan_merge(store: Store, name: str, model: str | None, only: Collection[str] = ()) -> Merge:
+    """Takes the reviews of `model`, and of any other model whose reviews are in the dataset. Writes nothing.
+
+    With `only`, which names reviews as MODEL/ID, it takes just their images, with all that reviews now say of those.
+    """
     newest = load_dataset(store, name)
-    base, models = _last_import(store, newest)
-    reviews = [review for each in {model, *models} for review in read_reviews(store, each)]
-    images = [ReviewedImage(group) for group in by_image(store, reviews)]
+    base, models = last_import(store, newest)
+    models |= {model} if model else _models_of(only)
+    groups = by_image(store, [review for each in models for review in read_reviews(store, each)])
+    images = [ReviewedImage(group) for group in groups]
     reader = ReviewReader(base.concepts)
     _leave_out_erased(read_erased(store), name, images)
-    _leave_out_held(store, base, [image for image in images if image.merged])
-    _find_training_rows(store, base, [image for image in images if image.merged])
+    leave_out_held(store, base, [image for image in images if image.merged])
+    images = [image for image in images if not only or any(source_of(review) in only for review in image.reviews)]
+    find_training_rows(store, base, [image for image in images if image.merged])
     images = _joined_by_row(images)
     for image in (image for image in images if image.merged):
         _judge(base, reader, image)
@@ -91,11 +60,11 @@ def plan_merge(store: Store, name: str, model: str) -> Merge:
     return Merge(newest.version, base, _with_reviews(base, reader, merged), images, _warnings(base, reader, merged))
 
 
-def store_merge(store: Store, name: str, model: str) -> tuple[Merge, Dataset]:
+def store_merge(store: Store, name: str, model: str | None, only: Collection[str] = ()) -> tuple[Merge, Dataset]:
     """A merge is planned against the version that it follows, and planned again if another came between."""
     with adding(store, "images", name, f"a merge into {name}"):
         while True:
-            merge = plan_merge(store, name, model)
+            merge = plan_merge(store, name, model, only)
             added = [image for image in merge.images if image.fate == "added"]
             for image in progress("Storing images", added, unit="image"):
                 put_image(store, read_picture(store, image.reviews[0]))
@@ -104,16 +73,20 @@ def store_merge(store: Store, name: str, model: str) -> tuple[Merge, Dataset]:
 
 
 def is_merged(dataset: Dataset) -> bool:
-    return any(path.startswith(_SCHEME) for path in dataset.paths)
+    return bool(dataset.merged_reviews())
 
 
-def _last_import(store: Store, newest: Dataset) -> tuple[Dataset, set[str]]:
+def last_import(store: Store, newest: Dataset) -> tuple[Dataset, set[str]]:
     """With the models whose reviews were merged after it."""
     dataset, models, versions = newest, set(), VersionIndex(store, "dataset").versions(newest.name)
-    while sources := [source for path in dataset.paths if path.startswith(_SCHEME) for source in path.split()]:
-        models |= {source.removeprefix(_SCHEME).partition("/")[0] for source in sources}
+    while sources := dataset.merged_reviews():
+        models |= _models_of(sources)
         dataset = load_dataset(store, f"{dataset.name}@{versions[versions.index(dataset.version) - 1]}")
     return dataset, models
+
+
+def _models_of(sources: Collection[str]) -> set[str]:
+    return {source.partition("/")[0] for source in sources}
 
 
 def _leave_out_erased(erased: Erased, name: str, images: list[ReviewedImage]) -> None:
@@ -122,55 +95,6 @@ def _leave_out_erased(erased: Erased, name: str, images: list[ReviewedImage]) ->
             image.leave_out(
                 "unusable", "Its subject was erased. Run that `dcbm erase` again, to remove this review too."
             )
-
-
-def _leave_out_held(store: Store, base: Dataset, images: list[ReviewedImage]) -> None:
-    """Rows that an earlier version held out count too, since they return to their split when imported again."""
-    earlier, rows = earlier_splits(store, base.name), np.flatnonzero(base.splits != "train").tolist()
-    held = {image: split for image, split in earlier.images.items() if split != "train"}
-    held |= {base.images[row]: str(base.splits[row]) for row in rows}
-    cases = {fold(subject): split for subject, split in earlier.subjects.items() if split != "train"}
-    cases |= {fold(base.subjects[row]): str(base.splits[row]) for row in rows} if base.subjects else {}
-    for image, checksum in _held_twins(store, images, held, base.rendering):
-        image.leave_out("held_out", f"The image is in the {held[checksum]} split.")
-        cases = {fold(case): held[checksum] for case in image.cases} | cases
-    for image in images:
-        if image.merged and (case := next((case for case in image.cases if fold(case) in cases), None)):
-            image.leave_out("held_out", f"The case {case!r} is in the {cases[fold(case)]} split.")
-
-
-def _held_twins(
-    store: Store, images: list[ReviewedImage], held: dict[str, str], rendering: Rendering
-) -> list[tuple[ReviewedImage, str]]:
-    twins = []
-    for image in progress("Reading reviews", images, unit="image"):
-        if same := image.checksums & held.keys():
-            twins.append((image, min(same)))
-            continue
-        try:
-            image.sketch = sketch(read_picture(store, image.reviews[0]))
-        except (DamagedError, NotFoundError) as error:
-            image.leave_out("unusable", str(error))
-    return twins + _copies(store, images, list(held), rendering, SUSPECT_GAP)
-
-
-def _find_training_rows(store: Store, base: Dataset, images: list[ReviewedImage]) -> None:
-    training: dict[str, list[int]] = {}
-    for row in base.rows_of("train").tolist():
-        training.setdefault(base.images[row], []).append(row)
-    for image in images:
-        image.rows = sorted(row for checksum in image.checksums for row in training.get(checksum, ()))
-    unplaced = [image for image in images if not image.rows]
-    for image, checksum in _copies(store, unplaced, list(training), base.rendering, SAME_GAP):
-        image.rows = training[checksum]
-
-
-def _copies(
-    store: Store, images: list[ReviewedImage], stored: list[str], rendering: Rendering, max_gap: float
-) -> list[tuple[ReviewedImage, str]]:
-    sketched = [(image, image.sketch) for image in images if image.sketch is not None]
-    found = find_copies(store, [pixels for _, pixels in sketched], stored, rendering, max_gap)
-    return [(image, copy) for (image, _), copy in zip(sketched, found, strict=True) if copy]
 
 
 def _joined_by_row(images: list[ReviewedImage]) -> list[ReviewedImage]:
@@ -195,6 +119,12 @@ def _judge(base: Dataset, reader: ReviewReader, image: ReviewedImage) -> None:
     elif image.rows:
         before = base.classes[base.labels[image.rows[0]]]
         image.fate, image.reason = "updated", None if before == label else f"Its label was {before!r}."
+    elif base.subjects and not image.cases and all(review.settles for review in image.reviews):
+        image.leave_out(
+            "unusable",
+            "The reviews that it settled are deleted, and with them any case id, so it may be of a held-out subject. "
+            "Review the image again.",
+        )
 
 
 def _with_reviews(base: Dataset, reader: ReviewReader, images: Sequence[ReviewedImage]) -> Dataset:
@@ -236,9 +166,9 @@ def _with_marks(imported: Marks, reviews: Sequence[StoredReview]) -> Marks:
 
 def _subjects(known: list[str], images: Sequence[ReviewedImage]) -> list[str]:
     """A case keeps the dataset's spelling, and an image without one is its own subject, as in an import."""
-    spellings = {fold(subject): subject for subject in known}
+    spellings = {case_key(subject): subject for subject in known}
     names = [image.cases[0] if image.cases else f"image {image.reviews[0].image[:16]}" for image in images]
-    return [spellings.setdefault(fold(name), name) for name in names]
+    return [spellings.setdefault(case_key(name), name) for name in names]
 
 
 def _warnings(base: Dataset, reader: ReviewReader, merged: Sequence[ReviewedImage]) -> list[str]:

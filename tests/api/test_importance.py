@@ -180,3 +180,12 @@ def test_a_planted_shortcut_is_found_only_in_the_model_that_learnt_it(tmp_path):
     for name, verdict in (("shortcut", "important"), ("control", "not_shown")):
         model = dcbm.train(name, backbone="timm/resnet18.a1_in1k@112px", decoupler="none", **place).model
         assert [found.verdict for found in dcbm.concept_importance(model, **question, **place)] == [verdict]
+
+
+def test_new_images_of_training_subjects_are_tested_only_as_other_peoples(tiny):
+    later = store_dataset(tiny.store, "later", rows=120, seed=7)
+    subjects = [f"Subject {4 * (row // 2):03}" for row in range(120)]  # each one trained on
+    save_dataset(tiny.store, replace(later, subjects=subjects[:60] * 2, splits=np.full(120, "test")))
+    with pytest.raises(dcbm.DCBMError, match="--other-subjects"):
+        examine(tiny, dataset="later")
+    assert examine(tiny, dataset="later", other_subjects=True)

@@ -6,15 +6,19 @@ import sys
 
 import pytest
 from support.manual import ROOT, blocks, write_clinical_workbook
-from support.sheets import Desk, values_of
+from support.sheets import Desk, image_bytes, labels_of, values_of
 from typer.testing import CliRunner
 
 from dcbm.api.import_dataset import import_dataset
 from dcbm.cli.import_dataset import import_
 from dcbm.cli.main import app
+from dcbm.data.dataset import load_dataset
 from dcbm.data.importing.plan import Plan
 from dcbm.data.importing.plan_file import read_plan
 from dcbm.errors import DCBMError
+from dcbm.reviews.merge import store_merge
+from dcbm.reviews.records import delete_review, draft_review, save_review
+from dcbm.reviews.vocabulary import Reviewed
 
 
 def run(desk, *arguments):
@@ -119,3 +123,64 @@ def test_names_that_the_terminal_cannot_show_are_escaped(tmp_path):
     printed = subprocess.check_output(command, env=os.environ | {"PYTHONIOENCODING": "ascii"})
     assert rb"caf\xe9, th\xe9" in printed
     assert rb"gr\xf6\xdfe" in printed
+
+
+def review(desk, review_id, image, label, **more):
+    about = Reviewed("pets", 1, ["cat", "dog"], load_dataset(desk.store, "pets").concepts)
+    draft = draft_review(about, review_id, image_bytes(image), label=label, concepts={}, reviewer="A", **more)
+    save_review(desk.store, *draft)
+
+
+def pets(desk, rows=12):
+    return desk.table(
+        wet=["yes", "no", "no"] * (rows // 3), split=["train", "train", "train", "train", "val", "test"] * (rows // 6)
+    )
+
+
+@pytest.fixture
+def merged(tmp_path):
+    """pets@2 holds a corrected first row and a new last one. One more review has not been merged."""
+    desk = Desk(tmp_path)
+    desk.save(pets(desk))
+    review(desk, "corrected", "0.png", "dog")
+    review(desk, "new", "new.png", "cat", marks={"wet": (0.5, 0.5)})
+    store_merge(desk.store, "pets", "pets")
+    review(desk, "unmerged", "later.png", "cat")
+    return desk
+
+
+def test_the_same_table_after_a_merge_changes_nothing(merged):
+    shown = run(merged, pets(merged), "--name", "pets")
+    assert "Nothing changed since pets@2: 13 images" in shown and "has marks" not in shown
+    assert load_dataset(merged.store, "pets").version == 2
+
+
+def test_a_changed_table_gets_the_merged_reviews_again(merged):
+    assert "would keep the 2 reviews" in run(merged, pets(merged, 18), "--name", "pets", "--dry-run")
+    result, dataset = merged.save(pets(merged, 18))
+    assert (result.dataset, result.created, result.rows) == (load_dataset(merged.store, "pets").reference, True, 19)
+    assert (labels_of(dataset)[0], dataset.paths[-1]) == ("dog", "review://pets/new")
+    again = merged.save(pets(merged, 18))[0]
+    assert (again.dataset, again.created) == (result.dataset, False)
+
+
+def test_an_import_says_which_reviews_it_cannot_keep(merged):
+    delete_review(merged.store, "pets", "corrected")
+    result, dataset = merged.save(pets(merged, 18))
+    assert (labels_of(dataset)[0], result.rows) == ("cat", 19)
+    assert any("pets/corrected" in warning for warning in result.warnings)
+
+
+def test_reviews_stay_out_only_of_an_import_that_says_so(merged):
+    assert "Imported pets@3: 12 images" in run(merged, pets(merged), "--name", "pets", "--without-reviews")
+    assert "Imported pets@4: 13 images" in run(merged, pets(merged), "--name", "pets")
+
+
+def test_an_import_that_stops_before_its_merge_is_completed_by_the_next(merged, monkeypatch):
+    def full_disk(*_):
+        raise DCBMError("The disk is full.")
+
+    with monkeypatch.context() as patch, pytest.raises(DCBMError, match="full"):
+        patch.setattr("dcbm.reviews.merge.put_image", full_disk)
+        merged.save(pets(merged, 18))
+    assert merged.save(pets(merged, 18))[0].rows == 19

@@ -1,10 +1,12 @@
 from dataclasses import replace
 
 import numpy as np
+import pytest
+from support.sheets import Desk
 
 from dcbm.data.concepts import Concept
 from dcbm.data.dataset import Dataset
-from dcbm.data.holdout import fold_splits, unseen
+from dcbm.data.holdout import case_key, fold_splits, unseen
 
 COLOURS = [Concept(f"colour={value}", "colour", value) for value in ("red", "green", "blue")]
 
@@ -27,9 +29,31 @@ def test_a_row_is_seen_through_its_image_its_subject_or_a_copy_of_its_subjects()
     assert unseen(later, learnt, ["train", "val"]).tolist() == [False, False, False, False, True]
 
 
-def test_the_same_id_in_another_dataset_is_another_subject():
-    other = dataset("xa", "12", ["test"] * 2, name="other")
-    assert unseen(other, dataset("a", "1", ["train"]), ["train"]).tolist() == [True, False]
+def test_the_same_id_in_another_dataset_is_the_same_subject_unless_the_user_says_otherwise():
+    other, learnt = dataset("xay", ["01", "2", "3"], ["test"] * 3, name="other"), dataset("a", "1", ["train"])
+    assert unseen(other, learnt, ["train"]).tolist() == [False, False, True]
+    assert unseen(other, learnt, ["train"], other_subjects=True).tolist() == [True, False, True]
+
+
+@pytest.mark.parametrize(("one", "other"), [("015", "15"), ("p17", "P017"), ("15.0", ' ="015" '), ("000", "0")])
+def test_two_spellings_name_one_case(one, other):
+    assert case_key(one) == case_key(other) != ""
+
+
+@pytest.mark.parametrize(("one", "other"), [("105", "15"), ("150", "15"), ("1.05", "1.5"), ("01a1", "1a01"), ("0", "")])
+def test_other_ids_stay_apart(one, other):
+    assert case_key(one) != case_key(other)
+
+
+def test_an_import_keeps_the_spellings_of_one_subject_in_one_split(tmp_path):
+    desk, ids = Desk(tmp_path), [str(number) for number in range(1, 21)]
+    padded = [f"00{number}" for number in ids]
+    splits = desk.draft(desk.table(patient=ids + padded)).splits.tolist()
+    assert splits[:20] == splits[20:]
+    crossing = desk.describe(desk.table(patient=ids + padded, split=["train"] * 20 + ["val", "test"] * 10))
+    assert any("A subject crosses splits" in warning for warning in crossing.warnings)
+    first = desk.save(desk.table(patient=ids))[1]
+    assert desk.draft(desk.table(first=100, patient=padded)).splits.tolist() == first.splits.tolist()
 
 
 def test_a_value_that_the_model_lacks_leaves_its_group_unknown():

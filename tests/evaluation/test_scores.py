@@ -3,9 +3,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from sklearn import metrics
-from support.tiny import CLASSES, TinyWorkspace
+from support.tiny import CLASSES, TinyWorkspace, store_dataset
+from typer.testing import CliRunner
 
 import dcbm
+from dcbm.cli.main import app
 from dcbm.data.dataset import save_dataset
 from dcbm.data.images import read_image
 from dcbm.errors import DCBMError
@@ -81,3 +83,23 @@ def test_test_rows_choose_nothing(workspace):
     )
     assert blind.manifest.summary == seeing.manifest.summary
     assert all(value.equal(seeing.model.state_dict()[name]) for name, value in blind.model.state_dict().items())
+
+
+def test_new_images_of_training_subjects_are_left_out_unless_they_are_other_people(workspace):
+    later = store_dataset(workspace.store, "later", rows=48, seed=9)
+    everyone = save_dataset(workspace.store, replace(later, splits=np.full(48, "test")))
+    scores = dcbm.evaluate("tiny@1", dataset="later", workspace=workspace.path)
+    assert scores.rows == 24 and "24 of the 48 test rows" in scores.cautions[0]
+    command = ["evaluate", "tiny@1", "--dataset", "later", "--other-subjects", "--workspace", str(workspace.path)]
+    assert "on 48 test rows" in " ".join(CliRunner().invoke(app, command).stdout.split())
+
+    save_dataset(workspace.store, replace(everyone, subjects=["SUBJECT 00"] * 48))
+    with pytest.raises(DCBMError, match="--other-subjects"):
+        dcbm.evaluate("tiny@1", dataset="later", workspace=workspace.path)
+    with pytest.raises(DCBMError, match="another name"):
+        dcbm.evaluate("tiny@1", other_subjects=True, workspace=workspace.path)
+
+
+def test_training_images_under_another_name_are_left_out_even_of_other_people(workspace):
+    save_dataset(workspace.store, replace(workspace.dataset, name="again", splits=np.full(240, "test")))
+    assert dcbm.evaluate("tiny@1", dataset="again", other_subjects=True, workspace=workspace.path).rows == 120

@@ -1,13 +1,16 @@
+import io
 from dataclasses import replace
 
 import numpy as np
 import pytest
+from PIL import Image
 from support.reviewing import resaved, review, with_exif
 from support.tiny import CLASSES, CONCEPTS, TinyWorkspace, picture, store_dataset
 
 import dcbm
 from dcbm.data.dataset import load_dataset, save_dataset
 from dcbm.data.images import put_image, read_image
+from dcbm.reviews.accuracy import ReviewScorer
 from dcbm.reviews.disagreements import draft_settlement, save_settlement
 from dcbm.reviews.merge import store_merge
 from dcbm.reviews.records import delete_review, read_reviews
@@ -144,3 +147,85 @@ def test_a_settlement_rules_on_what_was_disputed_and_an_unsure_answer_stays_unkn
     assert merged.concept_values[-2:].tolist() == [[-1, -1, -1, 0, 1], [-1, -1, -1, -1, 1]]
     review(store, "late", NEW, "green", reviewer="D")
     assert merge(store)[1]["a"] == "conflict"
+
+
+def scan(lesion=False):
+    """With a lesion of 7 by 7 pixels, it is still far closer to the clear scan than a copy needs to be."""
+    down, across = np.mgrid[:256, :256]
+    pixels = np.where(np.hypot(down - 128, across - 128) < 100, 150 + across // 4, 10).astype(np.uint8)
+    if lesion:
+        pixels[100:107, 100:107] = 110
+    file = io.BytesIO()
+    Image.fromarray(pixels).save(file, "PNG")
+    return file.getvalue()
+
+
+@pytest.fixture
+def scanned(store, base):
+    """Its first row is the clear scan of patient 1000, labelled green."""
+    labels = np.array([CLASSES.index("green"), *base.labels[1:]])
+    images, subjects = [put_image(store, scan()), *base.images[1:]], ["1000", *base.subjects[1:]]
+    return save_dataset(store, replace(base, images=images, subjects=subjects, labels=labels))
+
+
+@pytest.mark.parametrize("case_id", ["9999", None, "1000"])
+def test_a_scan_with_a_new_lesion_is_added_and_relabels_no_clear_scan(store, scanned, case_id):
+    review(store, "lesion", scan(lesion=True), "blue", case_id=case_id)
+    merged, fates, _ = merge(store)
+    assert fates == {"lesion": "added"}
+    assert merged.labels.tolist() == [*scanned.labels, CLASSES.index("blue")]
+
+
+@pytest.mark.parametrize(("case_id", "fate"), [("01000", "updated"), ("9999", "added"), (None, "added")])
+@pytest.mark.parametrize("form", [{"kind": "JPEG", "quality": 85}, {"side": 180}])
+def test_a_compressed_or_scaled_copy_corrects_a_row_only_of_its_own_case(store, scanned, form, case_id, fate):
+    review(store, "copy", resaved(scan(), **form), "blue", case_id=case_id)
+    merged, fates, _ = merge(store)
+    assert (fates, CLASSES[merged.labels[TRAIN]]) == ({"copy": fate}, "blue" if fate == "updated" else "green")
+
+
+@pytest.mark.parametrize("case_id", ["1000", None])
+def test_reviews_of_lookalikes_are_not_joined_across_cases(store, scanned, case_id):
+    review(store, "clear", scan(), "green", case_id=case_id)
+    review(store, "lesion", scan(lesion=True), "blue", case_id="9999")
+    merged, fates, _ = merge(store)
+    assert fates == {"clear": "updated", "lesion": "added"}
+    assert (merged.subjects[-1], merged.labels.tolist()) == ("9999", [*scanned.labels, CLASSES.index("blue")])
+
+
+def test_a_nameless_copy_of_a_held_out_cases_new_image_stays_out(store, base):
+    review(store, "named", scan(), case_id=base.subjects[VAL])
+    review(store, "copy", resaved(scan(), "JPEG"))
+    assert merge(store)[1] == {"named": "held_out", "copy": "held_out"}
+
+
+def test_leading_zeros_neither_hide_a_held_out_case_nor_make_a_new_subject(store, base):
+    save_dataset(store, replace(base, subjects=["007", "007", "8", "8", "15", "15", "016", "016"]))
+    for seed, case_id in enumerate(["015", "16", "7"], 1000):
+        review(store, case_id, picture(seed=seed), case_id=case_id)
+    merged, fates, _ = merge(store)
+    assert (fates, merged.subjects[-1]) == ({"015": "held_out", "16": "held_out", "7": "added"}, "007")
+
+
+@pytest.mark.parametrize(
+    ("row", "keeps_id", "fate"), [(VAL, True, "held_out"), (VAL, False, "unusable"), (TRAIN, True, "added")]
+)
+def test_a_settlement_that_outlives_its_reviews_brings_in_no_held_out_case(store, base, row, keeps_id, fate):
+    review(store, "a", NEW, "green"), review(store, "b", NEW, "blue", reviewer="B", case_id=base.subjects[row])
+    ruling = {"label": "blue", "concepts": {}, "reviewer": "C"}
+    about = Reviewed("tiny", 1, CLASSES, CONCEPTS)
+    settlement, image = draft_settlement(store, about, read_reviews(store, "tiny"), **ruling)
+    # Earlier releases stored no case id with a settlement.
+    save_settlement(store, settlement if keeps_id else settlement.model_copy(update={"case_id": None}), image)
+    delete_review(store, "tiny", "a"), delete_review(store, "tiny", "b")
+    assert merge(store)[1] == {settlement.id: fate}
+
+
+def test_the_accuracy_on_reviews_leaves_out_all_that_the_model_learnt_from(tmp_path):
+    tiny = TinyWorkspace(tmp_path)
+    review(tiny.store, "pasted", with_exif(read_image(tiny.store, tiny.dataset.images[TRAIN])))
+    store_merge(tiny.store, "tiny", "tiny")
+    predictor = dcbm.load(tiny.train(epochs=1), workspace=tiny.path)
+    for seed, case_id in enumerate(["SUBJECT 1", "subject 01", "a stranger"], 1000):
+        review(tiny.store, str(seed), picture(seed=seed), case_id=case_id)
+    assert ReviewScorer(tiny.store, "tiny").scores([predictor])[1][1] == 1

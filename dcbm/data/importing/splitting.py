@@ -8,11 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dcbm.data.dataset import SPLITS, Dataset, EarlierSplits
-from dcbm.data.holdout import together
+from dcbm.data.holdout import case_key, together
 from dcbm.data.importing.findings import Findings
 from dcbm.data.importing.given_splits import OPEN, TEST, TRAIN, VAL, Splits
 from dcbm.data.importing.options import ImportOptions
-from dcbm.data.importing.spelling import fold
 from dcbm.words import counted
 
 
@@ -43,10 +42,10 @@ def complete_splits(
 
 def _earlier(dataset: Dataset, earlier: EarlierSplits) -> Splits:
     """By content first, so that a renamed file keeps its split; then by subject; then by path, for an edited file."""
-    by_subject = {fold(subject): split for subject, split in earlier.subjects.items()}
+    by_subject = {case_key(subject): split for subject, split in earlier.subjects.items()}
     subjects: Sequence[str] = dataset.subjects or [""] * len(dataset.images)
     splits = (
-        earlier.images.get(image) or by_subject.get(fold(subject)) or earlier.paths.get(path)
+        earlier.images.get(image) or by_subject.get(case_key(subject)) or earlier.paths.get(path)
         for image, subject, path in zip(dataset.images, subjects, dataset.paths, strict=True)
     )
     return np.array([OPEN if split is None else SPLITS.index(split) for split in splits], dtype=np.int8)

@@ -1,6 +1,6 @@
 """What the user should know about a dataset before training on it. Figures use no test rows."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from dcbm.data.concepts import FALSE, TRUE, UNKNOWN, attributes
 from dcbm.data.dataset import SPLITS, Dataset
+from dcbm.data.holdout import case_numbers
 from dcbm.data.importing.spelling import UNKNOWN_WORDS, fold, listing
 from dcbm.words import counted
 
@@ -149,15 +150,15 @@ def _about_overlap(dataset: Dataset) -> Iterator[str]:
         yield f"The same image is listed more than once ({counted(repeats, 'extra row')}), so it counts more than once."
     if rows := _disagreeing(dataset.images, dataset.labels.tolist()):
         yield f"The same image has two labels: {listing((dataset.paths[row] for row in rows), 4)}."
-    if dataset.subjects and (rows := _disagreeing(dataset.subjects, splits)):
+    if dataset.subjects and (rows := _disagreeing(case_numbers(dataset.subjects).tolist(), splits)):
         yield (
             f"A subject crosses splits, which flatters the scores ({counted(len(rows), 'subject')}): "
             f"{listing(dataset.subjects[row] for row in rows)}. Move each to one split, or let dcbm make the splits."
         )
 
 
-def _disagreeing(keys: Sequence[str], values: Sequence[object]) -> list[int]:
+def _disagreeing(keys: Sequence[Hashable], values: Sequence[object]) -> list[int]:
     """One row for each key that comes with more than one value."""
-    first: dict[str, object] = {}
+    first: dict[Hashable, object] = {}
     pairs = enumerate(zip(keys, values, strict=True))
     return list({key: row for row, (key, value) in pairs if first.setdefault(key, value) != value}.values())
