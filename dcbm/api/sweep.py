@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from torch import nn
@@ -13,9 +14,10 @@ from dcbm.cluster import ray_session
 from dcbm.data.dataset import load_dataset
 from dcbm.data.subsets import keep_concepts as select_concepts
 from dcbm.models.bundles import default_model_name
+from dcbm.models.inheritance import inherit
 from dcbm.store.versions import check_name
 from dcbm.store.workspace import Workspace, open_workspace
-from dcbm.training.tasks import KeptConcepts, check_trainable, training_on
+from dcbm.training.tasks import KeptConcepts, check_trainable, too_few_cases, training_on
 from dcbm.training.tracking import Trackers
 from dcbm.tune.driver import prepare_on_cluster, run_sweeps
 from dcbm.tune.files import Config, load_definition
@@ -66,6 +68,8 @@ def sweep(
     such as `method`, `finetune`, `refit` and `min_recall`, which are then fixed rather than searched. Each trial goes
     to the `mlflow` server and the `tensorboard` folder, if those are given. `sizes` are input sizes to weigh against
     their latency. `metrics` is a port, or HOST:PORT, on which Prometheus can follow the sweep.
+
+    The winner inherits production's requirements, as in `train`.
     """
     store = open_workspace(workspace)
     definition = load_definition(
@@ -83,6 +87,7 @@ def sweep(
     loaded = load_dataset(store, dataset)
     check_trainable(select_concepts(loaded, keep_concepts), definition.base)
     name = check_name(name or default_model_name(loaded.name, definition.base.method))
+    inherited = inherit(store, name, loaded, definition.base, definition.train)
     if definition.trials and definition.wanted_trials < definition.trials:
         logger.info("No configuration is trained twice, and the search space holds only %d.", definition.wanted_trials)
     trackers = Trackers(mlflow, tensorboard)
@@ -102,11 +107,12 @@ def sweep(
                 run_sweeps(searches)
                 search = searches[fitting.index(best_size(_scored(fitting, searches), definition.selection))]
             with trackers.open(name) as track, tracked(search, track):
-                run_sweeps([search], storing_model(search, name))
+                run_sweeps([search], replace(storing_model(search, name), requirements=inherited))
             _scored(fitting, searches)
             result = save_result(search, timed)
 
-    for warning in result.warnings:
+    final = replace(search.definition.config(search.ledger.plans[result.winner]), **inherited)
+    for warning in [*(too_few_cases(loaded, final) if inherited else ()), *result.warnings]:
         logger.warning("%s", warning)
     if promote:
         models.promote(result.model, workspace=workspace)

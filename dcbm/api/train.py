@@ -18,20 +18,23 @@ from dcbm.backbones.own import backbone_name
 from dcbm.cluster import parallel_map, ray_session
 from dcbm.cluster.fine_tuning import fine_tune, worker_resources
 from dcbm.cluster.storage import check_shared
+from dcbm.data.dataset import load_dataset
 from dcbm.errors import DCBMError
 from dcbm.method.config import TrainConfig
 from dcbm.method.devices import best_device, device_name
 from dcbm.method.fitted import Choices
 from dcbm.models.bundles import Bundle, default_model_name, load_bundle, save_bundle
+from dcbm.models.inheritance import inherit
 from dcbm.models.summary import Summary
 from dcbm.store.base import Store
 from dcbm.store.versions import check_name, parse_reference
 from dcbm.store.workspace import Workspace, open_workspace
 from dcbm.training.checkpoints import Rung
 from dcbm.training.fit import fit
-from dcbm.training.settings import read_yaml, train_config
+from dcbm.training.settings import train_config
 from dcbm.training.tasks import KeptConcepts, Task, prepare_task, training_on
 from dcbm.training.tracking import Track, TrackedRun, Trackers
+from dcbm.yaml_files import read_mapping
 
 logger = logging.getLogger(__name__)
 
@@ -75,15 +78,19 @@ def train(
     `config`. With `plain`, the ones not given follow the paper's method. Each epoch's validation scores go to the
     `mlflow` server and the `tensorboard` folder, if those are given. Several `workers` share a fine-tuning, on this
     machine or on the Ray cluster at `address`.
+
+    Production's `min_recall`, `recall_confidence` and `error_level` are inherited unless they are given; 0 lifts one.
     """
     store = open_workspace(workspace)
     given = {key: value for key, value in settings.items() if value is not None}
-    chosen = train_config((read_yaml(config) if config else {}) | given, plain=plain)
+    given = (read_mapping(config) if config else {}) | given
+    chosen = train_config(given, plain=plain)
     name = check_name(name or default_model_name(parse_reference(dataset)[0], chosen.method))
     trackers = Trackers(mlflow, tensorboard)
     on_ray = workers != 1 or address is not None
     if on_ray and not (chosen.finetune and workers >= 1):
         raise DCBMError("--workers (1 or more) and --address are for a fine-tuning. Add --finetune, or leave them out.")
+    chosen = replace(chosen, **inherit(store, name, load_dataset(store, dataset), chosen, given))
     with training_on(store, dataset, "training"), ray_session(address) if on_ray else nullcontext():
         spread = _spread_for(store, workers) if on_ray else map
         task = prepare_task(store, dataset, backbone_name(store, backbone), keep_concepts, config=chosen, map=spread)

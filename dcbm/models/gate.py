@@ -5,24 +5,24 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
-from scipy.stats import binomtest
 
 from dcbm.data.dataset import Dataset, load_dataset
 from dcbm.data.holdout import together
 from dcbm.data.slices import slice_name, slices
-from dcbm.errors import DamagedError, DCBMError, NotFoundError, unknown_name
-from dcbm.models.bundles import Bundle, read_bundle
+from dcbm.errors import DamagedError, DCBMError, NotFoundError, StoreError, unknown_name
+from dcbm.models.bundles import Bundle, ModelManifest, read_bundle, read_manifest
+from dcbm.models.inheritance import in_words, lost_requirements
+from dcbm.models.losses import Change, Flags, clear_losses
 from dcbm.models.samples import class_positions, out_of_fold, rows_for, unseen_by
 from dcbm.store.base import Store
 from dcbm.store.blobs import read_blob
 from dcbm.uncertainty import balanced_interval
-from dcbm.words import percent_range
+from dcbm.words import joined, percent_range
 
-Flags = NDArray[np.bool_]
-
-_LEVEL = 0.05
+LEAST_FALL = 0.05  # of a recall: another seed moves the borders between classes, which many rows would show
 _GUESSING_CONFIDENCE = 0.99  # a sweep's winner has had many tries at these rows
+_MAX_LOSSES_TOLD = 5
+_UNLOADABLE = "The candidate is not compared with production, which cannot be loaded: %s"
 
 logger = logging.getLogger(__name__)
 
@@ -52,47 +52,85 @@ def objections(store: Store, candidate: Bundle, production: int | None, min_reca
             raise DCBMError(unknown_name("class", name, candidate.manifest.classes))
         if not 0 < recall <= 1:
             raise DCBMError(f"The recall of {name!r} must be above 0 and at most 1, not {recall}.")
+    current = _production_manifest(store, candidate.name, production)
+    reasons = list(_given_up(candidate, current, f"{candidate.name}@{production}")) if current else []
     if candidate.manifest.imported:
-        return ["it came in an archive, so its validation rows are not here to check it on"]
+        return [*reasons, "it came in an archive, so its validation rows are not here to check it on"]
     if config.refit:
-        return ["it was refitted on the validation rows, so no rows are left to check it on"]
+        return [*reasons, "it was refitted on the validation rows, so no rows are left to check it on"]
     dataset = load_dataset(store, candidate.manifest.dataset)
     judging = np.isin(dataset.splits, ["train", "val"] if candidate.manifest.held_out else ["val"])
-    required, own = {**config.min_recall, **min_recall}, _outcomes(store, candidate, dataset, judging)
-    shared, reasons = own.fair, []
-    if rival := _production(store, candidate.name, production):
-        required = {**rival.manifest.train_config.min_recall, **required}
-        theirs = _outcomes(store, rival, dataset, own.fair)
-        shared = theirs.fair
-        # A threshold that was moved on purpose gives up accuracy on purpose, so then the models are compared without.
-        rules = [(each.min_recall, each.recall_confidence) for each in (config, rival.manifest.train_config)]
-        before, after = (theirs.right, own.right) if rules[0] == rules[1] else (theirs.likeliest, own.likeliest)
-        reasons += [
-            f"it is clearly worse than {rival.reference}{loss}" for loss in _losses(dataset, shared, before, after)
-        ]
-    if not shared.any():
-        return ["every validation row was used to train it or the production model, so it cannot be checked"]
-    return [*_failed_checks(own, dataset, required), *reasons]
+    own = _outcomes(store, candidate, dataset, judging)
+    if not own.fair.any():
+        return [*reasons, "every validation row was used to train it, so it cannot be checked"]
+    required = {**(current.train_config.min_recall if current else {}), **config.min_recall, **min_recall}
+    reasons += _failed_checks(own, dataset, required)
+    if current and production:
+        reasons += _against_production(store, candidate, production, dataset, own)
+    return reasons
 
 
-def _production(store: Store, name: str, version: int | None) -> Bundle | None:
+def _production_manifest(store: Store, name: str, version: int | None) -> ModelManifest | None:
     try:
-        return None if version is None else verified_bundle(store, name, version)
+        return None if version is None else read_manifest(store, name, version)
     except (DamagedError, NotFoundError) as error:
-        logger.warning("The candidate is not compared with production, which cannot be loaded: %s", error)
+        logger.warning(_UNLOADABLE, error)
         return None
 
 
-def _losses(dataset: Dataset, judged: Flags, before: Flags, after: Flags) -> Iterator[str]:
-    """Over all rows or, failing that, in each slice. The slices share one chance of a false alarm."""
+def _given_up(candidate: Bundle, current: ModelManifest, reference: str) -> Iterator[str]:
+    """What those who rely on production would lose, however well the candidate scores."""
+    own = candidate.manifest
+    if missing := [repr(name) for name in current.classes if name not in own.classes]:
+        yield f"it can never answer {joined(missing, 'or')}, which {reference} can"
+    if lost := lost_requirements(current.train_config, own.train_config):
+        remedy = "" if own.imported or own.train_config.refit else " (dcbm threshold adds a requirement)"
+        yield f"it does not keep what {reference} requires: {in_words(lost)}{remedy}"
+    if _input_of(own) != _input_of(current):
+        yield f"it takes {_input_of(own)} where {reference} takes {_input_of(current)}, so the two cannot be compared"
+
+
+def _input_of(manifest: ModelManifest) -> str:
+    width = manifest.backbone.rendering.vector_width
+    return f"{width:,} features" if width else "images"
+
+
+def _against_production(store: Store, candidate: Bundle, version: int, dataset: Dataset, own: _Outcomes) -> list[str]:
+    try:
+        rival = verified_bundle(store, candidate.name, version)
+    except (DamagedError, NotFoundError) as error:
+        logger.warning(_UNLOADABLE, error)
+        return []
+    if _input_of(rival.manifest) != _input_of(candidate.manifest):
+        return []
+    try:
+        theirs = _outcomes(store, rival, dataset, own.fair)
+    except StoreError:
+        raise
+    except DCBMError as error:  # as when the new scans lack a channel that production reads
+        return [f"{rival.reference} cannot answer its validation rows, to be compared ({str(error).rstrip('.')})"]
+    if not theirs.fair.any():
+        return ["every validation row was used to train the production model, so it cannot be checked"]
+    # A threshold that was moved on purpose gives up accuracy on purpose, so then the models are compared without.
+    configs = candidate.manifest.train_config, rival.manifest.train_config
+    rules = [(each.min_recall, each.recall_confidence) for each in configs]
+    before, after = (theirs.right, own.right) if rules[0] == rules[1] else (theirs.likeliest, own.likeliest)
+    losses = _losses(dataset, theirs.fair, Change(before, after, together(dataset)))
+    return [f"it is clearly worse than {rival.reference}{loss}" for loss in losses]
+
+
+def _losses(dataset: Dataset, judged: Flags, change: Change) -> Iterator[str]:
+    """Over all rows or, failing that, in each slice; and in the recall of each class."""
     rows = np.flatnonzero(judged)
-    if loss := _clear_loss(before[rows], after[rows]):
-        yield f": {loss}"
-        return
-    parts = list(slices(dataset, rows))
-    for column, value, places in parts:
-        if loss := _clear_loss(before[rows[places]], after[rows[places]], _LEVEL / len(parts)):
-            yield f" where {slice_name(column, value)}: {loss}"
+    if clear_losses(change, [rows]):
+        yield f": {change.describe(rows)}"
+    else:
+        parts = [(slice_name(column, value), rows[places]) for column, value, places in slices(dataset, rows)]
+        for part in clear_losses(change, [own for _, own in parts])[:_MAX_LOSSES_TOLD]:
+            yield f" where {parts[part][0]}: {change.describe(parts[part][1])}"
+    by_class = [rows[dataset.labels[rows] == label] for label in range(len(dataset.classes))]
+    for label in clear_losses(change, by_class, LEAST_FALL)[:_MAX_LOSSES_TOLD]:
+        yield f" in its recall of {dataset.classes[label]!r}: {change.describe(by_class[label])}"
 
 
 def _against_guessing(own: _Outcomes, dataset: Dataset) -> Iterator[str]:
@@ -110,8 +148,9 @@ def _against_guessing(own: _Outcomes, dataset: Dataset) -> Iterator[str]:
 
 def _failed_checks(own: _Outcomes, dataset: Dataset, required: Mapping[str, float]) -> Iterator[str]:
     yield from _against_guessing(own, dataset)
-    if loss := _clear_loss(own.right[own.fair], own.corrected[own.fair]):
-        yield f"true corrections lower its accuracy: {loss}"
+    correcting, rows = Change(own.right, own.corrected, together(dataset)), np.flatnonzero(own.fair)
+    if clear_losses(correcting, [rows]):
+        yield f"true corrections lower its accuracy: {correcting.describe(rows)}"
     labels = np.array(dataset.classes)[dataset.labels]
     for name, recall in required.items():
         found = own.right[own.fair & (labels == name)]
@@ -139,14 +178,3 @@ def _outcomes(store: Store, bundle: Bundle, dataset: Dataset, wanted: Flags) -> 
         fair |= kept
     truth = class_positions(dataset.classes, manifest.classes)[dataset.labels]
     return _Outcomes(fair, alone == truth, likeliest == truth, corrected == truth)
-
-
-def _clear_loss(before: Flags, after: Flags, level: float = _LEVEL) -> str | None:
-    """Describe the change if it is a loss beyond noise, by McNemar's exact one-sided test."""
-    lost, gained = int((before & ~after).sum()), int((~before & after).sum())
-    if lost <= gained or binomtest(lost, lost + gained, alternative="greater").pvalue >= level:
-        return None
-    return (
-        f"{after.mean():.1%} against {before.mean():.1%} on {len(before)} validation rows "
-        f"({lost} turn wrong, {gained} turn right)"
-    )

@@ -1,12 +1,9 @@
 """Training settings as users write them, in a YAML file or on the command line."""
 
-import os
 from collections.abc import Iterable, Mapping
 from dataclasses import fields
-from pathlib import Path
 from typing import Any, Literal, get_origin
 
-import yaml
 from pydantic import TypeAdapter, ValidationError
 
 from dcbm.errors import DCBMError, unknown_name
@@ -18,34 +15,14 @@ _TYPES: dict[str, Any] = {setting.name: setting.type for setting in fields(Train
 _TYPES |= {"finetune": int | Literal["all"], "cross_fit": int | Literal["auto"], "readers": Any}
 
 
-class _TextLoader(yaml.BaseLoader):
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        keys = [key.value for key, _ in node.value]
-        for position, (key, _) in enumerate(node.value):
-            if key.value in keys[:position]:
-                raise yaml.YAMLError(f"line {key.start_mark.line + 1} repeats the key {key.value!r}. Keep one.")
-        return super().construct_mapping(node, deep)
-
-
-def read_yaml(path: str | os.PathLike[str]) -> dict[str, Any]:
-    """A file's mapping, with every value left as text: YAML would read the class 007 as 7, and `no` as false."""
-    try:
-        content = yaml.load(Path(path).read_bytes(), _TextLoader)
-    except OSError as error:
-        raise DCBMError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
-    except yaml.YAMLError as error:
-        raise DCBMError(f"{path} is not valid YAML in UTF-8: {error}") from error
-    if not isinstance(content, dict | None):
-        raise DCBMError(f"{path} must hold `key: value` lines.")
-    return content or {}
-
-
 def train_config(settings: Mapping[str, Any], *, plain: bool = False, searched: Iterable[str] = ()) -> TrainConfig:
     """A checked configuration from values that may still be text. With `plain`, the rest follow the paper."""
     check_setting_names(settings)
     chosen = {**(PLAIN if plain else {}), **{name: typed(name, value) for name, value in settings.items()}}
     if readers := chosen.pop("readers", None):  # the rates are kept, and not the path, which only this machine has
         chosen["error_rates"] = {**error_rates(readers), **chosen.get("error_rates", {})}
+    if isinstance(recalls := chosen.get("min_recall"), Mapping):  # 0 lifts one that would be inherited
+        chosen["min_recall"] = {name: recall for name, recall in recalls.items() if recall != 0}
     method = chosen.get("method", DEFAULT_METHOD)
     if chosen.get("head", "auto") == "auto":
         chosen["head"] = head_for(method, [*chosen, *searched])

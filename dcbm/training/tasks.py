@@ -139,6 +139,11 @@ def check_trainable(dataset: Dataset, config: TrainConfig) -> None:
     sign_matrix(config.signs, dataset.classes, names, groups_of(dataset.concepts))
 
 
+def too_few_cases(dataset: Dataset, config: TrainConfig) -> list[str]:
+    """A sentence for each requirement that the dataset's held-out cases cannot back."""
+    return list(shortfalls(config, dataset.classes, _judging_cases(dataset, config)))
+
+
 def _judging_cases(dataset: Dataset, config: TrainConfig) -> list[int]:
     return cases_by_class(dataset, judging_rows(dataset, bool(cross_fit_folds(dataset, config))))
 
@@ -147,7 +152,7 @@ def _give_notice(dataset: Dataset, config: TrainConfig) -> None:
     lacking = [name for name in attributes(dataset.concepts) if name not in config.error_rates]
     if config.error_rates and lacking:
         logger.info("These have no error rate of their own, and get %g: %s", config.error_rate, ", ".join(lacking))
-    for shortfall in shortfalls(config, dataset.classes, _judging_cases(dataset, config)):
+    for shortfall in too_few_cases(dataset, config):
         logger.warning("%s", shortfall)
 
 

@@ -8,8 +8,8 @@ from typing import Any, TypedDict, Unpack
 from pydantic import ValidationError
 
 from dcbm.errors import DCBMError
-from dcbm.training.settings import read_yaml
 from dcbm.tune.definition import SweepDefinition, is_blank
+from dcbm.yaml_files import read_mapping
 
 Config = str | os.PathLike[str] | Mapping[str, Any] | None
 
@@ -35,7 +35,7 @@ def load_definition(config: Config = None, **overrides: Unpack[Overrides]) -> Sw
 
     A setting that `train` fixes is no longer searched, unless the same file both fixes and searches it.
     """
-    given = dict(config) if isinstance(config, Mapping) else read_yaml(config) if config else {}
+    given = dict(config) if isinstance(config, Mapping) else read_mapping(config) if config else {}
     try:
         return SweepDefinition.model_validate(_overridden(given, overrides))
     except ValidationError as error:
@@ -57,7 +57,7 @@ def _overridden(given: dict[str, Any], overrides: Overrides) -> dict[str, Any]:
         elif isinstance(section := merged.get(key) or {}, Mapping):
             merged[key] = {**section, **_set(value)}
     if merged.get("space") is None:
-        merged["space"] = read_yaml(_DEFAULT)["space"]
+        merged["space"] = read_mapping(_DEFAULT)["space"]
         fixed = dict(train) if isinstance(train := merged.get("train"), Mapping) else {}
     if isinstance(merged["space"], Mapping):
         merged["space"] = {name: values for name, values in merged["space"].items() if name not in fixed}

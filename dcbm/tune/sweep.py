@@ -3,14 +3,14 @@
 import logging
 import math
 import time
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
 from dcbm.data.holdout import fold_splits
 from dcbm.errors import DCBMError
-from dcbm.store.records import now
+from dcbm.store.records import digest, now
 from dcbm.training.run import TrainingRun
 from dcbm.training.tasks import Task, cross_fit_folds
 from dcbm.tune.definition import SweepDefinition
@@ -30,11 +30,13 @@ class Conclusion:
     """What to do with the winner, once trained to its last epoch. It happens on a worker, once for each seed.
 
     `function` returns a JSON value, which is stored under `name`, so that the same sweep never concludes twice.
+    `requirements` are settings that change no training, and so are no part of the sweep's id.
     """
 
     name: str
     function: Callable[[TrainingRun], Any]
     seeds: int = 1
+    requirements: Mapping[str, Any] = field(default_factory=dict)
 
 
 class Sweep:
@@ -163,17 +165,15 @@ class Sweep:
         winner, refit = self.standings[0].id, self.definition.base.refit
         # Without folds or a refit, this is a run that has been trained already, and its checkpoint is found.
         variant = "-refit" if refit else "-final" if self.sweep_data.folds else ""
+        required = f"-{digest(conclusion.requirements)[:12]}" if conclusion.requirements else ""
         for seed in self._seeds(conclusion.seeds):
-            key = f"{self.ledger.folder}/conclusions/{conclusion.name}/{run_name(winner, seed)}{variant}.json"
+            key = f"{self.ledger.folder}/conclusions/{conclusion.name}/{run_name(winner, seed)}{variant}{required}.json"
             if stored := self.ledger.find(key, Concluded):
                 self._concluded[seed] = stored.value
                 continue
             job = self._job(winner, seed, variant)
-            job = replace(
-                job,
-                config=replace(job.config, refit=True, cross_fit=0) if refit else job.config,
-                conclude=conclusion.function,
-            )
+            config = replace(job.config, refit=True, cross_fit=0) if refit else job.config
+            job = replace(job, config=replace(config, **conclusion.requirements), conclude=conclusion.function)
             yield self._order(job, partial(self._on_conclusion, key, seed))
         yield from self._wait()
         self.conclusions = [self._concluded[seed] for seed in self._seeds(conclusion.seeds)]
