@@ -53,7 +53,7 @@ def test_plain_is_the_papers_method_but_for_what_is_given(train):
     ("arguments", "config", "message"),
     [
         ((), "aplha: 1", "Did you mean 'alpha'"),
-        ((), "alpha: 1\nalpha: 2", "line 2 repeats the key 'alpha'"),
+        ((), "alpha: 1\nalpha: 2", "line 2: 'alpha' is also on line 1"),
         ((), "alpha: [", "not valid YAML"),
         ((), "alpha: 0,5", "alpha must be a number"),
         ((), "signs: {baar: {green: +}}", "Did you mean 'bar'"),

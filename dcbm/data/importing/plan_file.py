@@ -1,22 +1,19 @@
 """A plan as YAML for people to edit. Every value is read as text, so that no and 007 stay what a cell would be."""
 
-import math
 from collections.abc import Mapping
 from pathlib import Path
+from textwrap import indent
 from typing import Any
 
-import yaml
 from pydantic import ValidationError
 
-from dcbm.data.importing.grids import text_lines
 from dcbm.data.importing.plan import ColumnPlan, ListKey, Plan
 from dcbm.data.importing.spelling import clean
 from dcbm.errors import DCBMError, unknown_name
+from dcbm.yaml_files import Place, as_yaml, read_document
 
 HOW_TO_EDIT = "To get the plan, add --dry-run --write-plan plan.yaml. Edit that file, and import with --plan plan.yaml."
 
-_MAX_BYTES = 10_000_000
-_MAX_DEPTH = 5
 _LINE = 110
 _TITLE = "# What each column means. Edit this file, and import with --plan."
 _LEGEND = """\
@@ -25,75 +22,39 @@ _LEGEND = """\
 # What another YAML tool makes of the keys yes and no.
 _COLUMN_KEYS = {"true": "yes", "false": "no"}
 
-Place = tuple[str | int, ...]
-
 
 def read_plan(path: Path) -> Plan:
     if not path.is_file():
         raise DCBMError(f"There is no plan {path}. Write one with --write-plan.")
-    if path.stat().st_size > _MAX_BYTES:
-        raise DCBMError(f"{path} is over {_MAX_BYTES:,} bytes, which no plan is. Write one with --write-plan.")
-    lines: dict[Place, int] = {}
-    if (root := _compose(path)) is None:  # as a failed save leaves it, which must not cost the stored plan
+    document = read_document(path, _spell_key)
+    if document.content is None:  # as a failed save leaves it, which must not cost the stored plan
         raise DCBMError(f"{path} is empty. To have every column guessed afresh, write `columns: {{}}` in it.")
     try:
-        return Plan.model_validate(_plain(root, (), lines, path))
+        return Plan.model_validate(_written_out(document.content, ()))
     except ValidationError as error:
-        raise DCBMError(_explain(error.errors()[0], lines, path)) from None
+        raise DCBMError(_explain(error.errors()[0], document.lines, path)) from None
 
 
-def _compose(path: Path) -> yaml.Node | None:
-    try:
-        text = "".join(text_lines(path, None))
-    except DCBMError:
-        raise DCBMError(f"{path} cannot be read as UTF-8 text. Save the plan as UTF-8.") from None
-    try:
-        if any(isinstance(event, yaml.AliasEvent) for event in yaml.parse(text, yaml.BaseLoader)):
-            raise DCBMError(f"{path} has an alias, which starts with *. Write it out, or put the word in quotes.")
-        return yaml.compose(text, yaml.BaseLoader)
-    except yaml.MarkedYAMLError as error:
-        line = mark.line + 1 if (mark := error.context_mark or error.problem_mark) else 1
-        raise DCBMError(
-            f"{path}, line {line}: {error.problem}. Indent with spaces, close each bracket, and put quotes around "
-            "words that hold signs such as : , ? & or #."
-        ) from None
-    except (yaml.YAMLError, RecursionError, ValueError, OverflowError):
-        raise DCBMError(f"{path} is not a YAML file. Write a plan with --write-plan.") from None
+def _spell_key(key: str, place: Place) -> str:
+    return _COLUMN_KEYS.get(clean(key), clean(key)) if len(place) == 2 else clean(key)
 
 
-def _plain(node: yaml.Node, place: Place, lines: dict[Place, int], path: Path) -> Any:
-    """Dicts, lists and text. Fills in `lines`."""
-    where = f"{path}, line {node.start_mark.line + 1}"
-    if len(place) > _MAX_DEPTH:
-        raise DCBMError(f"{where}: there are too many brackets here.")
-    if isinstance(node, yaml.ScalarNode):
-        if not node.value.isascii() and node.value.encode(errors="replace").decode() != node.value:
-            raise DCBMError(f"{where}: an escape here is no character.")
-        return "" if _is_nothing(node) else node.value
-    if isinstance(node, yaml.SequenceNode):
-        return [_plain(item, (*place, position), lines, path) for position, item in enumerate(node.value)]
-    mapping: dict[str, Any] = {}
+def _written_out(value: Any, place: Place) -> Any:
+    """A column may be given by its role alone, and a key with nothing after it takes its default."""
+    if isinstance(value, list):
+        return [_written_out(item, (*place, position)) for position, item in enumerate(value)]
+    if not isinstance(value, dict):
+        return value or ""
+    mapping = {}
     is_renaming, is_columns = len(place) == 3, place in (("columns",), ("class_columns",))
-    for key_node, value in node.value:
-        line = key_node.start_mark.line + 1
-        if not isinstance(key_node, yaml.ScalarNode):
-            raise DCBMError(f"{path}, line {line}: put quotes around the name before the colon.")
-        key = clean(key_node.value.encode(errors="replace").decode())
-        key = _COLUMN_KEYS.get(key, key) if len(place) == 2 else key
-        if (*place, key) in lines:
-            raise DCBMError(f"{path}, line {line}: {key!r} is also on line {lines[*place, key]}. Keep one.")
-        lines[*place, key] = line
-        if is_columns and isinstance(value, yaml.ScalarNode):
-            mapping[key] = {"role": value.value}
-        elif is_renaming or not _is_nothing(value):
-            mapping[key] = _plain(value, (*place, key), lines, path)
-        elif key not in (ColumnPlan if len(place) == 2 else Plan).model_fields:
-            mapping[key] = ""  # to be reported, as in {role:concept} without the space
+    for key, item in value.items():
+        # An unknown key stays to be reported, as in {role:concept} without the space.
+        is_unknown = key not in (ColumnPlan if len(place) == 2 else Plan).model_fields
+        if is_columns and isinstance(item, str | None):
+            mapping[key] = {"role": item or ""}
+        elif item is not None or is_renaming or is_unknown:
+            mapping[key] = _written_out(item, (*place, key))
     return mapping
-
-
-def _is_nothing(node: yaml.Node) -> bool:
-    return isinstance(node, yaml.ScalarNode) and not node.style and node.value in ("", "~", "null")
 
 
 def _explain(error: Mapping[str, Any], lines: dict[Place, int], path: Path) -> str:
@@ -136,10 +97,10 @@ def check_plan_target(path: Path) -> None:
 
 def plan_text(plan: Plan, remarks: Mapping[str, list[str]], has_lists: bool = False) -> str:
     lines = [_TITLE, _LEGEND]
-    lines += [f"sheet: {_flow(plan.sheet)}"] if plan.sheet is not None else []
+    lines += [f"sheet: {as_yaml(plan.sheet)}"] if plan.sheet is not None else []
     lines += [
         _setting("header_rows", plan.header_rows, "2", "if a row of titles is above the names of the columns"),
-        f"unknown: {_flow(plan.unknown)}  # words that mean unknown in every concept, besides ?, NA and the like",
+        f"unknown: {as_yaml(plan.unknown)}  # words that mean unknown in every concept, besides ?, NA and the like",
         f"blank: {plan.blank}  # or no: what a blank means where a column of yes and no does not say",
         _setting("range", plan.range, "[0, 4095]", "black and white, in images of more than 8 bits"),
         _setting("channels", plan.channels, "[1, 2, 3]", "a TIFF's bands or pages to show as red, green and blue"),
@@ -158,45 +119,21 @@ def plan_text(plan: Plan, remarks: Mapping[str, list[str]], has_lists: bool = Fa
 
 def entry(name: str, column: ColumnPlan) -> str:
     """A column's line, to quote in advice."""
-    return f"`{_flow(name)}: {braces(column)}`"
+    return f"`{as_yaml({name: column.stated()}, block_levels=1)}`"
 
 
 def braces(column: ColumnPlan) -> str:
-    return _flow(column.stated())
+    return as_yaml(column.stated())
 
 
 def _setting(key: str, value: object, example: str, remark: str) -> str:
-    return f"# {key}: {example}  # {remark}" if value is None else f"{key}: {_flow(value)}  # {remark}"
+    return f"# {key}: {example}  # {remark}" if value is None else f"{key}: {as_yaml(value)}  # {remark}"
 
 
 def _column_lines(name: str, column: ColumnPlan, remarks: list[str]) -> list[str]:
     comment = "# " + "".join(sign if sign.isprintable() else " " for sign in "; ".join(remarks))
-    lines = [f"  {_flow(name)}: {braces(column)}"]
-    if len(lines[0]) > _LINE:
-        lines = ["  " + _key(name, gap="\n  ") + ":"]
-        lines += [f"    {key}: {_flow(value)}" for key, value in column.stated().items()]
+    line = indent(as_yaml({name: column.stated()}, block_levels=1), "  ")
+    lines = (line if len(line) <= _LINE else indent(as_yaml({name: column.stated()}, block_levels=2), "  ")).split("\n")
     if remarks and len(lines[0] + comment) <= _LINE:
         return [f"{lines[0]}  {comment}", *lines[1:]]
     return [f"  {comment}", *lines] if remarks else lines
-
-
-def _key(name: str, gap: str = " ") -> str:
-    """YAML has another form for keys of over 1,024 characters."""
-    return _flow(name) if len(_flow(name)) < 1000 else f"? {_flow(name)}{gap}"
-
-
-def _flow(value: object) -> str:
-    if isinstance(value, dict):
-        return "{" + ", ".join(f"{_key(key)}: {_flow(item)}" for key, item in value.items()) + "}"
-    if isinstance(value, list | tuple):
-        return "[" + ", ".join(map(_flow, value)) + "]"
-    if isinstance(value, bool | int):
-        return str(value).lower()
-    if isinstance(value, float):
-        return str(value).removesuffix(".0")
-    word = str(value)
-    if word.removeprefix("-").isdecimal() or word in ("yes", "no"):
-        return word
-    style = None if word.isprintable() else '"'
-    listed = yaml.safe_dump([word], default_flow_style=True, default_style=style, allow_unicode=True, width=math.inf)
-    return listed.strip()[1:-1]

@@ -177,7 +177,7 @@ def test_writing_a_plan_loses_no_file(desk):
         ("columns:\n  wett: concept", "Did you mean 'wet'"),
         ("columns:\n  wet: undecided", "Give it a role"),
         ("columns:\n  wet: {role: concept\n  image: image", "line 2: expected"),
-        ("columns: &a {wet: *a}", "has an alias"),
+        ("columns: &a {wet: *a}", "nested more than 10 levels"),
         ("range: [5, 5]", "black and a higher one"),
         ("# nothing", "is empty"),
         ("image,label", "takes lines of the form"),
