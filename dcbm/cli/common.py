@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
+from dcbm.cli.terminal import as_text
 from dcbm.errors import DCBMError
 
 Workspace = Annotated[
@@ -53,12 +54,12 @@ def print_table(
     from rich.table import Table
     from rich.text import Text
 
-    table = Table(box=box.SIMPLE_HEAD, title=Text(title, "bold") if title else None, title_justify="left")
+    table = Table(box=box.SIMPLE_HEAD, title=Text(_cell(title)) if title else None, title_justify="left")
     for header in headers:
-        table.add_column(Text(header), overflow="fold")
+        table.add_column(Text(_cell(header)), overflow="fold")
     for row in rows:
         table.add_row(*(Text(_cell(value)) for value in row))
-    Console(width=None if sys.stdout.isatty() else piped_width).print(table)
+    Console(width=None if sys.stdout.isatty() else piped_width, color_system=None).print(table)
 
 
 def percent(share: float | None) -> str:
@@ -96,4 +97,5 @@ def read_shares(values: Iterable[str] | None, flag: str, shape: str) -> dict[str
 def _cell(value: object) -> str:
     if value is None:
         return "-"
-    return f"{value:.4g}" if isinstance(value, float) else str(value)
+    # Escaped here already, so that the widths of the columns allow for it.
+    return f"{value:.4g}" if isinstance(value, float) else as_text(str(value))

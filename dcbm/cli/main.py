@@ -1,6 +1,5 @@
 """The `dcbm` command."""
 
-import io
 import logging
 import sys
 from typing import Annotated
@@ -28,6 +27,7 @@ from dcbm.cli import (
     upkeep,
     worklists,
 )
+from dcbm.cli.terminal import as_text, text_only_output
 from dcbm.errors import DCBMError
 from dcbm.processes import collect_garbage_rarely
 
@@ -82,13 +82,12 @@ def _root(
 
 class _Notice(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        return ("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage()
+        return ("Warning: " if record.levelno >= logging.WARNING else "") + as_text(record.getMessage())
 
 
+@text_only_output()
 def main() -> None:
     collect_garbage_rarely()
-    if isinstance(sys.stdout, io.TextIOWrapper):  # a name that the terminal cannot show is escaped, as on stderr
-        sys.stdout.reconfigure(errors="backslashreplace")
     handler = logging.StreamHandler()
     handler.setFormatter(_Notice())
     logger = logging.getLogger("dcbm")
@@ -98,5 +97,5 @@ def main() -> None:
     try:
         app(prog_name="dcbm")
     except DCBMError as error:
-        print(f"Error: {error}", file=sys.stderr)
+        print(as_text(f"Error: {error}"), file=sys.stderr)
         sys.exit(error.exit_code)
