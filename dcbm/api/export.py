@@ -5,6 +5,7 @@ import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import IO
 
@@ -19,6 +20,8 @@ from dcbm.report.card import render_card
 from dcbm.store.base import Store
 from dcbm.store.blobs import read_blob
 from dcbm.store.workspace import Workspace, open_workspace
+
+_CLOSED_TO_OTHERS = 0o660  # the umask decides what the group may do
 
 
 @dataclass(frozen=True)
@@ -81,7 +84,7 @@ def _whole_or_not_at_all(path: Path) -> Iterator[IO[bytes]]:
     draft = path.with_name(f".{secrets.token_hex(8)}.draft")
     try:
         try:
-            with draft.open("xb") as file:
+            with open(draft, "xb", opener=partial(os.open, mode=_CLOSED_TO_OTHERS)) as file:
                 yield file
             draft.replace(path)
         finally:

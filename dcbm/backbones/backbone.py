@@ -250,12 +250,16 @@ def load_backbone(
     store: Store, record: BackboneRecord, device: torch.device | str = "cpu", *, as_published: bool = False
 ) -> Backbone:
     """`as_published` gives it in its own library's layers, as is needed to train and store it."""
+    return build_backbone(record, read_blob(store, record.weights), as_published=as_published).to(device)
+
+
+def build_backbone(record: BackboneRecord, weights: bytes, *, as_published: bool = False) -> Backbone:
     family = FAMILIES[record.family] if as_published or not FrozenDinov2.stands_in_for(record.config) else FrozenDinov2
-    network = family.rebuild(record.config, read_blob(store, record.weights))
+    network = family.rebuild(record.config, weights)
     if record.locator:
-        return LocatingBackbone(record, network).to(device)
+        return LocatingBackbone(record, network)
     kind = NoBackbone if record.rendering.vector_width else Backbone
-    return kind(record.name, network, record.preprocessing).to(device)
+    return kind(record.name, network, record.preprocessing)
 
 
 def check_size(size: int) -> int:

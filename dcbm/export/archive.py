@@ -5,9 +5,12 @@ import zlib
 from pathlib import Path, PurePosixPath
 from typing import IO
 
+from pydantic_core import from_json
+
 from dcbm.data.erasures import read_erased
 from dcbm.errors import DamagedError, DCBMError, NotFoundError
-from dcbm.models.bundles import Bundle, ModelManifest, build_model
+from dcbm.export.checks import check_model
+from dcbm.models.bundles import Bundle, ModelManifest
 from dcbm.store.base import Store
 from dcbm.store.blobs import put_blob, read_blob, sha256
 from dcbm.store.claims import adding
@@ -42,7 +45,7 @@ def store_archive(store: Store, path: Path, name: str | None) -> tuple[str, int,
     """The model's name and version here, and whether that is new. Everything is checked before the first write."""
     packed, files = _read(path)
     name, manifest = check_name(name or parse_reference(packed.model)[0]), packed.manifest
-    build_model(manifest, files[_WEIGHTS], f"the model in {path}")
+    check_model(store, manifest, files[_WEIGHTS], files[_BACKBONE], str(path))
     with adding(store, "models", "", f"an import of the model {name}"):
         if read_erased(store).has(sha256(files[_WEIGHTS])):
             raise DCBMError(f"The model in {path} remembers a subject who has been erased here. Export it again.")
@@ -86,6 +89,10 @@ def _read(path: Path) -> tuple[ArchiveManifest, dict[str, bytes]]:
         raise DamagedError(
             f"{path} is not a whole archive of a model. Make one with: dcbm export MODEL model.zip"
         ) from None
+    try:
+        from_json(files[_MANIFEST], allow_inf_nan=False)  # unlike Python's own parser, this one limits the nesting
+    except ValueError as error:
+        raise DamagedError(f"{_MANIFEST} in {path} cannot be read: {error}. Export the model again.") from None
     packed = parse_record(files[_MANIFEST], ArchiveManifest, f"{_MANIFEST} in {path}")
     manifest = packed.manifest
     for member, key in ((_WEIGHTS, manifest.weights), (_BACKBONE, manifest.backbone.weights), (_CARD, manifest.card)):

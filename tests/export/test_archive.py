@@ -1,12 +1,21 @@
+import json
+import os
+import stat
 import zipfile
+from dataclasses import replace
 
 import pytest
+import safetensors.torch
+import torch
 from support.command import dcbm_command
 from support.service import local_service
 from support.tiny import picture, store_dataset
 
 import dcbm
+from dcbm.data.dataset import save_dataset
 from dcbm.errors import DamagedError, NotFoundError, PromotionRefusedError
+from dcbm.store.blobs import sha256
+from dcbm.store.records import digest
 
 
 @pytest.fixture(scope="module")
@@ -64,6 +73,82 @@ def test_a_damaged_archive_stores_nothing(member, archive, store, tmp_path):
     with pytest.raises(DamagedError, match=member or "not a whole archive"):
         dcbm.import_model(damaged, workspace=store.root)
     assert not store.root.exists()
+
+
+def filled(member, value):
+    """An edit that fills the member's largest matrix."""
+
+    def edit(manifest, files):
+        tensors = safetensors.torch.load(files[member])
+        max((each for each in tensors.values() if each.dim() > 1), key=torch.numel).fill_(value)
+        files[member] = safetensors.torch.save(tensors)
+        (manifest["backbone"] if member.startswith("backbone") else manifest)["weights"] = sha256(files[member])
+
+    return edit
+
+
+def changed(*keys, to):
+    def edit(manifest, files):
+        for key in keys[:-1]:
+            manifest = manifest[key]
+        manifest[keys[-1]] = to
+
+    return edit
+
+
+@pytest.mark.parametrize(
+    ("edit", "message"),
+    [
+        (filled("weights.safetensors", torch.nan), "weights are not all finite"),
+        (filled("weights.safetensors", torch.inf), "weights are not all finite"),
+        (filled("backbone.safetensors", torch.nan), "features that are not finite"),
+        (changed("backbone", "family", to="keras"), "Unknown backbone family 'keras'"),
+        (changed("backbone", "config", to={}), "KeyError: 'architecture'"),
+        (changed("backbone", "preprocessing", "size", to=10**6), "input size is from"),
+        (changed("backbone", "preprocessing", "std", to=[0, 0, 0]), "features that are not finite"),
+        (changed("classes", 0, to="green"), "class 'green' more than once"),
+        (changed("concepts", 0, "name", to="dot"), "concept 'dot' more than once"),
+        (changed("config", "method", to="magic"), "Unknown method"),
+        (changed("config", "min_recall", to={"grey": 0.9}), "threshold for 'grey'"),
+        (changed("summary", "label_rates", to=[]), "summary is not about"),
+        (changed("backbone", "config", "extra", to=json.loads("[" * 400 + "]" * 400)), "recursion limit"),
+        (lambda manifest, files: files.update({"model.json": b"[" * 100_000}), "recursion limit"),
+    ],
+)
+def test_an_archive_whose_checksums_hold_and_whose_model_does_not_stores_nothing(edit, message, archive, store):
+    with zipfile.ZipFile(archive) as source:
+        files = {name: source.read(name) for name in source.namelist()}
+    envelope = json.loads(files.pop("model.json"))
+    edit(envelope["body"]["manifest"], files)
+    files.setdefault("model.json", json.dumps(envelope | {"sha256": digest(envelope["body"])}))
+    with zipfile.ZipFile(edited := store.root.with_name("edited.zip"), "w") as target:
+        for name, data in files.items():
+            target.writestr(name, data)
+    outcome = dcbm_command("import-model", edited, "--workspace", store.root)
+    assert outcome.code == 2
+    assert message in outcome.err
+    assert not store.root.exists()
+
+
+def test_it_names_no_file_and_no_subject(workspace, tmp_path):
+    tiny = workspace.dataset
+    paths, subjects = [f"MRN{path}" for path in tiny.paths], [f"MRN{subject}" for subject in tiny.subjects]
+    save_dataset(workspace.store, replace(tiny, name="clinic", paths=paths, subjects=subjects))
+    model = workspace.train_default("clinic", keep_concepts="colour,dot")
+    assert b"MRN" in workspace.store.read("models/clinic/1.json")
+    with zipfile.ZipFile(dcbm.export_model(model, tmp_path / "clinic.zip", workspace=workspace.path)) as packed:
+        assert [name for name in ("model.json", "README.md") if b"MRN" in packed.read(name)] == []
+
+
+@pytest.mark.parametrize(("umask", "mode"), [(0o022, 0o640), (0o002, 0o660), (0o077, 0o600)])
+def test_an_exported_file_is_closed_to_other_users(umask, mode, archive, workspace, tmp_path):
+    (file := tmp_path / "model.zip").touch(0o666)
+    before = os.umask(umask)
+    try:
+        dcbm.export_model("shipped@1", file, workspace=workspace.path)
+    finally:
+        os.umask(before)
+    assert stat.S_IMODE(file.stat().st_mode) == mode
 
 
 @pytest.mark.parametrize(("file", "message"), [("model.pt", "must end in"), ("absent/model.zip", "Cannot write")])
