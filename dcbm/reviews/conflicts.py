@@ -2,21 +2,24 @@
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dcbm.data.concepts import FALSE, TRUE, UNKNOWN, Concept, CorrectionReader, attributes
+from dcbm.data.decoding import decode_image
 from dcbm.data.holdout import case_keys
 from dcbm.errors import DamagedError, DCBMError, NotFoundError
 from dcbm.messages import BlindAnswer, Review
-from dcbm.reviews.copies import Sketch, first_copies, sketch, sketch_from_text
-from dcbm.reviews.records import StoredReview, read_picture
+from dcbm.reviews.copies import Sketch, differs_in_a_spot, first_copies, sketch, sketch_from_text
+from dcbm.reviews.records import PictureFile, StoredReview, read_picture, read_picture_file
 from dcbm.store.base import Store
 from dcbm.words import counted
 
 R = TypeVar("R", bound=Review)
+_File = tuple[str, PictureFile]  # with its model
 
 _MAX_RIVALS_NAMED = 5
 
@@ -105,19 +108,32 @@ def by_image(store: Store, reviews: Iterable[StoredReview]) -> list[list[StoredR
     stored_as: dict[str, str] = {}  # another version of Pillow may write the same pixels as other bytes
     images = [stored_as.setdefault(review.original, review.image) for review in ordered]
     sketches: dict[str, Sketch] = {}
+    files: list[_File] = []
     cases: dict[str, set[str]] = {}
     for image, review in zip(images, ordered, strict=True):
         cases.setdefault(image, set()).update(case_keys([review.case_id]))
         if image not in sketches:
             with suppress(DamagedError, NotFoundError):
                 sketches[image] = sketch_of(store, review)
+                files.append((review.model, PictureFile(review.image, review.id, review.revision)))
     distinct = list(sketches)
-    positions = first_copies(list(sketches.values()), [cases[image] for image in distinct])
+
+    def differ(one: int, other: int) -> bool:
+        with suppress(DamagedError, NotFoundError):
+            return _pictures_differ(store, files[one], files[other])
+        return False
+
+    positions = first_copies(list(sketches.values()), [cases[image] for image in distinct], differ)
     firsts = {image: distinct[first] for image, first in zip(distinct, positions, strict=True)}
     groups: dict[str, list[StoredReview]] = {}
     for image, review in zip(images, ordered, strict=True):
         groups.setdefault(firsts.get(image, image), []).append(review)
     return list(groups.values())
+
+
+@lru_cache(maxsize=4096)  # the service groups the same reviews for every request
+def _pictures_differ(store: Store, one: _File, other: _File) -> bool:
+    return differs_in_a_spot(*(decode_image(read_picture_file(store, *file)) for file in (one, other)))
 
 
 def sketch_of(store: Store, review: StoredReview) -> Sketch:

@@ -2,7 +2,7 @@
 
 import base64
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -24,7 +24,8 @@ SAME_GAP = 0.05  # enough to take two images of one case for copies; two patient
 
 _SIDE = 32
 _ROUNDING = 0.1  # in grey levels
-_SPOT = 16  # in grey levels, over 3 by 3 pixels: more than mild compression or scaling changes
+# A spot's colour mode, its radius, and more levels than compression or scaling moves it by. JPEG keeps colour coarsely.
+_SPOTS = (("L", 1, 16), ("RGB", 3, 32))
 _BATCH = 512
 
 
@@ -55,23 +56,29 @@ def gaps(sketches: Sequence[Sketch], others: Sequence[Sketch]) -> NDArray[np.flo
 def differs_in_a_spot(one: Image.Image, other: Image.Image) -> bool:
     """Whether they differ clearly anywhere, as by a small lesion, which their sketches average away."""
     size = min(one.size, other.size)
-    blurred = (each.resize(size, Image.Resampling.LANCZOS).filter(ImageFilter.BoxBlur(1)) for each in (one, other))
-    return bool(np.asarray(ImageChops.difference(*blurred)).max() > _SPOT)
+    pair = [each.resize(size, Image.Resampling.LANCZOS) for each in (one, other)]
+    for mode, radius, levels in _SPOTS:
+        blurred = (each.convert(mode).filter(ImageFilter.BoxBlur(radius)) for each in pair)
+        if np.asarray(ImageChops.difference(*blurred)).max() > levels:
+            return True
+    return False
 
 
-def first_copies(sketches: Sequence[Sketch], cases: Sequence[set[str]]) -> list[int]:
+def first_copies(
+    sketches: Sequence[Sketch], cases: Sequence[set[str]], differ: Callable[[int, int], bool]
+) -> list[int]:
     """For each sketch, the position of the first that shows the same picture, which may be its own.
 
-    `cases` has the case keys of each. Likeness joins only two that share a case, or that both have none.
+    `cases` has the case keys of each. Likeness joins only two that share a case, or that both have none. `differ` looks
+    at two whole pictures, which is slow, so it is asked only about the nearest.
     """
     firsts: list[int] = []
     for start in range(0, len(sketches), _BATCH):
-        same = gaps(sketches[start : start + _BATCH], sketches[: start + _BATCH]) <= SAME_GAP
-        for own, alike in enumerate(same, start):
-            earlier = np.flatnonzero(alike[:own]).tolist()
-            firsts.append(
-                next((firsts[at] for at in earlier if cases[at] == cases[own] or cases[at] & cases[own]), own)
-            )
+        for own, row in enumerate(gaps(sketches[start : start + _BATCH], sketches[: start + _BATCH]), start):
+            alike = np.flatnonzero(row[:own] <= SAME_GAP).tolist()
+            same_case = (at for at in alike if cases[at] == cases[own] or cases[at] & cases[own])
+            nearest = min(same_case, key=row.__getitem__, default=None)
+            firsts.append(own if nearest is None or differ(nearest, own) else firsts[nearest])
     return firsts
 
 

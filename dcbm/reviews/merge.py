@@ -51,6 +51,7 @@ def plan_merge(store: Store, name: str, model: str | None, only: Collection[str]
     reader = ReviewReader(base.concepts)
     _leave_out_erased(read_erased(store), name, images)
     leave_out_held(store, base, [image for image in images if image.merged])
+    _leave_out_stray_settlements(images)
     images = [image for image in images if not only or any(source_of(review) in only for review in image.reviews)]
     find_training_rows(store, base, [image for image in images if image.merged])
     images = _joined_by_row(images)
@@ -95,6 +96,19 @@ def _leave_out_erased(erased: Erased, name: str, images: list[ReviewedImage]) ->
             image.leave_out(
                 "unusable", "Its subject was erased. Run that `dcbm erase` again, to remove this review too."
             )
+
+
+def _leave_out_stray_settlements(images: list[ReviewedImage]) -> None:
+    """A settlement is stored with one picture. If it also covers another, its ruling may be about that one."""
+    places = {(review.model, review.stamp): image for image in images for review in image.reviews}
+    for image in images:
+        for review in image.reviews:
+            if image.merged and any(places.get((review.model, stamp), image) is not image for stamp in review.settles):
+                image.leave_out(
+                    "unusable",
+                    "Its settlement also covers a picture that only looks like it. "
+                    f"Delete that: dcbm feedback delete {review.model} {review.id}",
+                )
 
 
 def _joined_by_row(images: list[ReviewedImage]) -> list[ReviewedImage]:

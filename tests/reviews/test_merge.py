@@ -187,10 +187,26 @@ def test_a_compressed_or_scaled_copy_corrects_a_row_only_of_its_own_case(store, 
 @pytest.mark.parametrize("case_id", ["1000", None])
 def test_reviews_of_lookalikes_are_not_joined_across_cases(store, scanned, case_id):
     review(store, "clear", scan(), "green", case_id=case_id)
-    review(store, "lesion", scan(lesion=True), "blue", case_id="9999")
+    review(store, "alike", resaved(scan(), "JPEG", quality=95), "blue", case_id="9999")
     merged, fates, _ = merge(store)
-    assert fates == {"clear": "updated", "lesion": "added"}
+    assert fates == {"clear": "updated", "alike": "added"}
     assert (merged.subjects[-1], merged.labels.tolist()) == ("9999", [*scanned.labels, CLASSES.index("blue")])
+
+
+@pytest.mark.parametrize("case_id", ["1000", None])
+def test_reviews_of_scans_that_differ_by_a_lesion_are_not_joined(store, scanned, case_id):
+    review(store, "clear", scan(), "green", case_id=case_id)
+    review(store, "lesion", scan(lesion=True), "blue", case_id=case_id)
+    assert merge(store)[1] == {"clear": "updated", "lesion": "added"}
+
+
+def test_an_earlier_releases_settlement_between_two_patients_relabels_neither(store, scanned):
+    review(store, "clear", scan(), "green", case_id="1000")
+    review(store, "lesion", scan(lesion=True), "blue", case_id="9999")
+    ruling, about = {"label": "blue", "concepts": {}, "reviewer": "C"}, Reviewed("tiny", 1, CLASSES, CONCEPTS)
+    settlement = save_settlement(store, *draft_settlement(store, about, read_reviews(store, "tiny"), **ruling))
+    merged, fates, _ = merge(store)
+    assert (fates[settlement.id], fates["lesion"], CLASSES[merged.labels[TRAIN]]) == ("unusable", "added", "green")
 
 
 def test_a_nameless_copy_of_a_held_out_cases_new_image_stays_out(store, base):
