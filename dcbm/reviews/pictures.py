@@ -1,7 +1,7 @@
 """An image in the form in which reviews, worklists and unsaved work keep it."""
 
 import io
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Self
 
@@ -19,7 +19,7 @@ _THUMBNAIL_SIDE = 224
 class Picture:
     data: bytes  # see `bare_picture`; or a vector's file
     original: str  # the SHA-256 of the file that it was made from, as a dataset would keep it
-    with_metadata: str = ""  # that file's other checksum: see `checksums_of`
+    with_metadata: str = field(default="", compare=False)  # that file's other checksum: see `checksums_of`
 
     @classmethod
     def of(cls, file: bytes, rendering: Rendering, name: str = "The image") -> Self:
