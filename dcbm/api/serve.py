@@ -35,6 +35,7 @@ class ServiceOptions(TypedDict, total=False):
     """None leaves the default of `ServiceSettings`."""
 
     allow_unauthenticated: bool
+    user_header: str | None
     min_replicas: int | None
     max_replicas: int | None
     cpus: float | None

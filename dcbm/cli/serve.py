@@ -62,6 +62,7 @@ def serve(
         port=port,
         token=token,
         allow_unauthenticated=allow_unauthenticated,
+        user_header=user_header,
         min_replicas=min_replicas,
         max_replicas=max_replicas,
         cpus=cpus,

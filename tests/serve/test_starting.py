@@ -1,12 +1,15 @@
 """What is refused before Ray starts, and how replicas are sized."""
 
+import inspect
 import socket
 
 import pytest
+from support.command import dcbm_command
 from support.service import copy_of, damage, weights_file
 
 import dcbm
 from dcbm.api import serve as serving
+from dcbm.cli.serve import serve
 from dcbm.cluster import capacity
 from dcbm.cluster.capacity import Resources
 from dcbm.errors import DCBMError
@@ -39,6 +42,30 @@ def no_ray(monkeypatch):
 def test_a_mistake_is_reported_at_once(released, names, options, words):
     with pytest.raises(DCBMError, match=words):
         dcbm.start_service(names, workspace=released.path, **{"port": 0} | options)
+
+
+def test_every_setting_is_an_option_of_the_command_and_reaches_the_service(released, monkeypatch):
+    def stop(_host, settings):
+        reached.append(settings)
+        raise DCBMError("Far enough.")
+
+    numbers = ["min_replicas", "max_replicas", "cpus", "threads", "target_requests", "upscale_delay_s"]
+    numbers += ["downscale_delay_s", "max_batch_size", "max_queued_images", "max_body_mb"]
+    typed = dict.fromkeys(numbers, 3) | {"gpus": 0.5, "user_header": "X-User", "token": "secret"}
+    typed["workspace"] = released.store.uri
+    implied, reached = {"models": ["tiny"], "allow_unauthenticated": True, "access_log": False}, []
+    assert {*typed, *implied} == set(ServiceSettings.model_fields)
+    assert inspect.signature(serve).parameters.keys() - {*typed, *implied} == {
+        "names",
+        "host",
+        "port",
+        "address",
+        "as_json",
+    }
+    monkeypatch.setattr(serving, "check_exposure", stop)
+    options = [f"--{name.replace('_', '-')}={value}" for name, value in typed.items()]
+    dcbm_command("serve", "tiny", "--allow-unauthenticated", "--no-access-log", *options)
+    assert reached == [ServiceSettings(**typed, **implied)]
 
 
 def test_a_busy_port(released):
