@@ -147,6 +147,11 @@ class Review(BaseModel):
     def stamp(self) -> str:
         return f"{self.id}.{self.revision}"
 
+    @property
+    def is_blind(self) -> bool:
+        """Whether its label and concepts are still those that were given blind."""
+        return self.blind == BlindAnswer(label=self.label, concepts=self.concepts, unsure=self.unsure)
+
 
 class WorklistSummary(BaseModel):
     name: str

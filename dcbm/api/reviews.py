@@ -8,14 +8,14 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import get_args
+from typing import Any, get_args
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from dcbm.data.importing.options import PathLike
 from dcbm.data.importing.spelling import listing
-from dcbm.data.table_writer import check_output, table_writer
+from dcbm.data.table_writer import check_output, spreadsheet_text, table_writer
 from dcbm.data.vectors import SUFFIX, is_vector
 from dcbm.errors import DCBMError
 from dcbm.messages import Review
@@ -37,8 +37,9 @@ logger = logging.getLogger(__name__)
 
 _TEXT_COLUMNS = (
     *("id", "image", "label", "reviewer", "case_id", "time", "conflicts", "model"),
-    *("unsure", "certain", "overruled", "marks"),
+    *("unsure", "certain", "overruled", "marks", "blind", "blind_label", "blind_unsure"),
 )
+_IN_EVERY_EXPORT = {"id", "image", "label", "reviewer", "case_id", "time", "conflicts", "model", "version"}
 
 
 class ListedReview(Review):
@@ -106,7 +107,8 @@ def export_reviews(model: str, output: PathLike, *, images: bool = True, workspa
     check_output(table)
     reviews = list_reviews(model, workspace=workspace)
     folder = _images_folder(table) if images else None
-    concepts = dict.fromkeys(f"concept:{name}" for review in reviews for name in review.concepts)
+    concepts = [f"concept:{name}" for review in reviews for name in review.concepts]
+    concepts += [f"blind_concept:{name}" for review in reviews if review.blind for name in review.blind.concepts]
     text = dict.fromkeys(_TEXT_COLUMNS, pa.string())
     schema = pa.schema(text | {"version": pa.int64()} | dict.fromkeys(concepts, pa.string()))
     plain_ascii = table.stem.isascii() and all(review.model_dump_json().isascii() for review in reviews)
@@ -117,14 +119,14 @@ def export_reviews(model: str, output: PathLike, *, images: bool = True, workspa
             if folder:
                 picture = stored.read_picture(store, review)
                 files.add(name := review.id + (SUFFIX if is_vector(picture) else ".png"))
-                folder.mkdir(exist_ok=True)
-                (folder / name).write_bytes(picture)
+                _write_image(folder / name, picture, written_before)
                 image = f"{folder.name}/{name}"
             said = {f"concept:{name}": _word(value) for name, value in review.concepts.items()}
             notes = {"conflicts": " ".join(review.conflicts)}
             notes |= {"unsure": "; ".join(review.unsure), "certain": "; ".join(review.certain)}
             notes["marks"] = json.dumps(review.marks, ensure_ascii=False) if review.marks else ""
-            write(dict(review) | {"image": image, "overruled": _word(review.overruled)} | notes | said)
+            notes["overruled"] = _word(review.overruled)
+            write(dict(review) | {"image": image} | notes | said | _blind(review))
     _remove_stale(_images_folder(table), written_before, files or {f"{review.id}.png" for review in reviews})
     return Exported(len(reviews), str(table), str(folder) if folder and reviews else None)
 
@@ -223,19 +225,46 @@ def _listed(same_image: Sequence[Review], reader: ReviewReader) -> list[ListedRe
     ]
 
 
+def _blind(review: Review) -> dict[str, str]:
+    """The export's columns for what was said blind, and for whether the review still says so."""
+    columns = {"blind": _word(review.is_blind)}
+    if first := review.blind:
+        columns |= {"blind_label": first.label, "blind_unsure": "; ".join(first.unsure)}
+        columns |= {f"blind_concept:{name}": _word(value) for name, value in first.concepts.items()}
+    return columns
+
+
 def _images_folder(table: Path) -> Path:
     return table.with_name(f"{table.stem}-images")
 
 
 def _exported_images(table: Path) -> set[str]:
-    """The files that an earlier export, in either format, wrote to the same folder."""
-    paths = []
-    with suppress(OSError, ValueError, KeyError, csv.Error):
-        rows = csv.DictReader(table.with_suffix(".csv").read_text("utf-8-sig").splitlines())
-        paths += [row["image"] for row in rows]
-    with suppress(OSError, ValueError, KeyError):
-        paths += pq.read_table(table.with_suffix(".parquet"))["image"].to_pylist()
-    return {Path(path).name for path in paths if isinstance(path, str)}
+    """The files that an earlier export, in either format, wrote to the same folder. Other tables do not count."""
+    rows: list[dict[str, Any]] = []
+    with suppress(OSError, ValueError, csv.Error):
+        rows += csv.DictReader(table.with_suffix(".csv").read_text("utf-8-sig").splitlines())
+    with suppress(OSError, ValueError):
+        rows += pq.read_table(table.with_suffix(".parquet")).to_pylist()
+    folder = _images_folder(table).name
+    return {
+        name
+        for row in rows
+        if row.keys() >= _IN_EVERY_EXPORT
+        for name in (f"{row['id']}.png", f"{row['id']}{SUFFIX}")
+        if row["image"] in (f"{folder}/{name}", spreadsheet_text(f"{folder}/{name}"))
+    }
+
+
+def _write_image(file: Path, picture: bytes, written_before: set[str]) -> None:
+    if file.name in written_before:
+        file.unlink(missing_ok=True)
+    file.parent.mkdir(exist_ok=True)
+    try:
+        with file.open("xb") as new:
+            new.write(picture)
+    except FileExistsError:
+        if not (file.is_file() and file.read_bytes() == picture):  # as an export that was cut short leaves it
+            raise DCBMError(f"{file} is there already, and no export wrote it. Give the table another name.") from None
 
 
 def _remove_stale(folder: Path, written_before: set[str], current: set[str]) -> None:

@@ -69,7 +69,8 @@ def _notes(review: ListedReview) -> str:
         "conflict": review.conflicts,
         "overruled": review.overruled,
         "settlement": review.settles,
-        "blind": review.blind,
+        "blind": review.is_blind,
+        "changed since its blind reading": review.blind and not review.is_blind,
         f"case {review.case_id}": review.case_id,
         counted(len(review.concepts), "concept"): review.concepts,
     }

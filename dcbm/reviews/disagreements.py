@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from pydantic import BaseModel, Field
 
+from dcbm.data.holdout import case_key, case_keys
 from dcbm.errors import DamagedError, NotFoundError
 from dcbm.messages import Review
 from dcbm.reviews import records
@@ -70,6 +71,7 @@ def draft_settlement(
         label=label,
         concepts=concepts,
         reviewer=reviewer,
+        case_id=_case_of(reviews),
     )
     overruled = sorted(review.stamp for review in reviews if review is not earlier)
     if not overruled:
@@ -86,6 +88,12 @@ def save_settlement(store: Store, settlement: StoredReview, picture: bytes) -> S
 
 def _settlement(reviews: Sequence[Review]) -> Review | None:
     return next((review for review in reversed(reviews) if review.settles), None)
+
+
+def _case_of(reviews: Sequence[Review]) -> str | None:
+    """A settlement may outlive the reviews, and must still say whose image it is. None if they name several cases."""
+    named = [review.case_id for review in reviews if case_key(review.case_id)]
+    return named[0] if len(case_keys(named)) == 1 else None
 
 
 def _withdrawn_revision(store: Store, settlement: Review) -> int:

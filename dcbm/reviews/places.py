@@ -58,17 +58,6 @@ def summary(worklist: Worklist, reviewer: str | None = None) -> WorklistSummary:
     return _summary(worklist, manifest, len(done))
 
 
-def unread_blind_images(readings: Readings) -> set[str]:
-    """Those still ahead of the reviewer in blind lists that they have begun, and that everyone reads in full."""
-    images: set[str] = set()
-    for worklist in worklists(readings.store, readings.model):
-        if readings.key in Series(worklist.store, worklist.places).heads() and worklist.is_complete():
-            manifest = worklist.read()
-            if manifest.blind and manifest.everyone_reads_all:
-                images |= {item.image for item in manifest.items}
-    return images - readings.reviewed(images)[0] if images else images
-
-
 class Bookmark:
     """One reviewer's way through one worklist, from the state that it is in now."""
 

@@ -3,12 +3,14 @@
 import re
 from collections.abc import Collection
 from contextlib import suppress
+from functools import partial
 
 from pydantic import BaseModel, Field
 
 from dcbm.errors import DamagedError, NotFoundError
 from dcbm.messages import BlindAnswer, Review
 from dcbm.reviews import records
+from dcbm.reviews.erased import ErasedError, check_filename, unless_erased
 from dcbm.reviews.pictures import Picture
 from dcbm.reviews.records import OutdatedError, StoredReview
 from dcbm.reviews.unsaved import Answers, UnsavedFolder, UnsavedWork, reviewer_key
@@ -69,7 +71,10 @@ class Readings:
         return f"{sha256((self.key + image).encode())[:16]}-{image[:8]}"
 
     def save(self, review: StoredReview, picture: bytes, stamp: str, *, blind: bool = False) -> Reading:
-        """Replace the review that `stamp` names. Sending the same again changes nothing."""
+        """Replace the review that `stamp` names. Sending the same again changes nothing.
+
+        Only a reviewer's very first answer can be `blind`: saving it shows them the model, which no deletion undoes.
+        """
         before = self.read(review.image)
         if before.review and records.says_the_same(before.review, review):
             records.tidy(self.store, before.review)  # the first attempt may have been cut short
@@ -80,9 +85,14 @@ class Readings:
             if before.review:
                 first_answer = before.review.blind
             else:
-                first_answer = BlindAnswer.model_validate(review, from_attributes=True) if blind else None
+                is_blind = blind and revision == 0
+                first_answer = BlindAnswer.model_validate(review, from_attributes=True) if is_blind else None
             review = review.model_copy(update={"id": review_id, "revision": revision + 1, "blind": first_answer})
-            records.write_revision(self.store, review, picture)
+            try:
+                records.write_revision(self.store, review, picture)
+            except ErasedError:
+                self.unsaved.remove(review.image)  # it was kept before the case id said whose it is
+                raise
         after = self.read(review.image)
         if not (after.review and records.says_the_same(after.review, review)):  # a rival took the revision
             raise OutdatedError
@@ -96,6 +106,8 @@ class Readings:
             if before.stamp != stamp:
                 raise OutdatedError
             self._delete_all_but(before.review.id, image)
+            if before.review.id != self.first_id(image):
+                records.note_withdrawn(self.store, self.model, self.first_id(image))
             records.withdraw(self.store, self.model, *_split(stamp))
             if self.read(image).review:
                 raise OutdatedError
@@ -113,7 +125,11 @@ class Readings:
             answers=answers, stamp=stamp, worklist=worklist, filename=filename, original=picture.original, time=now()
         )
         is_held = worklist or before.review or self.unsaved.holds_picture(image)
-        self.unsaved.write(image, work, None if is_held else picture.data)
+        if not answers.case_id.strip():
+            check_filename(self.store, self.model, filename)
+        undo = partial(self.unsaved.remove, image)
+        with unless_erased(self.store, self.model, picture.checksums, answers.case_id, undo=undo):
+            self.unsaved.write(image, work, None if is_held else picture.data)
         return before.model_copy(update={"unsaved": work})
 
     def discard(self, image: str) -> Reading:

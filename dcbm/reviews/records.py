@@ -12,12 +12,14 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import partial
 
 from dcbm.answers import Places
 from dcbm.data.marks import check_place, check_region
 from dcbm.errors import DamagedError, DCBMError, NotFoundError, StaleStateError, unknown_name
 from dcbm.messages import Review, check_review_id
 from dcbm.reviews.copies import sketch, sketch_as_text
+from dcbm.reviews.erased import unless_erased
 from dcbm.reviews.pictures import Picture
 from dcbm.reviews.series import Series, numbered
 from dcbm.reviews.vocabulary import Reviewed, check_reviewer, one_line, spelled_out
@@ -132,8 +134,10 @@ def save_review(store: Store, review: StoredReview, picture: bytes) -> tuple[Sto
 def write_revision(store: Store, review: StoredReview, picture: bytes) -> bool:
     """Make this the review, unless another writer has taken its revision number."""
     series, mine = _series(store, review.model), PictureFile(review.image, review.id, review.revision)
-    put_blob(store, _pictures(review.model), picture, f".{numbered(review.id, review.revision)}")
-    created = write_record(store, series.key(review.id, review.revision), review)
+    undo = partial(forget_review, store, review.model, review.id)
+    with unless_erased(store, review.model, (review.image, review.original), review.case_id, undo=undo):
+        put_blob(store, _pictures(review.model), picture, f".{numbered(review.id, review.revision)}")
+        created = write_record(store, series.key(review.id, review.revision), review)
     head, current = read_head(store, review.model, review.id)
     if current is None or (current.image, current.revision) != (review.image, review.revision):
         store.delete(_picture_key(review.model, mine))
@@ -155,6 +159,12 @@ def withdraw(store: Store, model: str, review_id: str, revision: int) -> bool:
         return False
     _remove_files(store, model, review_id, up_to=revision)
     return True
+
+
+def note_withdrawn(store: Store, model: str, review_id: str) -> None:
+    """Leave a withdrawal under an id that has no revision yet, to show that its reviewer has answered before."""
+    if review_id not in revisions(store, model):
+        write_record(store, _series(store, model).key(review_id, 1), Withdrawal())
 
 
 def delete_review(store: Store, model: str, review_id: str) -> bool:

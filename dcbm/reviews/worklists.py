@@ -2,10 +2,12 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from dcbm.errors import DCBMError, NotFoundError, unknown_name
+from dcbm.reviews.erased import unless_erased
 from dcbm.reviews.pictures import Picture
 from dcbm.reviews.unsaved import remove_work_in
 from dcbm.store.base import Store
@@ -68,7 +70,9 @@ class Worklist:
 
     def add_picture(self, picture: Picture, filename: str) -> WorklistItem:
         self.check_free()
-        put_blob(self.store, self._images, picture.data)
+        undo = partial(self.store.delete, f"{self._images}/{picture.checksum}")
+        with unless_erased(self.store, self.model, picture.checksums, None, undo=undo):
+            put_blob(self.store, self._images, picture.data)
         return WorklistItem(filename=filename[-_MAX_FILENAME:], image=picture.checksum, original=picture.original)
 
     def complete(self, items: Sequence[WorklistItem], *, everyone_reads_all: bool, blind: bool) -> None:

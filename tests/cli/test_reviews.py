@@ -119,6 +119,18 @@ def test_exporting_again_removes_a_deleted_reviews_image_and_nothing_else(run, t
     assert sorted(file.name for file in (tmp_path / "out-images").iterdir()) == ["a.png", "c.png", "mine.png"]
 
 
+def test_an_export_neither_removes_nor_overwrites_the_images_of_a_users_own_table(run, tmp_path):
+    (folder := tmp_path / "labels-images").mkdir()
+    (folder / "mine.png").write_bytes(b"mine")
+    (tmp_path / "labels.csv").write_text("id,image\nmine,labels-images/mine.png\nb,labels-images/b.png\n")
+    (folder / "b.png").write_bytes(b"mine too")
+    with pytest.raises(DCBMError, match="no export wrote it"):
+        run("feedback", "export", "tiny", tmp_path / "labels.parquet")
+    (folder / "b.png").rename(folder / "moved.png")
+    run("feedback", "export", "tiny", tmp_path / "labels.parquet")
+    assert [(folder / name).read_bytes() for name in ("mine.png", "moved.png")] == [b"mine", b"mine too"]
+
+
 def test_the_queue_stores_a_worklist_in_its_order_until_it_is_deleted(run, store, tmp_path):
     (folder := tmp_path / "new").mkdir()
     for seed, colour in enumerate(["red", "green", "blue", "red"]):

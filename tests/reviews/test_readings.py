@@ -123,7 +123,8 @@ def test_a_change_replaces_the_reviewers_earlier_reviews_and_nobody_elses(store,
 
 def test_unsaved_work_is_the_reviewers_own_and_ends_with_a_save(store, mine):
     mine.keep(ONE, Answers(label="blue"), mine.read(ONE.checksum).stamp, None, "a.png")
-    assert (mine.read_all()[0].unsaved.answers.label, mine.picture(ONE.checksum)) == ("blue", ONE)
+    kept = mine.picture(ONE.checksum)
+    assert (mine.read_all()[0].unsaved.answers.label, kept.data, kept.original) == ("blue", ONE.data, ONE.original)
     with pytest.raises(NotFoundError):
         Readings(store, "tiny", "B").picture(ONE.checksum)
     assert save(mine, "green").unsaved is None

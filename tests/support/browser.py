@@ -70,9 +70,9 @@ def visit(browser, url, width=1400, height=900, reviewer="A", **options):
     """The page at `url`. Leaving fails if a script threw, broke the policy, or called another site."""
     context = browser.new_context(viewport={"width": width, "height": height}, **options)
     context.set_default_timeout(PATIENCE_MS)
-    if reviewer:
-        context.add_init_script(f"if (location.host) localStorage['dcbm.reviewer'] ??= {json.dumps(reviewer)}")
     page, faults = context.new_page(), []
+    if reviewer:
+        page.add_init_script(f"if (location.host) sessionStorage['dcbm.reviewer'] ??= {json.dumps(reviewer)}")
     page.on("pageerror", lambda error: faults.append(str(error)))
     page.on("dialog", lambda question: question.accept())
     page.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))

@@ -7,9 +7,9 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from dcbm.messages import Deletion, Review
 from dcbm.reviews.agreement import Agreement, attribute_agreement, label_agreement
+from dcbm.reviews.blinding import unread_blind_images
 from dcbm.reviews.conflicts import ReviewReader, by_image
 from dcbm.reviews.disagreements import Disagreement, disagreements, draft_settlement, reviews_of_image, save_settlement
-from dcbm.reviews.places import unread_blind_images
 from dcbm.reviews.readings import Readings
 from dcbm.reviews.records import OutdatedError, delete_review, read_reviews, says_the_same
 from dcbm.reviews.vocabulary import vocabulary

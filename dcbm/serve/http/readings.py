@@ -9,6 +9,8 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from dcbm.answers import Prediction
 from dcbm.errors import DCBMError
 from dcbm.messages import PredictRequest
+from dcbm.reviews.blinding import unread_blind_images
+from dcbm.reviews.erased import check_not_erased
 from dcbm.reviews.pictures import Picture, thumbnail
 from dcbm.reviews.readings import Reading, Readings
 from dcbm.reviews.records import draft_review
@@ -51,11 +53,15 @@ class _Change(BaseModel):
 
 class SaveForm(_Change):
     version: int | None = Field(None, ge=1, description="The version that was reviewed; by default the one served.")
-    blind: bool = Field(False, description="The reviewer has not been shown the model's answer.")
+    blind: bool = Field(False, description="The reviewer has not been shown the model. It counts only the first time.")
 
 
 class UnsavedForm(_Change):
     filename: str = Field("", max_length=200, description="To list the work under.")
+
+
+class OpenedReading(Reading):
+    blind: bool = Field(description="The reviewer has still to read it blind, so show them nobody's answer.")
 
 
 @router.get("")
@@ -65,19 +71,19 @@ async def list_readings(readings: OwnReadings) -> list[Reading]:
 
 
 @router.post("", openapi_extra=bodies.takes(PredictRequest, image=False))
-async def find_reading(request: Request, readings: OwnReadings) -> Reading:
+async def find_reading(request: Request, readings: OwnReadings) -> OpenedReading:
     """What the reviewer has on an image file. The image is not kept."""
     rendering = served_model(request, readings.model).rendering
     with backend_of(request).admit():
         upload = await bodies.read_image(request, rendering)
         picture = await off_loop(lambda: Picture.of(upload.read(), rendering))
-    return await in_store(readings.read, picture.checksum)
+    return await in_store(_opened, readings, picture.checksum)
 
 
 @router.get("/{image}")
-async def get_reading(readings: OwnReadings, image: ImageChecksum) -> Reading:
+async def get_reading(readings: OwnReadings, image: ImageChecksum) -> OpenedReading:
     """What the reviewer has on an image."""
-    return await in_store(readings.read, image)
+    return await in_store(_opened, readings, image)
 
 
 @router.get("/{image}/picture", response_class=Response, responses=_IMAGE)
@@ -151,6 +157,11 @@ async def discard_unsaved(readings: OwnReadings, image: ImageChecksum) -> Readin
     return await in_store(readings.discard, image)
 
 
+def _opened(readings: Readings, image: str) -> OpenedReading:
+    reading = readings.read(image)
+    return OpenedReading(**dict(reading), blind=not reading.review and image in unread_blind_images(readings))
+
+
 async def _picture(
     request: Request, readings: Readings, image: str, worklist: str | None, file: bytes | None
 ) -> Picture:
@@ -159,4 +170,5 @@ async def _picture(
     picture = await off_loop(Picture.of, file, served_model(request, readings.model).rendering)
     if picture.checksum != image:
         raise DCBMError("The file is another image than the one that the path names. Look the file up first.")
+    await in_store(check_not_erased, readings.store, readings.model, picture.checksums)
     return picture

@@ -11,6 +11,8 @@ from dcbm.errors import DCBMError
 from dcbm.messages import MARKS, MAX_REVIEWS, Deletion, Review, check_review_id
 from dcbm.models.predictor import Predictor
 from dcbm.reviews import records as stored
+from dcbm.reviews.erased import check_not_erased
+from dcbm.reviews.pictures import Picture
 from dcbm.reviews.vocabulary import person, vocabulary
 from dcbm.serve.http.reviewers import (
     FAILURES,
@@ -96,10 +98,13 @@ async def delete_review(request: Request, name: str, review_id: ReviewId) -> Del
 def _draft(
     store: Store, predictor: Predictor, review_id: str, form: ReviewForm, image: bytes
 ) -> tuple[stored.StoredReview, bytes]:
+    about = vocabulary(store, predictor.name, form.version or predictor.version)
+    picture = Picture.of(image, about.rendering)
+    check_not_erased(store, about.model, picture.checksums)  # the review keeps only some of these
     return stored.draft_review(
-        vocabulary(store, predictor.name, form.version or predictor.version),
+        about,
         review_id,
-        image,
+        picture,
         label=form.label,
         concepts={name: value if isinstance(value, bool) else str(value) for name, value in form.concepts.items()},
         marks=form.marks,

@@ -176,7 +176,8 @@ async def _follow_up(
         return _json(await answer(predictor, body))
     except StaleStateError:
         # The state may come from a replica that saw a promotion a moment before this one. The first refresh may be
-        # one that began before the promotion.
+        # one that began before the promotion. An erasure shows only in a listing.
+        backend_of(request).catalog.watch.list_soon()
         for _ in range(2):
             await backend_of(request).catalog.refresh()
         return _json(await answer(served_model(request, predictor.name), body))

@@ -7,6 +7,7 @@ from fastapi import APIRouter, Depends, Request, Response
 from pydantic import BaseModel, ConfigDict, Field
 
 from dcbm.messages import Deletion, PredictRequest, WorklistSummary
+from dcbm.reviews.erased import check_filename
 from dcbm.reviews.pictures import Picture
 from dcbm.reviews.places import Bookmark, Progress, summaries, summary
 from dcbm.reviews.readings import Readings
@@ -80,6 +81,7 @@ async def add_image(request: Request, worklist: NamedWorklist) -> WorklistItem:
     rendering = served_model(request, worklist.model).rendering
     with backend_of(request).admit():
         upload = await bodies.read_image(request, rendering)
+        await in_store(check_filename, worklist.store, worklist.model, upload.filename or "")
         picture = await off_loop(lambda: Picture.of(upload.read(), rendering))
         return await in_store(worklist.add_picture, picture, upload.filename or "")
 

@@ -10,8 +10,7 @@ from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import FileResponse
 from starlette.staticfiles import StaticFiles
 
-from dcbm.data.dataset import load_dataset
-from dcbm.data.erasures import Erased, read_erased
+from dcbm.data.dataset import load_dataset, read_dataset_manifest
 from dcbm.data.images import read_image
 from dcbm.data.scans import AS_STORED
 from dcbm.errors import NotFoundError
@@ -24,6 +23,7 @@ from dcbm.serve.http.failures import documented
 from dcbm.serve.http.reviewers import NOT_CACHED, ImageChecksum, off_loop
 from dcbm.serve.http.routes import backend_of, served_model
 from dcbm.store.base import Store
+from dcbm.store.versions import VersionIndex, parse_reference
 
 router = APIRouter(tags=["page"])
 
@@ -102,12 +102,14 @@ async def preview(
 
 
 def _validation(store: Store, reference: str) -> list[tuple[str, str]]:
-    """Each image with its label."""
-    return _validation_after(store, reference, read_erased(store))
+    """Each image with its label. An erasure gives the version another table, which is then read."""
+    name, version = parse_reference(reference)
+    manifest = read_dataset_manifest(store, name, VersionIndex(store, "dataset").find(name, version))
+    return _validation_in(store, reference, manifest.rows)
 
 
 @lru_cache(maxsize=16)
-def _validation_after(store: Store, reference: str, _: Erased) -> list[tuple[str, str]]:
+def _validation_in(store: Store, reference: str, _table: str) -> list[tuple[str, str]]:
     dataset = load_dataset(store, reference)
     return [(dataset.images[row], dataset.classes[dataset.labels[row]]) for row in dataset.rows_of("val")]
 

@@ -4,15 +4,16 @@ import asyncio
 import logging
 import math
 import time
+from contextlib import suppress
 from dataclasses import dataclass
-from weakref import WeakValueDictionary
+from weakref import WeakSet, WeakValueDictionary
 
 from starlette.exceptions import HTTPException
 
 from dcbm.backbones.backbone import Backbone
 from dcbm.errors import DamagedError, DCBMError, NotFoundError, unknown_name
 from dcbm.method.devices import best_device, device_name
-from dcbm.models.bundles import read_bundle
+from dcbm.models.bundles import read_bundle, read_manifest
 from dcbm.models.precision import try_half_precision
 from dcbm.models.predictor import Predictor
 from dcbm.models.registry import standing_versions
@@ -46,6 +47,7 @@ class Catalog:
         self.watch = ReleaseWatch(store, names)
         self._store, self._names = store, names
         self._backbones: WeakValueDictionary[str, Backbone] = WeakValueDictionary()
+        self._outdated: WeakSet[Predictor] = WeakSet()  # an erasure has changed their versions since they were loaded
         self._retry_at: dict[tuple[str, int], float] = {}
         self._refreshing: asyncio.Future[None] | None = None
 
@@ -82,9 +84,12 @@ class Catalog:
     def load(self) -> None:
         """Bring every model up to date. Whatever goes wrong, what is served goes on being served."""
         use_cores(1)  # the others are the batcher's
+        listed = self.watch.listed
         self.watch.poll()
         if self.watch.problem:
             return
+        if self.watch.listed != listed:
+            self._outdated.update(filter(self._has_changed, self.loaded()))
         for name, wanted in self.watch.production.items():
             try:
                 self._update(name, wanted)
@@ -93,12 +98,20 @@ class Catalog:
         tried = {name: self._candidate(name, shadow) for name, shadow in self.watch.shadows.items()}
         self.candidates = {name: candidate for name, candidate in tried.items() if candidate}
 
+    def _has_changed(self, predictor: Predictor) -> bool:
+        with suppress(DCBMError):  # a manifest that cannot be read is no reason to drop what works
+            held, stored = predictor.bundle.manifest, read_manifest(self._store, predictor.name, predictor.version)
+            return (held.blobs, held.gaps) != (stored.blobs, stored.gaps)
+        return False
+
     def _update(self, name: str, wanted: int | DCBMError) -> None:
         if isinstance(wanted, DCBMError):
             raise wanted
         current = self.served.get(name)
-        if (current and current.version == wanted) or self._try(name, wanted):
+        if self._try(name, wanted):
             self.problems = {other: why for other, why in self.problems.items() if other != name}
+        elif current and current in self._outdated and current.version != wanted:  # it stands in for production
+            self._try(name, current.version)
         elif current is None and time.monotonic() >= self._retry_at.get((name, 0), 0):
             # A new replica joins the others on the last version that worked.
             self._retry_at[name, 0] = time.monotonic() + RETRY_SECONDS
@@ -110,7 +123,7 @@ class Catalog:
         except Exception as error:
             self._complain(name, f"{name}@{version} cannot be loaded: {error}")
             return False
-        if predictor:
+        if predictor and predictor is not self.served.get(name):
             self.served = self.served | {name: predictor}
             fields = {"model": name, "version": version, "device": device_name(best_device())}
             logger.info("model loaded", extra={"fields": fields})
@@ -127,8 +140,9 @@ class Catalog:
 
     def _load(self, name: str, version: int) -> Predictor | None:
         """None while an earlier failure is too recent."""
-        if held := next((each for each in self.loaded() if (each.name, each.version) == (name, version)), None):
-            return held
+        for held in self.loaded():
+            if (held.name, held.version) == (name, version) and held not in self._outdated:
+                return held
         if time.monotonic() < self._retry_at.get((name, version), 0):
             return None
         self._retry_at[name, version] = time.monotonic() + RETRY_SECONDS

@@ -3,6 +3,7 @@
 import math
 from dataclasses import asdict
 
+from dcbm.answers import Gap
 from dcbm.data.concepts import attributes
 from dcbm.messages import ConceptDescription, ModelDescription, RenderingDescription
 from dcbm.method.devices import best_device, device_name
@@ -39,7 +40,7 @@ def describe(predictor: Predictor, shadow: Candidate | None) -> ModelDescription
         explained_js=math.log(2) if error_rates else EXPLAINED_JS,
         explained_support=EXPLAINED_SUPPORT if error_rates else None,
         error_rates=error_rates,
-        gaps=manifest.gaps,
+        gaps=manifest.gaps and list(map(_without_paths, manifest.gaps)),
         rendering=RenderingDescription(range=shown.range, channels=shown.channels)
         if shown.range or shown.channels
         else None,
@@ -56,3 +57,11 @@ def describe(predictor: Predictor, shadow: Candidate | None) -> ModelDescription
             "explained_share": summary.explained_share,
         },
     )
+
+
+def _without_paths(gap: Gap) -> Gap:
+    """A file's name often names the patient, and here it would stand beside their diagnosis."""
+    gap = gap.model_copy(deep=True)
+    for image in (image for side in gap.sides for image in side.images):
+        image.path = ""
+    return gap

@@ -29,7 +29,7 @@ class ReleaseWatch:
         self._numbers: dict[str, int] = {}  # of each model's last release
         self._failure: str | None = None
         self._asked: float | None = None
-        self._listed = self._list_at = -float("inf")
+        self.listed = self._list_at = -float("inf")
 
     @property
     def problem(self) -> str | None:
@@ -40,7 +40,7 @@ class ReleaseWatch:
 
     def list_soon(self) -> None:
         """Someone has asked for a model that may be new."""
-        self._list_at = min(self._list_at, self._listed + _SOON_SECONDS)
+        self._list_at = min(self._list_at, self.listed + _SOON_SECONDS)
 
     def poll(self) -> None:
         self._asked = time.monotonic()
@@ -70,8 +70,8 @@ class ReleaseWatch:
                 self._follow(name)
         tried = {name: self._shadow(name) for name in self._store.children(shadows.FOLDER) if name in self._numbers}
         self.shadows = {name: shadow for name, shadow in tried.items() if shadow}
-        self._listed = time.monotonic()
-        self._list_at = self._listed + self.listing_seconds
+        self.listed = time.monotonic()
+        self._list_at = self.listed + self.listing_seconds
 
     def _follow(self, name: str) -> None:
         self._asked = time.monotonic()

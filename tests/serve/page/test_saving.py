@@ -17,9 +17,11 @@ from support.browser import (
     visit,
 )
 from support.reviewing import files_in, with_exif
-from support.service import force_release, local_service
+from support.service import copy_of, force_release, local_service
 from support.tiny import picture
 from support.waiting import eventually
+
+import dcbm
 
 pytestmark = [pytest.mark.slow, needs_chromium]
 
@@ -166,3 +168,19 @@ def test_behind_a_proxy_no_name_is_asked_for(browser, path, client):
         keys(page, "1", "Control+s")
         expect(page.locator("#who")).to_have_text("reader@clinic.example")
     assert [review.reviewer for review in client.reviews()] == ["reader@clinic.example"]
+
+
+def test_an_erased_case_id_is_refused_and_one_that_begins_with_it_is_not(browser, released, tmp_path):
+    path = copy_of(released, tmp_path)
+    dcbm.erase("tiny", subject="subject 1", workspace=path)
+    with local_service(path, access_log=False) as url, visit(browser, url) as page:
+        opened(page, IMAGE)
+        keys(page, "1")
+        page.fill("#case", "subject 1")
+        expect(page.locator("#problems")).to_contain_text("was erased")
+        keys(page, "Control+s")
+        expect(page.locator("#problems")).to_contain_text("the save is not confirmed")
+        assert pictures_in(path) == 0
+        page.fill("#case", "subject 12")
+        expect(page.locator("#saved")).to_have_attribute("data-state", "kept")
+        expect(page.locator("#problems")).to_be_empty()

@@ -13,6 +13,7 @@ from support.browser import (
     pick,
     press,
     saved,
+    settled,
     visit,
 )
 from support.reviewing import files_in
@@ -107,3 +108,58 @@ def test_two_read_blind_and_a_disagreement_is_settled_side_by_side(start, browse
     dispute.get_by_role("button", name="Reopen").press("Enter")
     expect(start.locator("#disagreement-count")).to_contain_text("disagree on 1 image")
     assert len(client.reviews()) == 4
+
+
+def test_an_answer_after_a_deleted_blind_review_is_not_blind(start, client):
+    make_worklist(start, IMAGES[:2], "study", "everyone", "blind")
+    keys(start, "3", "Control+Enter")
+    expect(start.locator("#label")).to_be_visible()
+    start.click("#delete")
+    expect(start.locator("#confirm-dialog")).to_contain_text("will not count as blind")
+    start.locator("#confirm-dialog [value=yes]").press("Enter")
+    expect(start.locator("#saved")).to_contain_text("No review yet")
+    start.reload()
+    at_position(start, 1)
+    expect(start.locator("#label")).to_be_visible()
+    keys(start, "1", "Control+s")
+    saved(start)
+    assert [review.blind for review in client.reviews()] == [None]
+
+
+def test_a_reader_who_has_not_started_sees_no_answer_of_a_colleague_or_the_model(start, browser, url, client):
+    make_worklist(start, IMAGES[:2], "study", "everyone", "blind")
+    for reviewer, label in (("C", "red plain"), ("D", "green")):
+        image = client.save_review(IMAGES[0], label, reviewer=reviewer).image
+    with visit(browser, url, reviewer="B") as late:
+        late.click("#to-disagreements")
+        expect(late.locator("#disagreement-count")).to_contain_text("Not shown: 1 image")
+        assert not late.locator(".dispute").count()
+        late.goto(f"{url}/#screen=desk&image={image}")  # a link from a colleague
+        expect(late.locator("#answer-title")).to_have_text("Blind reading")
+        late.click("#to-start")
+        expect(late.locator("#desk")).to_be_hidden()
+        opened(late, IMAGES[0])
+        expect(late.locator("#answer-title")).to_have_text("Blind reading")
+        keys(late, "4", "Control+Enter")
+        expect(late.locator("#label")).to_be_visible()
+        late.click("#to-disagreements")
+        expect(late.locator(".dispute thead th")).to_contain_text(["C", "D", "B"])
+    assert client.reviews()[-1].blind.label == "blue"
+
+
+def test_a_new_tab_asks_who_is_reading(browser, url):
+    with visit(browser, url, reviewer=None) as first:
+        pick(first, IMAGES[0])
+        first.fill("#reviewer", "A")
+        keys(first, "Enter", "1", "Control+s")
+        saved(first)
+        first.reload()
+        expect(first.locator("#who")).to_have_text("A")
+        second = first.context.new_page()
+        second.goto(first.url)
+        expect(second.locator("#name-dialog")).to_be_visible()
+        expect(second.locator("#reviewer")).to_be_empty()
+        second.fill("#reviewer", "B")
+        second.press("#reviewer", "Enter")
+        settled(second)
+        assert on_screen(second) == (None, {})

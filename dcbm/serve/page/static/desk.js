@@ -55,7 +55,7 @@ async function loadFromList(bench, { worklist }, place = {}) {
     return { route: { screen: "start" }, draw };
   }
   const { image: checksum, filename: name } = reached.items[reached.position];
-  const opened = await openKept(bench, { checksum, name, worklist }, reached.blind);
+  const opened = await openKept(bench, { checksum, name, worklist });
   return { draw: () => begin(opened, reached) };
 }
 

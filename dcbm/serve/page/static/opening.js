@@ -8,28 +8,31 @@ import { Work } from "./work.js";
 /** `source` is {name, load, datasetLabel?}, where `load` resolves to a Blob. */
 export async function openFile(bench, { name, load, datasetLabel }) {
   const blob = await load();
+  const asked = bench.findReading(blob);
   const [reading, first, description] = await Promise.all([
-    bench.findReading(blob),
-    service.predict(bench.model, blob),
+    asked,
+    unlessBlind(asked, () => service.predict(bench.model, blob)),
     service.describe(bench.model),
   ]);
   const image = { checksum: reading.image, name, datasetLabel, blob, url: await displayUrl(description, blob) };
   return begin(bench, image, reading, description, first);
 }
 
-/** `image` is {checksum, name?, worklist?}. A blind reading asks the model nothing until there is a review. */
-export async function openKept(bench, image, isBlindList = false) {
+/** `image` is {checksum, name?, worklist?}. */
+export async function openKept(bench, image) {
   const asked = bench.reading(image);
-  const prediction = isBlindList ? asked.then(({ review }) => review && bench.prediction(image)) : bench.prediction(image);
   const [reading, blob, first, description] = await Promise.all([
     asked,
     bench.picture(image),
-    prediction,
+    unlessBlind(asked, () => bench.prediction(image)),
     service.describe(bench.model),
   ]);
   const name = image.name ?? (reading.unsaved?.filename || "An image that you reviewed");
   return begin(bench, { ...image, name, blob, url: await displayUrl(description, blob) }, reading, description, first);
 }
+
+/** The model is asked nothing about an image that waits in a blind list, by whichever way it is opened. */
+const unlessBlind = (reading, predict) => reading.then(({ blind }) => (blind ? null : predict()));
 
 function begin(bench, image, reading, description, first) {
   return new Saving(bench, new Work(description, image, latestSaid(bench, image, reading), first), reading);

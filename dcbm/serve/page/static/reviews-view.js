@@ -5,7 +5,7 @@ import { $, confirmLoss, el, say } from "./dom.js";
 import { keptPicture } from "./pictures.js";
 import { defineScreen, go, reload } from "./screens.js";
 import { namedBench } from "./session.js";
-import { counted, matches, plain, when } from "./words.js";
+import { counted, deletionNote, matches, plain, when } from "./words.js";
 
 async function load() {
   const bench = await namedBench();
@@ -29,7 +29,7 @@ function row(bench, reading) {
     unsaved?.filename,
     caseId && `Case ${caseId}`,
     counted(Object.keys(concepts).length, "concept"),
-    review?.blind && "read blind",
+    review?.blind && "first read blind",
     when((review ?? unsaved).time),
   ];
   const warning = unsaved && el("small", { className: "unsaved" }, review ? "Has changes that are not saved" : "Not saved");
@@ -43,7 +43,7 @@ function row(bench, reading) {
   );
 }
 
-/** Work that began in a list is opened there, so that a blind reading stays blind. */
+/** Work that began in a list is opened there. */
 function open({ image, unsaved }) {
   if (unsaved?.worklist) go({ screen: "desk", worklist: unsaved.worklist }, { place: { image } });
   else go({ screen: "desk", image });
@@ -51,7 +51,7 @@ function open({ image, unsaved }) {
 
 async function remove(bench, { image, stamp, review }) {
   const title = review ? "Delete your review?" : "Delete your unsaved answers?";
-  if (!(await confirmLoss(title, "Your copy of the image is deleted too.", "Delete"))) return;
+  if (!(await confirmLoss(title, deletionNote(review), "Delete"))) return;
   await attempt(`delete ${image}`, "The deletion is not confirmed.", async () => {
     try {
       await bench.delete({ checksum: image }, stamp);

@@ -2,7 +2,7 @@
 
 import { attempt, showNotice } from "./banners.js";
 import { $, confirmLoss, el, redraw, say } from "./dom.js";
-import { counted, plain, when } from "./words.js";
+import { counted, deletionNote, plain, when } from "./words.js";
 
 const NOT_LEARNED = "The model never learns from a sample.";
 
@@ -97,7 +97,7 @@ async function discard() {
 }
 
 async function remove() {
-  if (!(await confirmLoss("Delete your review?", "Its copy of the image is deleted with it.", "Delete"))) return;
+  if (!(await confirmLoss("Delete your review?", deletionNote(saving.reading.review), "Delete"))) return;
   await act("the deletion is not confirmed.", (target) => target.delete());
   $("save").focus();
 }

@@ -30,6 +30,7 @@ export class Saving {
   #holdsPicture;
   #timer;
   #closed = false;
+  #isRefused = false;
 
   constructor(bench, work, reading) {
     Object.assign(this, { bench, work, reading });
@@ -63,7 +64,11 @@ export class Saving {
   /** Sends the unsaved work. If that fails, it is tried again for as long as the image is open. */
   keep() {
     outbox(this.bench, this.work.image, written(this.work.said));
-    return this.#inTurn(() => this.#keep()).catch((error) => error.passing || this.work.announce("refused", error));
+    const done = this.#inTurn(() => this.#keep());
+    return done.then(
+      () => this.#noteRefusal(null),
+      (error) => error.passing || this.#noteRefusal(error),
+    );
   }
 
   /** What is on screen now, whatever is pressed while the request is on its way. */
@@ -125,6 +130,12 @@ export class Saving {
       }
     }
     outbox(this.bench, image, null);
+  }
+
+  /** A refusal may last for one keystroke, as when a case id begins with one that was erased. */
+  #noteRefusal(error) {
+    if (error || this.#isRefused) this.work.announce(error ? "refused" : "confirmed", error);
+    this.#isRefused = Boolean(error);
   }
 
   #change(change) {

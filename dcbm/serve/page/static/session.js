@@ -12,8 +12,8 @@ export async function startSession() {
   $("model").hidden = models.length < 2;
   useModel(kept("localStorage", "model"));
   isNamedByProxy = identity.reviewer !== null;
-  // The tab's own name comes first, so that a colleague at another tab does not change it.
-  reviewer = identity.reviewer ?? (kept("sessionStorage", "reviewer") || kept("localStorage", "reviewer"));
+  // A typed name lasts only as long as the tab, since whoever opens the next may be a colleague.
+  reviewer = identity.reviewer ?? kept("sessionStorage", "reviewer");
   showReviewer();
 }
 
@@ -39,7 +39,6 @@ export async function askName() {
   $("reviewer").value = reviewer;
   if (isNamedByProxy || !(await ask($("name-dialog")))) return false;
   reviewer = $("reviewer").value.trim();
-  kept("localStorage", "reviewer", reviewer);
   showReviewer();
   return true;
 }

@@ -59,3 +59,9 @@ export function nearness(text, query) {
   const sameWords = wordsOf(text).join("") === wordsOf(query).join("");
   return 2 * sameWords + bare(text).includes(bare(query));
 }
+
+/** What goes with a review, or with unsaved answers if it is null. */
+export function deletionNote(review) {
+  const blind = review?.blind ? " So is what you answered blind, and a new review will not count as blind." : "";
+  return `Your copy of the image is deleted too.${blind}`;
+}
