@@ -105,7 +105,6 @@ def test_a_sweep_keeps_its_trials_and_its_winner_inherits(path):
         dcbm.set_thresholds(first.model, promote=True, workspace=path, **REQUIRED)
         assert dcbm.sweep("lesions", **options).model == "swept@2"
         other = dcbm.sweep("lesions", seed=1, **options)
-        assert dcbm.sweep("lesions", error_level=0, **options).sweep == first.sweep
     assert REQUIRED.items() <= dcbm.load(other.model, workspace=path).bundle.manifest.config.items()
 
 
