@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -10,8 +11,10 @@ from torch import Tensor
 
 from dcbm.api.load import load
 from dcbm.data.dataset import earlier_splits
+from dcbm.data.erasures import Erased, read_erased
 from dcbm.data.images import read_image_file
 from dcbm.data.importing.options import PathLike, as_list
+from dcbm.data.scans import UnreadableImageError
 from dcbm.data.table_writer import check_output, table_writer
 from dcbm.errors import DCBMError
 from dcbm.models.image_files import features_of_files, find_images, shown
@@ -53,6 +56,7 @@ class Queue:
     known: int  # left out: in the dataset, reviewed already, or a second copy of a file
     unreadable: list[str]
     worklist: str | None = None  # its name, if one was stored
+    erased: int = 0  # left out: an erased subject's images, and files named with their id
 
 
 def review_queue(
@@ -77,7 +81,8 @@ def review_queue(
     if worklist is None and (everyone_reads_all or blind):
         raise DCBMError("--everyone-reads-all and --blind are options of a worklist. Add --worklist NAME.")
     store, predictor = open_workspace(workspace), load(model, workspace=workspace)
-    files = find_images(as_list(images), predictor.rendering)
+    found = find_images(as_list(images), predictor.rendering)
+    files = _without_erased(read_erased(store), predictor, found)
     if worklist is not None and predictor.rendering.vector_width:
         raise DCBMError(f"{model} takes vectors, which the page cannot show. Use --output in place of --worklist.")
     target = None if worklist is None else Worklist(store, predictor.name, worklist)
@@ -85,7 +90,7 @@ def review_queue(
         _check_worklist(target, min(len(files), top or len(files)))
     unreadable: list[str] = []
     ranked: list[tuple[Path, QueuedImage]] = []
-    for file, features in features_of_files(predictor, files, "Ranking", _known(store, predictor)):
+    for file, features in features_of_files(predictor, files, "Ranking", _known(store, predictor)) if files else ():
         if isinstance(features, str):
             unreadable.append(features)
         else:
@@ -99,8 +104,8 @@ def review_queue(
     if target and chosen:
         items = [_add(target, file, predictor) for file, _ in progress("Storing the worklist", chosen, unit="image")]
         target.complete(items, everyone_reads_all=everyone_reads_all, blind=blind)
-    known = len(files) - len(ranked) - len(unreadable)
-    return Queue(predictor.bundle.reference, entries, len(ranked), known, unreadable, worklist if chosen else None)
+    known, stored = len(files) - len(ranked) - len(unreadable), worklist if chosen else None
+    return Queue(predictor.bundle.reference, entries, len(ranked), known, unreadable, stored, len(found) - len(files))
 
 
 def _check_options(top: int | None, table: Path | None, folder: Path | None) -> None:
@@ -116,6 +121,21 @@ def _check_worklist(worklist: Worklist, images: int) -> None:
     worklist.check_free()
     if images > MAX_IMAGES:
         raise DCBMError(f"A worklist holds up to {MAX_IMAGES:,} images, not {images:,}. Add --top {MAX_IMAGES}.")
+
+
+def _without_erased(erased: Erased, predictor: Predictor, files: list[Path]) -> list[Path]:
+    dataset = predictor.bundle.manifest.dataset.partition("@")[0]
+
+    def is_erased(file: Path) -> bool:
+        if erased.is_named_in(dataset, shown(Path(file.name))):
+            return True
+        with suppress(UnreadableImageError):  # the ranking reports it
+            return erased.has(*Picture.of(read_image_file(file, shown(file)), predictor.rendering).checksums)
+        return False
+
+    if not erased.marks:
+        return files
+    return [file for file in progress("Looking for erased subjects", files, unit="image") if not is_erased(file)]
 
 
 def _add(worklist: Worklist, file: Path, predictor: Predictor) -> WorklistItem:

@@ -3,19 +3,19 @@
 import logging
 from collections import Counter
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from dcbm.data.dataset import read_dataset_manifest
 from dcbm.errors import DamagedError, DCBMError
 from dcbm.models.bundles import read_manifest
 from dcbm.store.base import Store
-from dcbm.store.claims import removing
 from dcbm.store.versions import VersionIndex, no_workspace, parse_reference
 from dcbm.store.workspace import Workspace, open_to_list, open_workspace
-from dcbm.tune.cleanup import delete_losing_checkpoints
+from dcbm.tune.cleanup import losing_checkpoints
 from dcbm.upkeep import deletion, erasing
 from dcbm.upkeep.erasing import ErasureReport
 from dcbm.upkeep.garbage import Cleaned, collect
+from dcbm.upkeep.removal import removal
 from dcbm.words import joined
 
 logger = logging.getLogger(__name__)
@@ -45,7 +45,7 @@ class Deleted:
     models: list[str]
     datasets: list[str]
     dry_run: bool
-    freed: Cleaned | None = None
+    freed: Cleaned
 
 
 def list_datasets(*, workspace: Workspace = None) -> list[DatasetListing]:
@@ -67,8 +67,8 @@ def list_datasets(*, workspace: Workspace = None) -> list[DatasetListing]:
 def workspace_space(*, workspace: Workspace = None) -> list[Space]:
     """What takes the space, the most first."""
     files, sizes = Counter[str](), Counter[str]()
-    for file in _existing(workspace).files():
-        if not file.key.startswith("."):
+    for file in (store := _existing(workspace)).files():
+        if not file.key.startswith(".") and store.is_own(file.key):
             area, *inner = file.key.split("/")
             part = f"{area}/{inner[0]}" if area in ("datasets", "models", "reviews", "sweeps", "worklists") else area
             files[part] += 1
@@ -79,23 +79,20 @@ def workspace_space(*, workspace: Workspace = None) -> list[Space]:
 def clean(*, dry_run: bool = False, workspace: Workspace = None) -> Cleaned:
     """Delete the checkpoints of trials that lost, and the files that nothing refers to. Other work may be running."""
     store = _existing(workspace)
-    checkpoints = delete_losing_checkpoints(store, dry_run)
-    with removing(store, "a cleaning") as running:
-        loose = collect(store, running, dry_run)
-    return replace(loose, files=loose.files + len(checkpoints), bytes=loose.bytes + sum(checkpoints))
+    with removal(store, "a cleaning", dry_run) as (store, running):
+        for folder in losing_checkpoints(store):
+            deletion.delete_folder(store, folder)
+        return collect(store, running)
 
 
 def delete_model(model: str, *, force: bool = False, dry_run: bool = False, workspace: Workspace = None) -> Deleted:
     """Delete NAME@N, or every version of NAME. Production is refused; without `force`, so is its fallback."""
     store = open_workspace(workspace)
     name, versions = deletion.named_versions(store, "model", model)
-    deleted = Deleted([f"{name}@{version}" for version in versions], [], dry_run)
-    with removing(store, "a deletion") as running:
+    with removal(store, "a deletion", dry_run) as (store, running):
         deletion.check_models(store, running, name, versions, force)
-        if dry_run:
-            return deleted
         deletion.delete_models(store, name, versions)
-        return replace(deleted, freed=collect(store, running))
+        return Deleted([f"{name}@{version}" for version in versions], [], dry_run, collect(store, running))
 
 
 def delete_dataset(
@@ -104,7 +101,7 @@ def delete_dataset(
     """Delete NAME@N, or every version of NAME, with its sweeps. Models that trained on it need `with_models`."""
     store = open_workspace(workspace)
     name, versions = deletion.named_versions(store, "dataset", dataset)
-    with removing(store, "a deletion") as running:
+    with removal(store, "a deletion", dry_run) as (store, running):
         deletion.check_datasets(store, running, name, versions)
         models = deletion.models_on(store, name, versions)
         for model, own in models.items():
@@ -114,13 +111,10 @@ def delete_dataset(
             raise DCBMError(
                 f"{dataset} has models: {joined(references, most=12)}. To delete them too, add --with-models."
             )
-        deleted = Deleted(references, [f"{name}@{version}" for version in versions], dry_run)
-        if dry_run:
-            return deleted
         for model, own in models.items():
             deletion.delete_models(store, model, own)
         deletion.delete_datasets(store, name, versions)
-        return replace(deleted, freed=collect(store, running))
+        return Deleted(references, [f"{name}@{version}" for version in versions], dry_run, collect(store, running))
 
 
 def erase(dataset: str, *, subject: str, dry_run: bool = False, workspace: Workspace = None) -> ErasureReport:

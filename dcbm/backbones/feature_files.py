@@ -64,10 +64,9 @@ class FeatureFiles:
     def _local(self, key: str) -> Path:
         if isinstance(self.store, FolderStore):
             return self.store.root / key
-        copies, name = _copies(), key.rpartition("/")[2]
-        if not copies.exists(name):
-            copies.create(name, read_blob(self.store, key))
-        return copies.root / name
+        if not (copies := _copies()).exists(key):
+            copies.create(key, read_blob(self.store, key))
+        return copies.root / key
 
 
 @cache

@@ -195,18 +195,14 @@ def _extract_shard(store: Store, backbone: BackboneRecord, allow_bfloat16: bool,
     return len(images), device_name(best_device())
 
 
-def prune_features(store: Store, keep: Callable[[str], bool], dry_run: bool = False) -> tuple[int, set[str]]:
-    """Take the other images out of every shard. Gives about how many bytes that frees, and the blobs still in use."""
-    freed, used = 0, set()
-    for key in [file.key for file in store.files("features") if file.name.endswith(".json")]:
+def prune_features(store: Store, keep: Callable[[str], bool]) -> set[str]:
+    """Take the other images out of every shard. Gives the blobs still in use."""
+    used = set()
+    for key in [file.key for file in store.files("features") if file.name.endswith(".json") and not file.linked]:
         try:
             shard = read_record(store, key, FeatureShard)
             rows = [row for row, image in enumerate(shard.images) if keep(image)]
             if len(rows) == len(shard.images):
-                used.add(shard.features)
-                continue
-            freed += store.size(shard.features) * (len(shard.images) - len(rows)) // len(shard.images)
-            if dry_run:
                 used.add(shard.features)
                 continue
             if rows:
@@ -215,9 +211,8 @@ def prune_features(store: Store, keep: Callable[[str], bool], dry_run: bool = Fa
             store.delete(shard.features)
         except (DamagedError, NotFoundError):
             pass  # only a cache
-        if not dry_run:
-            store.delete(key)
-    return freed, used
+        store.delete(key)
+    return used
 
 
 def _write_shard(store: Store, folder: str, images: list[str], features: NDArray[np.float32]) -> str:

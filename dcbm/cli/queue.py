@@ -64,6 +64,8 @@ def _show_queue(result: "Queue", most: int, worklist: str | None) -> None:
     if rows:
         print_table(("", "Image", "Label", "Probability", "Priority", "Why"), rows)
     print(f"Ranked: {result.ranked:,}. In the dataset, reviewed already or repeated: {result.known:,}.")
+    if result.erased:
+        print(f"Left out as an erased subject's, by their pixels or the id in their name: {result.erased:,}.")
     if len(result.images) > most:
         print("--top, --output or --json gives more of the list.")
     if result.worklist:

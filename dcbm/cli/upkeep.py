@@ -1,5 +1,6 @@
 """dcbm datasets, space, delete, clean and erase."""
 
+from collections import Counter
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -22,6 +23,7 @@ Versions = Annotated[str, typer.Argument(help="NAME@N, or NAME for every version
 Force = Annotated[bool, typer.Option("--force", help="Also the version that a rollback would return to.")]
 
 _MAX_SHOWN = 20
+_MAX_FILES = 100
 
 
 @commands.command("datasets")
@@ -118,7 +120,20 @@ def _show_space(parts: "list[Space]") -> None:
     print("`dcbm clean --dry-run` says how much of it is not needed.")
 
 
+def _show_files(keys: list[str]) -> None:
+    if len(keys) <= _MAX_FILES:
+        lines = keys
+    else:
+        folders = Counter("images" if key.startswith("images/") else key.rpartition("/")[0] for key in keys)
+        lines = [f"{folder}/: {counted(count, 'file')}" for folder, count in folders.items()]
+        lines.append("--json names each file.")
+    if lines:
+        print("These files would go:", *lines, sep="\n  ")
+
+
 def _show_cleaned(cleaned: "Cleaned") -> None:
+    if cleaned.dry_run:
+        _show_files(cleaned.removed)
     print(f"{'Would free' if cleaned.dry_run else 'Freed'} {cleaned.bytes / 1e6:,.1f} MB in {cleaned.files} files.")
     if cleaned.waiting_for:
         print(f"What {joined(cleaned.waiting_for)} may need was left. Run `dcbm clean` when that has ended.")
@@ -129,8 +144,7 @@ def _show_deleted(deleted: "Deleted") -> None:
         if references:
             verb = "Would delete" if deleted.dry_run else "Deleted"
             print(f"{verb} {counted(len(references), f'{kind} version')}: {', '.join(references)}.")
-    if deleted.freed:
-        _show_cleaned(deleted.freed)
+    _show_cleaned(deleted.freed)
 
 
 def _show_erasure(report: "ErasureReport") -> None:
@@ -140,6 +154,8 @@ def _show_erasure(report: "ErasureReport") -> None:
         "reviews": ", ".join(report.reviews),
         "worklist entries": ", ".join(report.worklist_entries),
         "unsaved answers": report.unsaved_answers,
+        "files": report.removed and f"{len(report.removed):,}, with any that nothing refers to",
+        "old versions": report.old_versions and f"{report.old_versions:,} that the bucket kept of earlier changes",
     }
     if any(lines.values()):
         print("This would erase:" if report.dry_run else "Erased:")
@@ -148,6 +164,8 @@ def _show_erasure(report: "ErasureReport") -> None:
     for heading, text in lines.items():
         if text:
             print(f"  {heading:<17} {text}")
+    if report.dry_run:
+        _show_files(report.removed)
     if report.models:
         verb = "would lose" if report.dry_run else "have lost"
         print(

@@ -30,7 +30,7 @@ def check_here(store: Store) -> list[Check]:
     """Without Ray. A workspace that does not exist yet is not made."""
     node = platform.node()
     try:
-        if not store.children(""):
+        if store.is_absent():
             return [*_check_machine(node, _versions(), 0), Check(node, "workspace", f"{store.uri} is new")]
         key = f".probe-{secrets.token_hex(8)}"
         store.create(key, b"")

@@ -2,9 +2,11 @@
 
 import fcntl
 import os
+import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 
 import psutil
 
@@ -25,21 +27,30 @@ def embedded_ray(cpus: int | None) -> Iterator[None]:
         stack.enter_context(environment(embedded_environment()))
         reread_token()
         marks = stack.enter_context(reaper())
-        # Ray's logs go with the session, unless the user named a place. TMPDIR can be too long for a socket's path.
-        folder = None if os.environ.get("RAY_TMPDIR") else stack.enter_context(temporary_folder("/tmp"))
+        # Ray opens its folder to every user, so it lies inside a private one. TMPDIR can be too long for a socket.
+        folder = Path(stack.enter_context(temporary_folder("/tmp")), "ray")
         started: list[psutil.Process] = []
         stack.callback(_stop, started)
         others = psutil.Process().children()
         try:
             with _in_turn(), environment(marks):
-                start_isolated(cpus or min(cpu_quota(), _allowed_cores()), folder)
+                _keep_logs_if_asked(folder)
+                start_isolated(cpus or min(cpu_quota(), _allowed_cores()), str(folder))
         except Exception as error:  # Ray raises plain ones
             raise DCBMError(
-                f"Cannot start Ray on this machine: {error}\nSet RAY_TMPDIR to a short path to keep its logs there."
+                f"Cannot start Ray on this machine: {error}\nSet RAY_TMPDIR to a folder to keep its logs there."
             ) from error
         finally:
             started += [child for child in psutil.Process().children() if child not in others]
         yield
+
+
+def _keep_logs_if_asked(folder: Path) -> None:
+    if place := os.environ.get("RAY_TMPDIR"):
+        Path(place).mkdir(parents=True, exist_ok=True)
+        kept = Path(tempfile.mkdtemp(prefix="dcbm-", dir=place), "ray").absolute()
+        kept.mkdir()
+        folder.symlink_to(kept)
 
 
 @contextmanager

@@ -55,7 +55,6 @@ def prepare_worker() -> None:
     keep_metrics_on_loopback()
     exit_quietly()
     if os.environ.get(PROXY_VARIABLE):
-        sys.modules.setdefault("pandas", None)  # type: ignore[arg-type]  # Serve would import it, for no use
         refuse_probes_without_a_replica()
 
 

@@ -33,7 +33,7 @@ string '{"status": 503, "detail": "No replica is running. Retry shortly."}'
 """
 
 
-def start_isolated(cpus: int, folder: str | None) -> None:
+def start_isolated(cpus: int, folder: str) -> None:
     """Start a Ray on this machine, without the processes that contact others. `folder` takes its logs and sockets."""
     import ray
     from ray._private.services import ConsolePopen

@@ -1,13 +1,19 @@
 """What has been erased from a workspace, kept as hashes, so that it is recognised if it comes back."""
 
+import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from dcbm.data.dataset import Dataset
+from dcbm.data.holdout import case_key
 from dcbm.data.importing.spelling import fold
 from dcbm.store.base import Store
 from dcbm.store.records import Record, digest, numbered_key, read_record, record_numbers
 
 FOLDER = "erasures"
+
+_MIN_TELLING_ID = 4  # characters; a shorter id turns up in other people's file names
+_MAX_PIECES = 12  # of an id in a file's name, counting words and the signs between them
 
 
 class Erasure(Record):
@@ -28,6 +34,20 @@ def subject_mark(dataset: str, subject: str) -> str:
     return digest(["erased", dataset, fold(subject)])
 
 
+def spellings_mark(dataset: str, subject: str) -> str:
+    """Stands for the id with any number of leading zeros."""
+    return digest(["erased spellings", dataset, case_key(subject) or fold(subject)])
+
+
+def ids_in(filename: str) -> Iterator[str]:
+    """Each run of whole words in a file's name that is long enough to be someone's id, folded."""
+    pieces = re.findall(r"[^\W_]+|[\W_]", fold(filename))
+    for start in range(len(pieces)):
+        for end in range(start + 1, min(start + _MAX_PIECES, len(pieces)) + 1):
+            if len(run := "".join(pieces[start:end])) >= _MIN_TELLING_ID:
+                yield run
+
+
 @dataclass(frozen=True)
 class Erased:
     marks: frozenset[str]
@@ -36,7 +56,13 @@ class Erased:
         return bool(self.marks) and any(mark(checksum) in self.marks for checksum in checksums)
 
     def has_subject(self, dataset: str, subject: str | None) -> bool:
-        return bool(self.marks and subject and subject_mark(dataset, subject) in self.marks)
+        if not (self.marks and subject):
+            return False
+        return subject_mark(dataset, subject) in self.marks or spellings_mark(dataset, subject) in self.marks
+
+    def is_named_in(self, dataset: str, filename: str) -> bool:
+        """A counter in a file's name is padded with zeros too, so here the id must be spelt as it was erased."""
+        return bool(self.marks) and any(subject_mark(dataset, run) in self.marks for run in ids_in(filename))
 
     def rows_of(self, dataset: Dataset) -> list[int]:
         if not self.marks:

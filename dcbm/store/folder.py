@@ -5,16 +5,21 @@ import secrets
 import stat
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from itertools import accumulate
 from pathlib import Path
 
 from dcbm.errors import DCBMError, NotFoundError, StoreError
+from dcbm.store import layout, permissions
 from dcbm.store.base import Store, StoredFile
 
 _LANDMARKS = ("models", "datasets", "backbones", "images")  # folders that nothing removes
 
 
 class FolderStore(Store):
-    """One that held something when it was opened never reads as empty, and never writes into a bare mount point."""
+    """One that held something when it was opened never reads as empty, and never writes into a bare mount point.
+
+    It reads through a symbolic link, but never writes or deletes through one.
+    """
 
     def __init__(self, root: Path) -> None:
         self.root = root.expanduser().resolve()
@@ -23,25 +28,26 @@ class FolderStore(Store):
             raise DCBMError(f"The workspace {self.uri} is a file. Name a folder or an s3:// URI.")
         self._landmark = next((self.root / name for name in _LANDMARKS if _is_folder(self.root / name)), None)
 
-    def create(self, key: str, data: bytes) -> bool:
+    def _create(self, key: str, data: bytes) -> bool:
         return self._write(key, data, os.link)
 
-    def replace(self, key: str, data: bytes) -> None:
+    def _replace(self, key: str, data: bytes) -> None:
         self._write(key, data, os.replace)
 
     def files(self, folder: str = "") -> Iterator[StoredFile]:
         try:
             with self._reading(folder) as path:
-                entries = sorted(os.scandir(path), key=lambda entry: entry.name)
+                entries = dict(_entries(path, folder))
         except NotFoundError:
             return
-        for entry in entries:
-            key = f"{folder}/{entry.name}".lstrip("/")
-            if entry.is_dir():
+        linked = bool(self._link_in(folder))
+        for name, entry in sorted(entries.items()):
+            key = f"{folder}/{name}".lstrip("/")
+            if _is_folder(entry):
                 yield from self.files(key)
             else:
                 with suppress(FileNotFoundError):  # deleted since it was listed
-                    yield StoredFile(key, entry.stat().st_size, entry.stat().st_mtime)
+                    yield StoredFile(key, entry.stat().st_size, entry.stat().st_mtime, linked or entry.is_symlink())
 
     def read(self, key: str) -> bytes:
         with self._reading(key) as path:
@@ -55,7 +61,7 @@ class FolderStore(Store):
     def children(self, folder: str) -> list[str]:
         try:
             with self._reading(folder) as path:
-                return sorted(child.name for child in path.iterdir() if not child.name.startswith("."))
+                return sorted(name for name, _ in _entries(path, folder) if not name.startswith("."))
         except NotFoundError:
             return []
 
@@ -63,21 +69,21 @@ class FolderStore(Store):
         with self._reading(key) as path:
             return path.stat().st_size
 
-    def delete(self, key: str) -> None:
+    def _delete(self, key: str) -> None:
         try:
-            self._path(key).unlink(missing_ok=True)
+            self._path_to_change(key).unlink(missing_ok=True)
         except OSError as error:
             raise StoreError(f"Cannot delete {key} in the workspace {self.uri}: {error.strerror}.") from error
         self._check_present()
 
     def _write(self, key: str, data: bytes, publish: Callable[[Path, Path], None]) -> bool:
-        path = self._path(key)
+        path = self._path_to_change(key)
         draft = path.with_name(f".{secrets.token_hex(8)}.draft")
         self._check_present()
         try:
-            path.parent.mkdir(parents=True, exist_ok=True)
+            self._make_folder(path.parent)
             try:
-                with draft.open("xb") as file:
+                with permissions.new_file(draft) as file:
                     file.write(data)
                     file.flush()
                     os.fsync(file.fileno())
@@ -94,6 +100,27 @@ class FolderStore(Store):
             ) from error
         self._check_present()  # or it went meanwhile, and the file may be beneath it
         return True
+
+    def _make_folder(self, folder: Path) -> None:
+        if not self._landmark:
+            permissions.close_if_empty(self.root)
+        if not folder.is_dir():
+            self.root.parent.mkdir(parents=True, exist_ok=True)
+            for each in (*reversed(folder.parents), folder):
+                if each.is_relative_to(self.root):
+                    permissions.make_folder(each)
+
+    def _path_to_change(self, key: str) -> Path:
+        if link := self._link_in(key):
+            raise StoreError(
+                f"{link} in the workspace {self.uri} is a symbolic link, and dcbm changes nothing through one. "
+                "Put what it points to in its place, mount it there, or name another --workspace."
+            )
+        return self._path(key)
+
+    def _link_in(self, key: str) -> str | None:
+        steps = accumulate(key.split("/"), lambda folder, name: f"{folder}/{name}")
+        return next((step for step in steps if os.path.islink(self.root / step)), None)  # noqa: PTH114 (it never raises)
 
     def _check_present(self) -> None:
         if self._landmark and not _is_folder(self._landmark):
@@ -118,7 +145,16 @@ class FolderStore(Store):
             raise StoreError(f"Cannot read {key} in the workspace {self.uri}: {error.strerror}.") from error
 
 
-def _is_folder(path: Path) -> bool:
+def _entries(path: Path, folder: str) -> Iterator[tuple[str, os.DirEntry[str]]]:
+    """Those that have a place in the layout, by name."""
+    with os.scandir(path) as entries:
+        for entry in entries:
+            fits = layout.is_folder_key if _is_folder(entry) else layout.is_file_key
+            if fits(f"{folder}/{entry.name}".lstrip("/")):
+                yield entry.name, entry
+
+
+def _is_folder(path: Path | os.DirEntry[str]) -> bool:
     with suppress(OSError):
         return path.is_dir()
     return False

@@ -18,6 +18,8 @@ from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError
 from urllib3.exceptions import HTTPError
 
 from dcbm.errors import DCBMError, NotFoundError, StoreError
+from dcbm.progress import progress
+from dcbm.store import layout
 from dcbm.store.base import Store, StoredFile
 
 _CONFIG = Config(
@@ -56,13 +58,13 @@ class S3Store(Store):
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_client"}
 
-    def create(self, key: str, data: bytes) -> bool:
+    def _create(self, key: str, data: bytes) -> bool:
         with self._explained("write", key):
             if not self._checked:
                 self._check_conditional_writes()
             return self._put_if_absent(key, data)
 
-    def replace(self, key: str, data: bytes) -> None:
+    def _replace(self, key: str, data: bytes) -> None:
         with self._explained("write", key):
             self._client.put_object(**self._object(key), Body=data)
 
@@ -71,8 +73,7 @@ class S3Store(Store):
         with self._explained("list", folder):
             for page in self._client.get_paginator("list_objects_v2").paginate(Bucket=self.bucket, Prefix=prefix):
                 for entry in page.get("Contents", []):
-                    if not entry["Key"].endswith("/"):
-                        key = entry["Key"].removeprefix(self.prefix)
+                    if layout.is_file_key(key := entry["Key"].removeprefix(self.prefix)):
                         yield StoredFile(key, entry["Size"], entry["LastModified"].timestamp())
 
     def read(self, key: str) -> bytes:
@@ -86,22 +87,66 @@ class S3Store(Store):
 
     def children(self, folder: str) -> list[str]:
         prefix = self._object(f"{folder.rstrip('/')}/" if folder else "")["Key"]
-        keys = []
+        keys: list[str] = []
         with self._explained("list", folder):
             paginator = self._client.get_paginator("list_objects_v2")
             for page in paginator.paginate(Bucket=self.bucket, Prefix=prefix, Delimiter="/"):
-                keys += [entry["Key"] for entry in page.get("Contents", [])]
-                keys += [entry["Prefix"] for entry in page.get("CommonPrefixes", [])]
-        names = {key.removeprefix(prefix).removesuffix("/") for key in keys}
-        return sorted(name for name in names if name and not name.startswith("."))
+                files = (entry["Key"].removeprefix(self.prefix) for entry in page.get("Contents", []))
+                folders = (entry["Prefix"].removeprefix(self.prefix)[:-1] for entry in page.get("CommonPrefixes", []))
+                keys += [*filter(layout.is_file_key, files), *filter(layout.is_folder_key, folders)]
+        return sorted({name for key in keys if not (name := key.rpartition("/")[2]).startswith(".")})
 
     def size(self, key: str) -> int:
         with self._explained("read", key):
             return self._client.head_object(**self._object(key))["ContentLength"]
 
-    def delete(self, key: str) -> None:
+    def _delete(self, key: str) -> None:
         with suppress(NotFoundError), self._explained("delete", key):
             self._client.delete_object(**self._object(key))
+
+    def remove_history(self, dry_run: bool = False) -> int:
+        """A bucket with versioning keeps every object that was deleted or replaced."""
+        with self._explained("remove", "old versions"):
+            try:
+                versions, markers = self._history() if self._may_have_history() else ([], [])
+                if not dry_run:
+                    # The markers go last, since without one an old version would be the current object again.
+                    for old in progress("Removing old versions", versions + markers, unit="object"):
+                        self._client.delete_object(Bucket=self.bucket, Key=old["Key"], VersionId=old["VersionId"])
+            except ClientError as error:
+                raise StoreError(
+                    f"The bucket {self.bucket} may keep old versions of the workspace's files, and when asked to list "
+                    f"or remove them it answered {error.response['Error'].get('Code')}. The keys need the rights "
+                    "s3:GetBucketVersioning and, with versioning, s3:ListBucketVersions, s3:GetObjectVersion and "
+                    "s3:DeleteObjectVersion. An object lock must have ended."
+                ) from error
+        return sum(not old["Key"].removeprefix(self.prefix).startswith(".") for old in versions)
+
+    def _may_have_history(self) -> bool:
+        try:
+            return "Status" in self._client.get_bucket_versioning(Bucket=self.bucket)  # suspended keeps them too
+        except ClientError as error:
+            return bool(error.response["Error"].get("Code") != "NotImplemented")
+
+    def _history(self) -> tuple[list[Any], list[Any]]:
+        """The old versions that dcbm wrote, and the delete markers that hide nothing else."""
+        versions, markers, kept = [], [], set()
+        for page in self._client.get_paginator("list_object_versions").paginate(Bucket=self.bucket, Prefix=self.prefix):
+            markers += page.get("DeleteMarkers", [])
+            for version in page.get("Versions", []):
+                if version["IsLatest"]:
+                    continue
+                if self._wrote(version):
+                    versions.append(version)
+                else:
+                    kept.add(version["Key"])
+        own = (marker for marker in markers if layout.is_file_key(marker["Key"].removeprefix(self.prefix)))
+        return versions, [marker for marker in own if marker["Key"] not in kept]
+
+    def _wrote(self, version: Any) -> bool:
+        if not layout.is_plain(key := version["Key"].removeprefix(self.prefix)):
+            return layout.is_file_key(key)
+        return layout.is_record(self._download(key, VersionId=version["VersionId"]))
 
     @cached_property
     def _client(self) -> Any:
@@ -124,9 +169,9 @@ class S3Store(Store):
         stop=tenacity.stop_after_attempt(_TRIES_AT_A_BODY),
         reraise=True,
     )
-    def _download(self, key: str) -> bytes:
+    def _download(self, key: str, **which: str) -> bytes:
         """boto3 retries a request only until its headers have come."""
-        body = self._client.get_object(**self._object(key))["Body"]
+        body = self._client.get_object(**self._object(key), **which)["Body"]
         try:
             return body.read()
         except (BotoCoreError, HTTPError) as error:

@@ -67,7 +67,11 @@ class VersionIndex:
     def versions(self, name: str) -> list[int]:
         files = set(self.store.children(self.folder(name)))
         stems = (file.removesuffix(".json") for file in files if file.endswith(".json"))
-        return sorted(int(stem) for stem in stems if stem.isdecimal() and f"{stem}.deleted" not in files)
+        numbers = sorted(int(stem) for stem in stems if stem.isdecimal() and f"{stem}.deleted" not in files)
+        if any(not file.endswith(".json") for file in files - {"plans"}):
+            return numbers
+        # With no table or weights beside them, the files may be the user's own.
+        return [number for number in numbers if self.store.is_own(self.key(name, number))]
 
     def every(self) -> list[tuple[str, int]]:
         return [(name, version) for name in self.names() for version in self.versions(name)]
@@ -83,6 +87,7 @@ class VersionIndex:
 
     def delete(self, name: str, version: int) -> None:
         """An empty record keeps its place, so that NAME@N never comes to mean something else."""
+        self.store.check_own(self.key(name, version))
         self.store.create(f"{self.folder(name)}/{version}.deleted", b"")
         self.store.replace(self.key(name, version), encode_record(Deleted()))
 

@@ -1,24 +1,13 @@
-"""Freeing the space of checkpoints that no longer serve."""
+"""Finding the checkpoints that no longer serve."""
 
-from contextlib import suppress
-
-from dcbm.errors import NotFoundError
 from dcbm.store.base import Store
-from dcbm.training.checkpoints import Checkpoints
 from dcbm.tune.records import checkpoints_root, read_result, read_sweeps, read_trials, run_name, sweep_folder
 
 
-def delete_losing_checkpoints(store: Store, dry_run: bool) -> list[int]:
-    """Gives the size of each file."""
-    sizes = []
-    for sweep in read_sweeps(store):
-        for run in _finished_losers(store, sweep.id):
-            checkpoints = Checkpoints(store, f"{checkpoints_root(sweep.id)}/{run}")
-            with suppress(NotFoundError):  # someone else is cleaning too
-                sizes += [store.size(key) for key in checkpoints.keys()]  # noqa: SIM118
-            if not dry_run:
-                checkpoints.delete()
-    return sizes
+def losing_checkpoints(store: Store) -> list[str]:
+    """Their folders."""
+    sweeps = [sweep.id for sweep in read_sweeps(store)]
+    return [f"{checkpoints_root(sweep)}/{run}" for sweep in sweeps for run in _finished_losers(store, sweep)]
 
 
 def _finished_losers(store: Store, sweep: str) -> list[str]:

@@ -1,4 +1,4 @@
-"""Deleting versions of models and datasets. Call these inside `removing`, and collect afterwards."""
+"""Deleting versions of models and datasets. Call these inside `removal`, and collect afterwards."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -56,6 +56,8 @@ def check_models(store: Store, running: Sequence[Claim], name: str, versions: li
 def delete_models(store: Store, name: str, versions: list[int]) -> None:
     """The version goes last, so that the same command finishes one that was cut short."""
     references = {f"{name}@{version}" for version in versions}
+    for version in versions:
+        store.check_own(VersionIndex(store, "model").key(name, version))
     for sweep in store.children("sweeps"):
         for file in list(store.files(f"{sweep_folder(sweep)}/conclusions/model-{name}")):
             with suppress(DamagedError):
@@ -98,4 +100,5 @@ def delete_datasets(store: Store, name: str, versions: list[int]) -> None:
 
 def delete_folder(store: Store, folder: str, last: str = "") -> None:
     for file in sorted(store.files(folder), key=lambda file: file.name == last):
-        store.delete(file.key)
+        if not file.linked and store.is_own(file.key):
+            store.delete(file.key)

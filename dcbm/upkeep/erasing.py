@@ -10,7 +10,7 @@ from dcbm.data import erasures
 from dcbm.data.dataset import load_dataset, remove_rows
 from dcbm.data.erasures import Erased, Erasure, mark, read_erasures, subject_mark
 from dcbm.data.images import image_key
-from dcbm.errors import NotFoundError, unknown_name
+from dcbm.errors import DCBMError, NotFoundError, StoreError, unknown_name
 from dcbm.importance.records import delete_findings
 from dcbm.models.bundles import every_manifest
 from dcbm.store.base import Store
@@ -20,7 +20,8 @@ from dcbm.tune.records import checkpoints_root, read_sweeps
 from dcbm.upkeep.deletion import check_idle, delete_folder
 from dcbm.upkeep.forgetting import Affected, affected_models, forget
 from dcbm.upkeep.garbage import collect
-from dcbm.upkeep.traces import Traces, find_traces
+from dcbm.upkeep.removal import Removal, removal
+from dcbm.upkeep.traces import Traces, copies_of, find_traces
 
 
 @dataclass(frozen=True)
@@ -35,16 +36,18 @@ class ErasureReport:
     unsaved_answers: int
     models: list[str]  # the versions that trained on them
     notes: list[str]
+    removed: list[str]  # each file's path in the workspace
+    old_versions: int  # that a bucket with versioning had kept before this run
 
 
-def erase(store: Store, dataset: str, subject: str, dry_run: bool) -> ErasureReport:
-    if dry_run:
-        traces, models, number = _survey(store, dataset, subject, dry_run)
-        return _report(store, traces, models, number, dry_run)
-    with removing(store, "an erasure") as running:
-        traces, models, number = _survey(store, dataset, subject, dry_run)
-        check_idle(running, {claim.name for claim in running}, ["images"])
-        check_idle(running, {own.name for own, _ in traces.rows}, ["models"])
+def erase(workspace: Store, dataset: str, subject: str, dry_run: bool) -> ErasureReport:
+    with removal(workspace, "an erasure", dry_run) as (store, running):
+        traces, models, number = _survey(store, dataset, subject)
+        _check_reachable(store)
+        if not dry_run:
+            check_idle(running, {claim.name for claim in running}, ["images"])
+            check_idle(running, {own.name for own, _ in traces.rows}, ["models"])
+        old_versions = _count_history(store, traces)
         keys = [key for m in models if m.learnt and number not in m.manifest.erasures for key in _own_blobs(m)]
         marks = traces.erased.marks | {mark(PurePosixPath(key).stem) for key in keys}
         number = _record(
@@ -52,8 +55,9 @@ def erase(store: Store, dataset: str, subject: str, dry_run: bool) -> ErasureRep
         )
         for model in models:
             forget(store, model, traces, number)
-        _remove(store, traces, Erased(marks), running)
-        return _report(store, traces, models, number, dry_run)
+        _remove(store, dataset, traces, Erased(marks), running)
+        _remove_history(store)
+        return _report(store, traces, models, number, old_versions)
 
 
 def readmit(store: Store, dataset: str, subject: str) -> None:
@@ -64,7 +68,7 @@ def readmit(store: Store, dataset: str, subject: str) -> None:
         _record(store, number, erasure.model_copy(update={"subject": "", "marks": []}))
 
 
-def _survey(store: Store, dataset: str, subject: str, dry_run: bool) -> tuple[Traces, list[Affected], int | None]:
+def _survey(store: Store, dataset: str, subject: str) -> tuple[Traces, list[Affected], int | None]:
     number, earlier = _earlier(store, dataset, subject)
     traces = find_traces(store, dataset, subject, Erased(frozenset(earlier.marks if earlier else ())))
     if not (earlier or traces.rows or traces.copies):
@@ -75,7 +79,35 @@ def _survey(store: Store, dataset: str, subject: str, dry_run: bool) -> tuple[Tr
                 f"the table had it, such as {newest.paths[0]!r}, or import it with --subject-column first."
             )
         raise NotFoundError(unknown_name("subject", subject, dict.fromkeys(newest.subjects)))
-    return traces, affected_models(store, traces, dry_run), number
+    return traces, affected_models(store, traces), number
+
+
+def _check_reachable(store: Store) -> None:
+    if linked := next((file for file in store.files() if file.linked and store.is_own(file.key)), None):
+        raise DCBMError(
+            f"Nothing was erased. The workspace reaches {linked.key} through a symbolic link, and dcbm removes nothing "
+            "through one. Put what the link points to in its place, or mount it there."
+        )
+
+
+def _count_history(store: Removal, traces: Traces) -> int:
+    try:
+        return store.remove_history(dry_run=True)
+    except StoreError as error:  # which is no reason to keep the current files
+        traces.notes.append(f"{error} Until then an erasure removes the current files, and fails.")
+        return 0
+
+
+def _remove_history(store: Removal) -> None:
+    """All of it, since what was deleted long ago may hold the subject too, and no record is left to say so."""
+    try:
+        if not store.dry_run:
+            store.remove_history()
+    except StoreError as error:
+        raise StoreError(
+            f"The erasure is not complete, though the subject's current files are gone. {error} "
+            "Then run the same command again."
+        ) from error
 
 
 def _earlier(store: Store, dataset: str, subject: str) -> tuple[int | None, Erasure | None]:
@@ -94,8 +126,9 @@ def _record(store: Store, number: int | None, erasure: Erasure) -> int:
     return number
 
 
-def _remove(store: Store, traces: Traces, erased: Erased, running: Sequence[Claim]) -> None:
-    for copy in traces.copies:
+def _remove(store: Removal, name: str, traces: Traces, erased: Erased, running: Sequence[Claim]) -> None:
+    # A service refuses the subject from the record on, but may have saved something since the survey.
+    for copy in copies_of(store, name, erased):
         copy.remove()
     for key in traces.importance:
         delete_findings(store, key)
@@ -123,19 +156,18 @@ def _delete_checkpoints(store: Store, datasets: set[str]) -> None:
             delete_folder(store, checkpoints_root(sweep.id))
 
 
-def _report(store: Store, traces: Traces, models: list[Affected], number: int | None, dry_run: bool) -> ErasureReport:
-    manifests = list(every_manifest(store))
+def _report(store: Removal, traces: Traces, models: list[Affected], number: int, old_versions: int) -> ErasureReport:
+    manifests = every_manifest(store)
     trained = [f"{name}@{version}" for name, version, manifest in manifests if number in manifest.erasures]
-    notes = list(traces.notes)
-    if dry_run and any(manifest.imported for _, _, manifest in manifests):
-        notes.append("Models that came in an archive are checked for the images only in a real run.")
     return ErasureReport(
-        dry_run=dry_run,
+        dry_run=store.dry_run,
         images=len(traces.images),
         rows={dataset.reference: len(rows) for dataset, rows in traces.rows},
         reviews=[f"{copy.model}/{copy.title}" for copy in traces.copies if copy.kind == "review"],
         worklist_entries=[f"{copy.model}/{copy.title}" for copy in traces.copies if copy.kind == "worklist"],
         unsaved_answers=Counter(copy.kind for copy in traces.copies)["unsaved"],
         models=list(dict.fromkeys([*trained, *(model.reference for model in models if model.learnt)])),
-        notes=notes,
+        notes=traces.notes,
+        removed=store.removed,
+        old_versions=old_versions,
     )

@@ -34,7 +34,7 @@ class Affected:
         return f"{self.name}@{self.version}"
 
 
-def affected_models(store: Store, traces: Traces, dry_run: bool) -> list[Affected]:
+def affected_models(store: Store, traces: Traces) -> list[Affected]:
     """One that came in an archive has no dataset here, so it is asked whether it remembers the images."""
     rows, found = {dataset.reference: (dataset, own) for dataset, own in traces.rows}, []
     for name, version, manifest in every_manifest(store):
@@ -42,7 +42,7 @@ def affected_models(store: Store, traces: Traces, dry_run: bool) -> list[Affecte
             dataset, own = rows[manifest.dataset]
             learnt = [dataset.images[row] for row in own if dataset.splits[row] in manifest.learnt_splits]
             found.append(Affected(name, version, manifest, learnt))
-        elif manifest.imported and traces.images and not dry_run:
+        elif manifest.imported and traces.images:
             with suppress(UnreadableImageError, NotFoundError):  # another kind of input, or done already
                 if _remembers(store, read_bundle(store, name, version), list(traces.images)):
                     found.append(Affected(name, version, manifest, list(traces.images)))

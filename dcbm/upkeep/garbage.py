@@ -1,16 +1,21 @@
 """Collecting the files that no record refers to."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from dcbm.backbones.backbone import BackboneRecord
 from dcbm.backbones.features import prune_features
 from dcbm.data.dataset import every_dataset, read_dataset_manifest
+from dcbm.errors import NotFoundError
 from dcbm.models.bundles import every_manifest
+from dcbm.progress import progress
 from dcbm.store import claims
 from dcbm.store.base import Store, StoredFile
+from dcbm.store.blobs import sha256
 from dcbm.store.records import read_record
 from dcbm.tune.records import read_sweeps
+from dcbm.upkeep.removal import Removal
 
 
 @dataclass(frozen=True)
@@ -19,6 +24,7 @@ class Cleaned:
     bytes: int
     dry_run: bool
     waiting_for: list[str] = field(default_factory=list)  # running work, for whose sake some files were left
+    removed: list[str] = field(default_factory=list)  # each file's path in the workspace
 
 
 @dataclass(frozen=True)
@@ -46,18 +52,25 @@ def in_use(store: Store) -> InUse:
     return used
 
 
-def collect(store: Store, running: Sequence[claims.Claim], dry_run: bool = False) -> Cleaned:
-    """Call it inside `removing`, with the claims that it gave."""
+def collect(store: Removal, running: Sequence[claims.Claim]) -> Cleaned:
+    """Call it last inside `removal`, with what that gave. It reports all that the command has removed."""
     blocking = [claim for claim in running if claim.kind != "releases"]
     used, importing = in_use(store), any(claim.kind == "images" for claim in blocking)
-    pruned, shards = prune_features(store, lambda image: bool(blocking) or image in used.images, dry_run)
-    used.blobs.update(shards)
-    garbage = list(_garbage(store, used, importing, is_busy=bool(blocking)))
-    if not dry_run:
-        for file in garbage:
+    used.blobs.update(prune_features(store, lambda image: bool(blocking) or image in used.images))
+    garbage = [file for file in _garbage(store, used, importing, is_busy=bool(blocking)) if not file.linked]
+    for file in progress("Removing unused files", garbage, unit="file"):
+        if _is_certainly_own(store, file):
             store.delete(file.key)
-    freed = pruned + sum(file.size for file in garbage)
-    return Cleaned(len(garbage), freed, dry_run, [claim.work for claim in blocking])
+    return Cleaned(len(store.removed), store.freed, store.dry_run, [claim.work for claim in blocking], store.removed)
+
+
+def _is_certainly_own(store: Store, file: StoredFile) -> bool:
+    """No record vouches for it, so outside the cache a blob must match its name."""
+    if file.key.startswith("features/") or file.name.startswith("."):
+        return True
+    with suppress(NotFoundError):
+        return sha256(store.read(file.key)) == file.stem
+    return False
 
 
 def _garbage(store: Store, used: InUse, importing: bool, is_busy: bool) -> Iterator[StoredFile]:
@@ -74,8 +87,8 @@ def _garbage(store: Store, used: InUse, importing: bool, is_busy: bool) -> Itera
         elif area == "features":
             is_garbage = (not is_busy and inner[0] not in used.backbones) or (is_loose and is_settled)
         elif area == "datasets":
-            is_garbage = not importing and is_loose and file.name.endswith(".parquet")
+            is_garbage = not importing and is_loose
         else:
-            is_garbage = area in ("models", "backbones") and not is_busy and is_loose and len(file.stem) == 64
+            is_garbage = area in ("models", "backbones") and not is_busy and is_loose
         if is_garbage:
             yield file

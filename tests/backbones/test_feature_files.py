@@ -44,7 +44,7 @@ def test_any_rows_are_read_as_they_are_in_memory(place, workspace, tmp_path, mon
         monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
         feature_files._copies.cache_clear()
         check(remote)
-        assert len(list(tmp_path.glob("dcbm-features-*/shards/*"))) == 4
+        assert len(list(tmp_path.glob("dcbm-features-*/shards/**/*.safetensors"))) == 4
 
 
 @pytest.mark.parametrize("settings", [{}, {"decoupler": "none"}], ids=["values", "logits"])

@@ -20,7 +20,7 @@ from dcbm.data.images import put_image
 from dcbm.data.scans import Rendering
 from dcbm.errors import DCBMError
 from dcbm.store.blobs import put_blob
-from dcbm.store.records import write_record
+from dcbm.store.records import digest, write_record
 from dcbm.training.finetuning import last_blocks
 
 
@@ -73,7 +73,7 @@ def test_the_first_decoders_cache_is_reused_except_for_tiffs(store, backbone, pa
     images = [*stored_images(store, range(2)), put_image(store, tiff(np.eye(8, dtype=np.uint8)))]
     folder, old = f"features/{backbone.id}", np.full((3, backbone.width), 7, dtype=np.float32)
     blob = put_blob(store, folder, safetensors.numpy.save({"features": old}), ".safetensors")
-    write_record(store, f"{folder}/shard.json", FeatureShard(images=images, features=blob))
+    write_record(store, f"{folder}/{digest(images)}.json", FeatureShard(images=images, features=blob))
     assert (features_of(store, backbone, images) == old).all(axis=1).tolist() == [True, True, False]
     assert passes == [1]
 

@@ -33,7 +33,7 @@ def test_a_module_gives_its_features_for_any_number_of_rows(build, store):
     name = dcbm.add_backbone(module, size=32, workspace=store.root)
     assert module.training
     assert dcbm.add_backbone(module, size=32, workspace=store.root) == name
-    assert {file.suffix for file in store.root.rglob("*") if file.is_file()} == {".json", ".safetensors"}
+    assert {file.suffix for file in store.root.rglob("[!.]*") if file.is_file()} == {".json", ".safetensors"}
     backbone = load_backbone(store, fetch_backbone(store, name))
     for pixels in (probe_pixels(32, 1), probe_pixels(32, 7)):
         torch.testing.assert_close(backbone(pixels), module.eval()(backbone.normalise(pixels)))

@@ -29,12 +29,14 @@ before = signal.getsignal(signal.SIGTERM)
 with ray_session():
     with ray_session():
         folder = ray._private.worker._global_node.temp_dir
+    open_to_others = os.stat(os.path.dirname(os.path.realpath(folder))).st_mode & 0o077
     niceness = list(parallel_map(lambda item: print("chatter") or os.nice(0), [1]))
     list(parallel_map(lambda item: bool(EndedInFinaliser()), [1]))
     ray.wait([ray.remote(max_retries=0)(lambda: os._exit(1)).remote()])  # Ray reports this on stdout
     time.sleep(1)
 print(json.dumps({
     "nicer": niceness[0] - os.nice(0),
+    "open_to_others": open_to_others,
     "still_up": ray.is_initialized(),
     "folder_left": os.path.exists(folder),
     "token_left": "RAY_AUTH_TOKEN" in os.environ,

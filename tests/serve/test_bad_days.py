@@ -1,7 +1,6 @@
 """An operator's faults, on a real service. It has few files to open, and a small disk that only it can see."""
 
 import io
-import os
 import shutil
 import signal
 import socket
@@ -186,7 +185,7 @@ def test_kill_9_leaves_no_process_and_no_folder(service):
     words = {word for process in started for word in " ".join(process.cmdline()).replace("=", " ").split()}
     folders = {Path(*Path(word).parts[:3]) for word in words if word.startswith("/tmp/dcbm-")}
     folders.add(Path(service.summary["curl"].partition("=@")[2].split()[0]).parent)
-    assert len(folders) == 3 - bool(os.environ.get("RAY_TMPDIR"))
+    assert len(folders) == 3
 
     def alive(process):
         with suppress(psutil.Error):

@@ -14,9 +14,11 @@ from dcbm.store.workspace import open_workspace
 
 pytestmark = pytest.mark.slow
 
+KEY = "releases/tiny/1.json"
+
 
 class Note(Record):
-    FORMAT = "test.note"
+    FORMAT = "dcbm.note"
 
     text: str
 
@@ -47,20 +49,27 @@ def s3(endpoint, point_at, tmp_path):
 @pytest.mark.parametrize("kind", ["s3", "store"])
 def test_a_bucket_behaves_like_a_folder(kind, request):
     store = request.getfixturevalue(kind)
-    assert store.children("a") == []
-    assert store.create("a/b/größe 1+1.json", b"first")
-    assert not store.create("a/b/größe 1+1.json", b"second")
-    assert store.create("a/empty", b"")
-    assert store.create("ab/other", b"x")
-    assert store.read("a/b/größe 1+1.json") == b"first"
-    assert (store.children(""), store.children("a")) == (["a", "ab"], ["b", "empty"])
-    assert store.children("a/b") == ["größe 1+1.json"]
-    assert (store.size("a/b/größe 1+1.json"), store.exists("a/empty"), store.exists("a/b")) == (5, True, False)
-    store.delete("a/empty")
-    store.delete("a/empty")
+    assert store.is_absent()
+    assert store.children("models") == []
+    assert store.create("models/a/1.json", b"first")
+    assert not store.create("models/a/1.json", b"second")
+    assert store.create("models/a/2.deleted", b"")
+    assert store.create("models/ab/1.json", b"x")
+    assert not store.is_absent()
+    assert store.read("models/a/1.json") == b"first"
+    assert (store.children(""), store.children("models")) == (["models"], ["a", "ab"])
+    assert store.children("models/a") == ["1.json", "2.deleted"]
+    assert store.size("models/a/1.json") == 5
+    assert (store.exists("models/a/2.deleted"), store.exists("models/a")) == (True, False)
+    store.delete("models/a/2.deleted")
+    store.delete("models/a/2.deleted")
     for reader in (store.read, store.size):
-        with pytest.raises(NotFoundError, match="a/empty is missing"):
-            reader("a/empty")
+        with pytest.raises(NotFoundError, match=r"2\.deleted is missing"):
+            reader("models/a/2.deleted")
+    with pytest.raises(DCBMError, match="nothing shows that dcbm wrote it"):
+        store.delete("models/a/1.json")
+    with pytest.raises(DCBMError, match="no place in a workspace"):
+        store.create("models/a/notes.txt", b"")
     with pytest.raises(DCBMError, match="outside the workspace"):
         store.read("../ready")
 
@@ -70,34 +79,34 @@ def test_racing_writers_each_get_a_number_of_their_own(s3):
 
     def append(text):
         store = open_workspace(s3.uri)
-        store.create("warm", b"")
+        store.create("releases/warm/1.json", b"")
         start.wait()
-        return append_record(store, "notes", Note(text=text))
+        return append_record(store, "erasures", Note(text=text))
 
     with ThreadPoolExecutor(3) as pool:
         numbers = list(pool.map(append, "abc"))
     assert sorted(numbers) == [1, 2, 3]
-    assert [read_record(s3, numbered_key("notes", number), Note).text for number in numbers] == list("abc")
+    assert [read_record(s3, numbered_key("erasures", number), Note).text for number in numbers] == list("abc")
 
 
 def test_a_write_whose_reply_was_lost_still_counts_as_ours(s3):
-    s3.create("warm", b"")
+    s3.create("releases/warm/1.json", b"")
 
     def send_again(attempts, **_):
         return 0 if attempts == 1 else None
 
     s3._client.meta.events.register_first("needs-retry.s3.PutObject", send_again)
-    assert s3.create("once", b"mine")
-    assert not s3.create("once", b"mine")
+    assert s3.create(KEY, b"mine")
+    assert not s3.create(KEY, b"mine")
 
 
 def test_a_pickled_store_keeps_the_server_but_not_the_keys(s3, monkeypatch):
-    s3.create("key", b"value")
+    s3.create(KEY, b"value")
     pickled = pickle.dumps(s3)
     assert b"test-secret" not in pickled
     for name in ("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3"):
         monkeypatch.setenv(name, "http://127.0.0.1:9")
-    assert pickle.loads(pickled).read("key") == b"value"
+    assert pickle.loads(pickled).read(KEY) == b"value"
 
 
 def test_wrong_settings_name_their_fix(s3, monkeypatch):
@@ -105,11 +114,11 @@ def test_wrong_settings_name_their_fix(s3, monkeypatch):
         open_workspace("s3://absent/x").children("datasets")
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong")
     with pytest.raises(DCBMError, match="Check the keys"):
-        open_workspace(s3.uri).create("key", b"")
+        open_workspace(s3.uri).create(KEY, b"")
     monkeypatch.delenv("AWS_ACCESS_KEY_ID")
     monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")
     with pytest.raises(DCBMError, match="Set AWS_ACCESS_KEY_ID"):
-        open_workspace(s3.uri).read("key")
+        open_workspace(s3.uri).read(KEY)
 
 
 @pytest.mark.parametrize("uri", ["s3://", "s3:///folder", "s3://key:secret@bucket/x", Path("s3://bucket/x")])
@@ -132,6 +141,11 @@ def server_that_answers(statuses):
             self.send_header("Content-Length", "0")
             self.end_headers()
 
+        def do_HEAD(self):
+            self.send_response(200)
+            self.send_header("Content-Length", "0")
+            self.end_headers()
+
         def log_message(self, *_):
             pass
 
@@ -145,10 +159,10 @@ def test_a_server_that_overwrites_is_refused(point_at):
     with server_that_answers([200]) as endpoint:
         point_at(endpoint)
         with pytest.raises(DCBMError, match="ignores conditional writes"):
-            open_workspace("s3://bucket").create("key", b"value")
+            open_workspace("s3://bucket").create(KEY, b"value")
 
 
 def test_a_write_waits_for_a_rival_in_flight(point_at):
     with server_that_answers([412, 409, 409, 200]) as endpoint:
         point_at(endpoint)
-        assert open_workspace("s3://bucket").create("key", b"value")
+        assert open_workspace("s3://bucket").create(KEY, b"value")

@@ -7,6 +7,7 @@ from support.tiny import CLASSES, CONCEPTS
 
 from dcbm.reviews.records import draft_review, save_review
 from dcbm.reviews.vocabulary import Reviewed
+from dcbm.store.layout import MARKER
 
 SECRET = "Jo Patient"
 
@@ -30,4 +31,4 @@ def with_exif(data, kind="PNG", orientation=1, **options):
 
 
 def files_in(folder):
-    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file() and path.name != MARKER}

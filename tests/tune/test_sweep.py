@@ -17,11 +17,11 @@ import pytest
 import torch
 from support.sweeps import small_definition, steps
 
+from dcbm.api.upkeep import clean
 from dcbm.data.holdout import fold_splits
 from dcbm.errors import DCBMError, StoreError
 from dcbm.models.bundles import read_manifest
 from dcbm.training.run import TrainingRun
-from dcbm.tune.cleanup import delete_losing_checkpoints
 from dcbm.tune.files import load_definition
 from dcbm.tune.jobs import Report
 from dcbm.tune.records import Rung, read_result, read_trials
@@ -258,9 +258,9 @@ def test_cleaning_frees_losers_only_and_the_sweep_can_still_use_them(task):
     def kept():
         return {path.parent.name for path in (task.store.root / "sweeps").rglob("*.safetensors")}
 
-    foreseen = delete_losing_checkpoints(task.store, dry_run=True)
-    assert (len(kept()), len(foreseen)) == (4, 4)
-    assert sum(delete_losing_checkpoints(task.store, dry_run=False)) == sum(foreseen) > 0
+    foreseen = clean(dry_run=True, workspace=task.store.uri).removed
+    assert (len(kept()), sum(key.startswith("sweeps/") for key in foreseen)) == (4, 4)
+    assert clean(workspace=task.store.uri).removed == foreseen
     assert kept() == {f"{result.winner}-seed0", "4-seed0"}
     assert len(read_trials(task.store, result.sweep)) == 3
     assert len(to_model(task, trials=4, **keys).trials) == 4

@@ -34,7 +34,9 @@ def test_a_deleted_version_frees_what_only_it_used_and_its_number_is_not_given_a
     store, where = anywhere, {"workspace": anywhere.uri}
     manifest, before = dcbm.load("tiny@2", **where).bundle.manifest, keys(store)
     assert dcbm.clean(**where).files == 0
-    assert dcbm.delete_model("tiny@2", dry_run=True, **where).models == ["tiny@2"]
+    foreseen = dcbm.delete_model("tiny@2", dry_run=True, **where)
+    assert (foreseen.models, set(foreseen.freed.removed)) == (["tiny@2"], {manifest.weights, manifest.backbone.weights})
+    assert manifest.weights in dcbm_command("delete", "model", "tiny@2", "--dry-run", "--workspace", store.uri).out
     assert keys(store) == before
     assert "Deleted 1 model version" in dcbm_command("delete", "model", "tiny@2", "--workspace", store.uri).out
     assert before - keys(store) == {manifest.weights, manifest.backbone.weights}
@@ -74,7 +76,7 @@ def test_a_deleted_dataset_takes_its_own_images_and_features_and_leaves_shared_o
 
 
 def test_nothing_is_collected_while_a_record_cannot_be_read(store):
-    store.replace("models/tiny/2.json", b"torn")
+    store.replace("models/tiny/2.json", store.read("models/tiny/2.json")[:60])
     before = keys(store)
     with pytest.raises(DamagedError, match=r"2\.json"):
         dcbm.clean(workspace=store.uri)
@@ -134,7 +136,7 @@ def test_work_waits_for_a_removal(store, tmp_path):
     with ThreadPoolExecutor(1) as pool:
         with claims.removing(store, "a cleaning"):
             importing = pool.submit(dcbm.import_dataset, table, name="new", workspace=store.uri)
-            while len(store.children(claims.FOLDER)) < 2:
+            while len(list(store.files(claims.FOLDER))) < 2:
                 assert not importing.done()
                 started.wait(0.02)
             started.wait(0.7)

@@ -1,6 +1,7 @@
 import io
 import shutil
 from dataclasses import replace
+from unittest.mock import patch
 
 import numpy as np
 import pyarrow as pa
@@ -109,6 +110,7 @@ def test_nothing_of_the_subject_is_left_and_the_rest_is_whole(anywhere):
     foreseen = dcbm_command(*command, "--dry-run", "--json").json
     assert contents(store) == stored
     assert dcbm_command(*command, "--json").json == foreseen | {"dry_run": False}
+    assert foreseen["removed"] == sorted(stored.keys() - contents(store).keys())
     assert (foreseen["rows"], foreseen["models"]) == ({"tiny@1": 2, "tiny@2": 3}, ["tiny@1", "tiny@2"])
     assert (len(foreseen["reviews"]), len(foreseen["worklist_entries"]), foreseen["unsaved_answers"]) == (2, 2, 1)
 
@@ -156,7 +158,7 @@ def test_an_erasure_that_is_cut_short_at_any_step_is_finished_by_the_next(store,
             return step
 
         with monkeypatch.context() as patched:
-            for name in ("create", "replace", "delete"):
+            for name in ("_create", "_replace", "_delete"):
                 patched.setattr(FolderStore, name, counted(getattr(FolderStore, name)))
             try:
                 dcbm.erase("tiny", subject=patient.id, workspace=copy.uri)
@@ -182,7 +184,8 @@ def test_an_import_or_a_merge_does_not_bring_them_back(store, tmp_path):
     with pytest.raises(dcbm.DCBMError, match=r"(?s)2 rows cannot.*row 0: Its subject was erased"):
         dcbm.import_dataset(pa.table(table), **options)
 
-    review(store, "again", STRANGER, "subject 0")
+    with patch("dcbm.reviews.erased.check_not_erased"):  # as a service of an earlier release would save it
+        review(store, "again", STRANGER, "subject 0")
     merged = dcbm.merge_reviews("tiny", workspace=store.uri)
     assert (merged.dataset, merged.created) == ("tiny@1", False)
     assert "was erased" in str(merged)
