@@ -1,5 +1,6 @@
 """Reading the YAML files that users write, within limits, and writing YAML that reads back the same."""
 
+import io
 import math
 import os
 from collections.abc import Callable
@@ -91,7 +92,7 @@ class _Composer(yaml.BaseLoader):
         super().__init__(data)
         self._limits, self._depth = limits, 0
 
-    def compose_node(self, parent: yaml.Node | None, index: int) -> yaml.Node | None:
+    def compose_node(self, parent: yaml.Node | None, index: yaml.Node | int | None) -> yaml.Node:
         self._limits.count(self.line, self._depth)
         self._depth += 1
         node = super().compose_node(parent, index)
@@ -152,7 +153,7 @@ class _Dumper(yaml.SafeDumper):
 
 
 def _serialise(value: object, block_levels: int) -> str:
-    root = _Dumper(None, default_flow_style=True, sort_keys=False).represent_data(value)
+    root = _Dumper(io.StringIO(), default_flow_style=True, sort_keys=False).represent_data(value)
     level = [root]
     for _ in range(block_levels):
         mappings = [node for node in level if isinstance(node, yaml.MappingNode)]

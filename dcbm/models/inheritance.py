@@ -42,7 +42,7 @@ def inherit(store: Store, name: str, dataset: Dataset, config: TrainConfig, give
         inherited["error_level"] = theirs.error_level
     if not inherited:
         return {}
-    changes = inherited | {"min_recall": {**recalls, **config.min_recall}}
+    changes: Requirements = inherited | {"min_recall": {**recalls, **config.min_recall}}
     source = f"from {name}@{version}, which is in production: {in_words(inherited)}"
     lifting = f"add {_lifting_flags(inherited)}"
     try:
