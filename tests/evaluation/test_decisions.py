@@ -13,6 +13,7 @@ from support.tiny import CONCEPTS, TinyWorkspace, picture
 import dcbm
 from dcbm.data.concepts import Concept
 from dcbm.data.dataset import save_dataset
+from dcbm.data.decoding import decode_image
 from dcbm.data.images import read_image
 from dcbm.errors import DCBMError
 from dcbm.training.run import TrainingRun
@@ -72,8 +73,8 @@ def test_a_moved_threshold_changes_labels_and_no_probability(workspace, sensitiv
 
 def test_the_terminal_and_the_table_say_that_a_threshold_chose(workspace, sensitive, tmp_path):
     row = workspace.clinic.rows_of("test")[[bool(one.threshold) for one in answers(workspace, sensitive)]][0]
-    (tmp_path / "a.png").write_bytes(read_image(workspace.store, workspace.clinic.images[row]) + b"another file")
-    shared = [sensitive, tmp_path / "a.png", "--workspace", workspace.path]
+    decode_image(read_image(workspace.store, workspace.clinic.images[row])).save(tmp_path / "a.bmp")  # another file
+    shared = [sensitive, tmp_path / "a.bmp", "--workspace", workspace.path]
     assert "threshold" in dcbm_command("predict", *shared).out.splitlines()[0]
     assert "threshold" in dcbm_command("queue", sensitive, tmp_path, "--workspace", workspace.path).out
     dcbm_command("predict", *shared, "--output", tmp_path / "answers.csv")
