@@ -19,7 +19,7 @@ auth:
   ssh_user: ubuntu
 
 docker:
-  image: CHANGE-ME/dcbm:0.2.0  # built from cluster/Dockerfile
+  image: CHANGE-ME/dcbm:0.3.0  # built from cluster/Dockerfile
   container_name: dcbm
   run_options: [--ulimit nofile=65536:65536]
 

@@ -15,14 +15,14 @@ from torch import Tensor
 
 from dcbm.cli.common import percent, print_table
 from dcbm.cli.train import read_settings
+from dcbm.common.progress import progress
 from dcbm.evaluation.corrections import MISTAKEN_SHARE, Judged, intervention_curve, score_rectification
 from dcbm.evaluation.runs import fold_tasks
-from dcbm.method import metrics
-from dcbm.method.fitted import SEEN, FittedModel
-from dcbm.method.rows import Rows
-from dcbm.method.support import EXPLAINED_SUPPORT
-from dcbm.method.value_model import ValueModel
-from dcbm.progress import progress
+from dcbm.method.core import metrics
+from dcbm.method.core.fitted import SEEN, FittedModel
+from dcbm.method.core.rows import Rows
+from dcbm.method.dcbm.model import ValueModel
+from dcbm.method.dcbm.support import EXPLAINED_SUPPORT
 from dcbm.store.workspace import open_workspace
 from dcbm.training.run import TrainingRun
 from dcbm.training.settings import train_config

@@ -13,10 +13,10 @@ from dcbm.backbones.features import features_of
 from dcbm.cli.common import percent, print_table
 from dcbm.data.dataset import load_dataset
 from dcbm.evaluation.corrections import score_rectification
-from dcbm.method.corrections.rectification import rectify
-from dcbm.method.fit.logit_choices import finish_network
-from dcbm.method.fitted import FittedModel
-from dcbm.method.rows import Rows
+from dcbm.method.core.fitted import FittedModel
+from dcbm.method.core.rows import Rows
+from dcbm.method.paper.family import finish_network
+from dcbm.method.paper.rectification import rectify
 from dcbm.models.bundles import load_bundle
 from dcbm.store.workspace import open_workspace
 from dcbm.training.tasks import Task

@@ -16,9 +16,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from dcbm.cli.common import percent, print_table
+from dcbm.common.progress import progress
 from dcbm.evaluation.runs import fold_tasks
-from dcbm.method.fit.decisions import set_decisions
-from dcbm.progress import progress
+from dcbm.method.core.decisions import set_decisions
 from dcbm.store.workspace import open_workspace
 from dcbm.training.run import TrainingRun
 from dcbm.training.settings import train_config

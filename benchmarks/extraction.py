@@ -24,7 +24,7 @@ from dcbm.cluster import parallel_map, ray_session
 from dcbm.data.dataset import load_dataset
 from dcbm.data.decoding import decode_image
 from dcbm.data.images import put_image, read_image
-from dcbm.method.devices import best_device
+from dcbm.method.core.devices import best_device
 from dcbm.store.base import Store
 from dcbm.store.workspace import open_workspace
 

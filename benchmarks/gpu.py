@@ -13,13 +13,13 @@ from dataclasses import replace
 
 import torch
 
-from dcbm.method.config import TrainConfig
-from dcbm.method.devices import device_name, gpu_problem, seeded
+from dcbm.method.core.config import TrainConfig
+from dcbm.method.core.devices import device_name, gpu_problem, seeded
+from dcbm.method.core.fitted import FittedModel
+from dcbm.method.core.rows import Rows, TrainingData
+from dcbm.method.core.stack import train_together
+from dcbm.method.core.trainer import Trainer
 from dcbm.method.families import FAMILIES, family_of
-from dcbm.method.fit.stack import train_together
-from dcbm.method.fit.trainer import Trainer
-from dcbm.method.fitted import FittedModel
-from dcbm.method.rows import Rows, TrainingData
 
 MAX_DIFFERENCE, MAX_ACCURACY_GAP = 1e-3, 0.05
 KINDS = [*((method, "values" if method == "dcbm" else "logits") for method in FAMILIES), ("dcbm", "logits")]

@@ -32,7 +32,9 @@ def main() -> None:
     print("model, head, verdict, rejection rate, rejection time, e-value")
     for seed in range(options.seeds):
         for name in ("shortcut", "control", "unmarked"):
-            model = dcbm.train(name, backbone=options.backbone, seed=seed, decoupler="none", **place).model
+            model = dcbm.train(
+                name, backbone=options.backbone, seed=seed, head="logits", decoupler="none", **place
+            ).model
             for head in ("implicit", "explicit"):
                 (found,) = dcbm.concept_importance(model, head=head, **question, **place)
                 figures = found.rejection_rate, found.rejection_time, found.e_value

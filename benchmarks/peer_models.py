@@ -8,12 +8,12 @@ from torch.nn import functional
 from torch_concepts import Annotations
 from torch_concepts.nn import ConceptBottleneckModel, ConceptEmbeddingModel
 
-from dcbm.method.attributes import Attributes
-from dcbm.method.config import TrainConfig
-from dcbm.method.devices import has_bfloat16
-from dcbm.method.fit.optimiser import learning_rate
-from dcbm.method.rows import Rows, TrainingData
-from dcbm.method.scaling import Scaler
+from dcbm.method.core.attributes import Attributes
+from dcbm.method.core.config import TrainConfig
+from dcbm.method.core.devices import has_bfloat16
+from dcbm.method.core.optimiser import learning_rate
+from dcbm.method.core.rows import Rows, TrainingData
+from dcbm.method.core.scaling import Scaler
 
 PEERS = {"CBM": ConceptBottleneckModel, "CEM": ConceptEmbeddingModel}
 

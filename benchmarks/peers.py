@@ -21,10 +21,10 @@ from peer_models import PEERS, Peer
 
 import dcbm
 from dcbm.cli.common import print_table
-from dcbm.method.config import TrainConfig
-from dcbm.method.corrections.questions import question_counts
-from dcbm.method.metrics import accuracy, concept_accuracies, mean
-from dcbm.method.rows import Rows, TrainingData
+from dcbm.method.core.config import TrainConfig
+from dcbm.method.core.metrics import accuracy, concept_accuracies, mean
+from dcbm.method.core.questions import question_counts
+from dcbm.method.core.rows import Rows, TrainingData
 from dcbm.report.formats import setting, spread
 from dcbm.store.workspace import open_workspace
 from dcbm.training.run import TrainingRun

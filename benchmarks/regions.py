@@ -22,8 +22,8 @@ from dcbm.data.dataset import Dataset, load_dataset
 from dcbm.data.marks import Mark
 from dcbm.evaluation import regions as scoring
 from dcbm.evaluation.runs import fold_tasks
-from dcbm.method.answer import Answer
-from dcbm.method.metrics import score
+from dcbm.method.core.answers import Answer
+from dcbm.method.core.metrics import score
 from dcbm.store.workspace import open_workspace
 from dcbm.training.regions import with_regions
 from dcbm.training.run import TrainingRun

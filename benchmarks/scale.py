@@ -84,8 +84,8 @@ def time_training(rows: int, concepts: int, epochs: int) -> tuple[float, str]:
     """The epochs of the default model, on generated features."""
     import torch
 
-    from dcbm.method.fit.trainer import Trainer
-    from dcbm.method.rows import Rows, TrainingData
+    from dcbm.method.core.rows import Rows, TrainingData
+    from dcbm.method.core.trainer import Trainer
     from dcbm.training.settings import train_config
 
     torch.manual_seed(0)

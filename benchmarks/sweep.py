@@ -94,8 +94,8 @@ def ours(task: Any, definition: Any, workers: int) -> tuple[list[Any], dict[str,
 
 
 def score_winners(results: dict[str, dict[str, Any]], options: argparse.Namespace) -> None:
-    from dcbm.method.fit.logit_choices import score_network
-    from dcbm.method.fit.trainer import Trainer
+    from dcbm.method.core.trainer import Trainer
+    from dcbm.method.paper.family import score_network
 
     task, definition = prepare(options)
     problem, test = task.problem(), task.rows("test")

@@ -15,11 +15,11 @@ import torch
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 from torch.utils.data import DataLoader, TensorDataset
 
-from dcbm.method.config import TrainConfig
-from dcbm.method.corrections.intervention import fallback_values, intervention_values
-from dcbm.method.fit.logit_choices import score_network
-from dcbm.method.fit.objective import Objective
-from dcbm.method.rows import Rows, TrainingData
+from dcbm.method.core.config import TrainConfig
+from dcbm.method.core.objective import Objective
+from dcbm.method.core.rows import Rows, TrainingData
+from dcbm.method.paper.family import score_network
+from dcbm.method.paper.intervention import fallback_values, intervention_values
 from dcbm.tune.definition import SweepDefinition
 from dcbm.tune.records import Params, Scores
 from dcbm.tune.selection import objective

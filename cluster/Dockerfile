@@ -1,6 +1,6 @@
 # One image for the head, the workers, jobs and the service. From the repository's root:
 #
-#   docker build -f cluster/Dockerfile -t REGISTRY/dcbm:0.2.0 .
+#   docker build -f cluster/Dockerfile -t REGISTRY/dcbm:0.3.0 .
 #
 # PyTorch's Linux wheels bring their own CUDA libraries, so a GPU host needs only NVIDIA's container toolkit, and
 # a driver of version 580 or later.

@@ -6,7 +6,7 @@ from typing import Any
 # Imported on first use, so that `dcbm --help` and the client never load torch or Ray.
 _HOMES = {
     "Client": "dcbm.client",
-    "DCBM": "dcbm.method.network",
+    "DCBM": "dcbm.method.paper.network",
     "DCBMError": "dcbm.errors",
     "add_backbone": "dcbm.api.backbones",
     "clean": "dcbm.api.upkeep",

@@ -39,4 +39,4 @@ from dcbm.api.worklists import delete_worklist as delete_worklist
 from dcbm.api.worklists import list_worklists as list_worklists
 from dcbm.client import Client as Client
 from dcbm.errors import DCBMError as DCBMError
-from dcbm.method.network import DCBM as DCBM
+from dcbm.method.paper.network import DCBM as DCBM

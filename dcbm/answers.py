@@ -8,8 +8,8 @@ from typing import Any, Literal, Protocol, TypeGuard
 from PIL import Image
 from pydantic import BaseModel, Field
 
-from dcbm.notebook import html_paragraphs, html_table
-from dcbm.words import UNSEEN, joined
+from dcbm.common.notebook import html_paragraphs, html_table
+from dcbm.common.words import UNSEEN, joined
 
 
 class Array(Protocol):

@@ -14,7 +14,7 @@ import tenacity
 from PIL import Image, ImageOps
 
 from dcbm.answers import Confidence, Corrections, ImageLike, Places, Prediction, Rectification, Views, is_case
-from dcbm.arrays import array_file
+from dcbm.common.arrays import array_file
 from dcbm.errors import DCBMError, NotFoundError, StaleStateError
 from dcbm.messages import (
     MAX_BATCH_IMAGES,

@@ -93,7 +93,7 @@ class ModelDescription(ModelEntry):
     concepts: list[ConceptDescription]
     decides_by_concepts: bool = Field(description="False for a baseline whose label ignores the concepts.")
     thresholds: dict[str, float] = Field(description="A class here is the label once its probability reaches this.")
-    explained_js: float = Field(description="The largest `js` of an explained answer.")
+    explained_js: float | None = Field(description="The largest `js` of an explained answer, if that decides.")
     validation: dict[str, Any] = Field(description="Scores on validation rows, with their number as `rows`.")
     explained_support: float | None = Field(
         None, description="An explained answer's `concept_support` is above this. Null for a head that reads logits."

@@ -3,7 +3,7 @@ import pytest
 from scipy.stats import binomtest
 from support.simulations import interval_coverage
 
-from dcbm.uncertainty import share_interval
+from dcbm.common.uncertainty import share_interval
 
 
 @pytest.mark.parametrize(("subjects", "separation"), [(30, 1.5), (200, 1.5), (60, 4)])

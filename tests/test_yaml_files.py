@@ -1,7 +1,7 @@
 import pytest
 from support.command import dcbm_command
 
-from dcbm.yaml_files import read_mapping
+from dcbm.common.yaml_files import read_mapping
 
 
 def multiplying_aliases(levels):

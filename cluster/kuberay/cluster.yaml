@@ -19,7 +19,7 @@ spec:
         restartPolicy: Never
         containers:
           - name: head
-            image: CHANGE-ME/dcbm:0.2.0
+            image: CHANGE-ME/dcbm:0.3.0
             envFrom: [{secretRef: {name: dcbm}}]
             env:
               - {name: NVIDIA_VISIBLE_DEVICES, value: void}  # the image would show it every GPU of its node
@@ -40,7 +40,7 @@ spec:
           tolerations: [{key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}]
           containers:
             - name: worker
-              image: CHANGE-ME/dcbm:0.2.0
+              image: CHANGE-ME/dcbm:0.3.0
               envFrom: [{secretRef: {name: dcbm}}]
               resources:
                 requests: {cpu: "7", memory: 24Gi, nvidia.com/gpu: "1"}

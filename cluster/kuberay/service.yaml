@@ -28,7 +28,7 @@ spec:
           restartPolicy: Never
           containers:
             - name: head
-              image: CHANGE-ME/dcbm:0.2.0
+              image: CHANGE-ME/dcbm:0.3.0
               envFrom: [{secretRef: {name: dcbm}}]
               env:
                 - &fast-path {name: RAY_SERVE_THROUGHPUT_OPTIMIZED, value: "1"}
@@ -51,7 +51,7 @@ spec:
             tolerations: [{key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}]
             containers:
               - name: worker
-                image: CHANGE-ME/dcbm:0.2.0
+                image: CHANGE-ME/dcbm:0.3.0
                 envFrom: [{secretRef: {name: dcbm}}]
                 env: [*fast-path, *proxy]
                 resources:

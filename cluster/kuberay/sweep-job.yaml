@@ -14,7 +14,7 @@ spec:
       restartPolicy: Never
       containers:
         - name: submitter
-          image: CHANGE-ME/dcbm:0.2.0
+          image: CHANGE-ME/dcbm:0.3.0
           env:
             - name: RAY_AUTH_TOKEN
               valueFrom: {secretKeyRef: {name: dcbm, key: auth_token}}

@@ -9,12 +9,12 @@ from functools import partial
 from pathlib import Path
 from typing import IO
 
+from dcbm.common.extras import require_extra
 from dcbm.data.dataset import load_dataset
 from dcbm.errors import DCBMError
 from dcbm.evaluation.runs import evaluate_bundle
 from dcbm.export.archive import store_archive, write_archive
 from dcbm.export.onnx_file import to_onnx
-from dcbm.extras import require_extra
 from dcbm.models.bundles import Bundle, load_bundle
 from dcbm.report.card import render_card
 from dcbm.store.base import Store

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from dcbm.backbones.phrases import DEFAULT_PHRASE_MODEL, label_with_phrases, read_phrases
+from dcbm.common.words import counted
 from dcbm.data.dataset import Dataset, last_merge, load_dataset, same_contents, save_dataset
 from dcbm.data.erasures import read_erased
 from dcbm.data.importing.findings import Findings, RowProblem
@@ -26,7 +27,6 @@ from dcbm.store.base import Store
 from dcbm.store.claims import adding
 from dcbm.store.versions import VersionIndex, check_name
 from dcbm.store.workspace import Workspace, open_workspace
-from dcbm.words import counted
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ import pyarrow as pa
 from torch import Tensor
 
 from dcbm.api.load import load
+from dcbm.common.progress import progress
 from dcbm.data.dataset import earlier_splits
 from dcbm.data.erasures import Erased, read_erased
 from dcbm.data.images import read_image_file
@@ -19,7 +20,6 @@ from dcbm.data.table_writer import check_output, table_writer
 from dcbm.errors import DCBMError
 from dcbm.models.image_files import features_of_files, find_images, shown
 from dcbm.models.predictor import Predictor
-from dcbm.progress import progress
 from dcbm.reviews.pictures import Picture
 from dcbm.reviews.priority import needs_of
 from dcbm.reviews.records import read_reviews

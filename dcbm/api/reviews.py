@@ -13,6 +13,7 @@ from typing import Any, get_args
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from dcbm.common.progress import progress
 from dcbm.data.importing.options import PathLike
 from dcbm.data.importing.spelling import listing
 from dcbm.data.table_writer import check_output, spreadsheet_text, table_writer
@@ -21,7 +22,6 @@ from dcbm.errors import DCBMError
 from dcbm.messages import Review
 from dcbm.models.bundles import read_manifest
 from dcbm.models.registry import production_version
-from dcbm.progress import progress
 from dcbm.reviews import records as stored
 from dcbm.reviews.agreement import Agreement, attribute_agreement, error_rates, label_agreement
 from dcbm.reviews.conflicts import ReviewReader, by_image, standing

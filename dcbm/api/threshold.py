@@ -8,12 +8,13 @@ from dcbm.api import models
 from dcbm.api.train import TrainResult
 from dcbm.data.holdout import judging_rows
 from dcbm.errors import DCBMError, unknown_name
-from dcbm.method.fit.decisions import set_decisions
+from dcbm.method.core.decisions import set_decisions
 from dcbm.models.bundles import load_bundle, read_manifest, save_bundle
 from dcbm.models.samples import rows_for, task_of
 from dcbm.store.workspace import Workspace, open_workspace
 from dcbm.training.requirements import cases_by_class, check_recalls, shortfalls
 from dcbm.training.run import Finished
+from dcbm.training.settings import typed
 from dcbm.training.tasks import training_on
 
 logger = logging.getLogger(__name__)
@@ -40,14 +41,18 @@ def set_thresholds(
         raise DCBMError(
             f"{bundle.reference} trained on all its rows, so none can set a threshold. Train without refit."
         )
-    recalls = {name: recall for name, recall in {**before.min_recall, **(min_recall or {})}.items() if recall}
+    recalls = {
+        name: recall
+        for name, recall in {**before.min_recall, **typed("min_recall", min_recall or {})}.items()
+        if recall
+    }
     if recall_confidence is None:
         recall_confidence = before.recall_confidence if recalls else 0.0
     config = replace(
         before,
         min_recall=recalls,
-        recall_confidence=recall_confidence,
-        error_level=before.error_level if error_level is None else error_level,
+        recall_confidence=typed("recall_confidence", recall_confidence),
+        error_level=before.error_level if error_level is None else typed("error_level", error_level),
     )
 
     with training_on(store, manifest.dataset, "a change of thresholds"):

@@ -18,11 +18,12 @@ from dcbm.backbones.own import backbone_name
 from dcbm.cluster import parallel_map, ray_session
 from dcbm.cluster.fine_tuning import fine_tune, worker_resources
 from dcbm.cluster.storage import check_shared
+from dcbm.common.yaml_files import read_mapping
 from dcbm.data.dataset import load_dataset
 from dcbm.errors import DCBMError
-from dcbm.method.config import TrainConfig
-from dcbm.method.devices import best_device, device_name
-from dcbm.method.fitted import Choices
+from dcbm.method.core.config import TrainConfig
+from dcbm.method.core.devices import best_device, device_name
+from dcbm.method.families import AnyChoices
 from dcbm.models.bundles import Bundle, default_model_name, load_bundle, save_bundle
 from dcbm.models.inheritance import inherit
 from dcbm.models.summary import Summary
@@ -34,7 +35,6 @@ from dcbm.training.fit import fit
 from dcbm.training.settings import train_config
 from dcbm.training.tasks import KeptConcepts, Task, prepare_task, training_on
 from dcbm.training.tracking import Track, TrackedRun, Trackers
-from dcbm.yaml_files import read_mapping
 
 logger = logging.getLogger(__name__)
 
@@ -46,7 +46,7 @@ class TrainResult:
     model: str
     dataset: str
     config: dict[str, Any]
-    choices: Choices
+    choices: AnyChoices
     summary: Summary
     promoted: bool
 

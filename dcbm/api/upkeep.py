@@ -5,6 +5,7 @@ from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+from dcbm.common.words import joined
 from dcbm.data.dataset import read_dataset_manifest
 from dcbm.errors import DamagedError, DCBMError
 from dcbm.models.bundles import read_manifest
@@ -16,7 +17,6 @@ from dcbm.upkeep import deletion, erasing
 from dcbm.upkeep.erasing import ErasureReport
 from dcbm.upkeep.garbage import Cleaned, collect
 from dcbm.upkeep.removal import removal
-from dcbm.words import joined
 
 logger = logging.getLogger(__name__)
 

@@ -25,8 +25,8 @@ from dcbm.data.decoding import decode_input
 from dcbm.data.scans import AS_STORED, Rendering
 from dcbm.data.vectors import Vector
 from dcbm.errors import DCBMError
-from dcbm.method.devices import seeded
-from dcbm.method.regions import Sighting
+from dcbm.method.core.devices import seeded
+from dcbm.method.core.regions import Sighting
 from dcbm.store.base import Store
 from dcbm.store.blobs import put_blob, read_blob
 from dcbm.store.claims import adding

@@ -17,12 +17,12 @@ from torch import Tensor
 
 from dcbm.backbones.backbone import Backbone, BackboneRecord, load_backbone
 from dcbm.backbones.feature_files import FeatureFiles
+from dcbm.common.progress import progress
 from dcbm.data.decoding import is_tiff
 from dcbm.data.images import read_image
 from dcbm.errors import DamagedError, DCBMError, NotFoundError
-from dcbm.method.devices import best_device, device_name, has_bfloat16
-from dcbm.method.streamed import StreamedFeatures
-from dcbm.progress import progress
+from dcbm.method.core.devices import best_device, device_name, has_bfloat16
+from dcbm.method.core.streamed import StreamedFeatures
 from dcbm.store.base import Store
 from dcbm.store.blobs import put_blob, read_blob
 from dcbm.store.records import Record, digest, read_record, write_record

@@ -12,7 +12,7 @@ import torch
 from torch import nn
 
 from dcbm.backbones.networks import Network, Preprocessing, UnfitBackboneError
-from dcbm.words import counted, joined
+from dcbm.common.words import counted, joined
 
 _CLASSIFIER = re.compile(r"head|classif|fc|last_linear|aux", re.IGNORECASE)
 _LAYER_SCALE = ".ls1.gamma"

@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from dcbm.answers import Place
 from dcbm.backbones.networks import Network
-from dcbm.method.regions import TOKEN_WIDTH, Locator, Sighting, blocks, point_map, pooled, surroundings
+from dcbm.method.core.regions import TOKEN_WIDTH, Locator, Sighting, blocks, point_map, pooled, surroundings
 
 PlacesByNumber = Mapping[int, Place | None]
 

@@ -9,9 +9,9 @@ import safetensors.torch
 from torch import Tensor, nn
 
 from dcbm.backbones.patches import watch_layers, watched_pass
+from dcbm.common.words import counted, joined
 from dcbm.data.scans import AS_STORED, Rendering
 from dcbm.errors import DCBMError
-from dcbm.words import counted, joined
 
 
 @dataclass(frozen=True)

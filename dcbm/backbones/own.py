@@ -20,7 +20,7 @@ from dcbm.backbones.backbone import (
 from dcbm.backbones.from_module import ModuleNetwork
 from dcbm.backbones.networks import Preprocessing, UnfitBackboneError
 from dcbm.errors import DCBMError
-from dcbm.method.devices import seeded
+from dcbm.method.core.devices import seeded
 from dcbm.store.base import Store
 from dcbm.store.claims import adding
 from dcbm.store.records import read_record, write_record

@@ -12,7 +12,7 @@ from dcbm.backbones.located import LocatorRecord
 from dcbm.backbones.networks import UnfitBackboneError
 from dcbm.data.dataset import Dataset
 from dcbm.data.images import read_image
-from dcbm.method.regions import TOKEN_WIDTH, Locator, Sighting, blocks, pooled
+from dcbm.method.core.regions import TOKEN_WIDTH, Locator, Sighting, blocks, pooled
 from dcbm.store.base import Store
 from dcbm.store.records import read_record, write_record
 

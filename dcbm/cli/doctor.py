@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from dcbm.cli import common
+from dcbm.common.words import counted
 from dcbm.errors import DCBMError
-from dcbm.words import counted
 
 if TYPE_CHECKING:
     from dcbm.cluster.doctor import Check

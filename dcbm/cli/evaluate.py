@@ -6,7 +6,7 @@ import typer
 
 from dcbm.cli import common
 from dcbm.cli.common import percent, print_table
-from dcbm.words import UNSEEN, percent_range
+from dcbm.common.words import UNSEEN, percent_range
 
 if TYPE_CHECKING:
     from dcbm.evaluation.corrections import InterventionScores, RectificationScores

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from dcbm.cli import common
-from dcbm.words import byte_size
+from dcbm.common.words import byte_size
 
 if TYPE_CHECKING:
     from dcbm.api.export import ExportedModel, ImportedModel

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from dcbm.cli.common import Json, ModelName, Workspace, emit
-from dcbm.words import joined
+from dcbm.common.words import joined
 
 if TYPE_CHECKING:
     from dcbm.answers import Gap

@@ -28,8 +28,8 @@ from dcbm.cli import (
     worklists,
 )
 from dcbm.cli.terminal import as_text, text_only_output
+from dcbm.common.processes import collect_garbage_rarely
 from dcbm.errors import DCBMError
-from dcbm.processes import collect_garbage_rarely
 
 app = typer.Typer(
     help="Image classifiers that explain themselves in concepts and take corrections from experts.",

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from dcbm.cli.common import Json, ModelName, Workspace, emit, percent, print_table, read_shares
+from dcbm.common.words import UNSEEN, counted, joined
 from dcbm.errors import DCBMError
-from dcbm.words import UNSEEN, counted, joined
 
 if TYPE_CHECKING:
     from dcbm.answers import ConceptAnswer, Prediction, Rectification

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from dcbm.api.reviews import ListedReview, ReviewAgreement
 from dcbm.cli.common import percent, print_table
+from dcbm.common.words import counted
 from dcbm.reviews.ids import short_ids
-from dcbm.words import counted
 
 _WIDTH = 80
 _SIDE_BY_SIDE = 3

@@ -7,11 +7,11 @@ import typer
 
 from dcbm.cli import common
 from dcbm.cli.common import percent
-from dcbm.words import about_unseen
+from dcbm.common.words import about_unseen
 
 if TYPE_CHECKING:
     from dcbm.api.train import TrainResult
-    from dcbm.method.fitted import Choices
+    from dcbm.method.core.fitted import Choices
     from dcbm.models.summary import Summary
 
 commands = typer.Typer()
@@ -128,7 +128,7 @@ def show_trained(result: "TrainResult") -> None:
 
 def show_summary(model: str, summary: "Summary", choices: "Choices") -> None:
     scores = summary.validation
-    leakage = summary.leakage if choices.evidence_weight is None else None  # a head that reads values has none
+    leakage, chosen = summary.leakage if summary.leakage and summary.leakage.leakage else None, vars(choices)
     shares = {
         "Label accuracy": scores.label_accuracy,
         "... from the concepts alone": scores.explicit_accuracy,
@@ -145,9 +145,9 @@ def show_summary(model: str, summary: "Summary", choices: "Choices") -> None:
     rows += [(f"Threshold for {label}", f"{threshold:.3g}") for label, threshold in summary.thresholds.items()]
     if summary.information_before is not None:
         information = f"{summary.information_before:.2f} nats shared before, {summary.information_after:.2f} after"
-        rows.append(("Decoupler", f"{choices.decoupler} ({information})"))
-    if choices.hidden_dim is not None:
-        rows.append(("Model", f"a hidden layer of {choices.hidden_dim}" if choices.hidden_dim else "linear"))
+        rows.append(("Decoupler", f"{chosen['decoupler']} ({information})"))
+    if (hidden_dim := chosen.get("hidden_dim")) is not None:
+        rows.append(("Model", f"a hidden layer of {hidden_dim}" if hidden_dim else "linear"))
     judged = "train and val rows, out of fold" if choices.folds else "validation rows"
     common.print_table([model, f"{summary.validation_rows} {judged}"], rows)
     for sentence in about_unseen(summary.unseen):

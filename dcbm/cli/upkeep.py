@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from dcbm.cli import common
+from dcbm.common.words import byte_size, counted, joined
 from dcbm.errors import DCBMError
-from dcbm.words import byte_size, counted, joined
 
 if TYPE_CHECKING:
     from dcbm.api.upkeep import DatasetListing, Deleted, Space

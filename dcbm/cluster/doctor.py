@@ -98,7 +98,7 @@ def _check_machine(node: str, wanted: dict[str, str], promised_gpus: int) -> lis
 def _check_gpus(node: str, promised: int) -> list[Check]:
     import torch
 
-    from dcbm.method.devices import device_name, gpu_problem
+    from dcbm.method.core.devices import device_name, gpu_problem
 
     count = max(promised, torch.cuda.device_count(), Path("/dev/nvidia0").exists())
     checks = []

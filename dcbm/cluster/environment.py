@@ -9,7 +9,7 @@ from importlib.util import find_spec
 from typing import Any
 
 from dcbm.cluster.ray_private import WORKER_HOOK_VARIABLE, keep_metrics_on_loopback, refuse_probes_without_a_replica
-from dcbm.processes import collect_garbage_rarely
+from dcbm.common.processes import collect_garbage_rarely
 
 PROXY_VARIABLE = "DCBM_SERVE_PROXY"  # set for the controller of a Serve that we start, and so for its proxies
 

@@ -8,12 +8,12 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from dcbm.cluster.capacity import Resources, Watch, cluster_has_gpu, cpus_per_gpu, has_autoscaler, require, slots
+from dcbm.common.progress import progress
 from dcbm.errors import DCBMError, StoreError
-from dcbm.method.config import TrainConfig
-from dcbm.method.devices import use_reserved
-from dcbm.method.fit.trainer import DivergedError
+from dcbm.method.core.config import TrainConfig
+from dcbm.method.core.devices import use_reserved
+from dcbm.method.core.trainer import DivergedError
 from dcbm.models.bundles import save_bundle
-from dcbm.progress import progress
 from dcbm.store.records import record_numbers
 from dcbm.training.checkpoints import Checkpoints, Rung
 from dcbm.training.fit import train_to_end

@@ -81,7 +81,7 @@ def _call(shared: list[Any], need: Resources, item: Any) -> Any:
         function = _unpickled(shared[0])
         if torch := sys.modules.get("torch"):  # work that does not need it should not wait for it to load
             torch.set_num_threads(max(1, int(need.cpus)))  # Ray's launcher leaves OMP_NUM_THREADS at 1
-            import_module("dcbm.method.devices").use_reserved(need.gpus)
+            import_module("dcbm.method.core.devices").use_reserved(need.gpus)
         return function(item)
     finally:
         if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dcbm.arrays import as_array
+from dcbm.common.arrays import as_array
 from dcbm.data.scans import NotAnImageError, UnreadableImageError
 
 Vector = NDArray[np.float32]

@@ -11,13 +11,13 @@ from torch import Tensor
 from torch.nn import functional
 
 from dcbm.answers import Unseen
+from dcbm.common.uncertainty import Interval, share_interval
 from dcbm.data.concepts import Concept, attributes
 from dcbm.data.dataset import Dataset
 from dcbm.data.slices import slices
 from dcbm.evaluation.outcomes import Outcomes, cases_of
-from dcbm.method import metrics
-from dcbm.method.attributes import Attributes
-from dcbm.uncertainty import Interval, share_interval
+from dcbm.method.core import metrics
+from dcbm.method.core.attributes import Attributes
 
 
 @dataclass(frozen=True)

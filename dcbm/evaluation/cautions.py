@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
+from dcbm.common.words import about_unseen, counted, joined, percent_range
 from dcbm.data.slices import slice_name
 from dcbm.evaluation.corrections import MISTAKEN_SHARE, InterventionScores
 from dcbm.evaluation.scores import Evaluation
 from dcbm.models.bundles import ModelManifest
-from dcbm.words import about_unseen, counted, joined, percent_range
 
 _MAX_LEAKAGE = 0.05
 _MIN_EXPLAINED = 0.9

@@ -6,13 +6,12 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from dcbm.method.corrections.intervention import with_mistakes
-from dcbm.method.corrections.questions import interview, question_counts
-from dcbm.method.devices import seeded
-from dcbm.method.fitted import FittedModel
-from dcbm.method.rows import Rows
-from dcbm.method.streamed import ROWS_AT_ONCE
-from dcbm.progress import progress
+from dcbm.common.progress import progress
+from dcbm.method.core.devices import seeded
+from dcbm.method.core.fitted import FittedModel
+from dcbm.method.core.questions import interview, question_counts, with_mistakes
+from dcbm.method.core.rows import Rows
+from dcbm.method.core.streamed import ROWS_AT_ONCE
 
 MISTAKEN_SHARE = 0.1
 
@@ -70,7 +69,7 @@ def intervention_curve(judged: Judged, policy: str, mistaken_share: float = 0.0)
 
 
 def score_intervention(judged: Judged) -> InterventionScores:
-    best, policies = judged[0][0].choices.policy, judged[0][0].POLICIES
+    best, policies = judged[0][0].choices.policy, judged[0][0].policies
     plans = [*((policy, 0.0) for policy in policies), (best, MISTAKEN_SHARE)]
     *honest, mistaken = (intervention_curve(judged, *plan) for plan in progress("Correcting", plans, unit="curve"))
     curves = dict(zip(policies, honest, strict=True))
@@ -91,7 +90,7 @@ def score_rectification(judged: Judged) -> RectificationScores:
         count += len(rows)
     before, after, looked_up = torch.cat(parts, 1)
     return RectificationScores(
-        rectifier=judged[0][0].choices.rectifier,
+        rectifier=judged[0][0].rectifier,
         rows=count,
         concepts=len(before),
         wrong_before=int((~before).sum()),

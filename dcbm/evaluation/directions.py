@@ -10,8 +10,9 @@ from torch import Tensor
 
 from dcbm.backbones.features import features_of
 from dcbm.data.dataset import load_dataset
-from dcbm.method.fit.trainer import DivergedError
-from dcbm.method.fitted import FittedModel
+from dcbm.method.core.config import SEEDS
+from dcbm.method.core.fitted import FittedModel
+from dcbm.method.core.trainer import DivergedError
 from dcbm.models.bundles import Bundle
 from dcbm.models.samples import task_of
 from dcbm.store.base import Store
@@ -19,7 +20,6 @@ from dcbm.store.records import Record, read_record, write_record
 from dcbm.training.fit import fit
 
 _ROWS = 128
-_SEEDS = 2**32
 
 logger = logging.getLogger(__name__)
 
@@ -65,7 +65,7 @@ def directions(store: Store, bundle: Bundle, seeds: int) -> Directions:
     sample = np.random.default_rng(0).permutation(dataset.rows_of("val"))[:_ROWS]
     features = torch.from_numpy(features_of(store, manifest.backbone, [dataset.images[row] for row in sample]))
     by_seed = [pushes(bundle.model, features).tolist()]
-    for seed in ((config.seed + step) % _SEEDS for step in range(1, seeds)):
+    for seed in ((config.seed + step) % SEEDS for step in range(1, seeds)):
         # The first release kept a fine-tuned model's under the plain name, from another architecture.
         key = f"pushes/{bundle.name}/{bundle.version}/seed{seed}{'-tuned' if config.finetune else ''}.json"
         if not store.exists(key):

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from dcbm.uncertainty import Interval
+from dcbm.common.uncertainty import Interval
 
 if TYPE_CHECKING:
     from dcbm.evaluation.scores import Evaluation

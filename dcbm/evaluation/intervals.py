@@ -8,11 +8,11 @@ import torch
 from numpy.typing import NDArray
 from scipy.special import stdtrit
 
+from dcbm.common.uncertainty import Interval, auroc_interval, balanced_interval, ratios_interval, share_interval
 from dcbm.data.holdout import case_numbers
 from dcbm.evaluation.outcomes import Outcomes
-from dcbm.method.attributes import Attributes
-from dcbm.method.metrics import f1_counts, f1_weights
-from dcbm.uncertainty import Interval, auroc_interval, balanced_interval, ratios_interval, share_interval
+from dcbm.method.core.attributes import Attributes
+from dcbm.method.core.metrics import f1_counts, f1_weights
 
 # A score without one error has no spread, and is still no proof. This gives it about the rule of three.
 _UNSEEN_ERRORS = 2

@@ -11,9 +11,9 @@ from torch import Tensor
 
 from dcbm.data.dataset import Dataset
 from dcbm.data.holdout import case_numbers
-from dcbm.method.answer import Answer
-from dcbm.method.fitted import FittedModel
-from dcbm.method.rows import Rows
+from dcbm.method.core.answers import Answer
+from dcbm.method.core.fitted import FittedModel
+from dcbm.method.core.rows import Rows
 
 
 @dataclass(frozen=True)

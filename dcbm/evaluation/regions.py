@@ -13,14 +13,14 @@ from torch.nn import functional
 
 from dcbm.backbones.backbone import BackboneRecord, LocatingBackbone, load_backbone
 from dcbm.backbones.patch_cache import sightings
+from dcbm.common.progress import progress
 from dcbm.data.dataset import Dataset
 from dcbm.data.images import read_image
 from dcbm.data.marks import MASK_SIDE, Mark
-from dcbm.method.devices import best_device
-from dcbm.method.fitted import FittedModel
-from dcbm.method.metrics import aurocs
-from dcbm.method.regions import peaks
-from dcbm.progress import progress
+from dcbm.method.core.devices import best_device
+from dcbm.method.core.fitted import FittedModel
+from dcbm.method.core.metrics import aurocs
+from dcbm.method.core.regions import peaks
 from dcbm.store.base import Store
 
 COVERED_PAIRS = 48  # of images and regions in all: each costs two passes of the backbone

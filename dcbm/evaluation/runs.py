@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from dcbm.common.progress import progress
 from dcbm.data.dataset import Dataset, load_dataset
 from dcbm.data.holdout import fold_splits, judging_rows
 from dcbm.errors import DCBMError
@@ -15,12 +16,11 @@ from dcbm.evaluation.corrections import Judged
 from dcbm.evaluation.outcomes import Guess, Outcomes
 from dcbm.evaluation.regions import RegionScorer, region_cautions
 from dcbm.evaluation.scores import Evaluation, Scored, score_outcomes
-from dcbm.method.config import MAX_FOLDS, TrainConfig
-from dcbm.method.fitted import FittedModel
-from dcbm.method.rows import NO_FOLD
+from dcbm.method.core.config import MAX_FOLDS, TrainConfig
+from dcbm.method.core.fitted import FittedModel
+from dcbm.method.core.rows import NO_FOLD
 from dcbm.models.bundles import Bundle
 from dcbm.models.samples import folds_of, rows_for, task_of, unseen_by
-from dcbm.progress import progress
 from dcbm.store.base import Store
 from dcbm.training.requirements import cases_by_class, shortfalls
 from dcbm.training.run import TrainingRun

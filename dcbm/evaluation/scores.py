@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from torch import Tensor
 
 from dcbm.answers import Unseen
+from dcbm.common.notebook import html_paragraphs, html_table
+from dcbm.common.uncertainty import Interval
 from dcbm.data.concepts import Concept
 from dcbm.data.dataset import Dataset
 from dcbm.data.holdout import together
@@ -15,12 +17,10 @@ from dcbm.evaluation.intervals import score_intervals
 from dcbm.evaluation.operating_points import AbstentionScores, OperatingCurve, operating_curve, score_abstention
 from dcbm.evaluation.outcomes import Outcomes
 from dcbm.evaluation.regions import RegionScore
-from dcbm.method import metrics
-from dcbm.method.calibration import Bin, reliability
-from dcbm.method.config import TrainConfig
-from dcbm.method.leakage import Leakage
-from dcbm.notebook import html_paragraphs, html_table
-from dcbm.uncertainty import Interval
+from dcbm.method.core import metrics
+from dcbm.method.core.calibration import Bin, reliability
+from dcbm.method.core.config import TrainConfig
+from dcbm.method.core.fitted import Leakage
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,7 @@ _SMALL_BYTES = 50_000_000
 
 class ArchiveManifest(Record):
     FORMAT = "dcbm.archive"
+    FORMAT_VERSION = 2
 
     model: str  # NAME@N, where it was exported
     manifest: ModelManifest

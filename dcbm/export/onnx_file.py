@@ -16,8 +16,8 @@ from dcbm.data.dataset import load_dataset
 from dcbm.data.images import read_image
 from dcbm.errors import DCBMError, NotFoundError
 from dcbm.export.graph import Graph, metadata
-from dcbm.method.devices import seeded
-from dcbm.method.rows import UNKNOWN
+from dcbm.method.core.devices import seeded
+from dcbm.method.core.rows import UNKNOWN
 from dcbm.models.bundles import Bundle
 from dcbm.store.base import Store
 

@@ -13,8 +13,8 @@ from dcbm.backbones.vision_language import load_scorer
 from dcbm.data.concepts import UNKNOWN, Concept, read_yes_no
 from dcbm.data.dataset import Dataset
 from dcbm.errors import DCBMError, unknown_name
-from dcbm.method.logistic import fit_linear
-from dcbm.method.losses import concept_loss
+from dcbm.method.core.logistic import fit_linear
+from dcbm.method.core.losses import concept_loss
 from dcbm.models.bundles import Bundle
 from dcbm.store.base import Store
 
@@ -58,7 +58,7 @@ def probe_bank(store: Store, bundle: Bundle, dataset: Dataset, wanted: Sequence[
     `wanted` may also name metadata columns, such as a scanner or a hospital.
     """
     concepts, values = _examples(dataset, wanted)
-    backbone, standardise = bundle.manifest.backbone, bundle.model.network.scaler.rescale
+    backbone, standardise = bundle.manifest.backbone, bundle.model.standardise
     splits = []
     for split in ("train", "val"):
         rows = dataset.rows_of(split)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import safetensors.torch
 from pydantic import Field
@@ -13,10 +13,12 @@ from dcbm.answers import Gap
 from dcbm.backbones.backbone import BackboneRecord
 from dcbm.data.concepts import Concept
 from dcbm.data.holdout import judging_rows
-from dcbm.errors import DamagedError
-from dcbm.method.config import DEFAULT_METHOD, TrainConfig
-from dcbm.method.fitted import Choices, FittedModel
-from dcbm.method.network import DCBM
+from dcbm.errors import DamagedError, DCBMError
+from dcbm.method.core.config import DEFAULT_METHOD, TrainConfig
+from dcbm.method.core.family import Family
+from dcbm.method.core.fitted import FittedModel
+from dcbm.method.core.rows import Shape
+from dcbm.method.families import AnyChoices, family_of
 from dcbm.models.files import ModelFiles
 from dcbm.models.gaps import find_gaps
 from dcbm.models.held_out import HeldOut
@@ -41,7 +43,7 @@ class ModelManifest(Record):
     backbone: BackboneRecord
     base_backbone: BackboneRecord  # before any fine-tuning
     config: dict[str, Any]
-    choices: Choices
+    choices: AnyChoices
     weights: str
     summary: Summary
     sweep: str | None  # the sweep that found it
@@ -54,7 +56,13 @@ class ModelManifest(Record):
 
     @property
     def train_config(self) -> TrainConfig:
-        return TrainConfig.from_record(self.config)
+        if unknown := sorted(self.config.keys() - TrainConfig.__dataclass_fields__.keys()):
+            raise DCBMError(f"This was trained with the setting {unknown[0]!r}, which is newer. Upgrade dcbm.")
+        return TrainConfig(**self.config)
+
+    @property
+    def family(self) -> Family:
+        return family_of(self.train_config)
 
     @property
     def imported(self) -> bool:
@@ -126,7 +134,7 @@ def save_bundle(
         backbone=finished.backbone,
         base_backbone=task.backbone,
         config=asdict(config),
-        choices=finished.model.choices,
+        choices=cast(AnyChoices, model.choices),
         weights=put_weights(task.store, name, model),
         summary=summary,
         sweep=sweep,
@@ -181,16 +189,12 @@ def load_bundle(store: Store, reference: str) -> Bundle:
 
 
 def build_model(manifest: ModelManifest, weights: bytes, name: str) -> FittedModel:
-    sizes = manifest.backbone.width, len(manifest.concepts), len(manifest.classes)
-    config = manifest.train_config
-
-    def build(chosen: TrainConfig) -> DCBM:
-        network = chosen.family.build(chosen, *sizes, groups_of(manifest.concepts))
-        network.read_from(layout_of(manifest.backbone, manifest.concepts))
-        return network
-
+    backbone, concepts = manifest.backbone, manifest.concepts
+    shape = Shape(
+        backbone.width, len(concepts), len(manifest.classes), groups_of(concepts), layout_of(backbone, concepts)
+    )
     try:
-        model = config.family.blank_model(config, manifest.choices, build)
+        model = manifest.family.blank_model(manifest.train_config, shape, manifest.choices)
         model.restore(safetensors.torch.load(weights))
     except (KeyError, RuntimeError, SafetensorError) as error:
         raise DamagedError(f"The weights of {name} do not fit its manifest. Train it again.") from error

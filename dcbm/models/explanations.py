@@ -5,9 +5,9 @@ from typing import Any
 
 from torch import Tensor
 
-from dcbm.method.answer import Answer
-from dcbm.method.support import not_ruled_out
-from dcbm.words import joined
+from dcbm.common.words import joined
+from dcbm.method.core.answers import Answer
+from dcbm.method.core.thresholds import not_ruled_out
 
 _EQUAL = 2 / 3  # a class with this much of another's support fits as well
 _ELSEWHERE = "something that they do not describe"

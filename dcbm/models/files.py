@@ -16,7 +16,7 @@ class ModelFiles(Record):
     """The part of a manifest that names them."""
 
     FORMAT = "dcbm.model"
-    FORMAT_VERSION = 3  # 2 added the head that reads values and the manifest's fields with a default; 3 regions
+    FORMAT_VERSION = 4
 
     weights: str
     backbone: _Weighted

@@ -8,22 +8,19 @@ from numpy.typing import NDArray
 
 from dcbm.answers import Gap, GapImage, GapSide
 from dcbm.backbones.backbone import BackboneRecord
+from dcbm.common.words import counted, joined
 from dcbm.data.dataset import Dataset
 from dcbm.data.decoding import decode_image
 from dcbm.data.images import read_image
-from dcbm.method.fitted import FittedModel
-from dcbm.method.gaps import Split, find_splits
-from dcbm.method.rows import Rows
-from dcbm.method.value_model import ValueModel
+from dcbm.method.core.fitted import FittedModel, Split
+from dcbm.method.core.rows import Rows
 from dcbm.store.base import Store
-from dcbm.words import counted, joined
 
 
 def find_gaps(model: FittedModel, rows: Rows, dataset: Dataset, positions: NDArray[np.intp]) -> list[Gap] | None:
-    """`rows` are held out, and lie at `positions` in the dataset. None for a model whose head reads logits."""
-    if not isinstance(model, ValueModel):
-        return None
-    return [_named(split, dataset, positions) for split in find_splits(model, rows)]
+    """`rows` are held out, and lie at `positions` in the dataset. None for a model that cannot tell."""
+    splits = model.gaps(rows)
+    return None if splits is None else [_named(split, dataset, positions) for split in splits]
 
 
 def gap_picture(store: Store, backbone: BackboneRecord, image: str, side: int = 1024) -> bytes:

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from dcbm.common.uncertainty import balanced_interval
+from dcbm.common.words import joined, percent_range
 from dcbm.data.dataset import Dataset, load_dataset
 from dcbm.data.holdout import together
 from dcbm.data.slices import slice_name, slices
@@ -16,8 +18,6 @@ from dcbm.models.losses import Change, Flags, clear_losses
 from dcbm.models.samples import class_positions, out_of_fold, rows_for, unseen_by
 from dcbm.store.base import Store
 from dcbm.store.blobs import read_blob
-from dcbm.uncertainty import balanced_interval
-from dcbm.words import joined, percent_range
 
 LEAST_FALL = 0.05  # of a recall: another seed moves the borders between classes, which many rows would show
 _GUESSING_CONFIDENCE = 0.99  # a sweep's winner has had many tries at these rows

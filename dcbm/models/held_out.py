@@ -8,8 +8,8 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from dcbm.method.fitted import FittedModel
-from dcbm.method.rows import Rows
+from dcbm.method.core.fitted import FittedModel
+from dcbm.method.core.rows import Rows
 
 
 @dataclass(frozen=True)

@@ -9,14 +9,14 @@ from pathlib import Path
 from PIL import Image
 from torch import Tensor
 
+from dcbm.common.progress import progress
+from dcbm.common.words import counted, joined
 from dcbm.data.decoding import FORMAT_NAMES, decode_input
 from dcbm.data.images import checksums_of, is_image_file, read_image_file, visible_files
 from dcbm.data.scans import Rendering, UnreadableImageError
 from dcbm.data.vectors import SUFFIX, Vector
 from dcbm.errors import DCBMError
 from dcbm.models.predictor import Predictor
-from dcbm.progress import progress
-from dcbm.words import counted, joined
 
 logger = logging.getLogger(__name__)
 

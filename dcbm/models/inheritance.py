@@ -6,15 +6,15 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from dcbm.common.words import joined
 from dcbm.data.dataset import Dataset
 from dcbm.errors import DamagedError, DCBMError, NotFoundError
-from dcbm.method.config import TrainConfig
+from dcbm.method.core.config import TrainConfig
 from dcbm.models.bundles import read_manifest
 from dcbm.models.registry import production_version
 from dcbm.store.base import Store
 from dcbm.training.settings import typed
 from dcbm.training.tasks import check_trainable
-from dcbm.words import joined
 
 Requirements = dict[str, Any]  # some of the settings min_recall, recall_confidence and error_level
 

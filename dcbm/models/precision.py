@@ -10,7 +10,7 @@ from dcbm.data.dataset import load_dataset
 from dcbm.data.holdout import judging_rows
 from dcbm.data.images import read_image
 from dcbm.errors import DamagedError, DCBMError, NotFoundError, StoreError
-from dcbm.method.devices import device_name, half_precision
+from dcbm.method.core.devices import device_name, half_precision
 from dcbm.models.predictor import Predictor
 from dcbm.models.samples import folds_of
 from dcbm.store.base import Store

@@ -8,10 +8,8 @@ from torch import Tensor
 
 from dcbm.answers import Prediction
 from dcbm.data.concepts import attributes
-from dcbm.method.answer import Answer, Encoding
-from dcbm.method.corrections.questions import priorities
-from dcbm.method.rows import UNKNOWN
-from dcbm.method.value_model import ValueModel
+from dcbm.method.core.answers import Answer, Encoding
+from dcbm.method.core.rows import UNKNOWN
 from dcbm.models.bundles import Bundle
 from dcbm.models.explanations import explain
 
@@ -75,9 +73,8 @@ class PredictionWriter:
         return predictions
 
     def _error_rates(self, cases: Sequence[Case]) -> Tensor | None:
-        if all(case.error_rates is None for case in cases):
+        if self._model.error_rates is None or all(case.error_rates is None for case in cases):
             return None
-        assert isinstance(self._model, ValueModel)
         usual = self._model.error_rates[None]
         return torch.cat([usual if case.error_rates is None else case.error_rates for case in cases])
 
@@ -97,8 +94,8 @@ class PredictionWriter:
             ]
             for row in zip(*(column.tolist() for column in columns), strict=True)
         ]
-        if encoding.hidden is not None and isinstance(model, ValueModel):
-            for row, concept in model.out_of_sight(encoding.hidden).nonzero().tolist():
+        if (out_of_sight := model.out_of_sight(encoding)) is not None:
+            for row, concept in out_of_sight.nonzero().tolist():
                 rows[row][concept]["unseen"] = rows[row][concept]["unseen"] or "not_visible"
         return rows
 
@@ -107,9 +104,9 @@ class PredictionWriter:
             return [None] * len(encoding)
         model = self._model
         settled = model.attributes.total(~corrected) == 0
-        worths, best = priorities(model, encoding, answer, model.choices.policy).masked_fill(settled, -1).max(1)
+        worths, best = model.policies[model.choices.policy](encoding, answer).masked_fill(settled, -1).max(1)
         return [
-            self._attributes[attribute] if worth >= model.MIN_PRIORITY else None
+            self._attributes[attribute] if worth >= model.min_priority else None
             for worth, attribute in zip(worths.tolist(), best.tolist(), strict=True)
         ]
 

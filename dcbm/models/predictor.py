@@ -32,11 +32,10 @@ from dcbm.data.marks import check_place
 from dcbm.data.scans import Rendering, UnreadableImageError
 from dcbm.data.vectors import Vector, read_vector
 from dcbm.errors import DCBMError, unknown_name
-from dcbm.method.answer import Encoding
-from dcbm.method.devices import best_device
-from dcbm.method.regions import peaks
-from dcbm.method.rows import UNKNOWN
-from dcbm.method.value_model import ValueModel
+from dcbm.method.core.answers import Encoding
+from dcbm.method.core.devices import best_device
+from dcbm.method.core.regions import peaks
+from dcbm.method.core.rows import UNKNOWN
 from dcbm.models.bundles import Bundle
 from dcbm.models.confidence import read_confidence
 from dcbm.models.predictions import Case, PredictionWriter
@@ -132,7 +131,7 @@ class Predictor:
         """One answer for a case, from the predictions for its views. It is unfamiliar if any of them is."""
         if not views:
             raise DCBMError("A case needs at least one image.")
-        case = Encoding.of_case([self._states.read(view.state)[0] for view in views])
+        case = Encoding.joined([self._states.read(view.state)[0] for view in views]).of_case()
         return self.answer([self._first_case(case, any(view.unfamiliar for view in views))])[0]
 
     def blank(self) -> ImageLike:
@@ -237,7 +236,7 @@ class Predictor:
         """[1, attributes], or None for the model's own."""
         if not confidence:
             return None
-        if not isinstance(self._model, ValueModel):
+        if self._model.error_rates is None:
             raise DCBMError(
                 f"{self.bundle.reference} takes every answer as certain, because its head reads logits. "
                 "Leave out the confidence, or train it again with the default head."

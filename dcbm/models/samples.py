@@ -12,7 +12,7 @@ from dcbm.backbones.features import feature_source, features_at
 from dcbm.data.dataset import Dataset, load_dataset
 from dcbm.data.holdout import unseen
 from dcbm.errors import DCBMError
-from dcbm.method.rows import NO_FOLD, Rows
+from dcbm.method.core.rows import NO_FOLD, Rows
 from dcbm.models.bundles import ModelManifest
 from dcbm.models.held_out import HeldOut
 from dcbm.store.base import Store

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from dcbm.errors import DCBMError, StaleStateError
-from dcbm.method.answer import Encoding
+from dcbm.method.core.answers import Encoding
 from dcbm.models.bundles import Bundle
 
 _IDENTITY_BYTES = 16
@@ -22,12 +22,11 @@ class StateCodec:
     def __init__(self, bundle: Bundle) -> None:
         self._reference = bundle.reference
         self._identity = bytes.fromhex(bundle.manifest.checksum)[: _IDENTITY_BYTES - 4] + bundle.version.to_bytes(4)
-        blank = bundle.model.encode(bundle.model.network.scaler.mean[None])
-        self._widths = [blank.concept_logits.shape[1], blank.implicit.shape[1], len(bundle.model.regions.members)]
+        self._blank = bundle.model.blank_encoding()
+        self._width = self._blank.numbers().shape[1]
 
     def write(self, encoding: Encoding, unfamiliar: bool) -> str:
-        hidden = () if encoding.hidden is None else encoding.hidden
-        values = torch.cat([encoding.concept_logits[0], encoding.implicit[0], *hidden]).numpy()
+        values = encoding.numbers()[0].numpy()
         body = self._identity + bytes([unfamiliar]) + values.astype("<f4").tobytes()
         return base64.urlsafe_b64encode(body + zlib.crc32(body).to_bytes(_CRC_BYTES)).decode()
 
@@ -42,11 +41,9 @@ class StateCodec:
             raise malformed
         if not body.startswith(self._identity):
             raise StaleStateError(f"The state comes from another model version than {self._reference}. Predict again.")
-        if len(body) != _IDENTITY_BYTES + 1 + 4 * sum(self._widths):
+        if len(body) != _IDENTITY_BYTES + 1 + 4 * self._width:
             raise malformed
         values = np.frombuffer(body, "<f4", offset=_IDENTITY_BYTES + 1).astype(np.float32)
         if not (np.abs(values) < _LARGEST_VALUE).all():
             raise malformed
-        concept_logits, implicit, hidden = torch.from_numpy(values)[None].split(self._widths, 1)
-        encoding = Encoding(concept_logits, implicit, hidden=hidden > 0 if self._widths[2] else None)
-        return encoding, bool(body[_IDENTITY_BYTES])
+        return self._blank.with_numbers(torch.from_numpy(values)[None]), bool(body[_IDENTITY_BYTES])

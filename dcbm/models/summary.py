@@ -5,13 +5,10 @@ from dataclasses import dataclass, field
 import torch
 
 from dcbm.answers import Unseen
-from dcbm.method.config import TrainConfig
-from dcbm.method.fit.logit_choices import shared_information
-from dcbm.method.fitted import FROM_CLASS, GUESSED, FittedModel
-from dcbm.method.leakage import Leakage, measure_leakage
-from dcbm.method.logit_model import LogitModel
-from dcbm.method.metrics import Scores, accuracy, score
-from dcbm.method.rows import TrainingData
+from dcbm.method.core.config import TrainConfig
+from dcbm.method.core.fitted import FROM_CLASS, GUESSED, FittedModel, Leakage
+from dcbm.method.core.metrics import Scores, accuracy, score
+from dcbm.method.core.rows import TrainingData
 
 _MAX_ROWS_FOR_RATES = 100_000
 _UNSEEN: dict[int, Unseen] = {GUESSED: "guessed", FROM_CLASS: "from_class"}
@@ -38,13 +35,12 @@ class Summary:
 def summarise(model: FittedModel, problem: TrainingData, config: TrainConfig) -> Summary:
     encoding = model.encode_rows(problem.val)
     train, val = model.answer(model.encode_rows(problem.train.at_most(_MAX_ROWS_FOR_RATES))), model.answer(encoding)
-    corrected = explained_share = leakage = before = after = None
+    corrected = explained_share = leakage = None
     if val.explanation:
         corrected = accuracy(model.answer(encoding, problem.val.concepts).labels, problem.val.labels)
         explained_share = val.explanation.explained.double().mean().item()
-        leakage = measure_leakage(model, problem)
-    if config.family.decouples and config.implicit_dim and isinstance(model, LogitModel):
-        before, after = shared_information(model, problem)
+        leakage = model.leakage(problem)
+    before, after = model.shared_information(problem) or (None, None)
     thresholds = zip(problem.classes, model.thresholds.tolist(), strict=True)
     kinds = zip(problem.attribute_names or [], model.attributes.spread(model.unseen[None])[0].tolist(), strict=False)
     abstaining_share = None

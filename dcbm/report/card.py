@@ -6,6 +6,7 @@ from typing import Any
 import yaml
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from dcbm.common.words import UNSEEN
 from dcbm.data.dataset import SPLITS, load_dataset
 from dcbm.data.holdout import together
 from dcbm.evaluation.headlines import Headline, headlines
@@ -14,7 +15,6 @@ from dcbm.models.bundles import Bundle
 from dcbm.report import formats
 from dcbm.report.decision_rule import decision_rule
 from dcbm.store.base import Store
-from dcbm.words import UNSEEN
 
 _HUB_NAME = re.compile(r"\w[\w.-]*/[\w.-]+")
 _MARKUP = re.compile(r"[\\`*\[\]<>|#&~$]|(?<![^\W_])_|_(?![^\W_])")  # an underscore inside a word means nothing

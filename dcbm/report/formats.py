@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean, stdev
 from typing import Any
 
-from dcbm.words import counted
+from dcbm.common.words import counted
 
 _NOTHING = "\N{EN DASH}"
 

@@ -9,6 +9,7 @@ import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
+from dcbm.common.words import UNSEEN
 from dcbm.data.dataset import load_dataset
 from dcbm.evaluation.corrections import MISTAKEN_SHARE
 from dcbm.evaluation.direction_table import DirectionTable
@@ -16,8 +17,6 @@ from dcbm.evaluation.directions import Directions
 from dcbm.evaluation.headlines import headlines
 from dcbm.evaluation.scores import Evaluation
 from dcbm.method.families import FAMILIES
-from dcbm.method.logit_model import EXPLAINED_JS
-from dcbm.method.support import EXPLAINED_SUPPORT
 from dcbm.models.bundles import Bundle
 from dcbm.models.gaps import gap_picture
 from dcbm.models.registry import production_version
@@ -30,7 +29,6 @@ from dcbm.research.results import read_results
 from dcbm.store.base import Store
 from dcbm.store.records import now
 from dcbm.tune.records import read_result
-from dcbm.words import UNSEEN
 
 _PAGES = Environment(
     loader=PackageLoader("dcbm.report"),
@@ -46,8 +44,6 @@ _PAGES.globals |= {
     "model_charts": model_charts,
     "comparison_charts": comparison_charts,
     "experiment_charts": experiment_charts,
-    "EXPLAINED_JS": EXPLAINED_JS,
-    "EXPLAINED_SUPPORT": EXPLAINED_SUPPORT,
     "MISTAKEN_SHARE": MISTAKEN_SHARE,
     "UNSEEN": UNSEEN,
     "decision_charts": decision_charts,
@@ -78,7 +74,7 @@ def render_report(
         "rule": decision_rule(manifest),
         "intended_use": intended_use,
         "sweep": sweep,
-        "on_values": manifest.train_config.head == "values",
+        "model": bundle.model,
         "picture": partial(_picture, store, bundle) if pictures else None,
         "mistaken_for": _commonest_mistakes(evaluation),
         "directions": table,

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
-from dcbm.method.config import TrainConfig
+from dcbm.method.core.config import TrainConfig
 from dcbm.tune.driver import run_sweeps
 from dcbm.tune.records import checkpoints_root, read_result
 from dcbm.tune.sweep import Conclusion, Sweep

@@ -8,6 +8,7 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from dcbm.common.words import counted
 from dcbm.data.concepts import FALSE, TRUE, UNKNOWN, Concept, CorrectionReader, attributes
 from dcbm.data.decoding import decode_image
 from dcbm.data.holdout import case_keys
@@ -16,7 +17,6 @@ from dcbm.messages import BlindAnswer, Review
 from dcbm.reviews.copies import Sketch, differs_in_a_spot, first_copies, sketch, sketch_from_text
 from dcbm.reviews.records import PictureFile, StoredReview, read_picture, read_picture_file
 from dcbm.store.base import Store
-from dcbm.words import counted
 
 R = TypeVar("R", bound=Review)
 _File = tuple[str, PictureFile]  # with its model

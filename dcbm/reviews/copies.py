@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageChops, ImageFilter
 
+from dcbm.common.progress import progress
 from dcbm.data.decoding import decode_image
 from dcbm.data.images import read_image
 from dcbm.data.scans import AS_STORED, NotAnImageError, Rendering
 from dcbm.data.vectors import is_vector
-from dcbm.progress import progress
 from dcbm.store.base import Store
 
 Sketch = NDArray[np.uint8]  # [pixels, 3]

@@ -10,6 +10,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from dcbm.common.progress import progress
+from dcbm.common.words import counted
 from dcbm.data.concepts import TRUE, UNKNOWN, attributes
 from dcbm.data.dataset import Dataset, OvertakenError, load_dataset, save_dataset
 from dcbm.data.erasures import Erased, read_erased
@@ -17,14 +19,12 @@ from dcbm.data.holdout import case_key
 from dcbm.data.images import put_image
 from dcbm.data.importing.spelling import listing
 from dcbm.data.marks import Mark, Marks
-from dcbm.progress import progress
 from dcbm.reviews.conflicts import ReviewReader, by_image
 from dcbm.reviews.placing import Fate, ReviewedImage, find_training_rows, leave_out_held, source_of
 from dcbm.reviews.records import StoredReview, read_picture, read_reviews
 from dcbm.store.base import Store
 from dcbm.store.claims import adding
 from dcbm.store.versions import VersionIndex
-from dcbm.words import counted
 
 __all__ = ["Fate", "Merge", "is_merged", "last_import", "plan_merge", "store_merge"]
 

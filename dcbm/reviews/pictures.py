@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Self
 
-from dcbm.arrays import array_file
+from dcbm.common.arrays import array_file
 from dcbm.data.decoding import decode_image
 from dcbm.data.images import checksums_of
 from dcbm.data.scans import AS_STORED, Rendering

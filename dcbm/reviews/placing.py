@@ -6,13 +6,13 @@ Likeness is enough to keep an image out of training. It is not enough to give a 
 from dataclasses import dataclass, field
 from typing import Literal
 
+from dcbm.common.progress import progress
 from dcbm.data.dataset import REVIEW_SCHEME, Dataset, earlier_splits
 from dcbm.data.decoding import decode_image
 from dcbm.data.holdout import Seen, case_key, case_keys
 from dcbm.data.images import read_image
 from dcbm.data.scans import Rendering
 from dcbm.errors import DamagedError, NotFoundError
-from dcbm.progress import progress
 from dcbm.reviews.conflicts import standing
 from dcbm.reviews.copies import SAME_GAP, SUSPECT_GAP, Sketch, differs_in_a_spot, find_copies, gaps, sketch
 from dcbm.reviews.records import StoredReview, read_picture

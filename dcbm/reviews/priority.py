@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from dcbm.method.fitted import FittedModel
+from dcbm.method.core.fitted import FittedModel
 
 _WORTH_NAMING = 0.5
 

@@ -25,7 +25,7 @@ _MAX_REQUESTS = 2048  # far above the queue of images, so that Serve never makes
 
 class Replica:
     def __init__(self, settings: ServiceSettings) -> None:
-        from dcbm.method.devices import use_reserved
+        from dcbm.method.core.devices import use_reserved
         from dcbm.serve.replica.backend import Backend  # only replicas need torch
 
         log_as_json()

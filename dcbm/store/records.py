@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from dcbm.errors import DamagedError, DCBMError
 from dcbm.store.base import Store
 from dcbm.store.blobs import sha256
+from dcbm.store.upgrades import upgraded
 
 
 class Record(BaseModel):
@@ -57,7 +58,7 @@ def parse_record(data: bytes, kind: type[R], place: str) -> R:
             )
         if envelope["format"] != kind.FORMAT or envelope["sha256"] != digest(envelope["body"]):
             raise DamagedError(f"{place} is damaged: it does not match its checksum. Restore it from a backup.")
-        return kind.model_validate(envelope["body"])
+        return kind.model_validate(upgraded(kind.FORMAT, envelope["format_version"], envelope["body"]))
     except (ValueError, KeyError, TypeError, RecursionError, ValidationError) as error:
         raise DamagedError(f"{place} is damaged: it is no {kind.FORMAT} record. Restore it from a backup.") from error
 

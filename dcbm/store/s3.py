@@ -17,8 +17,8 @@ from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError
 from urllib3.exceptions import HTTPError
 
+from dcbm.common.progress import progress
 from dcbm.errors import DCBMError, NotFoundError, StoreError
-from dcbm.progress import progress
 from dcbm.store import layout
 from dcbm.store.base import Store, StoredFile
 

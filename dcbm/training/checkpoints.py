@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Self
 
 from pydantic import BaseModel, Field
@@ -13,11 +13,11 @@ from dcbm.store.blobs import put_blob, read_blob
 from dcbm.store.records import Record, digest, numbered_key, read_record, record_numbers, write_record
 
 if TYPE_CHECKING:
-    from dcbm.method.config import TrainConfig
+    from dcbm.method.core.config import TrainConfig
     from dcbm.training.run import TrainingRun
     from dcbm.training.tasks import Task
 
-Scores = dict[str, float | None]  # the fields of `dcbm.method.metrics.Scores`, on validation rows
+Scores = dict[str, float | None]  # the fields of `dcbm.method.core.metrics.Scores`, on validation rows
 
 
 class Rung(BaseModel):
@@ -47,7 +47,7 @@ class Checkpoints:
     def of_training(cls, task: "Task", config: "TrainConfig") -> Self:
         """Outside a sweep, a run is known by all that decides its result."""
         concepts = [concept.name for concept in task.dataset.concepts]
-        identity = digest([task.dataset.reference, concepts, task.backbone.id, config.identity()])
+        identity = digest([task.dataset.reference, concepts, task.backbone.id, asdict(config)])
         return cls(task.store, f"checkpoints/{identity}")
 
     def save(self, runs: Sequence["TrainingRun"], progress: Checkpoint, *, resumable: bool = True) -> None:

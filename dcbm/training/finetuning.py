@@ -13,9 +13,9 @@ from dcbm.backbones.features import Extractor, load_ahead
 from dcbm.data.decoding import decode_image
 from dcbm.data.images import read_image
 from dcbm.errors import DCBMError
-from dcbm.method.config import TrainConfig
-from dcbm.method.devices import has_bfloat16
-from dcbm.method.draws import uniform
+from dcbm.method.core.config import TrainConfig
+from dcbm.method.core.devices import has_bfloat16
+from dcbm.method.core.draws import uniform
 from dcbm.training.tasks import Task
 
 _BRIGHTNESS = 32 / 255

@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 from torch import distributed
 
-from dcbm.method.config import TrainConfig
-from dcbm.progress import progress
+from dcbm.common.progress import progress
+from dcbm.method.core.config import TrainConfig
 from dcbm.training.checkpoints import Checkpoint, Checkpoints, Rung
 from dcbm.training.run import Finished, TrainingRun
 from dcbm.training.tasks import Task

@@ -12,14 +12,14 @@ from dcbm.backbones.backbone import BackboneRecord
 from dcbm.backbones.features import Map, ensure_cached
 from dcbm.backbones.located import LocatorRecord
 from dcbm.backbones.patch_cache import cache_located, patch_backbone, tokens_of
+from dcbm.common.words import joined
 from dcbm.data.concepts import Concept
 from dcbm.data.dataset import Dataset
 from dcbm.data.marks import MAX_REGIONS, Mark, matching, region_members
 from dcbm.errors import DCBMError
-from dcbm.method.config import TrainConfig
-from dcbm.method.regions import RegionLayout, fit_region, point_map
+from dcbm.method.core.config import TrainConfig
+from dcbm.method.core.regions import RegionLayout, fit_region, point_map
 from dcbm.store.base import Store
-from dcbm.words import joined
 
 logger = logging.getLogger(__name__)
 

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
+from dcbm.common.words import counted, joined
 from dcbm.data.dataset import Dataset
 from dcbm.data.holdout import together
 from dcbm.errors import DCBMError, unknown_name
-from dcbm.method.config import TrainConfig
-from dcbm.method.thresholds import cases_needed
-from dcbm.words import counted, joined
+from dcbm.method.core.config import TrainConfig
+from dcbm.method.core.thresholds import cases_needed
 
 
 def cases_by_class(dataset: Dataset, rows: NDArray[np.intp]) -> list[int]:

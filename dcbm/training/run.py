@@ -7,15 +7,15 @@ import safetensors.torch
 import torch
 
 from dcbm.backbones.backbone import BackboneRecord, store_backbone
-from dcbm.method.config import TrainConfig
-from dcbm.method.devices import best_device
-from dcbm.method.families.base import Networks
-from dcbm.method.fit.decisions import set_decisions
-from dcbm.method.fit.stack import train_together
-from dcbm.method.fit.trainer import DivergedError, Trainer, section
-from dcbm.method.fit.visibility import find_unseen
-from dcbm.method.fitted import FittedModel
-from dcbm.method.rows import Rows, TrainingData
+from dcbm.method.core.config import TrainConfig
+from dcbm.method.core.decisions import find_unseen, set_decisions
+from dcbm.method.core.devices import best_device
+from dcbm.method.core.family import Candidates
+from dcbm.method.core.fitted import FittedModel
+from dcbm.method.core.rows import Rows, TrainingData
+from dcbm.method.core.stack import train_together
+from dcbm.method.core.trainer import DivergedError, Trainer, section
+from dcbm.method.families import family_of
 from dcbm.training.finetuning import LearningBackbone
 from dcbm.training.sharing import SharedBackbone
 from dcbm.training.tasks import Task, cross_fit_folds
@@ -42,7 +42,7 @@ class TrainingRun:
     ) -> None:
         self.task = task
         self.config = config
-        self._family = config.family
+        self._family = family_of(config)
         if problem is None:
             problem = task.problem(cross_fit_folds(task.dataset, config)).to(best_device())
         self._problem = problem if self._family.uses_concepts else problem.without_concepts()
@@ -52,7 +52,7 @@ class TrainingRun:
         )
         self._candidates = [
             [
-                Trainer(data, candidate.of_member(member), self._backbone)
+                Trainer(self._family, data, candidate.of_member(member), self._backbone)
                 for member, data in enumerate(self._problem.members)
             ]
             for candidate in self._family.candidates(config, self._problem)
@@ -119,7 +119,7 @@ class TrainingRun:
         return Finished(model, record, self._problem.to("cpu"))
 
     @torch.no_grad()
-    def _networks(self) -> Networks:
+    def _networks(self) -> Candidates:
         if self._family.has_second_stage:
             self._family.fit_second_stage(self.trainers[0].network.eval(), self._current("train", "val"))
         return [[trainer.network for trainer in members] for members in self._candidates]

@@ -2,44 +2,51 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import fields
-from typing import Any, Literal, get_origin
+from functools import cache
+from typing import Annotated, Any, Literal, get_args, get_origin
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
 
 from dcbm.errors import DCBMError, unknown_name
-from dcbm.method.config import DEFAULT_METHOD, PLAIN, TrainConfig, head_for
-from dcbm.method.families import family_of
+from dcbm.method.core.config import TrainConfig
+from dcbm.method.families import configure
 from dcbm.training.readers import error_rates
 
-_TYPES: dict[str, Any] = {setting.name: setting.type for setting in fields(TrainConfig)}
-_TYPES |= {"finetune": int | Literal["all"], "cross_fit": int | Literal["auto"], "readers": Any}
+_SETTINGS = {setting.name: setting for setting in fields(TrainConfig)}
+_NAMES = (*_SETTINGS, "readers")
 
 
 def train_config(settings: Mapping[str, Any], *, plain: bool = False, searched: Iterable[str] = ()) -> TrainConfig:
     """A checked configuration from values that may still be text. With `plain`, the rest follow the paper."""
     check_setting_names(settings)
-    chosen = {**(PLAIN if plain else {}), **{name: typed(name, value) for name, value in settings.items()}}
-    if readers := chosen.pop("readers", None):  # the rates are kept, and not the path, which only this machine has
+    chosen = {name: typed(name, value) for name, value in settings.items() if name != "readers"}
+    if readers := settings.get("readers"):  # the rates are kept, and not the path, which only this machine has
         chosen["error_rates"] = {**error_rates(readers), **chosen.get("error_rates", {})}
-    if isinstance(recalls := chosen.get("min_recall"), Mapping):  # 0 lifts one that would be inherited
+    if recalls := chosen.get("min_recall"):  # 0 lifts one that would be inherited
         chosen["min_recall"] = {name: recall for name, recall in recalls.items() if recall != 0}
-    method = chosen.get("method", DEFAULT_METHOD)
-    if chosen.get("head", "auto") == "auto":
-        chosen["head"] = head_for(method, [*chosen, *searched])
-    return TrainConfig(**{**family_of(method, chosen["head"]).defaults, **chosen})
+    return configure(chosen, plain=plain, searched=searched)
 
 
 def check_setting_names(names: Iterable[str]) -> None:
     for name in names:
-        if name not in _TYPES:
-            raise DCBMError(unknown_name("training setting", str(name), _TYPES))
+        if name not in _NAMES:
+            raise DCBMError(unknown_name("training setting", str(name), _NAMES))
 
 
 def typed(name: str, value: Any) -> Any:
-    """The value as the setting's type. One that will not convert is left for `TrainConfig` to explain."""
-    adapter = TypeAdapter(_TYPES[name])
-    is_json = isinstance(value, str) and get_origin(_TYPES[name]) is Mapping  # as --setting gives a mapping
+    """The value as the setting's type, within its bounds."""
+    kind = _SETTINGS[name].type
+    is_json = isinstance(value, str) and get_origin(kind) is Mapping  # as --setting gives a mapping
     try:
-        return adapter.validate_json(value) if is_json else adapter.validate_python(value)
-    except ValidationError:
-        return value
+        return _adapter(name).validate_json(value) if is_json else _adapter(name).validate_python(value)
+    except ValidationError as error:
+        if get_origin(kind) is Literal:
+            raise DCBMError(unknown_name(name, str(value), get_args(kind))) from None
+        faults = " ".join(dict.fromkeys(f"{fault['msg']}." for fault in error.errors()))
+        raise DCBMError(f"{name} cannot be {value!r:.100}. {faults}") from None
+
+
+@cache
+def _adapter(name: str) -> TypeAdapter[Any]:
+    bounded: Any = Annotated[_SETTINGS[name].type, Field(**_SETTINGS[name].metadata)]
+    return TypeAdapter(bounded, config=ConfigDict(allow_inf_nan=False))

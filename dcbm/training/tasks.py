@@ -16,9 +16,10 @@ from dcbm.data.dataset import Dataset, load_dataset
 from dcbm.data.holdout import fold_splits, judging_rows, pooled_rows, together
 from dcbm.data.subsets import keep_concepts as select_concepts
 from dcbm.errors import DCBMError, unknown_name
-from dcbm.method.config import TrainConfig
-from dcbm.method.rows import Rows, TrainingData
-from dcbm.method.signs import sign_matrix
+from dcbm.method.core.config import TrainConfig
+from dcbm.method.core.rows import Rows, TrainingData
+from dcbm.method.core.signs import sign_matrix
+from dcbm.method.families import family_of
 from dcbm.store.base import Store
 from dcbm.store.claims import adding
 from dcbm.store.versions import VersionIndex, parse_reference
@@ -90,7 +91,7 @@ def cross_fit_folds(dataset: Dataset, config: TrainConfig) -> int:
     too_large = (
         len(rows) > _MAX_CROSS_FITTED_ROWS or len(dataset.classes) * len(dataset.concepts) > _MAX_CROSS_FITTED_PAIRS
     )
-    if config.finetune or config.refit or too_large:
+    if config.finetune or config.refit or too_large or not family_of(config).cross_fits:
         return 0
     too_few = min(len(np.unique(together(dataset)[rows])), np.bincount(dataset.labels[rows]).max()) < 2 * _FOLDS
     return 0 if too_few else _FOLDS
@@ -125,7 +126,7 @@ def check_trainable(dataset: Dataset, config: TrainConfig) -> None:
     for split in ("train", "val"):
         if not len(dataset.rows_of(split)):
             raise DCBMError(f"{dataset.reference} has no {split} rows. Import it again with some.")
-    if not dataset.concepts and config.family.uses_concepts:
+    if not dataset.concepts and family_of(config).uses_concepts:
         raise DCBMError(f"{dataset.reference} has no concepts. Import it with some, or use the method standard.")
     if config.finetune and dataset.rendering.vector_width:
         raise DCBMError(f"{dataset.reference} holds features and no images, so there is no backbone to fine-tune.")

@@ -11,8 +11,8 @@ from pathlib import Path
 from queue import SimpleQueue
 from typing import Any, Literal
 
+from dcbm.common.extras import require_extra
 from dcbm.errors import DCBMError
-from dcbm.extras import require_extra
 from dcbm.training.checkpoints import Rung
 
 logger = logging.getLogger(__name__)

@@ -11,7 +11,8 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError, field_validator, model_validator
 
 from dcbm.errors import DCBMError, unknown_name
-from dcbm.method.config import TrainConfig
+from dcbm.method.core.config import TrainConfig
+from dcbm.method.families import family_of
 from dcbm.training.settings import train_config
 from dcbm.tune.records import Params
 from dcbm.tune.space import Range, Space, effective, extremes, parse_space, points
@@ -117,7 +118,7 @@ class SweepDefinition(_Section):
             raise DCBMError(f"{both[0]} is under both `train` and `space`. Fix it or search it, not both.")
         for name, values in self.searched.items():
             for value in extremes(values):
-                replace(self.base, **{name: value})
+                family_of(replace(self.base, **{name: value}))
         if self.search == "grid":
             self._check_grid()
         return self
@@ -150,7 +151,7 @@ class SweepDefinition(_Section):
     @property
     def outer_folds(self) -> int | None:
         """`selection.folds`, unless the model is cross-fitted, and so takes them as its own."""
-        own = self.base.family.cross_fits and self.base.cross_fit != 0 and not self.fine_tunes
+        own = family_of(self.base).cross_fits and self.base.cross_fit != 0 and not self.fine_tunes
         return None if own else self.selection.folds
 
     def config(self, params: Params, seed: int | None = None) -> TrainConfig:
@@ -163,7 +164,7 @@ class SweepDefinition(_Section):
     def identity(self) -> dict[str, Any]:
         """All that decides which trials run and how each ends. The rest may change when a sweep is taken up again."""
         space = {name: asdict(v) if isinstance(v, Range) else v for name, v in self.searched.items()}
-        shared = {name: value for name, value in self.base.identity().items() if name not in ("seed", "refit", *space)}
+        shared = {name: value for name, value in asdict(self.base).items() if name not in ("seed", "refit", *space)}
         return {
             "search": self.search,
             "seed": self.seed,

@@ -9,7 +9,7 @@ from tqdm import tqdm
 from dcbm.cluster import Resources, cluster_has_gpu, parallel_map, require
 from dcbm.cluster.capacity import cpus_per_gpu
 from dcbm.cluster.storage import check_shared
-from dcbm.progress import progress
+from dcbm.common.progress import progress
 from dcbm.store.base import Store
 from dcbm.training.tasks import KeptConcepts, Task, prepare_task
 from dcbm.tune.definition import SweepDefinition

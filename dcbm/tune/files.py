@@ -7,9 +7,9 @@ from typing import Any, TypedDict, Unpack
 
 from pydantic import ValidationError
 
+from dcbm.common.yaml_files import read_mapping
 from dcbm.errors import DCBMError
 from dcbm.tune.definition import SweepDefinition, is_blank
-from dcbm.yaml_files import read_mapping
 
 Config = str | os.PathLike[str] | Mapping[str, Any] | None
 

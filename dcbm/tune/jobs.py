@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dcbm.method.config import TrainConfig
+from dcbm.method.core.config import TrainConfig
 from dcbm.training.run import TrainingRun
 from dcbm.training.tasks import Task
 from dcbm.tune.records import Rung

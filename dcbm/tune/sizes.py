@@ -9,7 +9,7 @@ import torch
 from dcbm.backbones.backbone import BackboneRecord, at_size, load_backbone, probe_pixels
 from dcbm.data.scans import Rendering
 from dcbm.errors import DCBMError
-from dcbm.method.devices import best_device, device_name
+from dcbm.method.core.devices import best_device, device_name
 from dcbm.store.base import Store
 from dcbm.training import tasks
 from dcbm.tune.definition import Selection, SweepDefinition

@@ -6,7 +6,7 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 from dcbm.errors import DCBMError, unknown_name
-from dcbm.method.config import TrainConfig
+from dcbm.method.core.config import TrainConfig
 from dcbm.method.families import FAMILIES
 from dcbm.training.settings import check_setting_names, typed
 

@@ -9,10 +9,10 @@ from dataclasses import replace
 import torch
 
 from dcbm.errors import DamagedError, DCBMError, NotFoundError, StoreError
-from dcbm.method.config import TrainConfig
-from dcbm.method.devices import device_name
-from dcbm.method.fit.trainer import DivergedError
-from dcbm.method.rows import TrainingData
+from dcbm.method.core.config import TrainConfig
+from dcbm.method.core.devices import device_name
+from dcbm.method.core.rows import TrainingData
+from dcbm.method.core.trainer import DivergedError
 from dcbm.training.checkpoints import Checkpoint, Checkpoints
 from dcbm.training.run import TrainingRun, advance_together
 from dcbm.training.tasks import cross_fit_folds

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 
+from dcbm.common.words import joined
 from dcbm.data.dataset import load_dataset
 from dcbm.errors import DamagedError, DCBMError
 from dcbm.models.bundles import every_manifest
@@ -17,7 +18,6 @@ from dcbm.store.records import read_record
 from dcbm.store.versions import VersionIndex, parse_reference
 from dcbm.tune.ledger import Concluded
 from dcbm.tune.records import read_sweeps, sweep_folder
-from dcbm.words import joined
 
 
 def named_versions(store: Store, kind: str, reference: str) -> tuple[str, list[int]]:

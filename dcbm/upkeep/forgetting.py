@@ -87,7 +87,7 @@ def _remembers(store: Store, bundle: Bundle, images: list[str]) -> bool:
 
 
 def _standardised(store: Store, bundle: Bundle, images: list[str]) -> torch.Tensor:
-    return bundle.model.network.scaler.rescale(torch.from_numpy(features_of(store, bundle.manifest.backbone, images)))
+    return bundle.model.standardise(torch.from_numpy(features_of(store, bundle.manifest.backbone, images)))
 
 
 def _distances(rows: torch.Tensor, others: torch.Tensor) -> torch.Tensor:

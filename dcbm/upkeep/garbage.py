@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 
 from dcbm.backbones.backbone import BackboneRecord
 from dcbm.backbones.features import prune_features
+from dcbm.common.progress import progress
 from dcbm.data.dataset import every_dataset, read_dataset_manifest
 from dcbm.errors import NotFoundError
 from dcbm.models.bundles import every_manifest
-from dcbm.progress import progress
 from dcbm.store import claims
 from dcbm.store.base import Store, StoredFile
 from dcbm.store.blobs import sha256

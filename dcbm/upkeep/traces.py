@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import PurePosixPath
 from typing import Self, TypeVar
 
+from dcbm.common.progress import progress
 from dcbm.data.dataset import Dataset, every_dataset
 from dcbm.data.erasures import Erased, ids_in, mark, spellings_mark, subject_mark
 from dcbm.data.holdout import case_key
@@ -17,7 +18,6 @@ from dcbm.data.scans import Rendering, UnreadableImageError
 from dcbm.errors import DamagedError, NotFoundError
 from dcbm.importance.records import ImportanceRecord
 from dcbm.models.bundles import every_manifest
-from dcbm.progress import progress
 from dcbm.reviews import records
 from dcbm.reviews.copies import SAME_GAP, Sketch, gaps, sketch, sketch_from_text
 from dcbm.reviews.pictures import Picture

@@ -178,7 +178,7 @@ def test_a_planted_shortcut_is_found_only_in_the_model_that_learnt_it(tmp_path):
         dcbm.import_dataset(table, name=name, metadata=MARK_COLUMN, **place)
     question = {"head": "implicit", "classes": "corona", "bank": "probes", "concepts": MARK_COLUMN, "dataset": "audit"}
     for name, verdict in (("shortcut", "important"), ("control", "not_shown")):
-        model = dcbm.train(name, backbone="timm/resnet18.a1_in1k@112px", decoupler="none", **place).model
+        model = dcbm.train(name, backbone="timm/resnet18.a1_in1k@112px", head="logits", decoupler="none", **place).model
         assert [found.verdict for found in dcbm.concept_importance(model, **question, **place)] == [verdict]
 
 

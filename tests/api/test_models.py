@@ -9,7 +9,7 @@ import dcbm
 from dcbm.api.models import list_models
 from dcbm.data.dataset import save_dataset
 from dcbm.errors import DamagedError, DCBMError, NotFoundError, PromotionRefusedError
-from dcbm.method.config import TrainConfig
+from dcbm.method.core.config import TrainConfig
 from dcbm.models.bundles import read_manifest, save_bundle
 from dcbm.store.workspace import open_workspace
 from dcbm.training.fit import fit

@@ -4,7 +4,7 @@ from transformers import BitImageProcessor, Dinov2Config, Dinov2Model
 
 from dcbm.backbones.backbone import fetch_backbone, load_backbone, probe_pixels
 from dcbm.backbones.dinov2 import FrozenDinov2
-from dcbm.method.devices import seeded
+from dcbm.method.core.devices import seeded
 
 
 def stored(store, folder, size="", **config):

@@ -47,7 +47,7 @@ def test_any_rows_are_read_as_they_are_in_memory(place, workspace, tmp_path, mon
         assert len(list(tmp_path.glob("dcbm-features-*/shards/**/*.safetensors"))) == 4
 
 
-@pytest.mark.parametrize("settings", [{}, {"decoupler": "none"}], ids=["values", "logits"])
+@pytest.mark.parametrize("settings", [{}, {"head": "logits", "decoupler": "none"}], ids=["values", "logits"])
 def test_a_model_trains_and_is_scored_alike_without_reading_a_whole_split(settings, workspace, monkeypatch):
     def loss():
         model = workspace.train_default(cross_fit=0, epochs=3, **settings)

@@ -60,7 +60,7 @@ def test_conflicts_are_flagged_kept_out_of_a_merge_and_settled_by_deleting(run, 
     assert run("feedback", "delete", "tiny", "c", "--json") == ["c"]
     assert "Stored tiny@2: tiny@1 with reviews, 122 training rows" in run("feedback", "merge", "tiny")
     assert run("feedback", "merge", "tiny", "--json")["created"] is False
-    quick = {"epochs": 1, "hidden_dim": 0, "decoupler": "none", "rectifier": "bayes"}
+    quick = {"epochs": 1, "hidden_dim": 0, "head": "logits", "decoupler": "none", "rectifier": "bayes"}
     assert dcbm.train("tiny", backbone=trained.backbone, workspace=store.uri, **quick).dataset == "tiny@2"
 
 

@@ -3,7 +3,7 @@ import torch
 from support.command import dcbm_command
 
 import dcbm
-from dcbm.method import devices
+from dcbm.method.core import devices
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="this machine has a GPU that works")

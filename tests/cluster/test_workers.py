@@ -15,7 +15,7 @@ from support.waiting import eventually
 import dcbm
 from dcbm.cluster import Resources, parallel_map, ray_session
 from dcbm.cluster.capacity import Watch
-from dcbm.method.devices import best_device, seeded
+from dcbm.method.core.devices import best_device, seeded
 from dcbm.training.checkpoints import Checkpoints
 from dcbm.tune.records import read_trials
 

@@ -5,14 +5,13 @@ import torch
 from dcbm.data.concepts import Concept
 from dcbm.evaluation.direction_table import DirectionTable
 from dcbm.evaluation.directions import Directions, pushes
-from dcbm.method.fitted import Choices
-from dcbm.method.logit_model import LogitModel
-from dcbm.method.network import DCBM
+from dcbm.method.paper.model import LogitChoices, LogitModel
+from dcbm.method.paper.network import DCBM
 
 
 def model_with(weights, decoupler="none"):
     """Two classes, a group of two concepts and a yes/no one. True is a logit of 3, and false of -3."""
-    model = LogitModel(DCBM(4, 3, 2, 1, groups=[[0, 1]]), Choices(decoupler=decoupler))
+    model = LogitModel(DCBM(4, 3, 2, 1, groups=[[0, 1]]), LogitChoices(decoupler=decoupler))
     model.network.explicit_head.weight.copy_(torch.tensor(weights))
     return model
 

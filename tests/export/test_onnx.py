@@ -40,7 +40,11 @@ print(json.dumps([about["classes"], answers]))
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "settings",
-    [{"error_level": 0.1, "min_recall": {"red barred": 0.95}}, {"decoupler": "min-max"}, {"method": "standard"}],
+    [
+        {"error_level": 0.1, "min_recall": {"red barred": 0.95}},
+        {"head": "logits", "decoupler": "min-max"},
+        {"method": "standard"},
+    ],
     ids=["values", "logits", "no concepts"],
 )
 def test_onnx_runtime_alone_gives_the_models_answers(settings, workspace, tmp_path):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy.special import logit
 from support.command import dcbm_command
-from support.tiny import CONCEPTS, SMALL, TinyWorkspace, picture
+from support.tiny import CONCEPTS, TinyWorkspace, picture
 
 import dcbm
 from dcbm.data.dataset import load_dataset, save_dataset
@@ -201,27 +201,12 @@ def test_error_rates_come_from_two_readers(workspace, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("settings", "head"),
-    [
-        (SMALL, "values"),
-        ({"decoupler": "auto"}, "logits"),
-        ({"threshold_concepts": True}, "logits"),
-        ({"method": "joint"}, "logits"),
-    ],
-)
-def test_a_setting_of_the_earlier_head_still_chooses_it(settings, head):
-    config = train_config(settings)
-    assert (config.head, config.epochs) == (head, settings.get("epochs", 30))
-    assert train_config(vars(config)) == config
-
-
-@pytest.mark.parametrize(
     ("settings", "message"),
     [
         ({"head": "values", "decoupler": "none"}, "decoupler is a setting of a head that reads logits"),
         ({"method": "joint", "error_rate": 0.1}, "error_rate is a setting of a head that reads values"),
         ({"method": "joint", "head": "values"}, "no head that reads values"),
-        ({"cross_fit": 5, "finetune": 1}, "neither finetune nor refit"),
+        ({"cross_fit": 5, "finetune": 1}, "finetune or refit"),
         ({"cross_fit": 1}, "from 2 to 20"),
     ],
 )

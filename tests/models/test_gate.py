@@ -12,7 +12,7 @@ import dcbm
 from dcbm.cluster import ray_session
 from dcbm.data.dataset import load_dataset, save_dataset
 from dcbm.errors import DCBMError, PromotionRefusedError
-from dcbm.method.config import TrainConfig
+from dcbm.method.core.config import TrainConfig
 from dcbm.models.bundles import save_bundle
 from dcbm.store.workspace import open_workspace
 from dcbm.training.fit import fit

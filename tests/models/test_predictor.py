@@ -18,7 +18,7 @@ def workspace(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def predictor(workspace):
-    with patch("dcbm.method.corrections.decoupling._MAX_STEPS", 10):
+    with patch("dcbm.method.paper.decoupling._MAX_STEPS", 10):
         return dcbm.load(workspace.train(epochs=20, decoupler="auto"), workspace=workspace.path)
 
 

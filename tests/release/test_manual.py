@@ -7,6 +7,7 @@ from contextlib import chdir
 from dataclasses import asdict
 
 import pytest
+from dcbm.method.families.dcbm import DCBMOnValues
 from support.command import dcbm_command
 from support.manual import PAGES, ROOT, blocks, commands, write_lesions, write_other_files
 from support.phrase_model import write_phrase_model
@@ -15,8 +16,7 @@ from support.tiny import SMALL, write_backbone
 
 import dcbm
 from dcbm.cluster import ray_session
-from dcbm.method.config import TrainConfig
-from dcbm.method.families.dcbm import DCBMOnValues
+from dcbm.method.core.config import TrainConfig
 
 pytestmark = pytest.mark.slow
 

@@ -24,7 +24,7 @@ def unpacked(request, tmp_path, monkeypatch):
 
 def as_it_was_called(archive, decoupler):
     """Release 0.1's calls named a decoupler, which selects its head. Later ones have the default head."""
-    return {"decoupler": decoupler} if archive.name.startswith("workspace-0.1") else {}
+    return {"head": "logits", "decoupler": decoupler} if archive.name.startswith("workspace-0.1") else {}
 
 
 def assert_holds(expected, found, path=""):

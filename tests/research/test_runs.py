@@ -19,7 +19,7 @@ from dcbm.tune.records import read_trials
 
 pytestmark = pytest.mark.slow
 
-BRIEF = {"epochs": 2, "decoupler": "none"}
+BRIEF = {"epochs": 2, "head": "logits", "decoupler": "none"}
 
 
 @pytest.fixture(scope="module")
@@ -64,6 +64,7 @@ def test_a_methods_score_is_that_of_the_model_that_train_gives(tiny, compared):
 def test_the_same_command_again_trains_nothing_and_prints_the_same(tiny, compared):
     before = files(tiny)
     command = ["compare", "tiny", "--trials", "2", "--seeds", "2", "--epochs", "2", "--setting", "decoupler=none"]
+    command += ["--setting", "head=logits"]
     command += ["--backbone", tiny.backbone, "--workspace", str(tiny.path)]
     printed = json.loads(CliRunner().invoke(app, [*command, "--json"], catch_exceptions=False).stdout)
     assert not [path for path in before if "checkpoints" in path.parts]

@@ -1,8 +1,8 @@
 import torch
 
-from dcbm.method.answer import Encoding
-from dcbm.method.attributes import Attributes
-from dcbm.method.logit_model import LogitModel
+from dcbm.method.core.attributes import Attributes
+from dcbm.method.paper.model import LogitModel
+from dcbm.method.paper.network import Concepts
 from dcbm.reviews.priority import needs_of
 
 
@@ -15,10 +15,10 @@ class Scripted(LogitModel):
         self.thresholds, self.familiar_limit = torch.full((2,), torch.inf), torch.tensor(10.0)
 
     def encode(self, features, folds=None):
-        return Encoding(features, features)
+        return Concepts(features, features)
 
     def classify(self, encoding, concept_logits):
-        return encoding.concept_logits[:, :2], encoding.concept_logits[:, 2:4]
+        return encoding.logits[:, :2], encoding.logits[:, 2:4]
 
     def neighbour_distance(self, features):
         return features[:, 4]

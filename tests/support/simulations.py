@@ -4,8 +4,8 @@ import numpy as np
 import torch
 from scipy.special import ndtr
 
-from dcbm.method.thresholds import decide, exclusion_cutoffs, exclusion_scores, recall_thresholds
-from dcbm.uncertainty import auroc_interval, balanced_interval, ratios_interval, share_interval
+from dcbm.common.uncertainty import auroc_interval, balanced_interval, ratios_interval, share_interval
+from dcbm.method.core.thresholds import decide, exclusion_cutoffs, exclusion_scores, recall_thresholds
 
 _TIE = 0.8  # how alike the images of one subject are, as a correlation of their scores
 

@@ -10,7 +10,7 @@ from support.tiny import SMALL
 from timm.models._hub import save_for_hf
 
 import dcbm
-from dcbm.method.devices import seeded
+from dcbm.method.core.devices import seeded
 
 WIDTH, HEIGHT = 96, 64
 COLOURS = {"red": (250, 20, 20), "blue": (20, 20, 250)}

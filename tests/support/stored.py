@@ -124,7 +124,7 @@ def _import_flowers():
 def _store_finished_work():
     shared = {"backbone": "backbone", **_SMALL}
     dcbm.promote(sweep_betas().model, force=True)
-    dcbm.train("flowers", name="logits", decoupler="least-squares", **shared)
+    dcbm.train("flowers", name="logits", head="logits", decoupler="least-squares", **shared)
     dcbm.promote(dcbm.train("flowers", finetune=1, **shared).model, force=True)
     dcbm.rollback("flowers")
     for method in ("standard", "cme", "cbm-auc", "standard-bottleneck"):

@@ -18,7 +18,8 @@ from support.annotations import hints, spell
 import dcbm
 from dcbm import errors
 from dcbm.cli.main import app
-from dcbm.method.config import PLAIN, TrainConfig
+from dcbm.method.core.config import TrainConfig
+from dcbm.method.paper.family import PLAIN
 from dcbm.serve.http.app import create_app
 from dcbm.serve.settings import ServiceSettings
 from dcbm.tune.definition import SweepDefinition

@@ -5,7 +5,7 @@ import torch
 from dcbm.tune.files import load_definition
 from dcbm.tune.worker import DeviceData, JobRunner
 
-SMALL = {"epochs": 4, "hidden_dim": 16, "implicit_dim": 4, "decoupler": "none", "rectifier": "bayes"}
+SMALL = {"epochs": 4, "hidden_dim": 16, "implicit_dim": 4, "head": "logits", "decoupler": "none", "rectifier": "bayes"}
 
 
 def small_sweep(**keys):

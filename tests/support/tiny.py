@@ -12,8 +12,8 @@ import dcbm
 from dcbm.data.concepts import Concept
 from dcbm.data.dataset import Dataset, save_dataset
 from dcbm.data.images import put_image
-from dcbm.method.devices import seeded
-from dcbm.method.rows import Rows, TrainingData
+from dcbm.method.core.devices import seeded
+from dcbm.method.core.rows import Rows, TrainingData
 from dcbm.store.workspace import open_workspace
 
 COLOURS = {"red": (200, 60, 60), "green": (60, 200, 60), "blue": (60, 60, 200)}
@@ -24,7 +24,7 @@ CONCEPTS = [
 ]
 CLASSES = ["red barred", "red plain", "green", "blue"]
 SMALL = {"epochs": 8, "hidden_dim": 32, "implicit_dim": 8}
-QUICK = SMALL | {"decoupler": "none"}  # that setting chooses the head that reads logits, which trains no folds
+QUICK = SMALL | {"head": "logits", "decoupler": "none"}  # that head trains no folds
 
 
 def picture(colour="red", bar=False, dot=False, seed=0):

@@ -58,7 +58,7 @@ def test_a_hidden_region_leaves_its_concepts_inferred_and_explains_nothing(model
         assert [each.unseen for each in answer.concepts if each.group] == ["not_visible"] * 2
         assert not answer.explained
     assert not answers[0].regions[0].visible
-    one, other = (model.case(answer.state, {}).encoding.concept_logits[0] for answer in answers)
+    one, other = (model.case(answer.state, {}).encoding.evidence[0] for answer in answers)
     assert ((one == other).tolist()) == [bool(concept.group) for concept in model.concepts]
     assert model.intervene(answers[0], {"spot": "red"}).explained
 

@@ -244,7 +244,7 @@ def test_the_result_has_the_winners_model_a_table_and_a_study_for_the_dashboard(
 
 
 def test_a_winner_whose_concepts_do_not_explain_it_draws_a_warning(task):
-    train = {"epochs": 8, "beta": 0, "correction_weight": 0, "learning_rate": 1e-2}
+    train = {"epochs": 8, "beta": 0, "head": "logits", "correction_weight": 0, "learning_rate": 1e-2}
     unexplained = to_model(task.with_concepts("dot"), space={}, train=train)
     assert "The concepts alone give another label" in unexplained.warnings[0]
     assert not to_model(task, space={}, train=train | {"beta": 1, "epochs": 20}).warnings

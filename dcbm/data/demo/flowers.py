@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dcbm.common.progress import progress
 from dcbm.data.demo.drawing import Flower, draw_flower
 from dcbm.errors import DCBMError, unknown_name
-from dcbm.progress import progress
 
 MARK_COLUMN = "corner_mark"
 MARKS_FILE = "marks.csv"  # beside the table

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from dcbm.common.words import counted
 from dcbm.data.dataset import SPLITS
 from dcbm.data.importing.findings import Findings
 from dcbm.data.importing.options import ImportOptions
@@ -12,7 +13,6 @@ from dcbm.data.importing.reading import read_table
 from dcbm.data.importing.spelling import fold
 from dcbm.data.importing.table import Column, Table
 from dcbm.errors import DCBMError
-from dcbm.words import counted
 
 _CONCEPTS = ("blue_whitish_veil", "pigment_network", "regression_structures")
 _INDEX_FILES = ("train_indexes.csv", "valid_indexes.csv", "test_indexes.csv")

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from numpy.typing import NDArray
 
+from dcbm.common.words import counted
 from dcbm.data.importing.spelling import fold, listing, roughly
 from dcbm.data.importing.table import Column, Table
 from dcbm.errors import DCBMError
-from dcbm.words import counted
 
 
 @dataclass(frozen=True, order=True)

@@ -11,7 +11,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from dcbm.answers import Array
-from dcbm.arrays import as_array
+from dcbm.common.arrays import as_array
 from dcbm.data.importing.grids import cell_text
 from dcbm.data.importing.options import PathLike
 from dcbm.data.vectors import MAX_WIDTH, SUFFIX

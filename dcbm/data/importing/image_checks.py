@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from dcbm.common.words import counted
 from dcbm.data.decoding import read_scan, render
 from dcbm.data.images import checksums_of, holds_image
 from dcbm.data.importing.findings import Findings
@@ -15,7 +16,6 @@ from dcbm.data.importing.spelling import listing
 from dcbm.data.importing.table import Table
 from dcbm.data.scans import Rendering, Samples, Scan, UnreadableImageError
 from dcbm.store.base import Store
-from dcbm.words import counted
 
 _UNUSED_BITS = 2  # with so many to spare, a range is chosen
 _FEW_LEVELS = 16  # of 256

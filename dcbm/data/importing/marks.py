@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from dcbm.common.words import counted
 from dcbm.data.concepts import Concept
 from dcbm.data.decoding import read_scan, upright, upright_size
 from dcbm.data.images import read_image_file
@@ -24,7 +25,6 @@ from dcbm.data.importing.table import Table
 from dcbm.data.marks import MAX_REGIONS, Mark, Marks, check_region
 from dcbm.data.scans import AS_STORED, Rendering, Samples
 from dcbm.errors import DCBMError
-from dcbm.words import counted
 
 _SHAPE = "A table of marks has the columns image and concepts, and either x and y or mask."
 

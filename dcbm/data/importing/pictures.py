@@ -10,7 +10,8 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from dcbm.arrays import array_file
+from dcbm.common.arrays import array_file
+from dcbm.common.progress import progress
 from dcbm.data.decoding import storable
 from dcbm.data.images import image_key, put_image, read_image_file
 from dcbm.data.importing.findings import Findings
@@ -18,7 +19,6 @@ from dcbm.data.importing.locating import ImageFolder, ImageNotFoundError
 from dcbm.data.importing.table import Column, Table
 from dcbm.data.vectors import read_vector
 from dcbm.errors import DCBMError
-from dcbm.progress import progress
 from dcbm.store.base import Store
 from dcbm.store.blobs import sha256
 

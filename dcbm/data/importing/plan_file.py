@@ -7,10 +7,10 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from dcbm.common.yaml_files import Place, as_yaml, read_document
 from dcbm.data.importing.plan import ColumnPlan, ListKey, Plan
 from dcbm.data.importing.spelling import clean
 from dcbm.errors import DCBMError, unknown_name
-from dcbm.yaml_files import Place, as_yaml, read_document
 
 HOW_TO_EDIT = "To get the plan, add --dry-run --write-plan plan.yaml. Edit that file, and import with --plan plan.yaml."
 

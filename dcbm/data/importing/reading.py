@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from dcbm.common.words import counted
 from dcbm.data.decoding import SUFFIXES
 from dcbm.data.importing import headers
 from dcbm.data.importing.findings import Findings
@@ -19,7 +20,6 @@ from dcbm.data.importing.parquet import is_parquet, read_frame, read_parquet
 from dcbm.data.importing.spelling import fold, listing
 from dcbm.data.importing.table import Column, Table, single_table
 from dcbm.errors import DCBMError
-from dcbm.words import counted
 
 _HEADER_WITHIN = 30  # rows
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from dcbm.common.words import counted
 from dcbm.data.importing import headers
 from dcbm.data.importing.class_table import class_attributes, read_class_table
 from dcbm.data.importing.concept_columns import Attribute, ConceptReader, read_slices
@@ -28,7 +29,6 @@ from dcbm.data.importing.spelling import fold, listing
 from dcbm.data.importing.subjects import read_subjects
 from dcbm.data.importing.table import Column, Table, stack
 from dcbm.errors import DCBMError
-from dcbm.words import counted
 
 
 @dataclass(frozen=True)

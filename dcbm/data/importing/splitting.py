@@ -7,12 +7,12 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from dcbm.common.words import counted
 from dcbm.data.dataset import SPLITS, Dataset, EarlierSplits
 from dcbm.data.holdout import case_key, together
 from dcbm.data.importing.findings import Findings
 from dcbm.data.importing.given_splits import OPEN, TEST, TRAIN, VAL, Splits
 from dcbm.data.importing.options import ImportOptions
-from dcbm.words import counted
 
 
 def complete_splits(

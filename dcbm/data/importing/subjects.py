@@ -3,6 +3,7 @@
 import re
 from dataclasses import replace
 
+from dcbm.common.words import counted
 from dcbm.data.concepts import read_yes_no
 from dcbm.data.importing import headers
 from dcbm.data.importing.findings import Findings
@@ -11,7 +12,6 @@ from dcbm.data.importing.plan_file import braces, entry
 from dcbm.data.importing.spelling import UNKNOWN_WORDS, fold
 from dcbm.data.importing.table import Column, Table
 from dcbm.errors import DCBMError
-from dcbm.words import counted
 
 _IN_PATHS = (r"patient[-_ ]?\d+", r"subject[-_ ]?\d+", r"sub-\d+")
 _MAYBE_IN_PATHS = r"\b(?:p|pt|pat|case|person|mouse|animal|donor|slide)[-_ ]?\d+"

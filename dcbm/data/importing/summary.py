@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from dcbm.common.words import counted
 from dcbm.data.concepts import FALSE, TRUE, UNKNOWN, attributes
 from dcbm.data.dataset import SPLITS, Dataset
 from dcbm.data.holdout import case_numbers
 from dcbm.data.importing.spelling import UNKNOWN_WORDS, fold, listing
-from dcbm.words import counted
 
 _RARE_ROWS, _RARE_SHARE = 5, 0.005
 _LEAK = 0.98

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from dcbm.common.progress import progress
 from dcbm.importance.betting.cskit import ConditionalTest
 from dcbm.importance.betting.evidence import Evidence, Finding, Verdict, judge
 from dcbm.importance.betting.kernels import Floats, Indices
@@ -16,7 +17,6 @@ from dcbm.importance.betting.score_table import ScoreTable, standardiser
 from dcbm.importance.betting.settings import Settings
 from dcbm.importance.betting.skit import GlobalTest
 from dcbm.importance.betting.xskit import LocalTest
-from dcbm.progress import progress
 
 logger = logging.getLogger(__name__)
 

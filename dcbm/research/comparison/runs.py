@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from dcbm.method.config import DEFAULT_METHOD
+from dcbm.method.core.config import DEFAULT_METHOD
 from dcbm.research.comparison.records import Comparison, Tested, save_comparison
 from dcbm.research.comparison.scores import judge, score_on_test
 from dcbm.research.winners import measure_winners, search_outcome, unusual_settings
@@ -23,13 +23,12 @@ def run_comparison(
         _plan_narrowest(sweep)
     measure_winners(list(sweeps.values()), Conclusion("test-scores", score_on_test, seeds), retry_failed)
     runs = {method: [Tested.model_validate(run) for run in sweep.conclusions] for method, sweep in sweeps.items()}
-    base = definitions[DEFAULT_METHOD].base
+    base, usual_head = definitions[DEFAULT_METHOD].base, train_config({}).head
     comparison = Comparison(
         dataset=task.dataset.reference,
         backbone=task.backbone.name,
         concepts=[concept.name for concept in task.dataset.concepts],
-        settings=unusual_settings(base, replace(train_config({"head": base.head}), cross_fit=0))
-        | ({"head": "logits"} if base.head == "logits" else {}),
+        settings=unusual_settings(base, replace(train_config({"head": base.head}), head=usual_head, cross_fit=0)),
         methods=[judge(method, runs, task.dataset, **search_outcome(sweep)) for method, sweep in sweeps.items()],
     )
     save_comparison(task.store, comparison)

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from dcbm.data.dataset import Dataset
 from dcbm.evaluation.corrections import intervention_curve
 from dcbm.evaluation.intervals import mean_interval
-from dcbm.method.config import DEFAULT_METHOD
-from dcbm.method.metrics import score
+from dcbm.method.core.config import DEFAULT_METHOD
+from dcbm.method.core.metrics import score
 from dcbm.research.comparison.records import MethodScores, Tested
 from dcbm.training.run import TrainingRun
 from dcbm.tune.records import mean_scores

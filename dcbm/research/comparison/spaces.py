@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from dcbm.errors import DCBMError, unknown_name
-from dcbm.method.config import DEFAULT_METHOD, HEAD_SETTINGS, TrainConfig
+from dcbm.method.core.config import DEFAULT_METHOD, TrainConfig
 from dcbm.method.families import FAMILIES
 from dcbm.tune.definition import SweepDefinition
 from dcbm.tune.files import Config, load_definition
@@ -35,7 +35,7 @@ def _settings(method: str, shared: SweepDefinition, given: Mapping[str, Any]) ->
     """Baselines cannot be cross-fitted, so DCBM is not either, unless that is asked for: it would see more rows."""
     if method == DEFAULT_METHOD:
         return {**given, "method": method, "cross_fit": shared.train.get("cross_fit", 0)}
-    own = ("head", "cross_fit", "readers", *HEAD_SETTINGS["values"])
+    own = ("head", "cross_fit", "readers", *FAMILIES[DEFAULT_METHOD].own_settings)
     return {**{name: value for name, value in given.items() if name not in own}, "method": method}
 
 

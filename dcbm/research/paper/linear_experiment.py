@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from dcbm.method.devices import seeded
-from dcbm.method.logistic import minimise
-from dcbm.method.network import DCBM
+from dcbm.method.core.devices import seeded
+from dcbm.method.core.logistic import minimise
+from dcbm.method.paper.network import DCBM
 
 _ROWS, _CONCEPTS, _OUTPUTS = 400, 20, 5
 _JOINT_ALPHAS = (0.1, 1.0, 10.0)

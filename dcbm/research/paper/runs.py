@@ -1,7 +1,8 @@
 """Running the paper's experiments, as one sweep for each model."""
 
 from dcbm.data.subsets import CUB_CONCEPTS
-from dcbm.method.config import PLAIN, TrainConfig
+from dcbm.method.core.config import TrainConfig
+from dcbm.method.paper.family import PLAIN
 from dcbm.research.paper.linear_experiment import linear_experiment
 from dcbm.research.paper.records import ArmResult, Experiments, planned
 from dcbm.research.paper.scores import measure_for_paper

@@ -1,20 +1,19 @@
 """What the paper's tables and figures measure of one run."""
 
-import copy
 from dataclasses import asdict, replace
-from typing import Any
+from typing import Any, cast
 
 import torch
 
 from dcbm.evaluation.corrections import score_rectification
-from dcbm.method.config import TrainConfig
-from dcbm.method.corrections.intervention import reveal
-from dcbm.method.fit.logit_choices import shared_information
-from dcbm.method.fitted import FittedModel
-from dcbm.method.logit_model import LogitModel
-from dcbm.method.losses import js_divergence
-from dcbm.method.metrics import accuracy, score
-from dcbm.method.rows import Rows
+from dcbm.method.core.config import TrainConfig
+from dcbm.method.core.fitted import FittedModel
+from dcbm.method.core.losses import js_divergence
+from dcbm.method.core.metrics import accuracy, score
+from dcbm.method.core.questions import reveal
+from dcbm.method.core.rows import Rows
+from dcbm.method.families import family_of
+from dcbm.method.paper.model import LogitModel
 from dcbm.research.paper.records import Measured
 from dcbm.training.run import TrainingRun
 from dcbm.tune.records import Scores
@@ -32,7 +31,8 @@ def measure_for_paper(run: TrainingRun) -> dict[str, Any]:
     answer = model.predict(rows.features)
     scores: Scores = asdict(score(rows, answer, model.attributes))
     classes: list[Any] = []
-    if run.config.family.decouples and answer.explanation:
+    decouples = family_of(run.config).decouples
+    if decouples and answer.explanation:
         explicit_logits = answer.explanation.logits
         implicit_logits = answer.logits - explicit_logits
         scores["implicit_accuracy"] = accuracy(implicit_logits.argmax(1), rows.labels)
@@ -43,12 +43,12 @@ def measure_for_paper(run: TrainingRun) -> dict[str, Any]:
         classes = [(js[part].mean().item(), accuracy(alone[part], rows.labels[part])) for part in own]
     if measures_corrections(run.config):
         first = _first_attributes(run, model)
-        coupled = copy.deepcopy(model)
-        if isinstance(coupled, LogitModel):
-            coupled.decoupler = None
-        scores |= _corrections(coupled, rows, first, "")
-        if run.config.family.decouples and isinstance(model, LogitModel):
-            scores |= _corrections(model, rows, first, "_decoupled") | _decoupling(run, model, rows)
+        if decouples:
+            paper = cast(LogitModel, model)
+            scores |= _corrections(paper.without_decoupler(), rows, first, "")
+            scores |= _corrections(paper, rows, first, "_decoupled") | _decoupling(run, paper, rows)
+        else:
+            scores |= _corrections(model, rows, first, "")
     return Measured(scores=scores, classes=classes).model_dump(mode="json")
 
 
@@ -80,11 +80,8 @@ def _corrections(model: FittedModel, rows: Rows, asked: torch.Tensor, suffix: st
 
 def _decoupling(run: TrainingRun, model: LogitModel, rows: Rows) -> Scores:
     problem = replace(run.task.problem(), train=run.rows("train"), val=run.rows("val"))
-    before, after = shared_information(model, problem)
-    concept_logits = model.encode(rows.features).concept_logits
-    logits = model.network.explicit_head(model.network.read(concept_logits))
-    if model.decoupler is not None:
-        logits = logits + model.network.implicit_head(model.decoupler(concept_logits))
+    before, after = model.shared_information(problem) or (None, None)
+    logits = model.decoupled_explicit_logits(model.encode(rows.features))
     return {
         "information_before": before,
         "information_after": after,

@@ -15,7 +15,7 @@ from starlette.exceptions import HTTPException
 from starlette.formparsers import MultiPartException, MultiPartParser
 from starlette.requests import Request
 
-from dcbm.arrays import array_file
+from dcbm.common.arrays import array_file
 from dcbm.data.scans import Rendering
 from dcbm.errors import DCBMError
 from dcbm.messages import MAX_BATCH_IMAGES, BatchRequest, PredictRequest

@@ -14,7 +14,7 @@ from dcbm.answers import Corrections, Prediction, Rectification
 from dcbm.backbones.located import PlacesByNumber
 from dcbm.data.pixel_budget import within_budget
 from dcbm.messages import InterveneRequest, RectifyRequest
-from dcbm.method.devices import best_device
+from dcbm.method.core.devices import best_device
 from dcbm.models.predictor import Predictor
 from dcbm.serve.http.bodies import Upload
 from dcbm.serve.monitoring.collector import Collector, Reporter, connect_directly

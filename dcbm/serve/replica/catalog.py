@@ -12,7 +12,7 @@ from starlette.exceptions import HTTPException
 
 from dcbm.backbones.backbone import Backbone
 from dcbm.errors import DamagedError, DCBMError, NotFoundError, unknown_name
-from dcbm.method.devices import best_device, device_name
+from dcbm.method.core.devices import best_device, device_name
 from dcbm.models.bundles import read_bundle, read_manifest
 from dcbm.models.precision import try_half_precision
 from dcbm.models.predictor import Predictor

@@ -1,15 +1,11 @@
 """What the service says of a version that it serves."""
 
-import math
 from dataclasses import asdict
 
 from dcbm.answers import Gap
 from dcbm.data.concepts import attributes
 from dcbm.messages import ConceptDescription, ModelDescription, RenderingDescription
-from dcbm.method.devices import best_device, device_name
-from dcbm.method.logit_model import EXPLAINED_JS
-from dcbm.method.support import EXPLAINED_SUPPORT
-from dcbm.method.value_model import ValueModel
+from dcbm.method.core.devices import best_device, device_name
 from dcbm.models.predictor import Predictor
 from dcbm.serve.replica.catalog import Candidate
 
@@ -18,7 +14,7 @@ def describe(predictor: Predictor, shadow: Candidate | None) -> ModelDescription
     manifest = predictor.bundle.manifest
     summary, model, shown = manifest.summary, predictor.bundle.model, predictor.rendering
     error_rates = None
-    if isinstance(model, ValueModel):
+    if model.error_rates is not None:
         error_rates = {
             name: round(rate, 6)
             for name, rate in zip(attributes(manifest.concepts), model.error_rates.tolist(), strict=True)
@@ -37,8 +33,8 @@ def describe(predictor: Predictor, shadow: Candidate | None) -> ModelDescription
         ],
         decides_by_concepts=predictor.bundle.model.decides_by_concepts,
         thresholds=summary.thresholds,
-        explained_js=math.log(2) if error_rates else EXPLAINED_JS,
-        explained_support=EXPLAINED_SUPPORT if error_rates else None,
+        explained_js=model.explained_js,
+        explained_support=model.explained_support,
         error_rates=error_rates,
         gaps=manifest.gaps and list(map(_without_paths, manifest.gaps)),
         rendering=RenderingDescription(range=shown.range, channels=shown.channels)

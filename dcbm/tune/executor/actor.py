@@ -10,7 +10,7 @@ from dcbm.cluster import Resources
 from dcbm.cluster.environment import exit_quietly
 from dcbm.cluster.storage import SHARING_ADVICE
 from dcbm.errors import DCBMError
-from dcbm.method.devices import use_reserved
+from dcbm.method.core.devices import use_reserved
 from dcbm.tune.worker import DeviceData, JobRunner, step_together
 
 

@@ -16,7 +16,7 @@ import dcbm
 from dcbm.backbones.backbone import Backbone
 from dcbm.data.images import read_image
 from dcbm.errors import DCBMError
-from dcbm.method.devices import best_device
+from dcbm.method.core.devices import best_device
 from dcbm.models import precision
 from dcbm.serve.replica import chores, releases
 from dcbm.serve.replica.releases import ReleaseWatch

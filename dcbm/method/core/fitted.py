@@ -1,0 +1,213 @@
+"""A trained network together with all that was chosen for it afterwards. It says what it can do, and callers ask it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import ClassVar, Generic, TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from dcbm.method.core.answers import Answer, Encoding
+from dcbm.method.core.familiarity import familiar_limit, neighbour_distance, representatives
+from dcbm.method.core.network import Network
+from dcbm.method.core.rows import Rows, TrainingData, class_rates
+from dcbm.method.core.streamed import in_parts
+from dcbm.method.core.thresholds import decide
+
+# Whether an attribute is seen in the image, no better than its commonest value, or no better than the class's.
+SEEN, GUESSED, FROM_CLASS = range(3)
+
+E = TypeVar("E", bound=Encoding)
+
+Policy = Callable[[E, Answer], Tensor]  # [rows, attributes]: how much each question is worth asking; never negative
+
+
+@dataclass(frozen=True, kw_only=True)
+class Choices:
+    """What was chosen on held-out rows, or fixed by the configuration. Each family adds its own."""
+
+    __pydantic_config__: ClassVar = {"extra": "forbid"}  # so that a manifest tells the families' choices apart
+
+    policy: str  # for choosing the next question
+    folds: int = 0  # of a cross-fitted model
+
+
+@dataclass(frozen=True)
+class Leakage:
+    """How much of the explicit head's accuracy comes from more than the concepts' yes or no."""
+
+    thresholded_accuracy: float  # of a head that is given only the predicted concepts' yes or no
+    leakage: float  # the explicit head's accuracy less that
+
+
+@dataclass(frozen=True)
+class Split:
+    """Classes that the true concepts cannot separate, cut in two as the implicit head separates them."""
+
+    sides: tuple[list[int], list[int]]  # classes
+    ends: tuple[list[int], list[int]]  # rows, the furthest first
+    rows: int
+    accuracy: float  # how often the model puts one of those rows on its side
+    would_explain: float  # the share of all rows that the true values would also settle, given the side
+
+
+class FittedModel(nn.Module, ABC, Generic[E]):
+    """`told` is an expert's word, [rows, concepts] of 1, 0 or UNKNOWN.
+
+    `error_rates`, [rows, attributes], take the place of the model's own, if it has any.
+    """
+
+    choices: Choices
+    decides_by_concepts = True
+    can_leak = False  # whether its explanation reads more of a concept than yes or no
+    error_rates: Tensor | None  # [attributes]: how often an expert errs; None if every answer is taken as certain
+    min_priority = 0.0  # below this, its own policy takes a question not to be worth asking
+    explained_js: float | None = None  # the highest JS divergence of an explained answer, if that decides
+    explained_support: float | None = None  # or what the concepts' values must give its label
+
+    label_temperature: Tensor
+    concept_temperatures: Tensor  # [concepts]
+    thresholds: Tensor  # [classes]
+    cutoffs: Tensor  # [2, classes]: a class is excluded below this probability, at first and after corrections
+    unseen: Tensor  # [attributes] of SEEN, GUESSED or FROM_CLASS
+    class_rates: Tensor  # [classes, concepts], how often each concept is true in each class
+    remembered: Tensor  # [rows, features], standardised
+    remembered_lengths: Tensor  # [rows], their squared norms
+    familiar_limit: Tensor
+
+    def __init__(self, network: Network, choices: Choices) -> None:
+        super().__init__()
+        self.network, self.choices = network, choices
+        self.attributes, self.regions = network.attributes, network.regions
+        classes, concepts = network.explicit_head.weight.shape
+        self.register_buffer("label_temperature", torch.ones(()))
+        self.register_buffer("concept_temperatures", torch.ones(concepts))
+        self.register_buffer("thresholds", torch.full((classes,), torch.inf))
+        self.register_buffer("cutoffs", torch.full((2, classes), torch.inf))
+        self.register_buffer("unseen", torch.full((self.attributes.count,), SEEN))
+        self.register_buffer("class_rates", torch.full((classes, concepts), 0.5))
+        self.register_buffer("remembered", torch.zeros(0, len(network.scaler.mean)))
+        self.register_buffer("remembered_lengths", torch.zeros(0), persistent=False)
+        self.register_buffer("familiar_limit", torch.tensor(torch.inf))
+
+    @abstractmethod
+    def encode(self, features: Tensor, folds: Tensor | None = None) -> E:
+        """A row with a fold is left to the member that did not train on it."""
+
+    @abstractmethod
+    def answer(self, encoding: E, told: Tensor | None = None, error_rates: Tensor | None = None) -> Answer: ...
+
+    @abstractmethod
+    def rectify(
+        self, encoding: E, labels: Tensor, told: Tensor | None = None, error_rates: Tensor | None = None
+    ) -> Answer:
+        """The concepts given the true labels, and the labels that the model would give with those concepts."""
+
+    @property
+    @abstractmethod
+    def rectifier(self) -> str:
+        """The name of its way to do that."""
+
+    @abstractmethod
+    def concept_probabilities(self, concept_logits: Tensor) -> Tensor:
+        """Calibrated, from an answer's logits."""
+
+    @abstractmethod
+    def contributions(self, encoding: E, answer: Answer) -> Tensor:
+        """[rows, concepts]: each concept's push for the row's label, against other classes and an average image."""
+
+    @abstractmethod
+    def answer_logits(self, encoding: E, attribute: int) -> Tensor:
+        """[values, classes]: the mean class logits once an expert gives each value. "No" comes before "yes"."""
+
+    @abstractmethod
+    def leakage(self, data: TrainingData) -> Leakage:
+        """On the validation rows, of a model that decides by its concepts."""
+
+    def out_of_sight(self, encoding: E) -> Tensor | None:
+        """[rows, concepts]: those whose region is not in the picture; None if it reads no regions."""
+        return None
+
+    def gaps(self, rows: Rows) -> list[Split] | None:
+        """What the concepts miss on held-out rows, the commonest first; None if it cannot tell."""
+        return None
+
+    def shared_information(self, data: TrainingData) -> tuple[float, float] | None:
+        """Nats that its two channels share, before and after decoupling; None if it decouples nothing."""
+        return None
+
+    @property
+    def policies(self) -> dict[str, Policy[E]]:
+        """Its ways to choose the next question. Every model can ask what it is least sure of, or at random."""
+        return {"least-certain": self._least_certain, "random": self._random}
+
+    def surprises(self, answer: Answer) -> Tensor:
+        """[rows, concepts]: the chance of each reply that would contradict it: the other side, or another value."""
+        probabilities = self.concept_probabilities(answer.concept_logits)
+        return torch.where(answer.verdicts, (1 - probabilities) * ~self.attributes.grouped, probabilities)
+
+    def predict(self, features: Tensor, told: Tensor | None = None) -> Answer:
+        return self.answer(self.encode(features), told)
+
+    def encode_rows(self, rows: Rows) -> E:
+        return self.encode(rows.features, rows.folds)
+
+    def blank_encoding(self) -> E:
+        """Of one average image."""
+        return self.encode(self.network.scaler.mean[None])
+
+    def standardise(self, features: Tensor) -> Tensor:
+        return self.network.scaler.rescale(features)
+
+    def decide(self, logits: Tensor) -> Tensor:
+        return decide(logits.softmax(1), self.thresholds)
+
+    def candidates(self, answer: Answer, unfamiliar: Tensor, *, corrected: bool) -> Tensor:
+        """[rows, classes]: the labels that it cannot exclude. With more than one, it abstains."""
+        likely = answer.logits.softmax(1) >= self.cutoffs[int(corrected)]
+        return likely.scatter(1, answer.labels[:, None], True) | unfamiliar[:, None]
+
+    def class_lookup(self, labels: Tensor) -> Tensor:
+        """Each concept's commonest value among the training rows of that class."""
+        return self.attributes.verdicts(self.class_rates.logit())[labels]
+
+    def misclassified(self, rows: Rows) -> Rows:
+        return rows[self.answer(self.encode_rows(rows)).labels != rows.labels]
+
+    def unfamiliar(self, features: Tensor, folds: Tensor | None = None) -> Tensor:
+        return self.neighbour_distance(features, folds) > self.familiar_limit
+
+    def neighbour_distance(self, features: Tensor, folds: Tensor | None = None) -> Tensor:
+        """[rows]: the squared distance to the nearest remembered training row."""
+        return self._distance_to(slice(None), features)
+
+    def describe_training(self, data: TrainingData) -> None:
+        """Note what the training rows look like, and how their concepts go with their classes."""
+        self._remember_rows(data.train[representatives(data.train.labels)])
+        self.familiar_limit = familiar_limit(self.neighbour_distance(data.val.features, data.val.folds))
+        self.class_rates = class_rates(data.train, len(data.classes))
+
+    def keep_remembered(self, kept: Tensor) -> None:
+        self._remember(self.remembered[kept])
+
+    def restore(self, state: dict[str, Tensor]) -> None:
+        self._remember(state["remembered"])
+        # A model from before these were measured never abstains, and takes every attribute as seen.
+        self.load_state_dict({"cutoffs": self.cutoffs, "unseen": self.unseen} | state)
+
+    def _remember_rows(self, rows: Rows) -> None:
+        self._remember(self.standardise(rows.features))
+
+    def _remember(self, standardised: Tensor) -> None:
+        self.remembered, self.remembered_lengths = standardised, standardised.square().sum(1)
+
+    def _distance_to(self, which: Tensor | slice, features: Tensor) -> Tensor:
+        remembered, lengths = self.remembered[which], self.remembered_lengths[which]
+        return in_parts(lambda part: neighbour_distance(self.standardise(part), remembered, lengths), features)
+
+    def _least_certain(self, encoding: E, answer: Answer) -> Tensor:
+        return self.attributes.total(self.surprises(answer))
+
+    def _random(self, encoding: E, answer: Answer) -> Tensor:
+        return torch.rand(len(encoding), self.attributes.count, device=answer.logits.device)

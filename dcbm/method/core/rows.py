@@ -1,0 +1,117 @@
+"""What there is to learn from, as tensors."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from dcbm.method.core.regions import RegionLayout
+from dcbm.method.core.scaling import Spread, measure_spread
+
+UNKNOWN = -1
+NO_FOLD = -1  # a row that no member of a model has trained on
+
+
+@dataclass(frozen=True)
+class Rows:
+    features: Tensor  # [rows, features]
+    labels: Tensor  # [rows], positions among the classes
+    concepts: Tensor  # [rows, concepts]: 1, 0 or UNKNOWN
+    folds: Tensor | None = None  # [rows]: the member of a cross-fitted model that did not train on each, or NO_FOLD
+
+    @cached_property
+    def spread(self) -> Spread:
+        return measure_spread(self.features)
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __getitem__(self, index: Tensor | slice | tuple[slice, slice] | None) -> "Rows":
+        folds = None if self.folds is None else self.folds[index]
+        return Rows(self.features[index], self.labels[index], self.concepts[index], folds)
+
+    def at_most(self, count: int) -> "Rows":
+        """Evenly spaced ones, where more would not change an estimate."""
+        return self if len(self) <= count else self[:: 1 + len(self) // count]
+
+    def __add__(self, other: "Rows") -> "Rows":
+        return Rows(
+            torch.cat([self.features, other.features]),
+            torch.cat([self.labels, other.labels]),
+            torch.cat([self.concepts, other.concepts]),
+        )
+
+    def to(self, device: torch.device | str) -> "Rows":
+        if self.features.device == torch.device(device):
+            return self
+        folds = None if self.folds is None else self.folds.to(device)
+        return Rows(self.features.to(device), self.labels.to(device), self.concepts.to(device), folds)
+
+
+def class_rates(rows: Rows, classes: int) -> Tensor:
+    """[classes, concepts]: how often each concept is true in each class, never quite 0 or 1."""
+    empty = torch.zeros(classes, rows.concepts.shape[1], device=rows.concepts.device)
+    true, known = (
+        empty.index_add(0, rows.labels, counted.float()) for counted in (rows.concepts == 1, rows.concepts >= 0)
+    )
+    return (true + 0.5) / (known + 1)
+
+
+@dataclass(frozen=True)
+class Shape:
+    """All that a network must know of the data before it sees any."""
+
+    features: int
+    concepts: int
+    classes: int
+    groups: list[list[int]] = field(default_factory=list)
+    regions: RegionLayout = field(default_factory=RegionLayout)
+
+
+@dataclass(frozen=True)
+class TrainingData:
+    """When it is cross-fitted, `train` and `val` are the same rows, and have `folds`."""
+
+    train: Rows
+    val: Rows
+    classes: list[str]
+    concepts: list[str]
+    groups: list[list[int]]  # positions of the concepts of which exactly one is true
+    attribute_names: list[str] | None = None  # each concept's column, if not the concept itself
+    scales: list[list[int]] = field(default_factory=list)  # those groups whose values are in order
+    val_cases: list[int] | None = None  # of each class, counting the rows of one subject once
+    regions: RegionLayout = field(default_factory=RegionLayout)
+    epoch_rows: int | None = None  # how many a member takes in an epoch, where that is not just its own
+    memo: dict[str, Any] = field(default_factory=dict, init=False, repr=False)  # fits that trials share
+
+    @property
+    def shape(self) -> Shape:
+        return Shape(self.train.features.shape[1], len(self.concepts), len(self.classes), self.groups, self.regions)
+
+    @cached_property
+    def members(self) -> list["TrainingData"]:
+        """What each member of the model trains on, and is judged on."""
+        rows, folds = replace(self.train, folds=None), self.train.folds
+        if folds is None:
+            return [self]
+        sizes = folds.bincount().tolist()
+        return [
+            replace(self, train=rows[folds != fold], val=rows[folds == fold], epoch_rows=len(rows) - min(sizes))
+            for fold in range(len(sizes))
+        ]
+
+    def cases(self) -> list[int]:
+        """How many independent validation cases each class has."""
+        return self.val_cases or self.val.labels.bincount(minlength=len(self.classes)).tolist()
+
+    def to(self, device: torch.device | str) -> "TrainingData":
+        train = self.train.to(device)
+        return replace(self, train=train, val=train if self.val is self.train else self.val.to(device))
+
+    def without_concepts(self) -> "TrainingData":
+        if "without concepts" not in self.memo:
+            train, val = (replace(rows, concepts=rows.concepts[:, :0]) for rows in (self.train, self.val))
+            self.memo["without concepts"] = replace(self, train=train, val=val, concepts=[], groups=[], scales=[])
+        return self.memo["without concepts"]

@@ -1,1 +1,0 @@
-"""How a head that reads logits takes an expert's corrections."""

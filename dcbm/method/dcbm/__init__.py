@@ -1,0 +1,1 @@
+"""The default model, whose explicit head reads the concepts' values."""

@@ -1,0 +1,165 @@
+"""How the default model is trained. Its size, temperatures and trust in experts then come from held-out rows."""
+
+import copy
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from dcbm.method.core import calibration
+from dcbm.method.core.config import TrainConfig
+from dcbm.method.core.devices import seeded
+from dcbm.method.core.family import Candidates, Family
+from dcbm.method.core.metrics import accuracy, score
+from dcbm.method.core.questions import with_mistakes
+from dcbm.method.core.rows import UNKNOWN, Rows, Shape, TrainingData, class_rates
+from dcbm.method.dcbm.inference import Inference, Sight
+from dcbm.method.dcbm.model import ValueChoices, ValueModel
+from dcbm.method.dcbm.network import ValueNetwork, ValueObjective
+from dcbm.method.dcbm.support import fit_regression
+
+_FEW_ROWS = 1000  # below this, a hidden layer has to earn its place
+_MIN_STEPS = 60
+_HEAD_RATE_FACTOR = 10.0
+_SUPPORT_PENALTIES = (1.0, 0.1, 0.01)
+_EVIDENCE_WEIGHTS = (1.0, 0.85, 0.7, 0.6, 0.5, 0.4, 0.3, 0.2, 0.1, 0.05)
+_CLASS_WEIGHTS = (0.0, 0.25, 0.5, 1.0, 2.0, 4.0)
+_MAX_ROWS = 5000  # more would not change a choice, only delay it
+
+
+class ValueFamily(Family[ValueNetwork]):
+    title = "DCBM"
+    head = "values"
+    own_settings = ("error_rate", "error_rates")
+    defaults: Mapping[str, Any] = {"epochs": 15, "batch_size": 128}
+    takes_signs = True
+    cross_fits = True
+
+    def build(self, config: TrainConfig, shape: Shape) -> ValueNetwork:
+        return ValueNetwork(shape, config)
+
+    def candidates(self, config: TrainConfig, data: TrainingData) -> list[TrainConfig]:
+        can_choose = config.hidden_dim and len(data.train) < _FEW_ROWS and not (config.finetune or config.refit)
+        return [replace(config, hidden_dim=0), config] if can_choose else [config]
+
+    def start(self, network: ValueNetwork, data: TrainingData, config: TrainConfig) -> None:
+        network.scales = network.attributes.of_concept[[scale[0] for scale in data.scales]]
+        network.start_from(fit_regression(data, config, _SUPPORT_PENALTIES[0]))
+
+    def objective(self, network: ValueNetwork, config: TrainConfig, rows: Rows) -> ValueObjective:
+        return ValueObjective(network, config, rows)
+
+    def min_steps(self, config: TrainConfig) -> int:
+        return math.ceil(_MIN_STEPS / config.epochs)
+
+    def head_optimiser(self, config: TrainConfig) -> tuple[float, float]:
+        return _HEAD_RATE_FACTOR, 0.0
+
+    def score(
+        self, networks: Candidates[ValueNetwork], data: TrainingData, config: TrainConfig
+    ) -> dict[str, float | None]:
+        model, val = _best_candidate(networks, data, config), data.val
+        sight = model.encode_rows(val)
+        corrected = accuracy(model.answer(sight, val.concepts).labels, val.labels)
+        return asdict(score(val, model.answer(sight), model.attributes)) | {"corrected_accuracy": corrected}
+
+    @torch.no_grad()
+    def finish(self, networks: Candidates[ValueNetwork], data: TrainingData, config: TrainConfig) -> ValueModel:
+        model, device = _best_candidate(networks, data, config), data.train.features.device
+        with seeded(config.seed, device):
+            model.describe_training(data)
+            if config.calibrates:
+                val = data.val[torch.randperm(len(data.val), device=device)[:_MAX_ROWS]]
+                sight = model.encode_rows(val)
+                given_label = model.infer(Inference.evidence_given, sight, val.labels)
+                model.concept_temperatures = calibration.concept_temperatures(
+                    given_label, val.concepts, model.attributes
+                )
+                _calibrate_support(model, sight, val, data, config)
+                _weigh_experts(model, sight, val)
+                _weigh_classes(model, model.misclassified(val), data)
+        return model
+
+    def blank_model(self, config: TrainConfig, shape: Shape, choices: ValueChoices) -> ValueModel:
+        chosen = replace(config, hidden_dim=choices.hidden_dim)
+        return ValueModel([ValueNetwork(shape, chosen) for _ in range(choices.folds or 1)], choices)
+
+
+@torch.no_grad()
+def _best_candidate(candidates: Candidates[ValueNetwork], data: TrainingData, config: TrainConfig) -> ValueModel:
+    """The smallest members whose held-out loss is within a standard error of the lowest. They are left as they are."""
+    models = [_assemble(copy.deepcopy(members), data, config) for members in candidates]
+    val = data.val[:: 1 + len(data.val) // _MAX_ROWS]
+
+    def row_losses(model: ValueModel) -> Tensor:
+        sight = model.encode_rows(val)
+        if config.calibrates:
+            temperature = calibration.evidence_temperature(sight.label_logits, model.base_logits, val.labels)
+            model.label_temperature.fill_(temperature)
+        return functional.cross_entropy(model.infer(Inference.label_logits, sight), val.labels, reduction="none")
+
+    models.sort(key=lambda model: model.choices.hidden_dim)
+    return models[_first_near_best(torch.stack([row_losses(model) for model in models]))]
+
+
+def _assemble(members: Sequence[ValueNetwork], data: TrainingData, config: TrainConfig) -> ValueModel:
+    choices = ValueChoices(folds=len(members) if len(members) > 1 else 0, hidden_dim=members[0].hidden_dim)
+    model = ValueModel(members, choices).to(data.train.features.device)
+    if not config.balance_classes:
+        model.base_logits = (data.train.labels.bincount(minlength=len(data.classes)) + 0.5).log().log_softmax(0)
+    for position, attribute in enumerate(data.attribute_names or data.concepts):
+        model.error_rates[model.attributes.of_concept[position]] = config.error_rates.get(attribute, config.error_rate)
+    return model
+
+
+def _first_near_best(losses: Tensor) -> int:
+    """Of [candidates, rows], the first whose mean is within a standard error of the lowest."""
+    excess = losses - losses[losses.mean(1).argmin()]
+    close = excess.mean(1) <= excess.std(1, correction=0) / losses.shape[1] ** 0.5
+    return int(close.int().argmax())
+
+
+def _calibrate_support(model: ValueModel, sight: Sight, val: Rows, data: TrainingData, config: TrainConfig) -> None:
+    """On the true values, so that classes which share a pattern share its probability."""
+
+    def fit(penalty: float) -> float:
+        for member, own in zip(model.members, data.members, strict=True):
+            member.set_support(fit_regression(own, config, penalty))
+        model.support_temperature = torch.ones_like(model.support_temperature)
+        logits = model.infer(Inference.support_logits, sight, val.concepts)
+        model.support_temperature = logits.new_tensor(calibration.label_temperature(logits, val.labels))
+        return functional.cross_entropy(logits / model.support_temperature, val.labels).item()
+
+    fit(min(_SUPPORT_PENALTIES, key=fit))
+
+
+def _weigh_experts(model: ValueModel, sight: Sight, val: Rows) -> None:
+    """By the label's loss after every answer, from an expert who errs as often as the model expects."""
+    answers = with_mistakes(val.concepts, model.error_rates, model.attributes)
+    alone = model.answer(sight).logits
+    evidence = model.answer(sight, answers).logits - alone
+    weight = min(
+        _EVIDENCE_WEIGHTS, key=lambda weight: functional.cross_entropy(alone + weight * evidence, val.labels).item()
+    )
+    model.choices = replace(model.choices, evidence_weight=weight)
+
+
+def _weigh_classes(model: ValueModel, wrong: Rows, data: TrainingData) -> None:
+    """Training seldom meets an image that misleads, since it fits its rows. Held-out errors are such images."""
+    if len(wrong) < 2:
+        return
+    attributes = model.attributes
+    rates = torch.stack([class_rates(own.train, len(data.classes)) for own in data.members])
+    usual = attributes.logits(rates[0 if wrong.folds is None else wrong.folds, wrong.labels])
+    given = model.infer(Inference.evidence_given, model.encode_rows(wrong), wrong.labels) / model.concept_temperatures
+
+    def errors(weight: float) -> Tensor:
+        missed = (attributes.verdicts(given + weight * usual) != wrong.concepts) & (wrong.concepts != UNKNOWN)
+        return (attributes.total(missed) > 0).float().sum(1)
+
+    best = _first_near_best(torch.stack([errors(weight) for weight in _CLASS_WEIGHTS]))
+    model.choices = replace(model.choices, class_weight=_CLASS_WEIGHTS[best])

@@ -1,0 +1,195 @@
+"""The fitted default model: several members, whose mean is again such a model.
+
+This file only routes rows. A row with a fold goes to the member that did not train on it, any other row to the mean,
+and many rows go a few at a time. `inference.py` has the mathematics.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self, TypeVar
+
+import torch
+from torch import Tensor, nn
+from torch.compiler import is_exporting
+
+from dcbm.method.core.answers import Answer
+from dcbm.method.core.fitted import SEEN, Choices, FittedModel, Leakage, Policy, Split
+from dcbm.method.core.metrics import accuracy
+from dcbm.method.core.rows import NO_FOLD, UNKNOWN, Rows, TrainingData
+from dcbm.method.core.streamed import gathered, in_parts, rows_of
+from dcbm.method.dcbm.gaps import find_splits
+from dcbm.method.dcbm.inference import Inference, Outputs, Sight
+from dcbm.method.dcbm.network import ValueNetwork
+from dcbm.method.dcbm.posterior import CLASSES_FOR_QUESTIONS, value_shares
+from dcbm.method.dcbm.support import EXPLAINED_SUPPORT, Regression
+
+_NUMBERS_AT_ONCE = 2**21
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ValueChoices(Choices):
+    policy: str = "information"
+    hidden_dim: int
+    evidence_weight: float = 1.0  # of an expert's answers on the label
+    class_weight: float = 0.0  # of a class's usual concepts, once an expert gives that class
+
+
+class ValueModel(FittedModel[Sight]):
+    rectifier = "exact"
+    min_priority = 0.01  # nats; all the doubt in a label that is 99.9% sure is 0.008
+    explained_support = EXPLAINED_SUPPORT
+
+    network: ValueNetwork
+    choices: ValueChoices
+    error_rates: Tensor
+    base_logits: Tensor
+    support_temperature: Tensor
+    remembered_folds: Tensor
+
+    def __init__(self, members: Sequence[ValueNetwork], choices: ValueChoices) -> None:
+        super().__init__(members[0], choices)
+        self.others = nn.ModuleList(members[1:])
+        self.members = list(members)
+        self.register_buffer("base_logits", torch.zeros_like(self.thresholds))
+        self.register_buffer("support_temperature", torch.ones(()))
+        self.register_buffer("error_rates", torch.zeros(self.attributes.count))
+        self.register_buffer("remembered_folds", torch.zeros(0, dtype=torch.long))
+        self.eval().requires_grad_(False)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        vars(self).pop("_inferences", None)  # they are derived from what is set
+        super().__setattr__(name, value)
+
+    def cpu(self) -> Self:
+        vars(self).pop("_inferences", None)
+        return super().cpu()
+
+    def infer(self, compute: Callable[..., T], seen: Sight | Outputs, *others: Tensor | None) -> T:
+        """Apply a method of `Inference` to rows that share a member, few enough for its tables to fit."""
+        attributes, values = self.attributes.slots.shape
+        size = max(1, _NUMBERS_AT_ONCE // (attributes * max(len(self.thresholds), values * CLASSES_FOR_QUESTIONS)))
+        if is_exporting() or not (count := len(seen.evidence)) or (seen.folds is None and count <= size):
+            return compute(self._inferences[NO_FOLD], seen, *others)
+        positions = torch.arange(count, device=seen.evidence.device)
+        folds = torch.full_like(positions, NO_FOLD) if seen.folds is None else seen.folds
+        parts = ((fold, rows) for fold in folds.unique().tolist() for rows in positions[folds == fold].split(size))
+        return gathered(
+            count, ((rows, compute(self._inferences[fold], *rows_of(rows, seen, *others))) for fold, rows in parts)
+        )
+
+    def encode(self, features: Tensor, folds: Tensor | None = None) -> Sight:
+        return self.infer(Inference.sight, in_parts(self._run_members, features, folds))
+
+    def answer(self, encoding: Sight, told: Tensor | None = None, error_rates: Tensor | None = None) -> Answer:
+        told, error_rates = _for_each_row(encoding, told, error_rates)
+        return replace(self.infer(Inference.answer, encoding, told, error_rates), told=told, error_rates=error_rates)
+
+    def rectify(
+        self, encoding: Sight, labels: Tensor, told: Tensor | None = None, error_rates: Tensor | None = None
+    ) -> Answer:
+        return self.infer(Inference.rectify, encoding, labels, *_for_each_row(encoding, told, error_rates))
+
+    def concept_probabilities(self, concept_logits: Tensor) -> Tensor:
+        return self.attributes.probabilities(concept_logits)
+
+    def contributions(self, encoding: Sight, answer: Answer) -> Tensor:
+        assert answer.explanation
+        return self.infer(Inference.contributions, encoding, answer.labels, answer.explanation.values)
+
+    def answer_logits(self, encoding: Sight, attribute: int) -> Tensor:
+        return self._inferences[NO_FOLD].answer_logits(encoding, attribute)
+
+    def out_of_sight(self, encoding: Sight) -> Tensor | None:
+        return self._inferences[NO_FOLD].out_of_sight(encoding)
+
+    @property
+    def policies(self) -> dict[str, Policy[Sight]]:
+        def policy(worth: Callable[..., Tensor]) -> Policy[Sight]:
+            return lambda sight, answer: self.infer(worth, sight, answer.told, answer.error_rates, answer.logits)
+
+        own = {"information": policy(Inference.information), "expected-change": policy(Inference.expected_change)}
+        return own | super().policies
+
+    def leakage(self, data: TrainingData) -> Leakage:
+        """Its explanation reads only plain values, so nothing leaks."""
+        explanation = self.answer(self.encode_rows(data.val)).explanation
+        assert explanation
+        return Leakage(accuracy(explanation.labels, data.val.labels), 0.0)
+
+    def gaps(self, rows: Rows) -> list[Split]:
+        outputs = in_parts(self._run_members, rows.features, rows.folds)
+        support = self.infer(Inference.support_logits, outputs, rows.concepts).softmax(1)
+        return find_splits(rows.labels, support, self.infer(Inference.logits_given, outputs, rows.concepts))
+
+    def neighbour_distance(self, features: Tensor, folds: Tensor | None = None) -> Tensor:
+        if folds is None:
+            return super().neighbour_distance(features)
+        distances = self.familiar_limit.new_empty(len(features))
+        for fold in folds.unique():
+            rows, others = folds == fold, self.remembered_folds != fold
+            distances[rows] = self._distance_to(others, features[rows])
+        return distances
+
+    def keep_remembered(self, kept: Tensor) -> None:
+        super().keep_remembered(kept)
+        self.remembered_folds = self.remembered_folds[kept]
+
+    def restore(self, state: dict[str, Tensor]) -> None:
+        self.remembered_folds = state["remembered_folds"]
+        super().restore(state)
+
+    def _remember_rows(self, rows: Rows) -> None:
+        super()._remember_rows(rows)
+        self.remembered_folds = torch.zeros_like(rows.labels) if rows.folds is None else rows.folds
+
+    def _run_members(self, features: Tensor, folds: Tensor | None) -> Outputs:
+        hidden = self.regions.hidden(features) if self.regions.members else None
+        if folds is None:
+            seen = zip(*(member.see(features) for member in self.members), strict=True)
+            evidence, logits = (sum(parts[1:], parts[0]) / len(parts) for parts in seen)
+            return Outputs(evidence, logits, hidden, None)
+        evidence = features.new_zeros(len(features), len(self.concept_temperatures))
+        logits = features.new_zeros(len(features), len(self.thresholds))
+        for fold, member in enumerate(self.members):
+            rows = (folds == fold) | (folds == NO_FOLD)
+            own_evidence, own_logits = member.see(features[rows])
+            evidence[rows] += own_evidence
+            logits[rows] += own_logits
+        members = torch.where(folds == NO_FOLD, len(self.members), 1)[:, None]
+        return Outputs(evidence / members, logits / members, hidden, folds)
+
+    @cached_property
+    def _inferences(self) -> list[Inference]:
+        """Each member's, and last their mean, which NO_FOLD picks."""
+        heads: list[tuple[Tensor, ...]] = [(member.explicit_head.weight, *member.support) for member in self.members]
+        heads.append(tuple(torch.stack(each).mean(0) for each in zip(*heads, strict=True)))
+        return [
+            Inference(
+                attributes=self.attributes,
+                weight=weight,
+                class_shares=value_shares(weight / self.concept_temperatures, self.attributes),
+                support=Regression(support / self.support_temperature, bias / self.support_temperature, rates),
+                base_logits=self.base_logits,
+                label_temperature=self.label_temperature,
+                concept_temperatures=self.concept_temperatures,
+                usual_error_rates=self.error_rates,
+                evidence_weight=self.choices.evidence_weight,
+                class_weight=self.choices.class_weight,
+                class_rates=self.class_rates,
+                thresholds=self.thresholds,
+                unseen=self.unseen != SEEN,
+                located=self.network.located if self.regions.members else None,
+            )
+            for weight, support, bias, rates in heads
+        ]
+
+
+def _for_each_row(sight: Sight, told: Tensor | None, error_rates: Tensor | None) -> tuple[Tensor | None, Tensor | None]:
+    """One row of either stands for all. Silence takes a quicker path, except in a traced graph."""
+    if told is None or (not is_exporting() and (told == UNKNOWN).all()):
+        return None, None
+    rows = sight.evidence.shape[0]
+    return told.expand(rows, -1), None if error_rates is None else error_rates.expand(rows, -1)

@@ -1,0 +1,1 @@
+"""The paper's model, whose explicit head reads the concepts' logits, and its eight baselines."""
