@@ -9,7 +9,6 @@ from dcbm.data.dataset import Dataset, last_merge, load_dataset, same_contents, 
 from dcbm.data.erasures import read_erased
 from dcbm.data.importing.findings import Findings, RowProblem
 from dcbm.data.importing.frames import Features, Tables, read_features, table_sources
-from dcbm.data.importing.options import ImportOptions, Names, PathLike
 from dcbm.data.importing.pictures import store_pictures
 from dcbm.data.importing.pipeline import Draft, draft_dataset
 from dcbm.data.importing.plan_history import PlanRecord, save_plan
@@ -23,6 +22,8 @@ from dcbm.data.importing.summary import (
     summarise_attributes,
 )
 from dcbm.errors import DCBMError
+from dcbm.options.base import Names, PathLike
+from dcbm.options.importing import ImportOptions
 from dcbm.store.base import Store
 from dcbm.store.claims import adding
 from dcbm.store.versions import VersionIndex, check_name
@@ -64,8 +65,8 @@ def import_dataset(
     class_concepts: PathLike | None = None,
     label_map: Mapping[str, str | None] | PathLike | Sequence[PathLike] | None = None,
     split_files: Mapping[str, PathLike] | PathLike | Sequence[PathLike] | None = None,
-    val_share: float = ImportOptions.val_share,
-    test_share: float = ImportOptions.test_share,
+    val_share: float = 0.15,
+    test_share: float = 0.15,
     split_seed: int = 0,
     blank: str | None = None,
     unknown: Names | None = None,

@@ -11,13 +11,13 @@ from pydantic import BaseModel
 
 from dcbm.answers import Prediction
 from dcbm.api.load import load
-from dcbm.data.importing.options import PathLike, as_list
 from dcbm.data.table_writer import check_output, table_writer
 from dcbm.errors import DCBMError
 from dcbm.models.image_files import decode_file, features_of_files, find_images, shown
 from dcbm.models.overlays import write_overlays
 from dcbm.models.precision import IMAGES_CHECKED, try_half_precision
 from dcbm.models.predictor import Predictor
+from dcbm.options.base import PathLike, as_list
 from dcbm.store.workspace import Workspace, open_workspace
 
 logger = logging.getLogger(__name__)

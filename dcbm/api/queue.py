@@ -14,12 +14,12 @@ from dcbm.common.progress import progress
 from dcbm.data.dataset import earlier_splits
 from dcbm.data.erasures import Erased, read_erased
 from dcbm.data.images import read_image_file
-from dcbm.data.importing.options import PathLike, as_list
 from dcbm.data.scans import UnreadableImageError
 from dcbm.data.table_writer import check_output, table_writer
 from dcbm.errors import DCBMError
 from dcbm.models.image_files import features_of_files, find_images, shown
 from dcbm.models.predictor import Predictor
+from dcbm.options.base import PathLike, as_list
 from dcbm.reviews.pictures import Picture
 from dcbm.reviews.priority import needs_of
 from dcbm.reviews.records import read_reviews

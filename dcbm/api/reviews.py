@@ -14,7 +14,6 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from dcbm.common.progress import progress
-from dcbm.data.importing.options import PathLike
 from dcbm.data.importing.spelling import listing
 from dcbm.data.table_writer import check_output, spreadsheet_text, table_writer
 from dcbm.data.vectors import SUFFIX, is_vector
@@ -22,6 +21,7 @@ from dcbm.errors import DCBMError
 from dcbm.messages import Review
 from dcbm.models.bundles import read_manifest
 from dcbm.models.registry import production_version
+from dcbm.options.base import PathLike
 from dcbm.reviews import records as stored
 from dcbm.reviews.agreement import Agreement, attribute_agreement, error_rates, label_agreement
 from dcbm.reviews.conflicts import ReviewReader, by_image, standing

@@ -21,9 +21,9 @@ from dcbm.data.vectors import SUFFIX
 from dcbm.errors import DamagedError, DCBMError, NotFoundError
 from dcbm.models.files import verify_files
 from dcbm.models.registry import production_version, resolve, standing_versions
+from dcbm.options.serving import read_settings
 from dcbm.reviews.pictures import Picture
 from dcbm.serve.network import check_exposure, free_port, max_connections, resolve_host
-from dcbm.serve.settings import read_settings
 from dcbm.store.base import Store
 from dcbm.store.versions import VersionIndex
 from dcbm.store.workspace import Workspace, open_workspace

@@ -2,7 +2,6 @@
 
 import shlex
 import sys
-from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -14,15 +13,15 @@ from dcbm.cli.import_dataset import first_few
 def settle_columns(tables: list[Path], name: str, workspace: str | None, given: dict[str, Any]) -> dict[str, Any]:
     """The import options that were given, with the answers of a user at a terminal added as further ones."""
     from dcbm.data.importing.frames import read_features
-    from dcbm.data.importing.options import ImportOptions
     from dcbm.data.importing.pipeline import Preview, preview_columns
+    from dcbm.options.importing import ImportOptions
     from dcbm.store.versions import check_name
     from dcbm.store.workspace import open_workspace
 
     store, paths, options = open_workspace(workspace), [table.expanduser() for table in tables], dict(given)
 
     def preview() -> Preview:
-        about_tables = {field.name: options[field.name] for field in fields(ImportOptions) if field.name in options}
+        about_tables = {name: options[name] for name in ImportOptions.model_fields if name in options}
         if "features" in options:
             about_tables["features"] = read_features(options["features"])
         return preview_columns(store, check_name(name), paths, ImportOptions(**about_tables))

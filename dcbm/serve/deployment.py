@@ -8,11 +8,11 @@ from ray import serve
 from ray.serve.config import DeploymentActorConfig
 
 from dcbm.cluster.ray_private import HEAD_NODE, keep_grpc_on_loopback, leave_requests_to_the_application, listening_on
+from dcbm.options.serving import ServiceSettings, read_settings
 from dcbm.serve.monitoring.collector import Call
 from dcbm.serve.monitoring.logs import log_as_json
 from dcbm.serve.network import check_exposure
 from dcbm.serve.replica_size import sized
-from dcbm.serve.settings import ServiceSettings, read_settings
 from dcbm.store.workspace import open_workspace
 
 APPLICATION = "dcbm"

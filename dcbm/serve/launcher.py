@@ -14,9 +14,9 @@ from dcbm.client import Client
 from dcbm.cluster.ray_private import listening_on, not_waiting_for_proxies, plain_serve_logs, serve_is_running
 from dcbm.cluster.reaper import temporary_folder
 from dcbm.errors import DCBMError
+from dcbm.options.serving import ServiceSettings
 from dcbm.serve.deployment import APPLICATION, application
 from dcbm.serve.network import controller_environment, url_of
-from dcbm.serve.settings import ServiceSettings
 
 logger = logging.getLogger(__name__)
 

@@ -10,7 +10,7 @@ from collections.abc import Collection
 
 from dcbm.cluster.environment import PROXY_VARIABLE
 from dcbm.errors import DCBMError
-from dcbm.serve.settings import TOKEN_VARIABLE, ServiceSettings
+from dcbm.options.serving import TOKEN_VARIABLE, ServiceSettings
 
 EVERYWHERE = ("0.0.0.0", "::")
 

@@ -4,7 +4,7 @@ import math
 
 from dcbm.cluster.capacity import Resources, cluster_has_gpu, has_autoscaler, require, running_nodes, slots
 from dcbm.errors import DCBMError
-from dcbm.serve.settings import ServiceSettings
+from dcbm.options.serving import ServiceSettings
 
 _MAX_THREADS = 4  # beyond this, another replica is the better use of cores
 _MAX_REPLICAS = 8

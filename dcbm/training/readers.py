@@ -12,11 +12,11 @@ from dcbm.data.importing import headers
 from dcbm.data.importing.findings import Findings
 from dcbm.data.importing.image_columns import names_masks
 from dcbm.data.importing.locating import path_parts
-from dcbm.data.importing.options import ImportOptions
 from dcbm.data.importing.reading import read_table
 from dcbm.data.importing.spelling import UNKNOWN_WORDS, fold, listing, roughly
 from dcbm.data.importing.table import Column
 from dcbm.errors import DCBMError
+from dcbm.options.importing import ImportOptions
 
 logger = logging.getLogger(__name__)
 

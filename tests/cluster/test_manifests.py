@@ -67,7 +67,7 @@ def test_the_autoscaler_accepts_each_kuberay_cluster(spec):
 def test_serve_accepts_the_service():
     from ray.serve.schema import ServeDeploySchema
 
-    from dcbm.serve.settings import ServiceSettings
+    from dcbm.options.serving import ServiceSettings
 
     config = ServeDeploySchema.model_validate(
         yaml.safe_load(read("cluster/kuberay/service.yaml")["spec"]["serveConfigV2"])

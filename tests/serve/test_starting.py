@@ -13,9 +13,9 @@ from dcbm.cli.serve import serve
 from dcbm.cluster import capacity
 from dcbm.cluster.capacity import Resources
 from dcbm.errors import DCBMError
+from dcbm.options.serving import ServiceSettings, read_settings
 from dcbm.serve import replica_size as sizing
 from dcbm.serve.network import check_exposure
-from dcbm.serve.settings import ServiceSettings, read_settings
 
 
 @pytest.fixture(autouse=True)

@@ -20,9 +20,9 @@ from support.waiting import eventually
 import dcbm
 from dcbm.models.bundles import read_manifest
 from dcbm.models.registry import promote_version
+from dcbm.options.serving import ServiceSettings
 from dcbm.serve.http.app import create_app
 from dcbm.serve.replica.backend import Backend
-from dcbm.serve.settings import ServiceSettings
 from dcbm.store.workspace import open_workspace
 
 

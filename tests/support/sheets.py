@@ -9,8 +9,8 @@ from PIL import Image
 
 from dcbm.api.import_dataset import import_dataset
 from dcbm.data.dataset import load_dataset
-from dcbm.data.importing.options import ImportOptions
 from dcbm.data.importing.pipeline import draft_dataset
+from dcbm.options.importing import ImportOptions
 from dcbm.store.workspace import open_workspace
 
 

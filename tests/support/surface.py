@@ -20,8 +20,8 @@ from dcbm import errors
 from dcbm.cli.main import app
 from dcbm.method.core.config import TrainConfig
 from dcbm.method.paper.family import PLAIN
+from dcbm.options.serving import ServiceSettings
 from dcbm.serve.http.app import create_app
-from dcbm.serve.settings import ServiceSettings
 from dcbm.tune.definition import SweepDefinition
 from dcbm.tune.space import Range
 

@@ -8,12 +8,12 @@ import numpy as np
 from dcbm.data.importing.concept_columns import Attribute, ConceptReader
 from dcbm.data.importing.concept_guesses import ConceptGuesser
 from dcbm.data.importing.findings import Findings
-from dcbm.data.importing.options import ImportOptions
 from dcbm.data.importing.plan import ColumnPlan, Plan
 from dcbm.data.importing.reading import read_table
 from dcbm.data.importing.spelling import fold, listing
 from dcbm.data.importing.table import Column, Table
 from dcbm.errors import DCBMError
+from dcbm.options.importing import ImportOptions
 
 _SHAPE = "It needs one row per class, with the class's name in one column and a concept in each of the others."
 
@@ -22,7 +22,7 @@ def read_class_table(options: ImportOptions, findings: Findings) -> Table | None
     if options.class_concepts is None:
         return None
     own = Findings(warnings=findings.warnings)
-    table = read_table(Path(options.class_concepts).expanduser(), replace(options, sheet=None), own)
+    table = read_table(Path(options.class_concepts).expanduser(), options.replace(sheet=None), own)
     _refuse_problems(own)
     return table
 

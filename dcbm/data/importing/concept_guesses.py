@@ -14,7 +14,6 @@ from dcbm.data.importing.cells import parts_of, renamed, tidy
 from dcbm.data.importing.findings import Findings
 from dcbm.data.importing.image_columns import names_masks
 from dcbm.data.importing.limits import check_limit
-from dcbm.data.importing.options import ImportOptions
 from dcbm.data.importing.plan import AS_LIST, ColumnPlan, Plan
 from dcbm.data.importing.plan_file import braces, entry
 from dcbm.data.importing.spelling import fold, listing
@@ -32,6 +31,7 @@ from dcbm.data.importing.vocabulary import (
     unsure_words,
     yes_and_no,
 )
+from dcbm.options.importing import ImportOptions
 
 
 class ConceptGuesser:

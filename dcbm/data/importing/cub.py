@@ -1,7 +1,6 @@
 """The official download of Caltech-UCSD Birds-200-2011, prepared as by Koh et al. (2020)."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,11 +10,11 @@ from dcbm.data.dataset import SPLITS
 from dcbm.data.importing.findings import Findings
 from dcbm.data.importing.given_splits import TEST, TRAIN, VAL, split_lists
 from dcbm.data.importing.grids import text_lines
-from dcbm.data.importing.options import ImportOptions
 from dcbm.data.importing.spelling import listing
 from dcbm.data.importing.table import Column, Source, Table, single_table
 from dcbm.data.subsets import CUB_CONCEPTS
 from dcbm.errors import DCBMError
+from dcbm.options.importing import ImportOptions
 
 _NOT_VISIBLE = "1"
 
@@ -37,8 +36,7 @@ def read_cub(folder: Path, options: ImportOptions, findings: Findings) -> tuple[
     columns = [Column.of("image", (fields[1] for _, fields in listed)), labels, Column("split", list(SPLITS), splits)]
     columns += [Column(name, ["0", "1"], present[labels.codes, i]) for i, name in enumerate(CUB_CONCEPTS)]
     findings.notes.append("Each concept is its species' majority vote over the training images.")
-    return single_table(Source(root / "images.txt"), columns, [line for line, _ in listed]), replace(
-        options,
+    return single_table(Source(root / "images.txt"), columns, [line for line, _ in listed]), options.replace(
         images=options.images or root / "images",
         image_column="image",
         label_column="label",

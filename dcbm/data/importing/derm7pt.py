@@ -8,11 +8,11 @@ import numpy as np
 from dcbm.common.words import counted
 from dcbm.data.dataset import SPLITS
 from dcbm.data.importing.findings import Findings
-from dcbm.data.importing.options import ImportOptions
 from dcbm.data.importing.reading import read_table
 from dcbm.data.importing.spelling import fold
 from dcbm.data.importing.table import Column, Table
 from dcbm.errors import DCBMError
+from dcbm.options.importing import ImportOptions
 
 _CONCEPTS = ("blue_whitish_veil", "pigment_network", "regression_structures")
 _INDEX_FILES = ("train_indexes.csv", "valid_indexes.csv", "test_indexes.csv")
@@ -29,8 +29,7 @@ def read_derm7pt(folder: Path, options: ImportOptions, findings: Findings) -> tu
     table = replace(table, columns=[*table.columns, labels, _splits(root / "meta", len(table), options)])
     kept = labels.each(bool)
     findings.notes.append(f"Left out {counted(int((~kept).sum()), 'case')} of neither nevus nor primary melanoma.")
-    return table.take(kept), replace(
-        options,
+    return table.take(kept), options.replace(
         images=options.images or root / "images",
         image_column=options.image_column or ("clinic", "derm"),
         label_column=options.label_column or "label",

@@ -3,12 +3,13 @@
 from collections.abc import Container
 
 from dcbm.data.importing.findings import Findings
-from dcbm.data.importing.options import ImportOptions, as_list
 from dcbm.data.importing.plan import ColumnPlan, Plan, Role
 from dcbm.data.importing.plan_file import entry
 from dcbm.data.importing.spelling import fold
 from dcbm.data.importing.table import Column, Table
 from dcbm.errors import DCBMError
+from dcbm.options.base import as_list
+from dcbm.options.importing import ImportOptions
 
 _FLAGS: dict[Role, str] = {
     "image": "--image-column",

@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 from dcbm.answers import Array
 from dcbm.common.arrays import as_array
 from dcbm.data.importing.grids import cell_text
-from dcbm.data.importing.options import PathLike
 from dcbm.data.vectors import MAX_WIDTH, SUFFIX
 from dcbm.errors import DCBMError
+from dcbm.options.base import PathLike
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,6 @@ from dcbm.data.dataset import SPLITS
 from dcbm.data.importing import headers
 from dcbm.data.importing.findings import Findings, UndecidedError
 from dcbm.data.importing.locating import path_parts
-from dcbm.data.importing.options import ImportOptions, as_list
 from dcbm.data.importing.pictures import Picture
 from dcbm.data.importing.plan import Plan
 from dcbm.data.importing.reading import read_list
@@ -20,6 +19,8 @@ from dcbm.data.importing.split_columns import split_reader, telling_names
 from dcbm.data.importing.subjects import subject_cells, subject_source
 from dcbm.data.importing.table import Column, Table
 from dcbm.errors import DCBMError
+from dcbm.options.base import as_list
+from dcbm.options.importing import ImportOptions
 
 TRAIN, VAL, TEST = range(3)
 OPEN = -1  # for dcbm to choose

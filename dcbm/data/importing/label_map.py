@@ -5,11 +5,12 @@ from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 from pathlib import Path
 
-from dcbm.data.importing.options import ImportOptions, as_list
 from dcbm.data.importing.reading import read_list
 from dcbm.data.importing.spelling import clean, fold
 from dcbm.data.importing.table import Table
 from dcbm.errors import DCBMError, unknown_name
+from dcbm.options.base import as_list
+from dcbm.options.importing import ImportOptions
 
 
 def read_label_map(options: ImportOptions, labels: Iterable[str]) -> dict[str, str]:

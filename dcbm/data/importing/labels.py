@@ -11,11 +11,11 @@ from dcbm.data.importing.bins import cut_into_bins
 from dcbm.data.importing.cells import renamed, truth_reader
 from dcbm.data.importing.findings import Findings
 from dcbm.data.importing.label_map import read_label_map
-from dcbm.data.importing.options import ImportOptions
 from dcbm.data.importing.plan import ColumnPlan, Plan
 from dcbm.data.importing.spelling import FORMULA_ERRORS, MARKS, fold, listing
 from dcbm.data.importing.table import Column, Table
 from dcbm.errors import DCBMError
+from dcbm.options.importing import ImportOptions
 
 _ENOUGH_ROWS = 12  # with fewer, columns fit each other by chance
 _FOLLOWS = 0.95

@@ -9,10 +9,10 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from dcbm.data.images import image_files
-from dcbm.data.importing.options import ImportOptions
 from dcbm.data.importing.spelling import listing
 from dcbm.data.importing.table import Table
 from dcbm.errors import DCBMError
+from dcbm.options.importing import ImportOptions
 
 _UPLOAD = re.compile(r"/upload/[0-9]+/[0-9a-f]{8}-([^/]+)$")  # Label Studio puts a hash before the name
 

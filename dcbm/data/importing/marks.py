@@ -15,7 +15,6 @@ from dcbm.data.decoding import read_scan, upright, upright_size
 from dcbm.data.images import read_image_file
 from dcbm.data.importing.findings import BadRowsError, Findings
 from dcbm.data.importing.locating import ImageFolder, ImageNotFoundError, image_folders
-from dcbm.data.importing.options import ImportOptions
 from dcbm.data.importing.pictures import DECODERS, Picture, in_threads
 from dcbm.data.importing.plan import Plan
 from dcbm.data.importing.reading import read_table
@@ -25,6 +24,7 @@ from dcbm.data.importing.table import Table
 from dcbm.data.marks import MAX_REGIONS, Mark, Marks, check_region
 from dcbm.data.scans import AS_STORED, Rendering, Samples
 from dcbm.errors import DCBMError
+from dcbm.options.importing import ImportOptions
 
 _SHAPE = "A table of marks has the columns image and concepts, and either x and y or mask."
 

@@ -16,7 +16,6 @@ from dcbm.data.importing.given_splits import OPEN, TRAIN
 from dcbm.data.importing.image_checks import Look, check_pictures, guess_range, image_warnings
 from dcbm.data.importing.limits import check_limit
 from dcbm.data.importing.marks import marks_summary, read_marks
-from dcbm.data.importing.options import ImportOptions
 from dcbm.data.importing.pictures import Picture
 from dcbm.data.importing.plan import Plan
 from dcbm.data.importing.plan_file import HOW_TO_EDIT, check_plan_target, read_plan, write_plan
@@ -28,6 +27,7 @@ from dcbm.data.importing.splitting import complete_splits
 from dcbm.data.importing.table import Column
 from dcbm.data.scans import Rendering
 from dcbm.errors import DCBMError
+from dcbm.options.importing import ImportOptions
 from dcbm.store.base import Store
 
 

@@ -15,11 +15,12 @@ from dcbm.data.importing.formulas import uncalculated_cells
 from dcbm.data.importing.frames import Frame, TableSource
 from dcbm.data.importing.grids import WORKBOOK_SUFFIXES, Grid, read_sheet_grids, read_text_grid
 from dcbm.data.importing.limits import check_limit
-from dcbm.data.importing.options import ImportOptions, as_list
 from dcbm.data.importing.parquet import is_parquet, read_frame, read_parquet
 from dcbm.data.importing.spelling import fold, listing
 from dcbm.data.importing.table import Column, Table, single_table
 from dcbm.errors import DCBMError
+from dcbm.options.base import as_list
+from dcbm.options.importing import ImportOptions
 
 _HEADER_WITHIN = 30  # rows
 

@@ -7,12 +7,12 @@ from dcbm.data.importing.findings import Findings
 from dcbm.data.importing.image_columns import guess_images, guess_row_names
 from dcbm.data.importing.labels import guess_label
 from dcbm.data.importing.locating import ImageFolder
-from dcbm.data.importing.options import ImportOptions
 from dcbm.data.importing.plan import Plan
 from dcbm.data.importing.split_columns import guess_split
 from dcbm.data.importing.subjects import guess_subject, subject_source
 from dcbm.data.importing.table import Table
 from dcbm.errors import DCBMError
+from dcbm.options.importing import ImportOptions
 
 
 @dataclass

@@ -1,7 +1,7 @@
 """The user's tables, read wholly by their plan. Images are found here, but none is opened."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +19,6 @@ from dcbm.data.importing.frames import TableSource
 from dcbm.data.importing.given_splits import Splits, given_splits
 from dcbm.data.importing.labels import is_no_label, read_labels, rename_labels
 from dcbm.data.importing.locating import image_folders
-from dcbm.data.importing.options import ImportOptions
 from dcbm.data.importing.pictures import Picture, find_pictures, vector_pictures
 from dcbm.data.importing.plan import Plan
 from dcbm.data.importing.plan_file import entry
@@ -29,6 +28,7 @@ from dcbm.data.importing.spelling import fold, listing
 from dcbm.data.importing.subjects import read_subjects
 from dcbm.data.importing.table import Column, Table, stack
 from dcbm.errors import DCBMError
+from dcbm.options.importing import ImportOptions
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ class Sheet:
 def read_sheet(sources: Sequence[TableSource], plan: Plan, options: ImportOptions, findings: Findings) -> Sheet:
     """Completes `plan`: from the flags, and then by guessing."""
     plan.sheet = options.sheet if options.sheet is not None else plan.sheet
-    whole, options = _read(sources, plan, replace(options, sheet=plan.sheet), findings)
+    whole, options = _read(sources, plan, options.replace(sheet=plan.sheet), findings)
     if options.features is not None:
         _check_alignment(whole, len(options.features), findings)
     per_class = read_class_table(options, findings)
@@ -116,10 +116,9 @@ def _read(
         if len(sources) > 1 or not (paths and paths[0].is_dir()):
             raise DCBMError(f"--format {options.format} takes one folder, the unpacked download, not {listing(paths)}.")
         table, described = (read_cub if options.format == "cub" else read_derm7pt)(paths[0], options, findings)
-        return table, replace(described, concepts=options.concepts) if plan.named("concept") else described
+        return table, described.replace(concepts=options.concepts) if plan.named("concept") else described
     # The plan's image and label columns help to find the header, as the flags' do.
-    hints = replace(
-        options,
+    hints = options.replace(
         image_column=options.image_column or plan.named("image"),
         label_column=options.label_column or plan.only("label"),
     )

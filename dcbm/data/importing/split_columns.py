@@ -6,11 +6,12 @@ from dcbm.data.concepts import read_yes_no
 from dcbm.data.dataset import SPLITS
 from dcbm.data.importing import headers
 from dcbm.data.importing.findings import Findings
-from dcbm.data.importing.options import ImportOptions, as_list
 from dcbm.data.importing.plan import ColumnPlan, Plan
 from dcbm.data.importing.plan_file import braces, entry
 from dcbm.data.importing.spelling import fold, listing, read_split, splits_named_in, words
 from dcbm.data.importing.table import Column, Table
+from dcbm.options.base import as_list
+from dcbm.options.importing import ImportOptions
 
 _MAX_VALUES = 30
 _MAX_CODES = 4  # three splits and a blank

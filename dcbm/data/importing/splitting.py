@@ -12,7 +12,7 @@ from dcbm.data.dataset import SPLITS, Dataset, EarlierSplits
 from dcbm.data.holdout import case_key, together
 from dcbm.data.importing.findings import Findings
 from dcbm.data.importing.given_splits import OPEN, TEST, TRAIN, VAL, Splits
-from dcbm.data.importing.options import ImportOptions
+from dcbm.options.importing import ImportOptions
 
 
 def complete_splits(

@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dcbm.data.importing.limits import check_limit
-from dcbm.data.importing.options import Names, as_list
 from dcbm.data.importing.spelling import clean, fold
 from dcbm.errors import DCBMError, unknown_name
+from dcbm.options.base import Names, as_list
 
 RowSelection = NDArray[np.intp] | NDArray[np.bool_]
 

@@ -14,11 +14,11 @@ from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from dcbm.errors import StoreError
+from dcbm.options.serving import ServiceSettings
 from dcbm.serve.http.failures import problem_of, response_to
 from dcbm.serve.http.uploads import Body, Uploads
 from dcbm.serve.monitoring.logs import AccessLog
 from dcbm.serve.monitoring.recorder import Recorder
-from dcbm.serve.settings import ServiceSettings
 
 logger = logging.getLogger(__name__)
 

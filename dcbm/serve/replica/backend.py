@@ -16,6 +16,7 @@ from dcbm.data.pixel_budget import within_budget
 from dcbm.messages import InterveneRequest, RectifyRequest
 from dcbm.method.core.devices import best_device
 from dcbm.models.predictor import Predictor
+from dcbm.options.serving import ServiceSettings
 from dcbm.serve.http.bodies import Upload
 from dcbm.serve.monitoring.collector import Collector, Reporter, connect_directly
 from dcbm.serve.monitoring.logs import AccessLog
@@ -25,7 +26,6 @@ from dcbm.serve.replica.catalog import Catalog
 from dcbm.serve.replica.chores import Chores
 from dcbm.serve.replica.corrector import Corrector
 from dcbm.serve.replica.shadowing import Shadowing
-from dcbm.serve.settings import ServiceSettings
 from dcbm.store.workspace import open_workspace
 
 _STUCK_SECONDS = 120
