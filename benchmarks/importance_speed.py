@@ -17,11 +17,11 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 
 from support.betting import conditional_loop, gaussian_scores, global_loop, local_loop, sigmoid_model
 
-from dcbm.importance.betting.cskit import ConditionalWitness
-from dcbm.importance.betting.game import log_wealth
-from dcbm.importance.betting.kernels import Scale
-from dcbm.importance.betting.skit import Witness
-from dcbm.importance.betting.xskit import two_sample_payoffs
+from dcbm.importance.cskit import ConditionalWitness
+from dcbm.importance.evidence import log_wealth
+from dcbm.importance.kernels import Scale
+from dcbm.importance.skit import Witness
+from dcbm.importance.xskit import two_sample_payoffs
 
 ROWS, CONCEPTS, SHUFFLES, LOOPED_GAMES = 1000, 16, 25, 10
 

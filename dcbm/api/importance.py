@@ -11,13 +11,13 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from dcbm.errors import DCBMError
-from dcbm.importance.betting.agreement import Agreement, agreements
-from dcbm.importance.betting.evidence import Finding
-from dcbm.importance.betting.inputs import Function, Inputs, Question, examine
-from dcbm.importance.betting.samplers import DensitySampler, Sampler, choose_sampler
-from dcbm.importance.betting.settings import Settings
-from dcbm.importance.betting.tournament import Map
+from dcbm.importance.agreement import Agreement, agreements
+from dcbm.importance.evidence import Finding
+from dcbm.importance.inputs import Function, Inputs, Question, examine
 from dcbm.importance.records import ImportanceRecord, save_findings, to_parquet
+from dcbm.importance.samplers import DensitySampler, Sampler, choose_sampler
+from dcbm.importance.settings import Settings
+from dcbm.importance.tournament import Map
 from dcbm.store.workspace import Workspace, open_workspace
 
 logger = logging.getLogger(__name__)

@@ -104,7 +104,7 @@ def importance(
 
 
 def _show_findings(findings: list[Any]) -> None:
-    from dcbm.importance.betting.evidence import MEANINGS
+    from dcbm.importance.evidence import MEANINGS
 
     by_class = [list(own) for _, own in groupby(findings, lambda finding: finding.label)]
     checked = any(finding.self_check_rate is not None for finding in findings)

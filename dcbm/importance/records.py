@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from dcbm.importance.betting.evidence import Finding
+from dcbm.importance.evidence import Finding
 from dcbm.store.base import Store
 from dcbm.store.blobs import put_blob, read_blob
 from dcbm.store.records import Record, append_record, now, numbered_key, read_record, record_numbers

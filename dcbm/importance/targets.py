@@ -18,10 +18,9 @@ from dcbm.data.images import checksums_of, read_image_file
 from dcbm.data.vectors import Vector
 from dcbm.errors import DCBMError, unknown_name
 from dcbm.importance.banks import BANKS, Bank, Features, model_bank, phrase_bank, probe_bank
-from dcbm.importance.betting.evidence import Finding
-from dcbm.importance.betting.inputs import Inputs, Question, examine
-from dcbm.importance.betting.score_table import positions
-from dcbm.importance.betting.settings import Settings
+from dcbm.importance.evidence import Finding
+from dcbm.importance.inputs import Inputs, Question, examine, positions
+from dcbm.importance.settings import Settings
 from dcbm.models.bundles import Bundle
 from dcbm.models.samples import unseen_by
 from dcbm.store.base import Store

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, NullFormatter
 
-from dcbm.importance.betting.evidence import MEANINGS, Finding, curve_rounds
+from dcbm.importance.evidence import MEANINGS, Finding, curve_rounds
 from dcbm.importance.records import ImportanceRecord, stored_findings
 from dcbm.report.charts import COLOURS, FAINT, MUTED, drawn, in_percent, new_figure, shorten
 from dcbm.store.base import Store

@@ -7,11 +7,11 @@ from hypothesis import strategies as st
 from scipy.spatial.distance import pdist
 from support.betting import conditional_loop, global_loop, kernel, local_loop, play
 
-from dcbm.importance.betting.cskit import ConditionalWitness
-from dcbm.importance.betting.game import log_wealth
-from dcbm.importance.betting.kernels import Scale, kernel_features, pair_differences
-from dcbm.importance.betting.skit import Witness
-from dcbm.importance.betting.xskit import two_sample_payoffs
+from dcbm.importance.cskit import ConditionalWitness
+from dcbm.importance.evidence import log_wealth
+from dcbm.importance.kernels import Scale, kernel_features, pair_differences
+from dcbm.importance.skit import Witness
+from dcbm.importance.xskit import two_sample_payoffs
 
 
 def awkward_data(rows):

@@ -6,11 +6,9 @@ from functools import cache, cached_property
 
 import numpy as np
 
-from dcbm.importance.betting.evidence import Evidence, Tally, Verdict
-from dcbm.importance.betting.kernels import Floats, Indices, Scale, kernel_differences
-from dcbm.importance.betting.regression import curved_regression, slopes
-from dcbm.importance.betting.score_table import ScoreTable
-from dcbm.importance.betting.settings import Settings
+from dcbm.importance.evidence import Evidence, Tally, Verdict
+from dcbm.importance.kernels import Floats, Indices, Scale, curved_regression, kernel_differences, slopes
+from dcbm.importance.settings import ScoreTable, Settings
 
 _ROUNDS = 250
 _GIVEN_SIZES = (1, 2, 4)

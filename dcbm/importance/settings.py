@@ -1,11 +1,12 @@
-"""How the games are played."""
+"""What every test is given: a table of scores, and the settings of its games."""
 
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from dcbm.errors import DCBMError
-from dcbm.importance.betting.samplers import GaussianSampler, Sampler
+from dcbm.importance.kernels import Floats, Indices
+from dcbm.importance.samplers import GaussianSampler, Sampler
 
 TESTS = ("global", "conditional", "local")
 MAX_SHUFFLES = 10_000
@@ -13,6 +14,18 @@ MAX_ROUNDS = 100_000
 
 _PAYOFFS_AT_ONCE = 2_000_000
 _STREAMS = ("split", "order", "redraw", "given", "pick")
+
+
+@dataclass(frozen=True)
+class ScoreTable:
+    outcomes: Floats  # [rows, classes]
+    scores: Floats  # [rows, concepts]
+
+    def __len__(self) -> int:
+        return len(self.outcomes)
+
+    def take(self, rows: Indices) -> "ScoreTable":
+        return ScoreTable(self.outcomes[rows], self.scores[rows])
 
 
 @dataclass(frozen=True)

@@ -9,11 +9,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from dcbm.errors import DCBMError, unknown_name
-from dcbm.importance.betting.evidence import Finding
-from dcbm.importance.betting.kernels import Floats
-from dcbm.importance.betting.score_table import ScoreTable, as_table, column_names, positions
-from dcbm.importance.betting.settings import TESTS, Settings
-from dcbm.importance.betting.tournament import Map, Tournament
+from dcbm.importance.evidence import Finding
+from dcbm.importance.kernels import Floats
+from dcbm.importance.settings import TESTS, ScoreTable, Settings
+from dcbm.importance.tournament import Map, Tournament
 
 Function = Callable[[Any], ArrayLike]
 
@@ -142,3 +141,41 @@ def _without_image(table: Floats, image: Any, inputs: Inputs) -> tuple[Floats, F
             "as the others."
         )
     return table, embedding
+
+
+def as_table(values: ArrayLike, what: str) -> Floats:
+    """[rows, columns] of finite numbers. A vector is one column."""
+    try:
+        table = np.asarray(values, dtype=np.float64)
+    except (TypeError, ValueError) as error:
+        raise DCBMError(f"The {what} are not an array of numbers: {error}") from error
+    if table.ndim not in (1, 2) or table.size == 0:
+        raise DCBMError(f"The {what} have the shape {table.shape}. Give a [rows, columns] array that is not empty.")
+    table = table.reshape(len(table), -1)
+    if not np.isfinite(table).all():
+        row, column = np.argwhere(~np.isfinite(table))[0]
+        raise DCBMError(
+            f"The {what} hold {table[row, column]} in row {row}, column {column} (counted from 0). "
+            "Leave out such rows, or fill them in."
+        )
+    return table
+
+
+def column_names(names: Sequence[str] | None, count: int, kind: str) -> list[str]:
+    """The given names, checked, or else the columns' numbers."""
+    listed = [str(name) for name in (range(count) if names is None else names)]
+    if len(listed) != count or len(set(listed)) != count:
+        raise DCBMError(f"There are {count} {kind} columns and {len(set(listed))} distinct names. Name each once.")
+    return listed
+
+
+def positions(wanted: Sequence[str | int] | None, names: list[str], kind: str) -> list[int]:
+    """Where the `wanted` names are, each once; by default all."""
+    found = {name: position for position, name in enumerate(names)}
+    chosen = names if wanted is None else list(dict.fromkeys(map(str, wanted)))
+    if not chosen:
+        raise DCBMError(f"The list of {kind} names is empty. Name at least one, or leave the option out.")
+    for name in chosen:
+        if name not in found:
+            raise DCBMError(unknown_name(kind, name, names))
+    return [found[name] for name in chosen]

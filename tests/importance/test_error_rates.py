@@ -7,7 +7,7 @@ from support.betting import curved_scores, gaussian_scores, sigmoid_model
 from support.truths import CASES, false_discovery_rate, rejection_rate
 
 from dcbm import concept_importance
-from dcbm.importance.betting.samplers import DensitySampler, GaussianSampler
+from dcbm.importance.samplers import DensitySampler, GaussianSampler
 
 
 @pytest.mark.slow

@@ -10,13 +10,12 @@ from typing import Any
 import numpy as np
 
 from dcbm.common.progress import progress
-from dcbm.importance.betting.cskit import ConditionalTest
-from dcbm.importance.betting.evidence import Evidence, Finding, Verdict, judge
-from dcbm.importance.betting.kernels import Floats, Indices
-from dcbm.importance.betting.score_table import ScoreTable, standardiser
-from dcbm.importance.betting.settings import Settings
-from dcbm.importance.betting.skit import GlobalTest
-from dcbm.importance.betting.xskit import LocalTest
+from dcbm.importance.cskit import ConditionalTest
+from dcbm.importance.evidence import Evidence, Finding, Verdict, judge
+from dcbm.importance.kernels import Floats, Indices
+from dcbm.importance.settings import ScoreTable, Settings
+from dcbm.importance.skit import GlobalTest
+from dcbm.importance.xskit import LocalTest
 
 logger = logging.getLogger(__name__)
 
@@ -127,3 +126,9 @@ class Tournament:
                 "Try the other sampler, fewer neighbours or fewer concepts.",
                 *(len(failed), len(findings), 100 * np.mean(failed), 200 * self.settings.level),
             )
+
+
+def standardiser(reference: Floats) -> Callable[[Floats], Floats]:
+    """Distances between rows must not depend on each concept's units."""
+    mean, deviation = reference.mean(axis=0), np.where(np.ptp(reference, axis=0) > 0, reference.std(axis=0), 1.0)
+    return lambda scores: (scores - mean) / deviation

@@ -8,7 +8,7 @@ from scipy.stats import false_discovery_control
 from support.betting import play
 
 from dcbm import DCBMError, compare_importance
-from dcbm.importance.betting.evidence import Evidence, Tally, curve_rounds, e_bh, judge
+from dcbm.importance.evidence import Evidence, Tally, curve_rounds, e_bh, judge
 
 
 @given(st.lists(st.floats(0.5, 400).filter(lambda value: value != round(value)), min_size=1, max_size=12))

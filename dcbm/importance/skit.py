@@ -4,10 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dcbm.importance.betting.evidence import Evidence, Tally, Verdict
-from dcbm.importance.betting.kernels import Floats, Indices, Scale, kernel_features
-from dcbm.importance.betting.score_table import ScoreTable
-from dcbm.importance.betting.settings import Settings
+from dcbm.importance.evidence import Evidence, Tally, Verdict
+from dcbm.importance.kernels import Floats, Indices, Scale, kernel_features
+from dcbm.importance.settings import ScoreTable, Settings
 
 _BLOCK = 16
 

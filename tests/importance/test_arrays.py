@@ -8,8 +8,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from dcbm import DCBMError, concept_importance
-from dcbm.importance.betting import settings
-from dcbm.importance.betting import tournament as study
+from dcbm.importance import settings
+from dcbm.importance import tournament as study
 
 SCORES = np.random.default_rng(0).normal(size=(400, 3))
 TESTS = [{"test": "global"}, {"test": "conditional"}, {"test": "local", "image": 0}]
@@ -145,7 +145,7 @@ def test_memory_does_not_grow_with_the_square_of_the_rows(test):
 
 
 def test_the_manuals_example_runs():
-    manual = (Path(__file__).parents[3] / "docs" / "importance.md").read_text(encoding="utf-8")
+    manual = (Path(__file__).parents[2] / "docs" / "importance.md").read_text(encoding="utf-8")
     names = {}
     exec(manual.partition("```python")[2].partition("```")[0], names)
     assert names["findings"][0].concept == "used"

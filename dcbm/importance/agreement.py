@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dcbm.errors import DCBMError
-from dcbm.importance.betting.evidence import Finding
+from dcbm.importance.evidence import Finding
 
 
 @dataclass(frozen=True)

@@ -4,19 +4,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dcbm.importance.betting.evidence import Evidence, Tally, Verdict
-from dcbm.importance.betting.kernels import (
+from dcbm.importance.evidence import Evidence, Tally, Verdict
+from dcbm.importance.kernels import (
     Floats,
     Indices,
     Scale,
     bandwidths,
+    curved_regression,
     kernel_differences,
     pair_differences,
     squared_distances,
 )
-from dcbm.importance.betting.regression import curved_regression
-from dcbm.importance.betting.score_table import ScoreTable
-from dcbm.importance.betting.settings import Settings
+from dcbm.importance.settings import ScoreTable, Settings
 
 # Shuffles that share a redraw share their kernel matrix. Each is still a valid test, as no order depends on the draw.
 _MIN_PER_DRAW, _MAX_PER_DRAW = 5, 25

@@ -1,5 +1,6 @@
-"""Gaussian kernels: their bandwidths, and features that stand in for a kernel matrix."""
+"""Gaussian kernels, features that stand in for a kernel matrix, and the regressions behind the samplers."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,6 +14,9 @@ _BANDWIDTH_QUANTILE = 0.9
 _REACH = 12.0
 _TOLERANCE = 1e-13
 _MAX_FEATURES = 96  # values within _REACH bandwidths of 0 need about 75
+_RIDGE = 1e-9  # only so that duplicate and constant columns can be solved for
+_CURVED_RIDGE = 1e-3
+_LANDMARKS = 32
 
 
 def pair_differences(values: Floats) -> Floats:
@@ -75,3 +79,38 @@ def squared_distances(rows: Floats, others: Floats) -> Floats:
     """[rows, others] Euclidean distances, squared."""
     distances = (rows**2).sum(axis=1)[:, None] - 2 * rows @ others.T + (others**2).sum(axis=1)
     return np.maximum(distances, 0, out=distances)
+
+
+class LeastSquares:
+    """An affine fit of `targets` [rows] on `inputs` [rows, columns]; there may be no columns."""
+
+    def __init__(self, inputs: Floats, targets: Floats, ridge: float = _RIDGE) -> None:
+        self._centre, self._mean = inputs.mean(axis=0), targets.mean()
+        self._inputs, self._targets = inputs - self._centre, targets - self._mean
+        self._gram = self._inputs.T @ self._inputs + ridge * len(inputs) * np.eye(inputs.shape[1])
+        self._slopes = np.linalg.solve(self._gram, self._inputs.T @ self._targets)
+
+    def __call__(self, inputs: Floats) -> Floats:
+        return self._mean + (inputs - self._centre) @ self._slopes
+
+    def residuals(self) -> Floats:
+        """Each row's error had it been left out of the fit: errors on the fitted rows themselves are too small."""
+        leverage = (self._inputs @ np.linalg.inv(self._gram) * self._inputs).sum(axis=1) + 1 / len(self._inputs)
+        return (self._targets - self._inputs @ self._slopes) / np.maximum(1 - leverage, 0.1)
+
+
+def curved_regression(inputs: Floats, targets: Floats) -> Callable[[Floats], Floats]:
+    """An affine fit plus Gaussian bumps around some rows, so that it follows what a linear sampler cannot."""
+    landmarks = inputs[:: max(1, len(inputs) // _LANDMARKS)]
+    width = max(float(squared_distances(landmarks, landmarks).mean()), 1e-12)
+
+    def expand(rows: Floats) -> Floats:
+        return np.hstack([rows, np.exp(-squared_distances(rows, landmarks) / width)])
+
+    fit = LeastSquares(expand(inputs), targets, _CURVED_RIDGE)
+    return lambda rows: fit(expand(rows))
+
+
+def slopes(covariance: Floats, cross_covariance: Floats) -> Floats:
+    """[inputs, outputs] least-squares slopes from covariances."""
+    return np.linalg.solve(covariance + _RIDGE * np.eye(len(covariance)), cross_covariance).astype(np.float64)

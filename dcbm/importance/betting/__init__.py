@@ -1,1 +1,0 @@
-"""Betting tests of concept importance: arrays in, arrays out."""
