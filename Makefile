@@ -3,6 +3,7 @@ BIN := .venv/bin
 PYTEST := $(BIN)/pytest -n 2 --dist loadgroup
 RUNNABLE := .venv/runnable
 INSTALLED := .venv/installed
+PAGE_TOOLS := node_modules/.package-lock.json
 
 .PHONY: install demo test test-quick lint check-wheel
 
@@ -23,6 +24,9 @@ $(INSTALLED): $(RUNNABLE)
 	$(BIN)/python -m compileall -qq -j 0 .venv/lib || true  # some packages ship files for other Pythons
 	touch $@
 
+$(PAGE_TOOLS): package.json package-lock.json
+	npm ci --ignore-scripts --no-audit --no-fund
+
 demo: $(RUNNABLE)
 	$(BIN)/dcbm demo
 
@@ -32,11 +36,12 @@ test: $(INSTALLED)
 test-quick: $(INSTALLED)
 	$(PYTEST) -m 'not slow'
 
-lint: $(INSTALLED)
+lint: $(INSTALLED) $(PAGE_TOOLS)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	.ci/check-page
 
 check-wheel: $(INSTALLED)
 	.ci/check-wheel
