@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PYTEST := $(BIN)/pytest -n 2 --dist loadgroup
+PYTEST := $(BIN)/pytest -n 2 --dist loadgroup --no-loadscope-reorder
 RUNNABLE := .venv/runnable
 INSTALLED := .venv/installed
 PAGE_TOOLS := node_modules/.package-lock.json

@@ -1,10 +1,12 @@
 import os
 import signal
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
+from dcbm.common.processes import collect_garbage_rarely
 from dcbm.store.workspace import open_workspace
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
@@ -15,17 +17,51 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")  # the models are tiny, and Ray's 
 os.environ["DCBM_PRECISION"] = "float32"  # or a service's answers would change when its check of half precision ends
 # A background job ignores Ctrl-C and passes that on, and some tests press it.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+collect_garbage_rarely()
 
 # A service finds its free ports some seconds before it binds them, so two services must not start at the same moment.
-STARTS_A_SERVICE = ("test_live.py", "test_bad_days.py", "test_reviews_live.py", "test_run.py", "test_manual.py")
+STARTS_A_SERVICE = ("test_live.py", "test_bad_days.py", "test_reviews_live.py", "test_run.py")
+
+_files_with_ray, _running_ray = set(), ExitStack()
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Under xdist, a file's tests stay together and in order, since they share fixtures."""
+    """Under xdist, the tests that share something costly run in one worker, and a file's tests stay in order.
+
+    The longest groups start first, so that the workers end together, on quick files.
+    """
+    _files_with_ray.update(item.path for item in items if "shared_ray" in item.fixturenames)
     for item in items:
-        group = "services" if item.path.name in STARTS_A_SERVICE else f"{item.path.parent.name}-{item.path.stem}"
-        item.add_marker(pytest.mark.xdist_group(group))
+        item.add_marker(pytest.mark.xdist_group(_group(item.path)))
+    slow = [item for item in items if item.get_closest_marker("slow")]
+    queue = list(dict.fromkeys(["services", "ray", *(_group(item.path) for item in slow + items)]))
+    items.sort(key=lambda item: queue.index(_group(item.path)))
+
+
+def _group(file):
+    if file.name in STARTS_A_SERVICE:
+        return "services"
+    if file in _files_with_ray:
+        return "ray"
+    return "page" if file.parent.name == "page" else f"{file.parent.name}-{file.stem}"
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_teardown(nextitem):
+    try:
+        return (yield)
+    finally:
+        if nextitem is None or nextitem.path not in _files_with_ray:
+            _running_ray.close()
+
+
+@pytest.fixture(scope="module")
+def shared_ray():
+    """A Ray with two cores, in this process. It runs on into the next file only if that uses it too."""
+    from dcbm.cluster import ray_session
+
+    _running_ray.enter_context(ray_session(cpus=2))
 
 
 @pytest.fixture
