@@ -9,10 +9,12 @@ from dcbm.common.words import joined
 from dcbm.data.dataset import read_dataset_manifest
 from dcbm.errors import DamagedError, DCBMError
 from dcbm.models.bundles import read_manifest
+from dcbm.options.base import takes_options
+from dcbm.options.models import DeleteDatasetOptions, DeleteModelOptions, EraseOptions, RemovalOptions
 from dcbm.store.base import Store
 from dcbm.store.versions import VersionIndex, no_workspace, parse_reference
 from dcbm.store.workspace import Workspace, open_to_list, open_workspace
-from dcbm.tune.cleanup import losing_checkpoints
+from dcbm.tune.records import losing_checkpoints
 from dcbm.upkeep import deletion, erasing
 from dcbm.upkeep.erasing import ErasureReport
 from dcbm.upkeep.garbage import Cleaned, collect
@@ -76,51 +78,55 @@ def workspace_space(*, workspace: Workspace = None) -> list[Space]:
     return [Space(part, files[part], size) for part, size in sizes.most_common()]
 
 
-def clean(*, dry_run: bool = False, workspace: Workspace = None) -> Cleaned:
+@takes_options
+def clean(*, options: RemovalOptions) -> Cleaned:
     """Delete the checkpoints of trials that lost, and the files that nothing refers to. Other work may be running."""
-    store = _existing(workspace)
-    with removal(store, "a cleaning", dry_run) as (store, running):
+    store = _existing(options.workspace)
+    with removal(store, "a cleaning", options.dry_run) as (store, running):
         for folder in losing_checkpoints(store):
             deletion.delete_folder(store, folder)
         return collect(store, running)
 
 
-def delete_model(model: str, *, force: bool = False, dry_run: bool = False, workspace: Workspace = None) -> Deleted:
+@takes_options
+def delete_model(model: str, *, options: DeleteModelOptions) -> Deleted:
     """Delete NAME@N, or every version of NAME. Production is refused; without `force`, so is its fallback."""
-    store = open_workspace(workspace)
+    store = open_workspace(options.workspace)
     name, versions = deletion.named_versions(store, "model", model)
-    with removal(store, "a deletion", dry_run) as (store, running):
-        deletion.check_models(store, running, name, versions, force)
+    with removal(store, "a deletion", options.dry_run) as (store, running):
+        deletion.check_models(store, running, name, versions, options.force)
         deletion.delete_models(store, name, versions)
-        return Deleted([f"{name}@{version}" for version in versions], [], dry_run, collect(store, running))
+        return Deleted([f"{name}@{version}" for version in versions], [], options.dry_run, collect(store, running))
 
 
-def delete_dataset(
-    dataset: str, *, with_models: bool = False, force: bool = False, dry_run: bool = False, workspace: Workspace = None
-) -> Deleted:
+@takes_options
+def delete_dataset(dataset: str, *, options: DeleteDatasetOptions) -> Deleted:
     """Delete NAME@N, or every version of NAME, with its sweeps. Models that trained on it need `with_models`."""
-    store = open_workspace(workspace)
+    store = open_workspace(options.workspace)
     name, versions = deletion.named_versions(store, "dataset", dataset)
-    with removal(store, "a deletion", dry_run) as (store, running):
+    with removal(store, "a deletion", options.dry_run) as (store, running):
         deletion.check_datasets(store, running, name, versions)
         models = deletion.models_on(store, name, versions)
         for model, own in models.items():
-            deletion.check_models(store, running, model, own, force)
+            deletion.check_models(store, running, model, own, options.force)
         references = [f"{model}@{version}" for model, own in models.items() for version in own]
-        if references and not with_models:
+        if references and not options.with_models:
             raise DCBMError(
                 f"{dataset} has models: {joined(references, most=12)}. To delete them too, add --with-models."
             )
         for model, own in models.items():
             deletion.delete_models(store, model, own)
         deletion.delete_datasets(store, name, versions)
-        return Deleted(references, [f"{name}@{version}" for version in versions], dry_run, collect(store, running))
+        return Deleted(
+            references, [f"{name}@{version}" for version in versions], options.dry_run, collect(store, running)
+        )
 
 
-def erase(dataset: str, *, subject: str, dry_run: bool = False, workspace: Workspace = None) -> ErasureReport:
+@takes_options
+def erase(dataset: str, *, options: EraseOptions) -> ErasureReport:
     """Remove one subject from every version of a dataset, and from all that was made of it. It cannot be undone."""
-    store = open_workspace(workspace)
-    return erasing.erase(store, _whole_dataset(store, dataset), _an_id(subject), dry_run)
+    store = open_workspace(options.workspace)
+    return erasing.erase(store, _whole_dataset(store, dataset), _an_id(options.subject), options.dry_run)
 
 
 def readmit(dataset: str, *, subject: str, workspace: Workspace = None) -> None:

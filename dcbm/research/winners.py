@@ -7,7 +7,8 @@ from typing import Any
 
 from dcbm.method.core.config import TrainConfig
 from dcbm.tune.driver import run_sweeps
-from dcbm.tune.records import checkpoints_root, read_result
+from dcbm.tune.ledger import Ledger
+from dcbm.tune.records import checkpoints_root, read_result, read_sweeps
 from dcbm.tune.sweep import Conclusion, Sweep
 
 logger = logging.getLogger(__name__)
@@ -18,6 +19,7 @@ def measure_winners(sweeps: Sequence[Sweep], conclusion: Conclusion, retry_faile
     if retry_failed:
         for sweep in sweeps:
             sweep.ledger.forget_failures()
+    _warn_of_older_release([sweep.ledger for sweep in sweeps])
     wanted = sum(sweep.definition.wanted_trials for sweep in sweeps)
     done = sum(min(len(sweep.ledger.trials), sweep.definition.wanted_trials) for sweep in sweeps)
     logger.info(
@@ -30,6 +32,19 @@ def measure_winners(sweeps: Sequence[Sweep], conclusion: Conclusion, retry_faile
         if not read_result(store, sweep.id):  # otherwise `dcbm sweep` ran it too, and `dcbm clean` decides
             for run in store.children(checkpoints_root(sweep.id)):
                 sweep.ledger.checkpoints(run).delete()
+
+
+def _warn_of_older_release(ledgers: Sequence[Ledger]) -> None:
+    stored = read_sweeps(ledgers[0].store)
+    afresh = sum(
+        ledger.is_new and any(ledger.cannot_continue(other) and not ledger.differences(other) for other in stored)
+        for ledger in ledgers
+    )
+    if afresh:
+        logger.warning(
+            "An older release ran %d of these sweeps, so they start afresh. What it stored is kept.",
+            afresh,
+        )
 
 
 def search_outcome(sweep: Sweep) -> dict[str, Any]:

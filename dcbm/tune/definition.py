@@ -163,7 +163,7 @@ class SweepDefinition(_Section):
 
     def identity(self) -> dict[str, Any]:
         """All that decides which trials run and how each ends. The rest may change when a sweep is taken up again."""
-        space = {name: asdict(v) if isinstance(v, Range) else v for name, v in self.searched.items()}
+        space = {name: v.model_dump() if isinstance(v, Range) else v for name, v in self.searched.items()}
         shared = {name: value for name, value in asdict(self.base).items() if name not in ("seed", "refit", *space)}
         return {
             "search": self.search,

@@ -102,13 +102,37 @@ class Ledger:
         if not earlier:
             logger.info("Starting sweep %s of %s.", self.id, self.record.dataset)
             return
-        nearest = min(reversed(earlier), key=lambda sweep: len(self._differences(sweep)))
-        changed = ", ".join(self._differences(nearest))
-        logger.info("Starting a new sweep, %s. Changed since sweep %s: %s.", self.id, nearest.id, changed)
+        nearest = min(reversed(earlier), key=lambda sweep: len(self.differences(sweep)))
+        if changed := self.differences(nearest):
+            logger.info(
+                "Starting a new sweep, %s. Changed since sweep %s: %s.", self.id, nearest.id, ", ".join(changed)
+            )
+        if self.cannot_continue(nearest):
+            logger.warning(
+                "Sweep %s was run by an older release, and cannot be continued, so sweep %s starts afresh. "
+                "The older one keeps its finished trials, results and models.",
+                *(nearest.id, self.id),
+            )
 
-    def _differences(self, other: SweepRecord) -> list[str]:
-        changed = [part for part, value in self.record.identity.items() if other.identity.get(part) != value]
+    def cannot_continue(self, other: SweepRecord) -> bool:
+        """Whether it lacks a setting that there is today. Its trials need not be what those settings now train."""
+        return bool(_setting_names(self.record) - _setting_names(other))
+
+    def differences(self, other: SweepRecord) -> list[str]:
+        """The parts of the identity that differ. A setting that only one of the two releases has does not count."""
+        known = _setting_names(self.record) & _setting_names(other)
+
+        def comparable(sweep: SweepRecord) -> dict[str, Any]:
+            shared = {name: value for name, value in sweep.identity["training settings"].items() if name in known}
+            return sweep.identity | {"training settings": shared}
+
+        theirs = comparable(other)
+        changed = [part for part, value in comparable(self.record).items() if theirs.get(part) != value]
         return [part for part in changed if part != "split" or "dataset version" not in changed]
 
     def _key(self, series: str, number: int) -> str:
         return numbered_key(f"{self.folder}/{series}", number)
+
+
+def _setting_names(sweep: SweepRecord) -> set[str]:
+    return {*sweep.identity["training settings"], *sweep.identity["search space"]}

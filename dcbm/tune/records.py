@@ -86,7 +86,6 @@ class SizeStanding(BaseModel):
 
 class SweepResult(Record):
     FORMAT = "dcbm.sweep-result"
-    FORMAT_VERSION = 3  # 2 added the tolerance, and 3 the sizes
 
     sweep: str
     model: str
@@ -99,10 +98,8 @@ class SweepResult(Record):
     warnings: list[str]
     table: str = Field(description="The leaderboard as Parquet.")
     study: str = Field(description="A journal file that Optuna and optuna-dashboard open.")
-    tolerance: float | None = Field(
-        None, description="Trials this close to the best `metric` compete on their concepts."
-    )
-    sizes: list[SizeStanding] = Field([], description="Those that were weighed, the largest first.")
+    tolerance: float | None = Field(description="Trials this close to the best `metric` compete on their concepts.")
+    sizes: list[SizeStanding] = Field(description="Those that were weighed, the largest first.")
 
     @property
     def size(self) -> SizeStanding | None:
@@ -144,3 +141,20 @@ def read_result(store: Store, sweep: str, model: str | None = None) -> SweepResu
     folder = f"{sweep_folder(sweep)}/results"
     results = (read_record(store, numbered_key(folder, n), SweepResult) for n in record_numbers(store, folder)[::-1])
     return next((result for result in results if model in (None, result.model)), None)
+
+
+def losing_checkpoints(store: Store) -> list[str]:
+    """The folders of the checkpoints that no longer serve."""
+    sweeps = [sweep.id for sweep in read_sweeps(store)]
+    return [f"{checkpoints_root(sweep)}/{run}" for sweep in sweeps for run in _finished_losers(store, sweep)]
+
+
+def _finished_losers(store: Store, sweep: str) -> list[str]:
+    """Runs that have ended, of trials that the newest leaderboard has below its winner. Others may yet win."""
+    if not (result := read_result(store, sweep)):
+        return []
+    losers = {str(row.id) for row in result.trials if row.id != result.winner}
+    ended = {run_name(trial.id, trial.seed) for trial in read_trials(store, sweep)}
+    ended |= {name.removesuffix(".json") for name in store.children(f"{sweep_folder(sweep)}/reruns")}
+    runs = {run: run.split("-") for run in store.children(checkpoints_root(sweep))}
+    return [run for run, parts in runs.items() if parts[0] in losers and "-".join(parts[:2]) in ended]

@@ -4,9 +4,10 @@ import math
 from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
 from heapq import heappop, heappush
-from statistics import fmean, stdev
+from statistics import fmean
 
-from scipy.special import stdtrit
+import numpy as np
+from scipy import stats
 
 from dcbm.tune.definition import Selection
 from dcbm.tune.records import Scores, Standing, TrialRecord, mean_scores
@@ -113,8 +114,9 @@ def confidence_interval(values: Sequence[float]) -> tuple[float, float] | None:
     """Student's 95% interval for the mean."""
     if len(values) < 2:
         return None
-    margin = float(stdtrit(len(values) - 1, 0.975)) * stdev(values) / math.sqrt(len(values))
-    return fmean(values) - margin, fmean(values) + margin
+    # Scaled here, since scipy has no interval for seeds that all score the same.
+    low, high = fmean(values) + stats.sem(values) * np.array(stats.t.interval(0.95, len(values) - 1))
+    return float(low), float(high)
 
 
 def _tied(seeds: Sequence[Scores], winner: Sequence[Scores], metric: str) -> bool:

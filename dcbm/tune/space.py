@@ -2,8 +2,10 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
-from typing import Any
+from dataclasses import fields
+from typing import Any, Generic, Self, TypeVar
+
+from pydantic import BaseModel, ValidationError, model_validator
 
 from dcbm.errors import DCBMError, unknown_name
 from dcbm.method.core.config import TrainConfig
@@ -17,17 +19,29 @@ _NOT_SEARCHABLE = (
 )
 
 
-@dataclass(frozen=True)
-class Range:
-    low: float
-    high: float
+Number = TypeVar("Number", int, float)
+
+
+class Range(BaseModel, Generic[Number], frozen=True, extra="forbid", allow_inf_nan=False):
+    low: Number
+    high: Number
     log: bool = False
+
+    @model_validator(mode="after")
+    def _can_be_sampled(self) -> Self:
+        if self.low >= self.high:
+            raise ValueError("it needs low below high")
+        if self.log and self.low <= 0:
+            raise ValueError("with `log`, low must be above 0")
+        return self
 
     def __contains__(self, value: float) -> bool:
         return self.low <= value <= self.high
 
 
 Space = dict[str, Range | list[Any]]
+
+_RANGES: dict[object, type[Range]] = {int: Range[int], float: Range[float]}
 
 
 def parse_space(entries: Mapping[str, Any]) -> Space:
@@ -61,7 +75,10 @@ def _count(values: Range | list[Any]) -> float:
 
 def _parse(name: str, entry: Any) -> Range | list[Any]:
     if isinstance(entry, Mapping):
-        return _parse_range(name, entry)
+        found = _parse_range(name, entry)
+        for end in extremes(found):
+            typed(name, end)  # within the setting's own bounds
+        return found
     choices = [typed(name, choice) for choice in (entry if isinstance(entry, list | tuple) else [entry])]
     if not choices or not all(isinstance(choice, int | float | str) for choice in choices):
         raise DCBMError(f"space.{name} must list one or more values, or give `low` and `high`, not {entry!r}.")
@@ -69,16 +86,13 @@ def _parse(name: str, entry: Any) -> Range | list[Any]:
 
 
 def _parse_range(name: str, entry: Mapping[str, Any]) -> Range:
-    for key in entry:
-        if key not in ("low", "high", "log"):
-            raise DCBMError(unknown_name(f"key of space.{name}", str(key), ("low", "high", "log")))
-    if _KINDS[name] not in (int, float):
+    if _KINDS[name] not in _RANGES:
         raise DCBMError(f"space.{name} cannot be a range. List its values, as in [a, b].")
-    low, high = typed(name, entry.get("low")), typed(name, entry.get("high"))
-    log = {"true": True, "yes": True, "false": False, "no": False}.get(str(entry.get("log", False)).lower())
-    if not all(type(end) is _KINDS[name] and math.isfinite(end) for end in (low, high)) or low >= high:
-        numbers = "whole numbers" if _KINDS[name] is int else "numbers"
-        raise DCBMError(f"space.{name} needs {numbers} `low` and `high`, with low below high, not {dict(entry)!r}.")
-    if log is None or (log and low <= 0):
-        raise DCBMError(f"space.{name}: `log` is true or false, and if true `low` must be above 0.")
-    return Range(low, high, log)
+    try:
+        return _RANGES[_KINDS[name]].model_validate(entry)
+    except ValidationError as error:
+        faults = error.errors()
+    if strange := [fault["loc"][0] for fault in faults if fault["type"] == "extra_forbidden"]:
+        raise DCBMError(unknown_name(f"key of space.{name}", str(strange[0]), Range.model_fields))
+    place, problem = ".".join(map(str, ("space", name, *faults[0]["loc"]))), faults[0]["msg"]
+    raise DCBMError(f"{place} is wrong in {dict(entry)!r:.100}: {problem.removeprefix('Value error, ').lower()}.")

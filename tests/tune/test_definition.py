@@ -40,7 +40,7 @@ def test_the_shipped_files_say_what_their_comments_promise():
 
 def test_a_file_means_the_same_however_it_is_written(load):
     clean = load("space:\n  alpha: [0.5, 1.0]\n  learning_rate: {low: 0.001, high: 0.01, log: true}\n")
-    assert clean.searched == {"alpha": [0.5, 1.0], "learning_rate": Range(0.001, 0.01, log=True)}
+    assert clean.searched == {"alpha": [0.5, 1.0], "learning_rate": Range(low=0.001, high=0.01, log=True)}
     typed = "train:\r\nspace:\r\n  learning_rate: {log: True, low: 1e-3, high: 1E-2}\r\n  alpha: [1, .5, 1.0]  # é\r\n"
     for encoding in ("utf-8", "utf-8-sig", "utf-16"):
         assert load(typed.encode(encoding)).identity() == clean.identity()
@@ -94,11 +94,14 @@ def test_rungs(epochs, rungs):
         ("resources: {gpus: 1.5}", "whole number"),
         ("space: {alpha: {low: 2, high: 1}}", "low below high"),
         ("space: {alpha: {low: 0, high: 1, log: true}}", "above 0"),
-        ("space: {alpha: {low: 0, high: inf}}", "numbers"),
+        ("space: {alpha: {low: 0, high: inf}}", "space.alpha.high .* finite number"),
         ("space: {alpha: []}", "one or more"),
-        ("space: {alpha: [1, -1]}", "alpha must be"),
-        ("space: {alpha: [nan]}", "alpha must be"),
-        ("space: {implicit_dim: {low: 0.5, high: 8}}", "whole numbers"),
+        ("space: {alpha: [1, -1]}", "alpha cannot be"),
+        ("space: {alpha: [nan]}", "alpha cannot be"),
+        ("space: {implicit_dim: {low: 0.5, high: 8}}", "space.implicit_dim.low .* integer"),
+        ("space: {alpha: {low: -1, high: 1}}", "alpha cannot be -1"),
+        ("space: {alpha: {low: 1}}", "space.alpha.high .* required"),
+        ("space: {alpha: {low: 1, high: 2, log: maybe}}", "space.alpha.log"),
         ("space: {optimizer: {low: adamw, high: sgd}}", "cannot be a range"),
         ("space: {seed: [1, 2]}", "cannot be searched"),
         ("space: {alpha: [1]}\ntrain: {alpha: 2}", "not both"),

@@ -21,7 +21,9 @@ from dcbm.api.upkeep import clean
 from dcbm.data.holdout import fold_splits
 from dcbm.errors import DCBMError, StoreError
 from dcbm.models.bundles import read_manifest
+from dcbm.research.winners import measure_winners
 from dcbm.training.run import TrainingRun
+from dcbm.tune.definition import SweepDefinition
 from dcbm.tune.files import load_definition
 from dcbm.tune.jobs import Report
 from dcbm.tune.records import Rung, read_result, read_trials
@@ -97,6 +99,27 @@ def test_a_change_starts_a_new_sweep_and_says_which(task, caplog, monkeypatch):
             f"Starting a new sweep, {sweep.id}. Changed since sweep {first.id}: {part}"
         )
     assert Sweep(task, small_definition(trials=99)).id == first.id
+
+
+def test_a_sweep_of_an_older_release_starts_afresh_and_keeps_its_trials(task, caplog, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("dcbm"), "propagate", True)
+    caplog.set_level(logging.INFO, "dcbm")
+    identity = small_definition().identity()
+    del identity["training settings"]["second_look"]
+    with monkeypatch.context() as patched:
+        patched.setattr(SweepDefinition, "identity", lambda _: identity)
+        older, _ = run(task, trials=1)
+    Sweep(task, small_definition(space={"alpha": [1, 2]}))  # more recent, and less like it
+
+    afresh = Sweep(task, small_definition())
+    afresh.ledger.announce()
+    (notice,) = caplog.messages
+    assert notice.startswith(f"Sweep {older.id} was run by an older release")
+    assert (afresh.ledger.trials, read_trials(task.store, older.id)) == ({}, [older.ledger.trials[1]])
+
+    monkeypatch.setattr("dcbm.research.winners.run_sweeps", lambda *_: None)
+    measure_winners([afresh], Conclusion("scores", TrainingRun.scores), retry_failed=False)
+    assert caplog.messages[1].startswith("An older release ran 1 of these sweeps")
 
 
 @pytest.mark.parametrize(
