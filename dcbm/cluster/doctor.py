@@ -2,14 +2,13 @@
 
 import platform
 import resource
-import secrets
 import shutil
 from contextlib import suppress
 from dataclasses import dataclass
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
-from dcbm.cluster.storage import SHARING_ADVICE, workspace_problem
+from dcbm.cluster.storage import SHARING_ADVICE, probe_file, workspace_problem
 from dcbm.errors import DCBMError
 from dcbm.store.base import Store
 
@@ -32,14 +31,10 @@ def check_here(store: Store) -> list[Check]:
     try:
         if store.is_absent():
             return [*_check_machine(node, _versions(), 0), Check(node, "workspace", f"{store.uri} is new")]
-        key = f".probe-{secrets.token_hex(8)}"
-        store.create(key, b"")
+        with probe_file(store) as key:
+            return _check_node(node, store, key, _versions(), 0)
     except DCBMError as error:
         return [*_check_machine(node, _versions(), 0), Check(node, "workspace", store.uri, str(error))]
-    try:
-        return _check_node(node, store, key, _versions(), 0)
-    finally:
-        store.delete(key)
 
 
 def check_cluster(store: Store) -> list[Check]:
@@ -48,14 +43,9 @@ def check_cluster(store: Store) -> list[Check]:
     from ray.exceptions import RayError
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-    key, task, asked, checks = (
-        f".probe-{secrets.token_hex(8)}",
-        ray.remote(num_cpus=0, max_calls=1)(_check_node),
-        {},
-        [],
-    )
-    store.create(key, b"")
-    try:
+    task = ray.remote(num_cpus=0, max_calls=1)(_check_node)
+    asked, checks = {}, []
+    with probe_file(store) as key:
         for node in (node for node in ray.nodes() if node["Alive"]):
             name, gpus = f"{node['NodeManagerAddress']} ({node['NodeID'][:6]})", int(node["Resources"].get("GPU", 0))
             there = task.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=False))
@@ -66,8 +56,6 @@ def check_cluster(store: Store) -> list[Check]:
             except RayError as error:
                 cause = (str(error).strip().splitlines() or ["no answer"])[-1][:300]
                 checks.append(Check(name, "versions", cause, "Install dcbm's dependencies there, as on this node."))
-    finally:
-        store.delete(key)
     return checks
 
 

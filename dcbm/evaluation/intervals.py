@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from scipy.special import stdtrit
+from scipy import stats
 
 from dcbm.common.uncertainty import Interval, auroc_interval, balanced_interval, ratios_interval, share_interval
 from dcbm.data.holdout import case_numbers
@@ -86,5 +86,5 @@ def mean_interval(values: NDArray[np.floating], subjects: Sequence[str] | None =
         from_seeds = max(0.0, values.mean(1).var(ddof=1) - counted) / seeds
     variance = from_rows + from_seeds
     freedom = variance**2 / (from_rows**2 / (draws - 1) + from_seeds**2 / max(1, seeds - 1))  # Satterthwaite's
-    margin = stdtrit(freedom, 0.975) * math.sqrt(variance)
-    return float(values.mean() - margin), float(values.mean() + margin)
+    low, high = stats.t.interval(0.95, freedom, values.mean(), math.sqrt(variance))
+    return float(low), float(high)

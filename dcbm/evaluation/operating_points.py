@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-import torch
+import numpy as np
+from sklearn.metrics import roc_curve
 from torch import Tensor
 
 from dcbm.evaluation.corrections import share
@@ -61,15 +62,13 @@ def operating_curve(name: str, label: int, required_recall: float | None, outcom
     logits, own = outcomes.answer.logits.double(), outcomes.labels == label
     if own.all() or not own.any():
         return None
-    scores = logits.log_softmax(1)[:, label]
-    positives, negatives = scores[own].sort().values, scores[~own].sort().values
-    steps = torch.arange(1, _SENSITIVITY_STEPS + 1)
-    cuts = positives[len(positives) - (steps * len(positives) + _SENSITIVITY_STEPS - 1) // _SENSITIVITY_STEPS]
-    cuts = cuts.unique_consecutive()
-    found, alarms = (len(side) - torch.searchsorted(side, cuts).double() for side in (positives, negatives))
-    columns = cuts.exp(), found / len(positives), 1 - alarms / len(negatives), found / (found + alarms)
-    points = [OperatingPoint(*cells) for cells in torch.stack(columns, 1).tolist()]
-    return OperatingCurve(name, len(positives), required_recall, points)
+    alarms, found, cuts = roc_curve(own, logits.log_softmax(1)[:, label], drop_intermediate=False)
+    # The first point to reach each step of sensitivity, so that a million rows give no more points than a hundred.
+    kept = np.unique(np.searchsorted(found, np.arange(1, _SENSITIVITY_STEPS + 1) / _SENSITIVITY_STEPS))
+    alarms, found, cuts, rows = alarms[kept], found[kept], cuts[kept], int(own.sum())
+    precision = found * rows / (found * rows + alarms * (len(own) - rows))
+    points = [OperatingPoint(*cells) for cells in np.stack([np.exp(cuts), found, 1 - alarms, precision], 1).tolist()]
+    return OperatingCurve(name, rows, required_recall, points)
 
 
 def score_abstention(outcomes: Outcomes, classes: list[str], error_level: float) -> AbstentionScores:

@@ -12,7 +12,7 @@ from dcbm.data.concepts import Concept
 from dcbm.data.dataset import Dataset
 from dcbm.data.holdout import together
 from dcbm.evaluation import breakdowns, corrections
-from dcbm.evaluation.headlines import headlines
+from dcbm.evaluation.headlines import Headline
 from dcbm.evaluation.intervals import score_intervals
 from dcbm.evaluation.operating_points import AbstentionScores, OperatingCurve, operating_curve, score_abstention
 from dcbm.evaluation.outcomes import Outcomes
@@ -79,6 +79,53 @@ class Evaluation(metrics.Scores):
         rows = [(line.title, *line.cells) for line in headlines(self)]
         table = html_table(f"{self.model} on {self.scope}", ["", "Model", "95% interval", "Guessing"], rows)
         return table + html_paragraphs(f"Caution: {caution}" for caution in self.cautions)
+
+
+def headlines(scores: Evaluation) -> list[Headline]:
+    guess, lines = scores.commonest, []
+
+    def add(name: str, title: str, meaning: str, guessed: float | None = None, value: float | None = None) -> None:
+        value = getattr(scores, name, value)
+        if value is not None:
+            lines.append(Headline(name, title, meaning, value, scores.intervals.get(name), guessed))
+
+    add("label_accuracy", "Label accuracy", "Images given the right class", guess.label_accuracy)
+    add("balanced_accuracy", "Balanced accuracy", "The mean of the classes' recalls", guess.balanced_accuracy)
+    add("auroc", "AUROC", "The mean over classes, each against the rest", 0.5)
+    by_name = {one.name: one for one in scores.classes}
+    for one in (by_name[curve.name] for curve in scores.operating_points):
+        add(f"recall:{one.name}", f"Sensitivity: {one.name}", "Its images that are found", value=one.recall)
+        add(
+            f"specificity:{one.name}",
+            f"Specificity: {one.name}",
+            "Other images not taken for it",
+            value=one.specificity,
+        )
+        add(f"precision:{one.name}", f"Precision: {one.name}", "Answers of it that are right", value=one.precision)
+    if subjects := scores.subjects:
+        title, meaning = f"Accuracy of {subjects.count:,} subjects", "One answer for each, from all its images"
+        lines.append(
+            Headline(
+                "subject_accuracy",
+                title,
+                meaning,
+                subjects.label_accuracy,
+                subjects.interval,
+                subjects.commonest_accuracy,
+            )
+        )
+    add("corrected_accuracy", "Accuracy once corrected", "An expert gives every concept", guess.label_accuracy)
+    add("explicit_accuracy", "Explicit accuracy", "The label from the concepts alone", guess.label_accuracy)
+    add("concept_accuracy", "Concept accuracy", "The mean over concepts", guess.concept_accuracy)
+    add("attribute_accuracy", "Attribute accuracy", "The mean over the spreadsheet's columns", guess.attribute_accuracy)
+    add("concept_macro_f1", "Concept macro-F1", "Counts rare values as much as common ones")
+    add("explained_share", "Explained answers", "The concepts alone clearly give the label")
+    add("js", "JS", "How far the concepts' odds are from the model's: 0 to 0.693")
+    add("unfamiliar_share", "Unfamiliar images", "Unlike the training images")
+    if scores.abstention and scores.abstention.error_level:
+        title = f"Handed over, at {100 * scores.abstention.error_level:g}% errors"
+        add("abstaining_share", title, "Cases left to a person", value=scores.abstention.first.abstaining_share)
+    return lines
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from dcbm.common.words import UNSEEN
 from dcbm.data.dataset import SPLITS, load_dataset
 from dcbm.data.holdout import together
-from dcbm.evaluation.headlines import Headline, headlines
-from dcbm.evaluation.scores import Evaluation
+from dcbm.evaluation.headlines import Headline
+from dcbm.evaluation.scores import Evaluation, headlines
 from dcbm.models.bundles import Bundle
 from dcbm.report import formats
 from dcbm.report.decision_rule import decision_rule

@@ -15,8 +15,7 @@ def decision_rule(manifest: ModelManifest) -> list[str]:
             if name in thresholds
             else "That takes no threshold"
         )
-        # The first release fitted a threshold to the validation rows, which promises nothing of others.
-        where = f"new cases, {surely}" if "recall_confidence" in manifest.config else "validation rows"
+        where = f"new cases, {surely}" if manifest.recalls_hold_on == "new cases" else "validation rows"
         sentences.append(f"A recall of {100 * recall:g}% is required of {name}, on {where}. {how}.")
     handed_over = "It leaves an unfamiliar image to a person"
     if config.error_level:

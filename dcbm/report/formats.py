@@ -19,7 +19,7 @@ def points(difference: float | None) -> str:
 
 
 def decimal(value: float | None, places: int = 3) -> str:
-    return _NOTHING if value is None else f"{value:.{places}f}"
+    return _NOTHING if value is None else f"{value:,.{places}f}"
 
 
 def span(interval: tuple[float, float] | None) -> str:

@@ -7,22 +7,19 @@ from typing import Any
 
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
-from markupsafe import Markup
 
 from dcbm.common.words import UNSEEN
 from dcbm.data.dataset import load_dataset
 from dcbm.evaluation.corrections import MISTAKEN_SHARE
-from dcbm.evaluation.direction_table import DirectionTable
-from dcbm.evaluation.directions import Directions
-from dcbm.evaluation.headlines import headlines
-from dcbm.evaluation.scores import Evaluation
+from dcbm.evaluation.directions import Directions, DirectionTable
+from dcbm.evaluation.scores import Evaluation, headlines
 from dcbm.method.families import FAMILIES
 from dcbm.models.bundles import Bundle
 from dcbm.models.gaps import gap_picture
 from dcbm.models.registry import production_version
-from dcbm.report import comparison_charts, decision_charts, experiment_charts, formats, model_charts
+from dcbm.report import formats, model_charts, research_charts
 from dcbm.report.decision_rule import decision_rule
-from dcbm.report.importance import importance_section
+from dcbm.report.importance import importance_chart, importance_section
 from dcbm.research.comparison.records import read_comparisons
 from dcbm.research.paper import records as arms
 from dcbm.research.results import read_results
@@ -42,11 +39,10 @@ _PAGES.globals |= {
     "arms": arms,
     "FAMILIES": FAMILIES,
     "model_charts": model_charts,
-    "comparison_charts": comparison_charts,
-    "experiment_charts": experiment_charts,
+    "research_charts": research_charts,
+    "importance_chart": importance_chart,
     "MISTAKEN_SHARE": MISTAKEN_SHARE,
     "UNSEEN": UNSEEN,
-    "decision_charts": decision_charts,
 }
 
 
@@ -78,7 +74,7 @@ def render_report(
         "picture": partial(_picture, store, bundle) if pictures else None,
         "mistaken_for": _commonest_mistakes(evaluation),
         "directions": table,
-        "importance": Markup(importance_section(store, bundle.name, bundle.version) or ""),
+        "importance": importance_section(store, bundle.name, bundle.version),
         "comparisons": sorted(read_comparisons(store, manifest.dataset), key=lambda one: one.concepts != names),
         "experiments": next(read_results(store, manifest.dataset, arms.Experiments), None),
     }

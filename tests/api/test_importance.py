@@ -17,6 +17,7 @@ from dcbm.importance.records import stored_findings
 from dcbm.importance.targets import Target, held_out_images
 from dcbm.models.bundles import load_bundle
 from dcbm.report.importance import importance_section
+from dcbm.report.page import _PAGES
 
 ODD_NAME = "<b>$site$</b>"
 
@@ -60,6 +61,10 @@ def test_each_head_is_a_predictor_of_its_own(tiny):
     assert examine(tiny, "joint@1", head="explicit") == examine(tiny, "joint@1")
 
 
+def rendered(tiny, name):
+    return _PAGES.get_template("importance.html").render(importance=importance_section(tiny.store, name, 1))
+
+
 def test_probes_learn_metadata_columns(tiny):
     findings = examine(tiny, bank="probes", concepts=[ODD_NAME, "never"])
     assert {found.concept: found.verdict for found in findings} == {
@@ -67,7 +72,7 @@ def test_probes_learn_metadata_columns(tiny):
         f"{ODD_NAME}=south": "important",
         "never": "constant",
     }
-    section = importance_section(tiny.store, "tiny", 1)
+    section = rendered(tiny, "tiny")
     assert "<svg" in section
     assert "&lt;b&gt;$site$&lt;/b&gt;=north" in section.partition("</svg>")[0]
     assert "<b>" not in section
@@ -79,7 +84,7 @@ def test_the_report_shows_the_newest_answer_to_a_question_once(tiny):
     assert importance_section(tiny.store, "reported", 1) is None
     for shuffles in (2, 3):
         examine(tiny, model, shuffles=shuffles, rounds=5)
-    section = importance_section(tiny.store, "reported", 1)
+    section = rendered(tiny, "reported")
     assert section.count("<h3>") == 1
     assert "3 shuffles of 5 rounds" in section
     assert "Too few rows" in section
@@ -149,7 +154,7 @@ def test_phrases_are_a_bank_and_are_marked(tiny, tmp_path):
     assert "a red square (model-labelled)" in command(tiny, *options, "--class", "blue")
     local = json.loads(command(tiny, *options, "--test", "local", "--image", str(tmp_path / "blue.png"), "--json"))
     assert sorted(found["concept"] for found in local) == ["a blue square", "a red square"]
-    assert "a red square (model-labelled)" in importance_section(tiny.store, "tiny", 1)
+    assert "a red square (model-labelled)" in rendered(tiny, "tiny")
 
 
 @pytest.mark.slow

@@ -3,8 +3,7 @@ import pytest
 import torch
 
 from dcbm.data.concepts import Concept
-from dcbm.evaluation.direction_table import DirectionTable
-from dcbm.evaluation.directions import Directions, pushes
+from dcbm.evaluation.directions import Directions, DirectionTable, pushes
 from dcbm.method.paper.model import LogitChoices, LogitModel
 from dcbm.method.paper.network import DCBM
 

@@ -10,7 +10,7 @@ from dcbm.data.dataset import save_dataset
 from dcbm.errors import DCBMError
 from dcbm.method.families import FAMILIES
 from dcbm.research.comparison import records as comparisons
-from dcbm.research.comparison.scores import judge
+from dcbm.research.comparison.runs import judge
 from dcbm.research.comparison.spaces import contenders
 from dcbm.research.paper import records as arms
 from dcbm.research.paper.spaces import Recipe
