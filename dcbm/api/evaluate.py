@@ -3,18 +3,13 @@
 from dcbm.evaluation.runs import evaluate_bundle
 from dcbm.evaluation.scores import Evaluation
 from dcbm.models.bundles import load_bundle
-from dcbm.store.workspace import Workspace, open_workspace
+from dcbm.options.base import takes_options
+from dcbm.options.evaluation import EvaluateOptions
+from dcbm.store.workspace import open_workspace
 
 
-def evaluate(
-    model: str,
-    *,
-    split: str = "test",
-    dataset: str | None = None,
-    other_subjects: bool = False,
-    folds: int | None = None,
-    workspace: Workspace = None,
-) -> Evaluation:
+@takes_options
+def evaluate(model: str, *, options: EvaluateOptions) -> Evaluation:
     """Score a model on a split of its own dataset, or of another whose classes and concepts have the same names.
 
     Rows of another dataset that share an image or a subject's id with what the model learned from are left out.
@@ -22,5 +17,7 @@ def evaluate(
 
     With `folds`, train its settings afresh in that many, and score every row of its dataset once. No model is stored.
     """
-    store = open_workspace(workspace)
-    return evaluate_bundle(store, load_bundle(store, model), split, dataset, folds, other_subjects)
+    store = open_workspace(options.workspace)
+    return evaluate_bundle(
+        store, load_bundle(store, model), options.split, options.dataset, options.folds, options.other_subjects
+    )

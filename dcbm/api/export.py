@@ -16,10 +16,12 @@ from dcbm.evaluation.runs import evaluate_bundle
 from dcbm.export.archive import store_archive, write_archive
 from dcbm.export.onnx_file import to_onnx
 from dcbm.models.bundles import Bundle, load_bundle
+from dcbm.options.base import takes_options
+from dcbm.options.models import ExportOptions, ImportModelOptions
 from dcbm.report.card import render_card
 from dcbm.store.base import Store
 from dcbm.store.blobs import read_blob
-from dcbm.store.workspace import Workspace, open_workspace
+from dcbm.store.workspace import open_workspace
 
 _CLOSED_TO_OTHERS = 0o660  # the umask decides what the group may do
 
@@ -41,16 +43,15 @@ class ImportedModel:
     created: bool  # False if the same archive was imported before
 
 
-def export_model(
-    model: str, file: str | os.PathLike[str], *, intended_use: str | None = None, workspace: Workspace = None
-) -> ExportedModel:
+@takes_options
+def export_model(model: str, file: str | os.PathLike[str], *, options: ExportOptions) -> ExportedModel:
     """Write a model as one file: `.onnx`, or a `.zip` archive for `import_model`. `intended_use` goes in its card."""
-    path, store = Path(file).expanduser().absolute(), open_workspace(workspace)
+    path, store = Path(file).expanduser().absolute(), open_workspace(options.workspace)
     if path.suffix.lower() not in (".onnx", ".zip"):
         raise DCBMError(f"{file} must end in .onnx, or in .zip for an archive that another workspace loads.")
     if is_onnx := path.suffix.lower() == ".onnx":
         require_extra("onnx")
-        if intended_use:
+        if options.intended_use:
             raise DCBMError("An ONNX file has no card. Leave out --intended-use, or export a .zip.")
     bundle, difference = load_bundle(store, model), None
     with _whole_or_not_at_all(path) as output:
@@ -58,15 +59,14 @@ def export_model(
             data, difference = to_onnx(store, bundle)
             output.write(data)
         else:
-            write_archive(store, bundle, _card(store, bundle, intended_use), output)
+            write_archive(store, bundle, _card(store, bundle, options.intended_use), output)
     return ExportedModel(str(path), bundle.reference, path.stat().st_size, difference)
 
 
-def import_model(
-    file: str | os.PathLike[str], *, name: str | None = None, workspace: Workspace = None
-) -> ImportedModel:
+@takes_options
+def import_model(file: str | os.PathLike[str], *, options: ImportModelOptions) -> ImportedModel:
     """Store the model of an archive as the next version of `name`, by default of the name that it had."""
-    name, version, created = store_archive(open_workspace(workspace), Path(file).expanduser(), name)
+    name, version, created = store_archive(open_workspace(options.workspace), Path(file).expanduser(), options.name)
     return ImportedModel(f"{name}@{version}", created)
 
 

@@ -1,6 +1,5 @@
 """`dcbm gaps`: what the concepts miss."""
 
-import os
 from pathlib import Path
 
 from dcbm.answers import Gap
@@ -8,22 +7,25 @@ from dcbm.errors import DCBMError
 from dcbm.models.bundles import read_manifest
 from dcbm.models.gaps import gap_picture
 from dcbm.models.registry import resolve
-from dcbm.store.workspace import Workspace, open_workspace
+from dcbm.options.base import takes_options
+from dcbm.options.evaluation import GapsOptions
+from dcbm.store.workspace import open_workspace
 
 
-def concept_gaps(model: str, *, output: str | os.PathLike[str] | None = None, workspace: Workspace = None) -> list[Gap]:
+@takes_options
+def concept_gaps(model: str, *, options: GapsOptions) -> list[Gap]:
     """The classes that the concepts cannot tell apart, with images from which an expert can name what is missing.
 
     `output` is a new folder for those images: gap 1's two sides are in `1a` and `1b`, the most telling first.
     """
-    store = open_workspace(workspace)
+    store = open_workspace(options.workspace)
     manifest = read_manifest(store, *resolve(store, model))
     if manifest.gaps is None:
         raise DCBMError(f"No gaps were looked for in {model}. Train it again with the default head, and without refit.")
-    if output is not None:
+    if options.output is not None:
         if manifest.imported or manifest.backbone.rendering.vector_width:
             raise DCBMError(f"The images of {model} are not in this workspace. Leave out --output.")
-        folder = Path(output).expanduser()
+        folder = Path(options.output).expanduser()
         if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
             raise DCBMError(f"{folder} is there already. Name a new or empty folder for the pictures.")
         pictures = {

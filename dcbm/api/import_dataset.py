@@ -1,6 +1,5 @@
 """`import_dataset`: from tables and images to a stored dataset version."""
 
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from dcbm.backbones.phrases import DEFAULT_PHRASE_MODEL, label_with_phrases, read_phrases
@@ -8,7 +7,7 @@ from dcbm.common.words import counted
 from dcbm.data.dataset import Dataset, last_merge, load_dataset, same_contents, save_dataset
 from dcbm.data.erasures import read_erased
 from dcbm.data.importing.findings import Findings, RowProblem
-from dcbm.data.importing.frames import Features, Tables, read_features, table_sources
+from dcbm.data.importing.frames import Tables, read_features, table_sources
 from dcbm.data.importing.pictures import store_pictures
 from dcbm.data.importing.pipeline import Draft, draft_dataset
 from dcbm.data.importing.plan_history import PlanRecord, save_plan
@@ -22,12 +21,12 @@ from dcbm.data.importing.summary import (
     summarise_attributes,
 )
 from dcbm.errors import DCBMError
-from dcbm.options.base import Names, PathLike
-from dcbm.options.importing import ImportOptions
+from dcbm.options.base import takes_options
+from dcbm.options.importing import NewDatasetOptions
 from dcbm.store.base import Store
 from dcbm.store.claims import adding
 from dcbm.store.versions import VersionIndex, check_name
-from dcbm.store.workspace import Workspace, open_workspace
+from dcbm.store.workspace import open_workspace
 
 
 @dataclass(frozen=True)
@@ -47,110 +46,25 @@ class ImportResult:
     warnings: list[str]
 
 
-def import_dataset(
-    tables: Tables,
-    *,
-    name: str,
-    features: Features | None = None,
-    format: str | None = None,
-    images: PathLike | None = None,
-    image_column: Names | None = None,
-    label_column: str | None = None,
-    split_column: str | None = None,
-    subject_column: str | None = None,
-    concepts: Names | None = None,
-    metadata: Names | None = None,
-    ignore: Names | None = None,
-    categorical: Names | None = None,
-    class_concepts: PathLike | None = None,
-    label_map: Mapping[str, str | None] | PathLike | Sequence[PathLike] | None = None,
-    split_files: Mapping[str, PathLike] | PathLike | Sequence[PathLike] | None = None,
-    val_share: float = 0.15,
-    test_share: float = 0.15,
-    split_seed: int = 0,
-    blank: str | None = None,
-    unknown: Names | None = None,
-    encoding: str | None = None,
-    sheet: str | None = None,
-    skip_bad_rows: bool = False,
-    plan: PathLike | None = None,
-    write_plan: PathLike | None = None,
-    marks: PathLike | None = None,
-    mask_column: str | None = None,
-    phrases: PathLike | Sequence[str] | None = None,
-    phrase_model: str | None = None,
-    without_reviews: bool = False,
-    dry_run: bool = False,
-    workspace: Workspace = None,
-) -> ImportResult:
+@takes_options
+def import_dataset(tables: Tables, *, options: NewDatasetOptions) -> ImportResult:
     """Check one or several tables and their images, and store them as the next version of the dataset `name`.
 
     Everything is checked before the first write. Columns that are not named are guessed, where that is safe.
 
-    Args:
-        tables: CSV, TSV, xlsx or Parquet files; with `format` "cub" or "derm7pt", the download's folder.
-            Or DataFrames, or Arrow tables.
-        features: One vector for each row, in place of its image: an array, a tensor, or the path of a .npy file.
-        images: The folder that image paths start from. By default, each table's own.
-        image_column: One column, or several that hold views of one case.
-        label_column: One column, or several with commas between, of which each row marks one.
-        subject_column: A patient or case, whose rows never cross the splits that are made.
-        concepts: The concept columns. By default, every other column of yes/no answers or categories.
-        metadata: Columns that only slice the evaluation.
-        categorical: Columns to read as categories, whatever they look like.
-        class_concepts: A second table, with one row of concepts per class.
-        label_map: Old labels to new ones, where None drops the class; or a file with those two columns.
-        split_files: Splits to files that list their images, subjects or ids.
-        blank: "no" or "unknown": what a blank means in a column that otherwise holds only marks such as x.
-        unknown: More words that mean unknown in a concept column.
-        skip_bad_rows: Leave out rows with problems, rather than raising an error that lists them.
-        plan: A YAML file that says what each column means. Other arguments win over it, and later imports reuse it.
-        write_plan: Where to write such a file with every decision, also if the import stops at a question.
-        marks: A table that says where concepts are: image, concepts, and x and y or mask.
-        mask_column: A column that names each image's mask, as the place of all concepts.
-        phrases: A file with one phrase a line, or a list. `phrase_model` labels each as one more concept.
-        without_reviews: Store the tables alone. By default, reviews that were merged into the dataset stay in it.
-        dry_run: Check and describe, but store nothing.
+    `tables` are CSV, TSV, xlsx or Parquet files, DataFrames or Arrow tables; with `format`, the download's folder.
+    `features` may be an array or a tensor, and `phrases` a list. `label_map` may map old labels to new ones, where
+    None drops the class, and `split_files` may map splits to files.
     """
-    options = ImportOptions(
-        format=format,
-        images=images,
-        image_column=image_column,
-        label_column=label_column,
-        split_column=split_column,
-        subject_column=subject_column,
-        concepts=concepts,
-        metadata=metadata,
-        ignore=ignore,
-        categorical=categorical,
-        class_concepts=class_concepts,
-        label_map=label_map,
-        split_files=split_files,
-        val_share=val_share,
-        test_share=test_share,
-        split_seed=split_seed,
-        blank=blank,
-        unknown=unknown,
-        encoding=encoding,
-        sheet=sheet,
-        skip_bad_rows=skip_bad_rows,
-        plan=plan,
-        write_plan=write_plan,
-        marks=marks,
-        mask_column=mask_column,
-        features=None if features is None else read_features(features),
-    )
-    if phrases is not None and features is not None:
-        raise DCBMError("Phrases are matched with images, and features stand in place of those. Leave one out.")
-    if phrase_model and phrases is None:
-        raise DCBMError("--phrase-model has nothing to label. Give --phrases FILE too.")
-    wanted = [] if phrases is None else read_phrases(phrases)
-    store = open_workspace(workspace)
-    draft = draft_dataset(store, check_name(name), table_sources(tables), options)
+    if options.features is not None:
+        options = options.replace(features=read_features(options.features))
+    wanted = [] if options.phrases is None else read_phrases(options.phrases)
+    store, name = open_workspace(options.workspace), check_name(options.name)
+    draft = draft_dataset(store, name, table_sources(tables), options)
     if not draft.dataset.concepts and not wanted:
         draft.findings.warnings.append("There are no concepts. Name columns in --concepts, or give --phrases.")
-    if dry_run:
-        if not without_reviews and (merged := last_merge(store, name)):
+    if options.dry_run:
+        if not options.without_reviews and (merged := last_merge(store, name)):
             reviews = counted(len(merged.merged_reviews()), "review")
             draft.findings.notes.append(f"The import would keep the {reviews} of {merged.reference}, where they fit.")
         if wanted:
@@ -160,8 +74,8 @@ def import_dataset(
     with adding(store, "images", name, f"an import of {name}"):
         if read_erased(store).rows_of(draft.dataset):
             raise DCBMError("One of its subjects was erased while the import was being checked. Run it again.")
-        imported = _with_images(store, draft, wanted, phrase_model or DEFAULT_PHRASE_MODEL)
-        merged = None if without_reviews else last_merge(store, name)
+        imported = _with_images(store, draft, wanted, options.phrase_model or DEFAULT_PHRASE_MODEL)
+        merged = None if options.without_reviews else last_merge(store, name)
         dataset = (
             _save_with_reviews(store, imported, merged, draft.findings) if merged else save_dataset(store, imported)
         )

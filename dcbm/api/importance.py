@@ -1,10 +1,8 @@
 """`dcbm importance`: which concepts a predictor depends on, with a controlled error rate."""
 
 import logging
-import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -15,59 +13,21 @@ from dcbm.importance.agreement import Agreement, agreements
 from dcbm.importance.evidence import Finding
 from dcbm.importance.inputs import Function, Inputs, Question, examine
 from dcbm.importance.records import ImportanceRecord, save_findings, to_parquet
-from dcbm.importance.samplers import DensitySampler, Sampler, choose_sampler
+from dcbm.importance.samplers import DensitySampler, choose_sampler
 from dcbm.importance.settings import Settings
 from dcbm.importance.tournament import Map
-from dcbm.store.workspace import Workspace, open_workspace
+from dcbm.options.base import takes_options
+from dcbm.options.evaluation import ImportanceOptions
+from dcbm.store.workspace import open_workspace
 
 logger = logging.getLogger(__name__)
 
-PathLike = str | os.PathLike[str]
-Names = str | Sequence[str | int]
+_ONLY_FOR_ARRAYS = ("embeddings", "scores", "class_names", "concept_names")
+_ONLY_FOR_STORED = ("head", "dataset", "phrases", "phrase_model")
 
 
-@dataclass(frozen=True)
-class _TargetChoice:
-    """What to test of a stored model, as the caller named it."""
-
-    model: str
-    dataset: str | None
-    head: str
-    bank: str | None
-    phrases: PathLike | Sequence[str] | None
-    phrase_model: str | None
-    other_subjects: bool
-
-
-def concept_importance(
-    model: str | Function | ArrayLike,
-    *,
-    test: str = "global",
-    classes: int | Names | None = None,
-    concepts: int | Names | None = None,
-    image: PathLike | int | ArrayLike | None = None,
-    given: int | Names | None = None,
-    bank: str | Function | ArrayLike | None = None,
-    head: str = "full",
-    dataset: str | None = None,
-    other_subjects: bool = False,
-    phrases: PathLike | Sequence[str] | None = None,
-    phrase_model: str | None = None,
-    embeddings: ArrayLike | None = None,
-    scores: ArrayLike | None = None,
-    class_names: Sequence[str] | None = None,
-    concept_names: Sequence[str] | None = None,
-    level: float = 0.05,
-    shuffles: int = 100,
-    rounds: int | None = None,
-    sampler: str | Sampler | None = None,
-    neighbours: int = 200,
-    seed: int = 0,
-    ray: bool = False,
-    address: str | None = None,
-    output: PathLike | None = None,
-    workspace: Workspace = None,
-) -> list[Finding]:
+@takes_options
+def concept_importance(model: str | Function | ArrayLike, *, options: ImportanceOptions) -> list[Finding]:
     """Test by betting which concepts each class score depends on. Findings come by class, and then by rank.
 
     `test` is "global", "conditional" (given the other concepts) or "local" (for one `image`, beside the `given`
@@ -81,27 +41,26 @@ def concept_importance(
     Concept scores come from `bank`, a [features, concepts] matrix or a callable, or are given as `scores`. Rows must be
     independent, and unseen by the predictor and the bank. `image` is a row number or an embedding.
     """
-    question = Question(
-        test, _listed(classes), _listed(concepts), image, given if isinstance(given, int) else _listed(given)
-    )
-    settings = Settings(level, shuffles, rounds, choose_sampler(sampler, neighbours, test), seed)
-    if output is not None and not (Path(output).parent.is_dir() and Path(output).suffix == ".parquet"):
+    given = options.given if isinstance(options.given, int) else _listed(options.given)
+    question = Question(options.test, _listed(options.classes), _listed(options.concepts), options.image, given)
+    sampler = choose_sampler(options.sampler, options.neighbours, options.test)
+    settings = Settings(options.level, options.shuffles, options.rounds, sampler, options.seed)
+    output = None if options.output is None else Path(options.output)
+    if output and not (output.parent.is_dir() and output.suffix == ".parquet"):
         raise DCBMError(f"Cannot write {output}. Name a .parquet file in a folder that exists.")
-    named_bank = bank if isinstance(bank, str) else None
-    with _spread(ray, address) as map:
+    bank_is_named = isinstance(options.bank, str)
+    with _spread(options.ray, options.address) as map:
         if isinstance(model, str):
-            arrays = {"embeddings": embeddings, "scores": scores, "bank": None if isinstance(bank, str) else bank}
-            _refuse("a stored model", {**arrays, "class_names": class_names, "concept_names": concept_names})
-            choice = _TargetChoice(model, dataset, head, named_bank, phrases, phrase_model, other_subjects)
-            findings = _examine_stored(choice, question, settings, map, workspace)
+            _refuse("a stored model", options, _ONLY_FOR_ARRAYS if bank_is_named else (*_ONLY_FOR_ARRAYS, "bank"))
+            findings = _examine_stored(model, options, question, settings, map)
         else:
-            named = {"head": None if head == "full" else head, "bank": named_bank, "dataset": dataset}
-            _refuse("arrays or a callable", {**named, "phrases": phrases, "phrase_model": phrase_model})
-            inputs = Inputs(model, embeddings, bank, scores, class_names, concept_names)
+            _refuse("arrays or a callable", options, (*_ONLY_FOR_STORED, "bank") if bank_is_named else _ONLY_FOR_STORED)
+            names = options.class_names, options.concept_names
+            inputs = Inputs(model, options.embeddings, options.bank, options.scores, *names)
             findings = examine(inputs, question, settings, map)
-    if output is not None:
+    if output:
         try:
-            Path(output).write_bytes(to_parquet(findings))
+            output.write_bytes(to_parquet(findings))
         except OSError as error:
             raise DCBMError(f"Cannot write {output}: {error.strerror}.") from error
     return findings
@@ -127,7 +86,7 @@ def compare_importance(
 
 
 def _examine_stored(
-    choice: _TargetChoice, question: Question, settings: Settings, map: Map, workspace: Workspace
+    model: str, options: ImportanceOptions, question: Question, settings: Settings, map: Map
 ) -> list[Finding]:
     # Imported here, so that testing plain arrays does not load torch.
     from dcbm.backbones.phrases import DEFAULT_PHRASE_MODEL, read_phrases
@@ -135,15 +94,15 @@ def _examine_stored(
     from dcbm.importance.targets import Target, examine_model
     from dcbm.models.bundles import load_bundle
 
-    store = open_workspace(workspace)
-    bundle = load_bundle(store, choice.model)
-    phrases = None if choice.phrases is None else read_phrases(choice.phrases)
-    if choice.phrase_model and phrases is None:
+    store = open_workspace(options.workspace)
+    bundle = load_bundle(store, model)
+    phrases = None if options.phrases is None else read_phrases(options.phrases)
+    if options.phrase_model and phrases is None:
         raise DCBMError("--phrase-model scores the phrases of --phrases FILE. Give those too.")
-    dataset = load_dataset(store, choice.dataset or bundle.manifest.dataset)
-    bank = choice.bank or ("model" if phrases is None else "phrases")
-    phrase_model = choice.phrase_model or DEFAULT_PHRASE_MODEL
-    target = Target(bundle, dataset, choice.head, bank, phrases, phrase_model, choice.other_subjects)
+    dataset = load_dataset(store, options.dataset or bundle.manifest.dataset)
+    bank = options.bank or ("model" if phrases is None else "phrases")
+    phrase_model = options.phrase_model or DEFAULT_PHRASE_MODEL
+    target = Target(bundle, dataset, options.head, bank, phrases, phrase_model, options.other_subjects)
     findings = examine_model(store, target, question, settings, map)
     sampler = None if question.test == "global" else settings.sampler
     run = ImportanceRecord(
@@ -186,6 +145,8 @@ def _listed(names: Any) -> list[str | int] | None:
     return list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
 
 
-def _refuse(kind: str, options: Mapping[str, object]) -> None:
-    if unused := [name for name, value in options.items() if value is not None]:
-        raise DCBMError(f"With {kind}, {unused[0]}= as given has no meaning. Leave it out.")
+def _refuse(kind: str, options: ImportanceOptions, names: Iterable[str]) -> None:
+    for name in names:
+        value, default = getattr(options, name), ImportanceOptions.model_fields[name].default
+        if value is not None and (default is None or value != default):
+            raise DCBMError(f"With {kind}, {name}= as given has no meaning. Leave it out.")

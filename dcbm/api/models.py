@@ -1,7 +1,6 @@
 """`dcbm models`, `dcbm promote`, `dcbm shadow` and `dcbm rollback`."""
 
 import logging
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 from dcbm.errors import DamagedError, DCBMError, PromotionRefusedError
@@ -10,6 +9,8 @@ from dcbm.models.gate import objections, verified_bundle
 from dcbm.models.registry import Release, history, production_version, promote_version, roll_back
 from dcbm.models.shadows import current_shadow, set_shadow
 from dcbm.models.summary import Summary
+from dcbm.options.base import takes_options
+from dcbm.options.models import PromoteOptions, ShadowOptions
 from dcbm.store.base import Store
 from dcbm.store.claims import adding
 from dcbm.store.versions import VersionIndex, parse_reference
@@ -37,7 +38,7 @@ class ModelListing:
     production: int | None
     versions: list[VersionListing]
     history: list[Release]
-    shadow: int | None = None
+    shadow: int | None
 
 
 @dataclass(frozen=True)
@@ -71,11 +72,10 @@ def list_models(name: str | None = None, *, workspace: Workspace = None) -> list
     ]
 
 
-def promote(
-    model: str, *, force: bool = False, min_recall: Mapping[str, float] | None = None, workspace: Workspace = None
-) -> Production:
+@takes_options
+def promote(model: str, *, options: PromoteOptions) -> Production:
     """Make NAME@N production, if it passes the checks on validation rows or `force` overrules them."""
-    store = open_workspace(workspace)
+    store = open_workspace(options.workspace)
     index = VersionIndex(store, "model")
     name, version = parse_reference(model)
     index.find(name, version)
@@ -84,8 +84,8 @@ def promote(
     candidate = verified_bundle(store, name, version)
 
     def check(production: int | None) -> list[str]:
-        reasons = objections(store, candidate, production, min_recall or {})
-        if reasons and not force:
+        reasons = objections(store, candidate, production, options.min_recall or {})
+        if reasons and not options.force:
             raise PromotionRefusedError(
                 f"{candidate.reference} is stored but not promoted, because {'; and '.join(reasons)}.\n"
                 f"To promote it all the same: dcbm promote {candidate.reference} --force"
@@ -99,22 +99,23 @@ def promote(
         return _production(name, promote_version(store, name, version, check))
 
 
-def shadow(model: str, *, share: float = 0.25, stop: bool = False, workspace: Workspace = None) -> Shadowed:
+@takes_options
+def shadow(model: str, *, options: ShadowOptions) -> Shadowed:
     """Have services try NAME@N on that share of production's images, answering nobody, until the next release."""
-    store, (name, version) = open_workspace(workspace), parse_reference(model)
+    store, (name, version) = open_workspace(options.workspace), parse_reference(model)
     index = VersionIndex(store, "model")
     index.find(name, version)
     if (production := production_version(store, name)) is None:
         raise DCBMError(f"No version of {name!r} is in production, so there are no live images. Promote one first.")
-    if stop:
+    if options.stop:
         set_shadow(store, name, None, 0)
         return Shadowed(None, f"{name}@{production}", 0)
     if version is None or version == production:
         raise DCBMError(f"{name}@{production} is in production. Name another version to try: {index.listing(name)}.")
-    if not 0 < share <= 1:
-        raise DCBMError(f"The share must be above 0 and at most 1, not {share}. To end a shadow, use --stop.")
-    set_shadow(store, name, verified_bundle(store, name, version).version, share)
-    return Shadowed(f"{name}@{version}", f"{name}@{production}", share)
+    if not 0 < options.share <= 1:
+        raise DCBMError(f"The share must be above 0 and at most 1, not {options.share}. To end a shadow, use --stop.")
+    set_shadow(store, name, verified_bundle(store, name, version).version, options.share)
+    return Shadowed(f"{name}@{version}", f"{name}@{production}", options.share)
 
 
 def rollback(name: str, *, workspace: Workspace = None) -> Production:

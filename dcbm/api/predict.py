@@ -17,8 +17,9 @@ from dcbm.models.image_files import decode_file, features_of_files, find_images,
 from dcbm.models.overlays import write_overlays
 from dcbm.models.precision import IMAGES_CHECKED, try_half_precision
 from dcbm.models.predictor import Predictor
-from dcbm.options.base import PathLike, as_list
-from dcbm.store.workspace import Workspace, open_workspace
+from dcbm.options.base import PathLike, as_list, takes_options
+from dcbm.options.reviews import PredictOptions
+from dcbm.store.workspace import open_workspace
 
 logger = logging.getLogger(__name__)
 
@@ -34,18 +35,15 @@ _COLUMNS = {
     "explained": pa.bool_(),
     "unfamiliar": pa.bool_(),
     "suggestion": pa.string(),
-    "model": pa.string(),
-    "version": pa.int64(),
-    "error": pa.string(),
-}
-# These come last, for programs that read by position.
-_LATER_COLUMNS = {
     "concept_support": pa.float64(),
     "alike": pa.string(),
     "threshold": pa.float64(),
     "abstains": pa.bool_(),
     "candidates": pa.string(),
     "unseen": pa.string(),
+    "model": pa.string(),
+    "version": pa.int64(),
+    "error": pa.string(),
 }
 
 
@@ -63,35 +61,29 @@ class FileFailure(BaseModel):
 FileResult = FilePrediction | FileFailure
 
 
+@takes_options
 def predict_files(
-    model: str,
-    images: PathLike | Sequence[PathLike],
-    *,
-    output: PathLike | None = None,
-    regions: bool = False,
-    overlays: PathLike | None = None,
-    workspace: Workspace = None,
+    model: str, images: PathLike | Sequence[PathLike], *, options: PredictOptions
 ) -> Iterator[FileResult]:
     """Yield a result for each image file, and each image in or below a folder. It is an error if none can be read.
 
     With `output`, a .parquet or .csv file, the results are also written there once the last has been yielded.
-    `regions` adds where the concepts were read, and `overlays` is a folder for a picture of each one that is visible.
     """
-    target = None if output is None else Path(output).expanduser()
+    target = None if options.output is None else Path(options.output).expanduser()
     if target:
         check_output(target)
-    predictor = load(model, workspace=workspace)
-    if overlays is not None and not predictor.regions:
+    predictor = load(model, workspace=options.workspace)
+    if options.overlays is not None and not predictor.regions:
         raise DCBMError(
             f"{predictor.bundle.reference} has no regions to draw. Import marks with --marks, and train again."
         )
     files = find_images(as_list(images), predictor.rendering)
     if len(files) >= _MIN_FILES_FOR_HALF:
-        try_half_precision(open_workspace(workspace), predictor, measure=len(files) >= _MIN_FILES_TO_CHECK)
+        try_half_precision(open_workspace(options.workspace), predictor, measure=len(files) >= _MIN_FILES_TO_CHECK)
         if predictor.precision != "float32":
             logger.info("The backbone runs in %s, which agrees with float32 on held-out images.", predictor.precision)
-    results = _predict(predictor, files, regions or overlays is not None, overlays)
-    return _written(results, target, predictor, files, regions) if target else results
+    results = _predict(predictor, files, options.regions or options.overlays is not None, options.overlays)
+    return _written(results, target, predictor, files, options.regions) if target else results
 
 
 def _predict(predictor: Predictor, files: list[Path], regions: bool, overlays: PathLike | None) -> Iterator[FileResult]:
@@ -112,9 +104,7 @@ def _written(
     numbers = [f"probability:{label}" for label in predictor.classes]
     numbers += [f"concept:{concept.name}" for concept in predictor.concepts]
     places = [f"{axis}:{name}" for name in predictor.regions for axis in "xy" if regions]
-    schema = pa.schema(
-        _COLUMNS | dict.fromkeys(numbers, pa.float64()) | _LATER_COLUMNS | dict.fromkeys(places, pa.float64())
-    )
+    schema = pa.schema(_COLUMNS | dict.fromkeys([*numbers, *places], pa.float64()))
     with table_writer(
         path, schema, plain_ascii=all(str(text).isascii() for text in (*numbers, *places, *files))
     ) as write:
@@ -124,7 +114,7 @@ def _written(
 
 
 def _row(result: FileResult) -> dict[str, Any]:
-    row = {column: getattr(result, column, None) for column in _COLUMNS | _LATER_COLUMNS}
+    row = {column: getattr(result, column, None) for column in _COLUMNS}
     if isinstance(result, FilePrediction):
         unseen = dict.fromkeys(concept.group or concept.name for concept in result.concepts if concept.unseen)
         row |= {

@@ -19,14 +19,15 @@ from dcbm.data.table_writer import check_output, table_writer
 from dcbm.errors import DCBMError
 from dcbm.models.image_files import features_of_files, find_images, shown
 from dcbm.models.predictor import Predictor
-from dcbm.options.base import PathLike, as_list
+from dcbm.options.base import PathLike, as_list, takes_options
+from dcbm.options.reviews import QueueOptions
 from dcbm.reviews.pictures import Picture
 from dcbm.reviews.priority import needs_of
 from dcbm.reviews.records import read_reviews
 from dcbm.reviews.worklists import MAX_IMAGES, Worklist, WorklistItem
 from dcbm.store.base import Store
 from dcbm.store.versions import parse_reference
-from dcbm.store.workspace import Workspace, open_workspace
+from dcbm.store.workspace import open_workspace
 
 _SCHEMA = pa.schema(
     {"rank": pa.int64()}
@@ -45,7 +46,7 @@ class QueuedImage:
     uncertain: float
     unexplained: float
     drifting: float
-    threshold: float | None = None  # if one chose the label
+    threshold: float | None  # if one chose the label
 
 
 @dataclass(frozen=True)
@@ -55,39 +56,26 @@ class Queue:
     ranked: int  # before `top` cut the list
     known: int  # left out: in the dataset, reviewed already, or a second copy of a file
     unreadable: list[str]
-    worklist: str | None = None  # its name, if one was stored
-    erased: int = 0  # left out: an erased subject's images, and files named with their id
+    worklist: str | None  # its name, if one was stored
+    erased: int  # left out: an erased subject's images, and files named with their id
 
 
-def review_queue(
-    model: str,
-    images: PathLike | Sequence[PathLike],
-    *,
-    top: int | None = None,
-    output: PathLike | None = None,
-    copy_to: PathLike | None = None,
-    worklist: str | None = None,
-    everyone_reads_all: bool = False,
-    blind: bool = False,
-    workspace: Workspace = None,
-) -> Queue:
+@takes_options
+def review_queue(model: str, images: PathLike | Sequence[PathLike], *, options: QueueOptions) -> Queue:
     """Rank image files, and those in or below folders, by how much a review would help.
 
-    `output` is a .csv or .parquet file. `copy_to` is a new folder for copies whose names start with their rank.
     With `worklist`, and only then, the workspace keeps the images, as a list of that name for the page.
     """
-    table, folder = (None if path is None else Path(path).expanduser() for path in (output, copy_to))
-    _check_options(top, table, folder)
-    if worklist is None and (everyone_reads_all or blind):
-        raise DCBMError("--everyone-reads-all and --blind are options of a worklist. Add --worklist NAME.")
-    store, predictor = open_workspace(workspace), load(model, workspace=workspace)
+    table, folder = (None if path is None else Path(path).expanduser() for path in (options.output, options.copy_to))
+    _check_targets(table, folder)
+    store, predictor = open_workspace(options.workspace), load(model, workspace=options.workspace)
     found = find_images(as_list(images), predictor.rendering)
     files = _without_erased(read_erased(store), predictor, found)
-    if worklist is not None and predictor.rendering.vector_width:
+    if options.worklist is not None and predictor.rendering.vector_width:
         raise DCBMError(f"{model} takes vectors, which the page cannot show. Use --output in place of --worklist.")
-    target = None if worklist is None else Worklist(store, predictor.name, worklist)
+    target = None if options.worklist is None else Worklist(store, predictor.name, options.worklist)
     if target:
-        _check_worklist(target, min(len(files), top or len(files)))
+        _check_worklist(target, min(len(files), options.top or len(files)))
     unreadable: list[str] = []
     ranked: list[tuple[Path, QueuedImage]] = []
     for file, features in features_of_files(predictor, files, "Ranking", _known(store, predictor)) if files else ():
@@ -95,7 +83,7 @@ def review_queue(
             unreadable.append(features)
         else:
             ranked.append((file, _scored(predictor, file, features)))
-    chosen = sorted(ranked, key=lambda pair: -pair[1].priority)[:top]
+    chosen = sorted(ranked, key=lambda pair: -pair[1].priority)[: options.top]
     entries = [entry for _, entry in chosen]
     if table:
         _write(table, entries)
@@ -103,14 +91,12 @@ def review_queue(
         _copy(folder, [file for file, _ in chosen])
     if target and chosen:
         items = [_add(target, file, predictor) for file, _ in progress("Storing the worklist", chosen, unit="image")]
-        target.complete(items, everyone_reads_all=everyone_reads_all, blind=blind)
-    known, stored = len(files) - len(ranked) - len(unreadable), worklist if chosen else None
+        target.complete(items, everyone_reads_all=options.everyone_reads_all, blind=options.blind)
+    known, stored = len(files) - len(ranked) - len(unreadable), options.worklist if chosen else None
     return Queue(predictor.bundle.reference, entries, len(ranked), known, unreadable, stored, len(found) - len(files))
 
 
-def _check_options(top: int | None, table: Path | None, folder: Path | None) -> None:
-    if top is not None and top < 1:
-        raise DCBMError(f"--top must be at least 1, not {top}.")
+def _check_targets(table: Path | None, folder: Path | None) -> None:
     if table:
         check_output(table)
     if folder and folder.exists() and (not folder.is_dir() or any(folder.iterdir())):

@@ -5,7 +5,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from dcbm.api.compare import check_seeds, check_testable
+from dcbm.api.compare import check_testable
 from dcbm.backbones.features import feature_source
 from dcbm.cluster import ray_session
 from dcbm.data.dataset import load_dataset
@@ -14,14 +14,15 @@ from dcbm.evaluation.directions import directions
 from dcbm.evaluation.runs import check_folds, evaluate_bundle
 from dcbm.models.bundles import Bundle, read_bundle
 from dcbm.models.registry import production_version
+from dcbm.options.base import takes_options
+from dcbm.options.evaluation import ReportOptions
 from dcbm.report.card import render_card
 from dcbm.report.page import render_report
 from dcbm.research.paper.spaces import Recipe
 from dcbm.store.base import Store
 from dcbm.store.versions import VersionIndex, parse_reference
-from dcbm.store.workspace import Workspace, open_workspace
+from dcbm.store.workspace import open_workspace
 from dcbm.training.tasks import Task, check_trainable, training_on
-from dcbm.tune.files import Config
 
 logger = logging.getLogger(__name__)
 
@@ -36,56 +37,26 @@ class ReportResult:
         return self.path
 
 
-def write_report(
-    model: str,
-    *,
-    output: str | os.PathLike[str] | None = None,
-    split: str = "test",
-    seeds: int = 3,
-    experiments: str | None = None,
-    config: Config = None,
-    pictures: bool = False,
-    folds: int | None = None,
-    card: bool = False,
-    intended_use: str | None = None,
-    retry_failed: bool = False,
-    address: str | None = None,
-    workspace: Workspace = None,
-) -> ReportResult:
+@takes_options
+def write_report(model: str, *, options: ReportOptions) -> ReportResult:
     """Write one self-contained HTML file about a model, with all that is stored about it and its dataset.
 
-    Args:
-        model: NAME@N, or NAME for production, or for the newest version while none is in production.
-        output: A file, or a folder for NAME-N-report.html. By default the working folder.
-        seeds: How many seeds, the model's own included, vote on the concepts' directions.
-        experiments: "small", "medium" or "full": first run the paper's experiments on the model's dataset, on Ray.
-        config: A sweep's definition with which the experiments train every model.
-        pictures: Include training images that show what the concepts miss. Without it, the file holds no image.
-        folds: Score every row once, as `evaluate` does, in place of one split.
-        card: Write a model card in Markdown in its place, as an `output` that ends in .md does too.
-        intended_use: What the model is for, and what it is not for, in your own words.
+    `model` is NAME@N, or NAME for production, or for the newest version while none is in production. Without
+    `pictures` the file holds no image. An `output` that ends in .md gets the model card.
     """
-    store = open_workspace(workspace)
-    check_seeds(seeds)
-    check_folds(folds, split)
-    card = card or Path(output or "").suffix.lower() == ".md"
-    if card and (experiments or pictures):
-        raise DCBMError(
-            "A model card holds neither experiments nor pictures. Leave them out, or write the HTML report."
-        )
-    if not experiments and (config or address or retry_failed):
-        raise DCBMError("--config, --address and --retry-failed are for the paper's experiments. Add --experiments.")
-    recipe = Recipe(experiments, config) if experiments else None
+    store, card = open_workspace(options.workspace), options.writes_card
+    check_folds(options.folds, options.split)
+    recipe = Recipe(options.experiments, options.config) if options.experiments else None
     bundle = _find(store, model)
-    path = _destination(output, f"{bundle.name}-{bundle.version}-{'card.md' if card else 'report.html'}")
-    evaluation = evaluate_bundle(store, bundle, split, folds=folds)
+    path = _destination(options.output, f"{bundle.name}-{bundle.version}-{'card.md' if card else 'report.html'}")
+    evaluation = evaluate_bundle(store, bundle, options.split, folds=options.folds)
     if recipe:
-        _run_experiments(store, bundle, recipe, address, retry_failed)
+        _run_experiments(store, bundle, recipe, options.address, options.retry_failed)
     if card:
-        text, sections = render_card(store, bundle, evaluation, intended_use)
+        text, sections = render_card(store, bundle, evaluation, options.intended_use)
     else:
-        pushes = directions(store, bundle, seeds) if bundle.model.decides_by_concepts else None
-        text, sections = render_report(store, bundle, evaluation, pushes, pictures, intended_use)
+        pushes = directions(store, bundle, options.seeds) if bundle.model.decides_by_concepts else None
+        text, sections = render_report(store, bundle, evaluation, pushes, options.pictures, options.intended_use)
     try:
         path.write_text(text, "utf-8")
     except OSError as error:

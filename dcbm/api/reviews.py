@@ -21,13 +21,22 @@ from dcbm.errors import DCBMError
 from dcbm.messages import Review
 from dcbm.models.bundles import read_manifest
 from dcbm.models.registry import production_version
-from dcbm.options.base import PathLike
+from dcbm.options.base import PathLike, takes_options
+from dcbm.options.reviews import ExportReviewsOptions, ListReviewsOptions, MergeOptions, SettleOptions
 from dcbm.reviews import records as stored
-from dcbm.reviews.agreement import Agreement, attribute_agreement, error_rates, label_agreement
 from dcbm.reviews.conflicts import ReviewReader, by_image, standing
-from dcbm.reviews.disagreements import draft_settlement, reviews_of_image, save_settlement
+from dcbm.reviews.disagreements import (
+    Agreement,
+    attribute_agreement,
+    draft_settlement,
+    error_rates,
+    label_agreement,
+    reviews_of_image,
+    save_settlement,
+)
 from dcbm.reviews.ids import find_id
-from dcbm.reviews.merge import Fate, plan_merge, store_merge
+from dcbm.reviews.merge import plan_merge, store_merge
+from dcbm.reviews.placing import Fate
 from dcbm.reviews.vocabulary import vocabulary
 from dcbm.store.base import Store
 from dcbm.store.versions import VersionIndex, parse_reference
@@ -82,11 +91,10 @@ class Merged:
     warnings: list[str]
 
 
-def list_reviews(
-    model: str | None = None, *, conflicts: bool = False, workspace: Workspace = None
-) -> list[ListedReview]:
+@takes_options
+def list_reviews(model: str | None = None, *, options: ListReviewsOptions) -> list[ListedReview]:
     """The reviews of all versions of a model, or of every model, oldest first. With `conflicts`, only those."""
-    store, listed = open_workspace(workspace), []
+    store, listed = open_workspace(options.workspace), []
     for name in stored.reviewed_models(store) if model is None else [model]:
         reader = ReviewReader(vocabulary(store, name, check_model(store, name)).concepts)
         for same_image in by_image(store, stored.read_reviews(store, name)):
@@ -98,15 +106,18 @@ def list_reviews(
                 name,
                 " ".join(unfinished),
             )
-    return sorted((review for review in listed if review.conflicts or not conflicts), key=lambda review: review.time)
+    return sorted(
+        (review for review in listed if review.conflicts or not options.conflicts), key=lambda review: review.time
+    )
 
 
-def export_reviews(model: str, output: PathLike, *, images: bool = True, workspace: Workspace = None) -> Exported:
+@takes_options
+def export_reviews(model: str, output: PathLike, *, options: ExportReviewsOptions) -> Exported:
     """Write a row per review to a .csv or .parquet file, and the images to a folder beside it."""
-    store, table = open_workspace(workspace), Path(output).expanduser()
+    store, table = open_workspace(options.workspace), Path(output).expanduser()
     check_output(table)
-    reviews = list_reviews(model, workspace=workspace)
-    folder = _images_folder(table) if images else None
+    reviews = list_reviews(model, workspace=options.workspace)
+    folder = _images_folder(table) if options.images else None
     concepts = [f"concept:{name}" for review in reviews for name in review.concepts]
     concepts += [f"blind_concept:{name}" for review in reviews if review.blind for name in review.blind.concepts]
     text = dict.fromkeys(_TEXT_COLUMNS, pa.string())
@@ -143,12 +154,13 @@ def delete_reviews(model: str, ids: str | Sequence[str], *, workspace: Workspace
     return [review_id for review_id in dict.fromkeys(wanted) if stored.delete_review(store, model, review_id)]
 
 
-def settle_review(model: str, id: str, *, reviewer: str, workspace: Workspace = None) -> Review:
+@takes_options
+def settle_review(model: str, id: str, *, options: SettleOptions) -> Review:
     """Rule that this review is right wherever others of its image contradict it. They stay, but are overruled.
 
     Gives the settlement, which is a review by `reviewer`. Deleting it reopens the disagreement.
     """
-    store = open_workspace(workspace)
+    store = open_workspace(options.workspace)
     about = vocabulary(store, model, _version_in_use(store, model))
     right = stored.read_review(store, model, find_id(model, id, stored.review_ids(store, model), "settled"))
     reviews, reader = reviews_of_image(store, model, right.image), ReviewReader(about.concepts)
@@ -157,7 +169,7 @@ def settle_review(model: str, id: str, *, reviewer: str, workspace: Workspace = 
         raise DCBMError(f"No review contradicts {right.id}, so there is nothing to settle.")
     names = {*disputed, *(concept.name for concept in about.concepts if concept.attribute in disputed)}
     concepts = {name: value for name, value in right.concepts.items() if name in names.difference(right.unsure)}
-    draft = draft_settlement(store, about, reviews, label=right.label, concepts=concepts, reviewer=reviewer)
+    draft = draft_settlement(store, about, reviews, label=right.label, concepts=concepts, reviewer=options.reviewer)
     return Review(**dict(save_settlement(store, *draft)))
 
 
@@ -170,19 +182,18 @@ def review_agreement(model: str, *, workspace: Workspace = None) -> ReviewAgreem
     return ReviewAgreement(label_agreement(images), attributes, error_rates(attributes))
 
 
-def merge_reviews(
-    model: str, *, dataset: str | None = None, dry_run: bool = False, workspace: Workspace = None
-) -> Merged:
+@takes_options
+def merge_reviews(model: str, *, options: MergeOptions) -> Merged:
     """Make a new version of the dataset that the model was trained on, or of `dataset`, with its reviews in training.
 
     A review of a validation or test image or case is left out, and so are reviews that conflict.
     """
-    store = open_workspace(workspace)
+    store = open_workspace(options.workspace)
     trained_on = parse_reference(read_manifest(store, model, _version_in_use(store, model)).dataset)[0]
-    name, version = parse_reference(dataset or trained_on)
+    name, version = parse_reference(options.dataset or trained_on)
     if version is not None:
-        raise DCBMError(f"Reviews are merged into the last import of a dataset. Write {name}, not {dataset}.")
-    merge, saved = (plan_merge(store, name, model), None) if dry_run else store_merge(store, name, model)
+        raise DCBMError(f"Reviews are merged into the last import of a dataset. Write {name}, not {options.dataset}.")
+    merge, saved = (plan_merge(store, name, model), None) if options.dry_run else store_merge(store, name, model)
     for warning in merge.warnings:
         logger.warning("%s", warning)
     outcomes = [Outcome(r.id, r.model, image.fate, image.reason) for image in merge.images for r in image.reviews]

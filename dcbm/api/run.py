@@ -1,9 +1,8 @@
 """`dcbm run`: from a table and its images to a running service."""
 
-import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Self
 
 import httpx
 
@@ -19,11 +18,13 @@ from dcbm.data.importing.frames import Tables
 from dcbm.evaluation.scores import Evaluation
 from dcbm.models.bundles import load_bundle
 from dcbm.models.samples import rows_for
+from dcbm.options.base import takes_options
+from dcbm.options.importing import NewDatasetOptions
+from dcbm.options.run import RunOptions
+from dcbm.options.serving import DEFAULT_PORT, AccessOptions, ServeOptions
+from dcbm.options.training import SweepOptions
 from dcbm.store.workspace import Workspace, open_workspace
 from dcbm.training.settings import check_setting_names
-
-_DEFAULT_PORT = 8000
-_IMPORT_OPTIONS, _SWEEP_OPTIONS = (inspect.signature(step).parameters.keys() for step in (import_dataset, sweep))
 
 
 @dataclass(frozen=True)
@@ -60,52 +61,28 @@ class RunResult:
 Step = ImportResult | SweepOutcome | Evaluation | Production
 
 
-def run(
-    tables: Tables,
-    *,
-    name: str,
-    exit: bool = False,
-    force: bool = False,
-    host: str = "127.0.0.1",
-    port: int | None = None,
-    token: str | None = None,
-    allow_unauthenticated: bool = False,
-    address: str | None = None,
-    on_step: Callable[[Step], object] = lambda step: None,
-    workspace: Workspace = None,
-    **options: Any,
-) -> RunResult:
+@takes_options
+def run(tables: Tables, *, on_step: Callable[[Step], object] = lambda step: None, options: RunOptions) -> RunResult:
     """Import, sweep, evaluate, promote and serve. The same call again skips what is done.
 
-    `options` are those of `import_dataset` and of `sweep`. With `exit`, each route is called once and the service is
-    stopped. `port` is 8000, or with `exit` any free one. `on_step` is given each step's result as it comes.
+    It takes the options of `import_dataset` and of `sweep`. `on_step` is given each step's result as it comes.
     """
-    importing = {key: value for key, value in options.items() if key in _IMPORT_OPTIONS and key != "dry_run"}
-    sweeping = {key: value for key, value in options.items() if key not in importing}
-    check_setting_names(sweeping.keys() - _SWEEP_OPTIONS)
-    port = port if port is not None else 0 if exit else _DEFAULT_PORT
-    check_address(host, port, token=token, allow_unauthenticated=allow_unauthenticated)
+    check_setting_names(options.settings)
+    port = options.port if options.port is not None else 0 if options.exit else DEFAULT_PORT
+    check_address(options.host, port, **options.part(AccessOptions))
 
-    on_step(imported := import_dataset(tables, name=name, workspace=workspace, **importing))
-    on_step(swept := sweep(str(imported.dataset), name=name, address=address, workspace=workspace, **sweeping))
+    on_step(imported := import_dataset(tables, **options.part(NewDatasetOptions)))
+    on_step(swept := sweep(str(imported.dataset), **options.part(SweepOptions), **options.settings))
     evaluation = None
     if imported.splits["test"]:
-        on_step(evaluation := evaluate(swept.model, workspace=workspace))
-    on_step(promote(swept.model, force=force, workspace=workspace))
-    service = start_service(
-        name,
-        host=host,
-        port=port,
-        token=token,
-        allow_unauthenticated=allow_unauthenticated,
-        address=address,
-        workspace=workspace,
-    )
+        on_step(evaluation := evaluate(swept.model, workspace=options.workspace))
+    on_step(promote(swept.model, force=options.force, workspace=options.workspace))
+    service = start_service(options.name, **options.replace(port=port).part(ServeOptions))
     result = RunResult(swept.model, imported, swept.model_copy(update={"promoted": True}), evaluation, service)
-    if not exit:
+    if not options.exit:
         return result
     with result:
-        return replace(result, tour=_tour(service, swept.model, workspace))
+        return replace(result, tour=_tour(service, swept.model, options.workspace))
 
 
 def _tour(service: Service, model: str, workspace: Workspace) -> Tour:

@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterable
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Self, TypedDict, Unpack
+from typing import Any, Self
 
 from dcbm.client import Client
 from dcbm.cluster import ray_session
@@ -21,33 +21,15 @@ from dcbm.data.vectors import SUFFIX
 from dcbm.errors import DamagedError, DCBMError, NotFoundError
 from dcbm.models.files import verify_files
 from dcbm.models.registry import production_version, resolve, standing_versions
-from dcbm.options.serving import read_settings
+from dcbm.options.base import takes_options
+from dcbm.options.serving import ServeOptions, ServiceSettings, read_settings
 from dcbm.reviews.pictures import Picture
 from dcbm.serve.network import check_exposure, free_port, max_connections, resolve_host
 from dcbm.store.base import Store
 from dcbm.store.versions import VersionIndex
-from dcbm.store.workspace import Workspace, open_workspace
+from dcbm.store.workspace import open_workspace
 
 logger = logging.getLogger(__name__)
-
-
-class ServiceOptions(TypedDict, total=False):
-    """None leaves the default of `ServiceSettings`."""
-
-    allow_unauthenticated: bool
-    user_header: str | None
-    min_replicas: int | None
-    max_replicas: int | None
-    cpus: float | None
-    gpus: float | None
-    threads: int | None
-    target_requests: float | None
-    upscale_delay_s: float | None
-    downscale_delay_s: float | None
-    max_batch_size: int | None
-    max_queued_images: int | None
-    max_body_mb: float | None
-    access_log: bool
 
 
 class Service:
@@ -96,33 +78,21 @@ class Service:
         self.stop()
 
 
-def start_service(
-    *names: str | Iterable[str],
-    host: str = "127.0.0.1",
-    port: int = 8000,
-    token: str | None = None,
-    address: str | None = None,
-    workspace: Workspace = None,
-    **options: Unpack[ServiceOptions],
-) -> Service:
-    """Serve the production versions of these models, or of all, and return once a prediction would work.
-
-    Port 0 takes any free one. `token` defaults to `DCBM_TOKEN`. `options` are the other flags of `dcbm serve`, such as
-    `max_replicas=4`.
-    """
-    store, host = open_workspace(workspace), resolve_host(host)
+@takes_options
+def start_service(*names: str | Iterable[str], options: ServeOptions) -> Service:
+    """Serve the production versions of these models, or of all, and return once a prediction would work."""
+    store, host, port = open_workspace(options.workspace), resolve_host(options.host), options.port
     models = [name for given in names for name in ([given] if isinstance(given, str) else given)]
-    chosen = {option: value for option, value in options.items() if value is not None}
-    settings = read_settings({**chosen, "workspace": store.uri, "models": models, "token": token})
+    settings = read_settings(options.part(ServiceSettings) | {"workspace": store.uri, "models": models})
     check_exposure(host, settings)
-    if not (address and port):  # a cluster's Serve may hold the port already
+    if not (options.address and port):  # a cluster's Serve may hold the port already
         port = free_port(host, port)
     max_connections()
     check_servable(store, models)
     logger.info("Starting the service")
     with ExitStack() as stack:
         with environment(NO_IDLE_WORKERS):
-            stack.enter_context(ray_session(address))
+            stack.enter_context(ray_session(options.address))
         from dcbm.serve.launcher import deployed  # Serve reads the session's settings when it is imported
 
         if len(running_nodes()) > 1:
@@ -131,9 +101,9 @@ def start_service(
         return Service(url, settings.token.get_secret_value() if settings.token else None, store, stack.pop_all())
 
 
-def check_address(host: str, port: int, *, token: str | None = None, allow_unauthenticated: bool = False) -> None:
+def check_address(host: str, port: int, **access: Any) -> None:
     """Raise now what `start_service` would raise about this address after long work."""
-    check_exposure(host, read_settings({"token": token, "allow_unauthenticated": allow_unauthenticated}))
+    check_exposure(host, read_settings(access))
     free_port(resolve_host(host), port)
     max_connections()
 

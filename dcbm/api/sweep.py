@@ -1,12 +1,8 @@
 """`dcbm sweep`."""
 
 import logging
-import os
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
-
-from torch import nn
 
 from dcbm.api import models
 from dcbm.backbones.own import backbone_name
@@ -15,12 +11,16 @@ from dcbm.data.dataset import load_dataset
 from dcbm.data.subsets import keep_concepts as select_concepts
 from dcbm.models.bundles import default_model_name
 from dcbm.models.inheritance import inherit
+from dcbm.options.base import takes_options
+from dcbm.options.training import SweepOptions, TrainingOptions
+from dcbm.store.base import Store
 from dcbm.store.versions import check_name
-from dcbm.store.workspace import Workspace, open_workspace
-from dcbm.training.tasks import KeptConcepts, check_trainable, too_few_cases, training_on
+from dcbm.store.workspace import open_workspace
+from dcbm.training.tasks import check_trainable, too_few_cases, training_on
 from dcbm.training.tracking import Trackers
+from dcbm.tune.definition import Selection, SweepDefinition
 from dcbm.tune.driver import prepare_on_cluster, run_sweeps
-from dcbm.tune.files import Config, load_definition
+from dcbm.tune.files import load_definition
 from dcbm.tune.metrics import exported
 from dcbm.tune.records import SizeStanding, SweepResult
 from dcbm.tune.results import save_result, storing_model
@@ -37,69 +37,33 @@ class SweepOutcome(SweepResult):
     promoted: bool = False
 
 
-def sweep(
-    dataset: str,
-    *,
-    config: Config = None,
-    trials: int | None = None,
-    backbone: str | nn.Module | None = None,
-    keep_concepts: KeptConcepts = None,
-    name: str | None = None,
-    seed: int | None = None,
-    metric: str | None = None,
-    seeds: int | None = None,
-    folds: int | None = None,
-    time_budget: float | str | None = None,
-    plain: bool = False,
-    retry_failed: bool = False,
-    address: str | None = None,
-    promote: bool = False,
-    mlflow: str | None = None,
-    tensorboard: str | os.PathLike[str] | None = None,
-    sizes: Sequence[int] | None = None,
-    latency_budget_ms: float | None = None,
-    metrics: str | int | None = None,
-    workspace: Workspace = None,
-    **settings: Any,
-) -> SweepOutcome:
+@takes_options
+def sweep(dataset: str, *, options: SweepOptions) -> SweepOutcome:
     """Search for the best settings, and store the winner. The same call again resumes or extends the sweep.
 
-    `config` is a YAML file, or a mapping with its keys; the other options override it. `settings` are training settings
-    such as `method`, `finetune`, `refit` and `min_recall`, which are then fixed rather than searched. Each trial goes
-    to the `mlflow` server and the `tensorboard` folder, if those are given. `sizes` are input sizes to weigh against
-    their latency. `metrics` is a port, or HOST:PORT, on which Prometheus can follow the sweep.
+    `config` may be a mapping with a sweep file's keys, and `backbone` a module. `settings` are training settings such
+    as `method`, `finetune`, `refit` and `min_recall`, which are then fixed rather than searched.
 
     The winner inherits production's requirements, as in `train`.
     """
-    store = open_workspace(workspace)
-    definition = load_definition(
-        config,
-        trials=trials,
-        backbone=backbone_name(store, backbone),
-        sizes=None if sizes is None else list(sizes),
-        latency_budget_ms=latency_budget_ms,
-        seed=seed,
-        time_budget=time_budget,
-        plain=plain or None,
-        selection={"metric": metric, "seeds": seeds, "folds": folds},
-        train=settings,
-    )
+    store = open_workspace(options.workspace)
+    definition = load_definition(options.config, **sweep_keys(store, options), selection=options.part(Selection))
     loaded = load_dataset(store, dataset)
-    check_trainable(select_concepts(loaded, keep_concepts), definition.base)
-    name = check_name(name or default_model_name(loaded.name, definition.base.method))
+    check_trainable(select_concepts(loaded, options.keep_concepts), definition.base)
+    name = check_name(options.name or default_model_name(loaded.name, definition.base.method))
     inherited = inherit(store, name, loaded, definition.base, definition.train)
     if definition.trials and definition.wanted_trials < definition.trials:
         logger.info("No configuration is trained twice, and the search space holds only %d.", definition.wanted_trials)
-    trackers = Trackers(mlflow, tensorboard)
+    trackers = Trackers(options.mlflow, options.tensorboard)
 
-    with exported(metrics) as searches, training_on(store, dataset, "a sweep"):
+    with exported(options.metrics) as searches, training_on(store, dataset, "a sweep"):
         timed = timed_sizes(store, loaded.rendering, definition)
         fitting = [each for each in timed if each.within_budget]
-        with ray_session(address):
+        with ray_session(options.address):
             for backbone in [each.backbone for each in fitting] or [None]:
                 own = definition.model_copy(update={"backbone": backbone})
-                searches.append(Sweep(prepare_on_cluster(store, loaded.reference, own, keep_concepts), own))
-                if retry_failed:
+                searches.append(Sweep(prepare_on_cluster(store, loaded.reference, own, options.keep_concepts), own))
+                if options.retry_failed:
                     searches[-1].ledger.forget_failures()
                 searches[-1].ledger.announce()
             search = searches[0]
@@ -114,10 +78,19 @@ def sweep(
     final = replace(search.definition.config(search.ledger.plans[result.winner]), **inherited)
     for warning in [*(too_few_cases(loaded, final) if inherited else ()), *result.warnings]:
         logger.warning("%s", warning)
-    if promote:
-        models.promote(result.model, workspace=workspace)
+    if options.promote:
+        models.promote(result.model, workspace=options.workspace)
     places = {"table": f"{store.uri}/{result.table}", "study": f"{store.uri}/{result.study}"}
-    return SweepOutcome(**dict(result) | places, promoted=promote)
+    return SweepOutcome(**dict(result) | places, promoted=options.promote)
+
+
+def sweep_keys(store: Store, options: TrainingOptions) -> dict[str, Any]:
+    """The options that override keys of a sweep's file."""
+    return options.part(SweepDefinition) | {
+        "backbone": backbone_name(store, options.backbone),
+        "plain": options.plain or None,  # without the flag, the file decides
+        "train": options.settings,
+    }
 
 
 def _scored(sizes: list[SizeStanding], searches: list[Sweep]) -> list[SizeStanding]:

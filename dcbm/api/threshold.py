@@ -1,7 +1,6 @@
 """`dcbm threshold`: another operating point for a trained model, as a new version."""
 
 import logging
-from collections.abc import Mapping
 from dataclasses import replace
 
 from dcbm.api import models
@@ -11,7 +10,9 @@ from dcbm.errors import DCBMError, unknown_name
 from dcbm.method.core.decisions import set_decisions
 from dcbm.models.bundles import load_bundle, read_manifest, save_bundle
 from dcbm.models.samples import rows_for, task_of
-from dcbm.store.workspace import Workspace, open_workspace
+from dcbm.options.base import takes_options
+from dcbm.options.training import ThresholdOptions
+from dcbm.store.workspace import open_workspace
 from dcbm.training.requirements import cases_by_class, check_recalls, shortfalls
 from dcbm.training.run import Finished
 from dcbm.training.settings import typed
@@ -20,22 +21,15 @@ from dcbm.training.tasks import training_on
 logger = logging.getLogger(__name__)
 
 
-def set_thresholds(
-    model: str,
-    *,
-    min_recall: Mapping[str, float] | None = None,
-    recall_confidence: float | None = None,
-    error_level: float | None = None,
-    promote: bool = False,
-    workspace: Workspace = None,
-) -> TrainResult:
+@takes_options
+def set_thresholds(model: str, *, options: ThresholdOptions) -> TrainResult:
     """Store the model again with other requirements, without training. One that is not given stays; 0 lifts it."""
-    if min_recall is None and recall_confidence is None and error_level is None:
+    if options.min_recall is None and options.recall_confidence is None and options.error_level is None:
         raise DCBMError("Say what to change: --min-recall CLASS=RECALL, --confidence or --error-level.")
-    store = open_workspace(workspace)
+    store = open_workspace(options.workspace)
     bundle = load_bundle(store, model)
     manifest, before = bundle.manifest, bundle.manifest.train_config
-    for name in set(min_recall or ()) - set(manifest.classes):
+    for name in set(options.min_recall or ()) - set(manifest.classes):
         raise DCBMError(unknown_name("class", name, manifest.classes))
     if before.refit:
         raise DCBMError(
@@ -43,16 +37,16 @@ def set_thresholds(
         )
     recalls = {
         name: recall
-        for name, recall in {**before.min_recall, **typed("min_recall", min_recall or {})}.items()
+        for name, recall in {**before.min_recall, **typed("min_recall", options.min_recall or {})}.items()
         if recall
     }
-    if recall_confidence is None:
+    if (recall_confidence := options.recall_confidence) is None:
         recall_confidence = before.recall_confidence if recalls else 0.0
     config = replace(
         before,
         min_recall=recalls,
         recall_confidence=typed("recall_confidence", recall_confidence),
-        error_level=before.error_level if error_level is None else typed("error_level", error_level),
+        error_level=before.error_level if options.error_level is None else typed("error_level", options.error_level),
     )
 
     with training_on(store, manifest.dataset, "a change of thresholds"):
@@ -76,6 +70,6 @@ def set_thresholds(
             based_on=manifest.based_on or bundle.reference,
             erasures=manifest.erasures,
         )
-    if promote:
-        models.promote(moved.reference, workspace=workspace)
-    return TrainResult.of(moved, promote)
+    if options.promote:
+        models.promote(moved.reference, workspace=options.workspace)
+    return TrainResult.of(moved, options.promote)

@@ -1,7 +1,6 @@
 """`dcbm train`: one model. Only a fine-tuning on several workers needs Ray."""
 
 import logging
-import os
 import secrets
 import time
 from collections.abc import Callable
@@ -9,8 +8,6 @@ from contextlib import nullcontext
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Any
-
-from torch import nn
 
 from dcbm.api import models
 from dcbm.backbones.features import Map
@@ -27,13 +24,15 @@ from dcbm.method.families import AnyChoices
 from dcbm.models.bundles import Bundle, default_model_name, load_bundle, save_bundle
 from dcbm.models.inheritance import inherit
 from dcbm.models.summary import Summary
+from dcbm.options.base import takes_options
+from dcbm.options.training import TrainOptions
 from dcbm.store.base import Store
 from dcbm.store.versions import check_name, parse_reference
-from dcbm.store.workspace import Workspace, open_workspace
+from dcbm.store.workspace import open_workspace
 from dcbm.training.checkpoints import Rung
 from dcbm.training.fit import fit
 from dcbm.training.settings import train_config
-from dcbm.training.tasks import KeptConcepts, Task, prepare_task, training_on
+from dcbm.training.tasks import Task, prepare_task, training_on
 from dcbm.training.tracking import Track, TrackedRun, Trackers
 
 logger = logging.getLogger(__name__)
@@ -56,56 +55,40 @@ class TrainResult:
         return cls(bundle.reference, manifest.dataset, manifest.config, manifest.choices, manifest.summary, promoted)
 
 
-def train(
-    dataset: str,
-    *,
-    name: str | None = None,
-    backbone: str | nn.Module | None = None,
-    keep_concepts: KeptConcepts = None,
-    config: str | os.PathLike[str] | None = None,
-    plain: bool = False,
-    promote: bool = False,
-    workers: int = 1,
-    address: str | None = None,
-    mlflow: str | None = None,
-    tensorboard: str | os.PathLike[str] | None = None,
-    workspace: Workspace = None,
-    **settings: Any,
-) -> TrainResult:
+@takes_options
+def train(dataset: str, *, options: TrainOptions) -> TrainResult:
     """Train and store one model.
 
     `settings` are training settings such as `method`, `alpha`, `beta` and `seed`; they override those in the YAML file
-    `config`. With `plain`, the ones not given follow the paper's method. Each epoch's validation scores go to the
-    `mlflow` server and the `tensorboard` folder, if those are given. Several `workers` share a fine-tuning, on this
-    machine or on the Ray cluster at `address`.
+    `config`. With `plain`, the ones not given follow the paper's method. `backbone` may be a module.
 
     Production's `min_recall`, `recall_confidence` and `error_level` are inherited unless they are given; 0 lifts one.
     """
-    store = open_workspace(workspace)
-    given = {key: value for key, value in settings.items() if value is not None}
-    given = (read_mapping(config) if config else {}) | given
-    chosen = train_config(given, plain=plain)
-    name = check_name(name or default_model_name(parse_reference(dataset)[0], chosen.method))
-    trackers = Trackers(mlflow, tensorboard)
-    on_ray = workers != 1 or address is not None
-    if on_ray and not (chosen.finetune and workers >= 1):
+    store = open_workspace(options.workspace)
+    given = (read_mapping(options.config) if options.config else {}) | options.settings
+    chosen = train_config(given, plain=options.plain)
+    name = check_name(options.name or default_model_name(parse_reference(dataset)[0], chosen.method))
+    trackers = Trackers(options.mlflow, options.tensorboard)
+    on_ray = options.workers != 1 or options.address is not None
+    if on_ray and not (chosen.finetune and options.workers >= 1):
         raise DCBMError("--workers (1 or more) and --address are for a fine-tuning. Add --finetune, or leave them out.")
     chosen = replace(chosen, **inherit(store, name, load_dataset(store, dataset), chosen, given))
-    with training_on(store, dataset, "training"), ray_session(address) if on_ray else nullcontext():
-        spread = _spread_for(store, workers) if on_ray else map
-        task = prepare_task(store, dataset, backbone_name(store, backbone), keep_concepts, config=chosen, map=spread)
+    with training_on(store, dataset, "training"), ray_session(options.address) if on_ray else nullcontext():
+        spread = _spread_for(store, options.workers) if on_ray else map
+        backbone = backbone_name(store, options.backbone)
+        task = prepare_task(store, dataset, backbone, options.keep_concepts, config=chosen, map=spread)
 
         def store_model(on_epoch: OnEpoch) -> Bundle:
             if on_ray:
-                return load_bundle(store, fine_tune(name, task, chosen, workers, on_epoch))
+                return load_bundle(store, fine_tune(name, task, chosen, options.workers, on_epoch))
             logger.info("Training on %s.", device_name(best_device()))
             return save_bundle(name, task, chosen, fit(task, chosen, on_epoch))
 
         with trackers.open(name) as track:
             bundle = _tracked(task, chosen, track, store_model) if track else store_model(None)
-    if promote:
-        models.promote(bundle.reference, workspace=workspace)
-    return TrainResult.of(bundle, promote)
+    if options.promote:
+        models.promote(bundle.reference, workspace=options.workspace)
+    return TrainResult.of(bundle, options.promote)
 
 
 def _spread_for(store: Store, workers: int) -> Map:

@@ -2,16 +2,19 @@
 
 from dcbm.api.reviews import check_model
 from dcbm.messages import WorklistSummary
+from dcbm.options.base import takes_options
+from dcbm.options.reviews import ListWorklistsOptions
 from dcbm.reviews.places import summaries
 from dcbm.reviews.worklists import Worklist
 from dcbm.store.workspace import Workspace, open_workspace
 
 
-def list_worklists(model: str, *, reviewer: str | None = None, workspace: Workspace = None) -> list[WorklistSummary]:
+@takes_options
+def list_worklists(model: str, *, options: ListWorklistsOptions) -> list[WorklistSummary]:
     """In a list that everyone reads in full, `done` counts the reviews of `reviewer`, if one is given."""
-    store = open_workspace(workspace)
+    store = open_workspace(options.workspace)
     check_model(store, model)
-    return summaries(store, model, reviewer)
+    return summaries(store, model, options.reviewer)
 
 
 def delete_worklist(model: str, name: str, *, workspace: Workspace = None) -> None:

@@ -1,1 +1,1 @@
-"""Parsing and printing. Commands import the API inside their bodies, which keeps --help quick."""
+"""Parsing and printing. Commands reach the API as `dcbm.NAME`, which loads on first use and so keeps --help quick."""

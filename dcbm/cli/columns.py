@@ -8,40 +8,41 @@ from typing import Any
 import typer
 
 from dcbm.cli.import_dataset import first_few
+from dcbm.options.base import PathLike, as_list
+from dcbm.options.importing import ImportOptions
 
 
-def settle_columns(tables: list[Path], name: str, workspace: str | None, given: dict[str, Any]) -> dict[str, Any]:
-    """The import options that were given, with the answers of a user at a terminal added as further ones."""
+def settle_columns(tables: list[Path], name: str, workspace: PathLike | None, given: ImportOptions) -> dict[str, Any]:
+    """The answers of a user at a terminal, as import options."""
     from dcbm.data.importing.frames import read_features
     from dcbm.data.importing.pipeline import Preview, preview_columns
-    from dcbm.options.importing import ImportOptions
     from dcbm.store.versions import check_name
     from dcbm.store.workspace import open_workspace
 
-    store, paths, options = open_workspace(workspace), [table.expanduser() for table in tables], dict(given)
+    store, paths = open_workspace(workspace), [table.expanduser() for table in tables]
+    if given.features is not None:
+        given = given.replace(features=read_features(given.features))
+    answers: dict[str, Any] = {}
 
     def preview() -> Preview:
-        about_tables = {name: options[name] for name in ImportOptions.model_fields if name in options}
-        if "features" in options:
-            about_tables["features"] = read_features(options["features"])
-        return preview_columns(store, check_name(name), paths, ImportOptions(**about_tables))
+        return preview_columns(store, check_name(name), paths, given.replace(**answers))
 
     taken, can_ask = preview(), sys.stdin.isatty() and sys.stderr.isatty()
     flags = []
     if can_ask and len(taken.possible_labels) > 1:
-        options["label_column"] = _choose_label(taken.possible_labels, has_guess=bool(taken.label))
-        flags += ["--label-column", options["label_column"]]
+        answers["label_column"] = _choose_label(taken.possible_labels, has_guess=bool(taken.label))
+        flags += ["--label-column", answers["label_column"]]
         taken = preview()
     unwanted = [column for column in taken.possible_leaks if can_ask and not _keeps(column)]
     if unwanted:
-        options["ignore"] = [*options.get("ignore", ()), *unwanted]
+        answers["ignore"] = [*as_list(given.ignore), *unwanted]
         flags += [word for column in unwanted for word in ("--ignore", column)]
     if taken.label:
         concepts = [column for column in taken.concepts if column not in unwanted]
         _say(f"Label:    {first_few(taken.label)}\nConcepts: {first_few(concepts, most=20) or 'none in the table'}")
     if flags:
         _say(f"As options, your answers are: {shlex.join(flags)}")
-    return options
+    return answers
 
 
 def _choose_label(columns: list[str], has_guess: bool) -> str:

@@ -1,14 +1,19 @@
-"""dcbm evaluate."""
+"""`dcbm evaluate`, `dcbm gaps` and `dcbm report`."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from dcbm.cli import common
-from dcbm.cli.common import percent, print_table
-from dcbm.common.words import UNSEEN, percent_range
+import dcbm
+from dcbm.cli.common import Json, ModelName, emit, percent, print_table
+from dcbm.cli.flags import with_flags
+from dcbm.common.words import UNSEEN, joined, percent_range
+from dcbm.options.base import PathLike
+from dcbm.options.evaluation import EvaluateOptions, GapsOptions, ReportOptions
 
 if TYPE_CHECKING:
+    from dcbm.answers import Gap
     from dcbm.evaluation.corrections import InterventionScores, RectificationScores
     from dcbm.evaluation.operating_points import AbstentionScores, OperatingCurve
     from dcbm.evaluation.scores import Evaluation
@@ -17,33 +22,33 @@ commands = typer.Typer()
 
 _MAX_LISTED = 12
 
-Folds = Annotated[
-    int | None, typer.Option(help="Train the model's settings afresh in this many folds, and score every row once.")
-]
-OtherSubjects = Annotated[
-    bool, typer.Option("--other-subjects", help="The ids in --dataset name other subjects than the model's same ids.")
-]
-
 
 @commands.command("evaluate")
-def evaluate(
-    model: common.ModelName,
-    split: Annotated[str, typer.Option(help="train, val or test.")] = "test",
-    dataset: Annotated[
-        str | None, typer.Option(help="Score on another dataset.", show_default="the model's own")
-    ] = None,
-    other_subjects: OtherSubjects = False,
-    folds: Folds = None,
-    workspace: common.Workspace = None,
-    as_json: common.Json = False,
-) -> None:
+@with_flags
+def evaluate(model: ModelName, options: EvaluateOptions, as_json: Json = False) -> None:
     """Score a model: labels, concepts, corrections and rectification."""
-    from dcbm.api import evaluate as api
+    emit(dcbm.evaluate(model, **dict(options)), as_json, _show)
 
-    result = api.evaluate(
-        model, split=split, dataset=dataset, other_subjects=other_subjects, folds=folds, workspace=workspace
-    )
-    common.emit(result, as_json, _show)
+
+@commands.command("gaps")
+@with_flags
+def gaps(model: ModelName, options: GapsOptions, as_json: Json = False) -> None:
+    """Show what the concepts miss."""
+    emit(dcbm.concept_gaps(model, **dict(options)), as_json, lambda found: _show_gaps(found, options.output))
+
+
+@commands.command("report")
+@with_flags
+def report(
+    model: Annotated[
+        str, typer.Argument(help="NAME@N, or NAME for production (without one, the newest).", show_default=False)
+    ],
+    options: ReportOptions,
+    as_json: Json = False,
+) -> None:
+    """Write one self-contained HTML file about a model, or its model card."""
+    result = dcbm.write_report(model, **dict(options))
+    emit(result, as_json, lambda done: print(f"The report on {done.model} is in {done.path}"))
 
 
 def show_headline(result: "Evaluation") -> None:
@@ -79,7 +84,7 @@ def _show(result: "Evaluation") -> None:
 
 
 def _show_scores(result: "Evaluation") -> None:
-    from dcbm.evaluation.headlines import headlines
+    from dcbm.evaluation.scores import headlines
 
     rows = [(line.title, *line.cells) for line in headlines(result)]
     print_table(["", "Model", "95% interval", "Guessing the commonest"], rows, f"{result.model} on {result.scope}")
@@ -188,4 +193,18 @@ def _show_rectification(scores: "RectificationScores") -> None:
         f"Concept accuracy goes from {percent(scores.accuracy_before)} to "
         f"{percent(scores.accuracy_after)}; TPR {percent(scores.tpr)}, FPR {percent(scores.fpr)}. "
         f"Looking up the true class would leave {scores.wrong_by_class_lookup} wrong."
+    )
+
+
+def _show_gaps(found: "list[Gap]", folder: PathLike | None) -> None:
+    if not found:
+        print("No set of classes is left open by the true concepts on enough held-out images to show.")
+        return
+    for number, gap in enumerate(found, 1):
+        print(f"{number}. {gap.summary}")
+        for letter, side in zip("ab", gap.sides, strict=True):
+            images = Path(folder, f"{number}{letter}") if folder else ", ".join(image.path for image in side.images[:3])
+            print(f"   Most like {joined(side.classes, 'or')}: {images}")
+    print(
+        "What differs between two sides is a concept to add." + " --output FOLDER writes their images." * (not folder)
     )

@@ -1,13 +1,14 @@
-"""`dcbm import`, and the options and summary that `dcbm run` shares with it."""
+"""`dcbm import`, and the summary that `dcbm run` shares with it."""
 
-import inspect
-from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from dcbm.cli.common import Json, Workspace, emit, percent, print_table
+import dcbm
+from dcbm.cli.common import Json, emit, percent, print_table
+from dcbm.cli.flags import with_flags
+from dcbm.options.importing import NewDatasetOptions
 
 if TYPE_CHECKING:
     from dcbm.api.import_dataset import ImportResult
@@ -21,80 +22,13 @@ Tables = Annotated[
     list[Path],
     typer.Argument(help="CSV, TSV, xlsx or Parquet files; with --format, the download's folder."),
 ]
-NewDatasetName = Annotated[str, typer.Option("--name", help="The dataset's name.", show_default=False)]
-
-
-def _option(kind: Any, metavar: str, text: str, *flags: str) -> Any:
-    return Annotated[kind | None, typer.Option(*flags, metavar=metavar, help=text, show_default=False)]
-
-
-# Keyword arguments of `import_dataset`. One that is not given keeps its default there.
-_OPTIONS = {
-    "format": _option(str, "cub|derm7pt", "Read that dataset's official download."),
-    "plan": _option(Path, "FILE", "What each column means, as --write-plan writes it. Later imports reuse it."),
-    "write_plan": _option(Path, "FILE", "Write every decision about the columns as YAML, to edit."),
-    "images": _option(Path, "FOLDER", "Where image paths start from. By default, each table's folder."),
-    "features": _option(Path, "FILE.npy", "One vector for each row, in place of images."),
-    "image_column": _option(list[str], "COLUMNS", "The image column, or several views of one case."),
-    "label_column": _option(str, "COLUMNS", "The class to predict, or one column for each class."),
-    "split_column": _option(str, "COLUMN", "Holds train, val or test."),
-    "subject_column": _option(str, "COLUMN", "A patient or case, whose rows stay in one split."),
-    "concepts": _option(list[str], "COLUMNS", "The concept columns, with commas between. By default, guessed."),
-    "metadata": _option(list[str], "COLUMNS", "Columns that only slice the evaluation."),
-    "ignore": _option(list[str], "COLUMNS", "Columns to leave out."),
-    "categorical": _option(list[str], "COLUMNS", "Columns to read as categories, whatever they look like."),
-    "class_concepts": _option(Path, "TABLE", "A second table, with one row of concepts per class."),
-    "label_map": _option(list[str], "OLD=NEW", "Rename or merge a class; OLD= drops it. Repeat it, or name a file."),
-    "split_files": _option(list[str], "SPLIT=FILE", "A list of one split's images or subjects.", "--split-file"),
-    "val_share": _option(float, "SHARE", "The share of validation rows, if they are made. By default 0.15."),
-    "test_share": _option(float, "SHARE", "The share of test rows, if they are made. By default 0.15."),
-    "split_seed": _option(int, "N", "Seeds the splits that are made. By default 0."),
-    "blank": _option(str, "no|unknown", "What a blank means in a column of only marks, such as x."),
-    "unknown": _option(list[str], "WORDS", "More words that mean unknown in a concept column."),
-    "encoding": _option(str, "NAME", "For text that is not UTF-8, such as cp1252 or utf-16."),
-    "sheet": _option(str, "NAME", "The sheet of a workbook."),
-    "marks": _option(Path, "TABLE", "Where concepts are: columns image, concepts, and x and y or mask."),
-    "mask_column": _option(str, "COLUMN", "Names each image's mask, as the place of all concepts."),
-    "phrases": _option(Path, "FILE", "Phrases, one a line, that a vision-language model labels as more concepts."),
-    "phrase_model": _option(str, "NAME", "A SigLIP or CLIP model. By default google/siglip-base-patch16-224."),
-    "skip_bad_rows": Annotated[bool | None, typer.Option("--skip-bad-rows", help="Leave out rows with problems.")],
-    "without_reviews": Annotated[
-        bool | None, typer.Option("--without-reviews", help="Leave out the reviews that were merged into the dataset.")
-    ],
-}
-
-
-def with_import_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Add every import option to a command that takes `**options`. It receives those that the user gave."""
-    own = [p for p in inspect.signature(command).parameters.values() if p.kind is not p.VAR_KEYWORD]
-    added = [
-        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
-        for name, annotation in _OPTIONS.items()
-    ]
-
-    def wrapper(**values: Any) -> None:
-        command(**{name: value for name, value in values.items() if value is not None or name not in _OPTIONS})
-
-    wrapper.__doc__ = command.__doc__
-    wrapper.__signature__ = inspect.Signature(own + added)  # type: ignore[attr-defined]
-    wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in own + added}
-    return wrapper
 
 
 @commands.command("import")
-@with_import_options
-def import_(
-    tables: Tables,
-    name: NewDatasetName,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show what would be imported; store nothing.")] = False,
-    workspace: Workspace = None,
-    as_json: Json = False,
-    **options: Any,
-) -> None:
+@with_flags
+def import_(tables: Tables, options: NewDatasetOptions, as_json: Json = False) -> None:
     """Check tables and their images, and store them as a dataset."""
-    from dcbm.api.import_dataset import import_dataset
-
-    emit(import_dataset(tables, name=name, dry_run=dry_run, workspace=workspace, **options), as_json, show_import)
+    emit(dcbm.import_dataset(tables, **dict(options)), as_json, show_import)
 
 
 def show_import(result: "ImportResult") -> None:

@@ -2,36 +2,51 @@
 
 import logging
 import sys
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from dcbm.cli import (
-    compare,
-    doctor,
     evaluate,
-    export,
-    gaps,
     import_dataset,
     importance,
     models,
     predict,
     queue,
-    report,
     reviews,
     run,
     serve,
     sweep,
-    threshold,
     train,
     upkeep,
-    worklists,
 )
 from dcbm.cli.terminal import as_text, text_only_output
 from dcbm.common.processes import collect_garbage_rarely
 from dcbm.errors import DCBMError
 
+_SECTIONS = {
+    "From a table and images to a running service": ("run", "demo"),
+    "The same, step by step": ("import", "train", "sweep", "evaluate", "promote", "serve"),
+    "Ask a model": ("predict", "intervene", "rectify"),
+    "Study a model": ("report", "gaps", "importance", "compare"),
+    "Manage versions": ("models", "threshold", "shadow", "rollback", "export", "import-model"),
+    "Learn from experts": ("queue", "worklist", "feedback"),
+    "Look after the workspace": ("datasets", "space", "clean", "delete", "erase", "doctor"),
+}
+
+
+class _InSections(TyperGroup):
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        width = max(map(len, self.commands))
+        for title, names in _SECTIONS.items():
+            rows = [(name.ljust(width), self.commands[name].get_short_help_str(limit=100)) for name in names]
+            with formatter.section(title):
+                formatter.write_dl(rows)
+
+
 app = typer.Typer(
+    cls=_InSections,
     help="Image classifiers that explain themselves in concepts and take corrections from experts.",
     no_args_is_help=True,
     add_completion=False,
@@ -39,29 +54,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-
-# In the order of the work, which is how --help lists them.
-for _part in (
-    run,
-    import_dataset,
-    train,
-    sweep,
-    evaluate,
-    threshold,
-    gaps,
-    compare,
-    report,
-    importance,
-    predict,
-    models,
-    export,
-    serve,
-    queue,
-    reviews,
-    worklists,
-    upkeep,
-    doctor,
-):
+for _part in (run, import_dataset, train, sweep, evaluate, importance, predict, models, serve, queue, reviews, upkeep):
     app.add_typer(_part.commands)
 
 

@@ -1,72 +1,89 @@
-"""dcbm models, promote, shadow and rollback."""
+"""`dcbm models`, `promote`, `shadow`, `rollback`, `export` and `import-model`."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from dcbm.cli import common
-from dcbm.cli.common import percent
-from dcbm.cli.train import MinRecall
+import dcbm
+from dcbm.cli.common import Json, ModelName, emit, percent, print_table
+from dcbm.cli.flags import with_flags
+from dcbm.common.words import byte_size
+from dcbm.options.base import WorkspaceOptions
+from dcbm.options.models import ExportOptions, ImportModelOptions, PromoteOptions, ShadowOptions
 
 if TYPE_CHECKING:
+    from dcbm.api.export import ExportedModel, ImportedModel
     from dcbm.api.models import ModelListing, Production, Shadowed, VersionListing
 
 commands = typer.Typer()
 
-Force = Annotated[bool, typer.Option("--force", help="Promote although a check fails.")]
-
 
 @commands.command("models")
+@with_flags
 def models(
+    options: WorkspaceOptions,
     name: Annotated[str | None, typer.Argument(help="Only this model.", show_default=False)] = None,
-    workspace: common.Workspace = None,
-    as_json: common.Json = False,
+    as_json: Json = False,
 ) -> None:
     """List model versions, which is in production, and the history."""
-    from dcbm.api.models import list_models
-
-    common.emit(list_models(name, workspace=workspace), as_json, _show_models)
+    emit(dcbm.list_models(name, **dict(options)), as_json, _show_models)
 
 
 @commands.command("promote")
+@with_flags
 def promote(
     model: Annotated[str, typer.Argument(help="NAME@N", show_default=False)],
-    force: Force = False,
-    min_recall: MinRecall = None,
-    workspace: common.Workspace = None,
-    as_json: common.Json = False,
+    options: PromoteOptions,
+    as_json: Json = False,
 ) -> None:
     """Put a version in production, if it passes the checks."""
-    from dcbm.api import models as api
-
-    result = api.promote(model, force=force, min_recall=common.read_recalls(min_recall), workspace=workspace)
-    common.emit(result, as_json, show_production)
+    emit(dcbm.promote(model, **dict(options)), as_json, show_production)
 
 
 @commands.command("shadow")
+@with_flags
 def shadow(
     model: Annotated[str, typer.Argument(help="NAME@N; or NAME, with --stop.", show_default=False)],
-    share: Annotated[float, typer.Option(help="Of production's images.")] = 0.25,
-    stop: Annotated[bool, typer.Option("--stop", help="End it. So does a promotion or a rollback.")] = False,
-    workspace: common.Workspace = None,
-    as_json: common.Json = False,
+    options: ShadowOptions,
+    as_json: Json = False,
 ) -> None:
     """Try a version on live images, without letting it answer."""
-    from dcbm.api import models as api
-
-    common.emit(api.shadow(model, share=share, stop=stop, workspace=workspace), as_json, _show_shadow)
+    emit(dcbm.shadow(model, **dict(options)), as_json, _show_shadow)
 
 
 @commands.command("rollback")
+@with_flags
 def rollback(
     name: Annotated[str, typer.Argument(help="The model's name.", show_default=False)],
-    workspace: common.Workspace = None,
-    as_json: common.Json = False,
+    options: WorkspaceOptions,
+    as_json: Json = False,
 ) -> None:
     """Undo the last promotion."""
-    from dcbm.api import models as api
+    emit(dcbm.rollback(name, **dict(options)), as_json, show_production)
 
-    common.emit(api.rollback(name, workspace=workspace), as_json, show_production)
+
+@commands.command("export")
+@with_flags
+def export(
+    model: ModelName,
+    file: Annotated[Path, typer.Argument(help="NAME.onnx, or NAME.zip for an archive.", show_default=False)],
+    options: ExportOptions,
+    as_json: Json = False,
+) -> None:
+    """Write a model as ONNX, or as an archive."""
+    emit(dcbm.export_model(model, file, **dict(options)), as_json, _show_exported)
+
+
+@commands.command("import-model")
+@with_flags
+def import_model(
+    file: Annotated[Path, typer.Argument(help="An archive from dcbm export.", show_default=False)],
+    options: ImportModelOptions,
+    as_json: Json = False,
+) -> None:
+    """Store the model of an archive."""
+    emit(dcbm.import_model(file, **dict(options)), as_json, _show_imported)
 
 
 def show_production(result: "Production") -> None:
@@ -85,7 +102,7 @@ def _show_models(listings: "list[ModelListing]") -> None:
     if not listings:
         print("No models were found. Make one with dcbm train or dcbm sweep.")
         return
-    common.print_table(
+    print_table(
         ["Model", "", "Dataset", "Method", "Label", "Explicit", "Concepts", "Leakage", "Created"],
         [_version_row(version, listing) for listing in listings for version in listing.versions],
         "Versions, with their accuracy on validation rows",
@@ -96,7 +113,7 @@ def _show_models(listings: "list[ModelListing]") -> None:
         for release in listing.history
     ]
     if releases:
-        common.print_table(["Time", "Action", "Production", "Forced although"], releases, "History")
+        print_table(["Time", "Action", "Production", "Forced although"], releases, "History")
 
 
 def _version_row(version: "VersionListing", listing: "ModelListing") -> list[str | None]:
@@ -107,3 +124,18 @@ def _version_row(version: "VersionListing", listing: "ModelListing") -> list[str
     shares = map(percent, (scores.label_accuracy, scores.explicit_accuracy, scores.concept_accuracy, leakage))
     stage = {listing.production: "production", listing.shadow: "shadow"}.get(version.version, "")
     return [version.model, stage, version.dataset, version.method, *shares, version.created]
+
+
+def _show_exported(result: "ExportedModel") -> None:
+    print(f"Wrote {result.model} to {result.path} ({byte_size(result.bytes)}).")
+    if result.largest_difference is None:
+        print("It holds features of training images, so guard it as you do the data. To load it: dcbm import-model")
+    else:
+        print(
+            f"In a check, ONNX Runtime gave the model's answers; probabilities within {result.largest_difference:.1e}."
+        )
+
+
+def _show_imported(result: "ImportedModel") -> None:
+    print(f"Stored {result.model}." if result.created else f"{result.model} is this model already.")
+    print(f"Its validation rows are not here to check it on. To serve it: dcbm promote {result.model} --force")

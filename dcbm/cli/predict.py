@@ -7,9 +7,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from dcbm.cli.common import Json, ModelName, Workspace, emit, percent, print_table, read_shares
+import dcbm
+from dcbm.cli.common import Json, ModelName, emit, percent, print_table
+from dcbm.cli.flags import with_flags
 from dcbm.common.words import UNSEEN, counted, joined
 from dcbm.errors import DCBMError
+from dcbm.options.base import WorkspaceOptions, read_shares
+from dcbm.options.reviews import PredictOptions
 
 if TYPE_CHECKING:
     from dcbm.answers import ConceptAnswer, Prediction, Rectification
@@ -33,47 +37,41 @@ OtherViews = Annotated[list[Path] | None, typer.Option("--view", help="Another i
 
 
 @commands.command("predict")
+@with_flags
 def predict(
     model: ModelName,
     images: Annotated[list[Path], typer.Argument(help="Image files, or folders to search.")],
-    output: Annotated[Path | None, typer.Option(help="Write a row per image to this .parquet or .csv file.")] = None,
+    options: PredictOptions,
     case: Annotated[bool, typer.Option("--case", help="The images are views of one case: give one answer.")] = False,
-    regions: Annotated[bool, typer.Option("--regions", help="Also say where the concepts were read.")] = False,
-    overlays: Annotated[Path | None, typer.Option(help="Draw those places, into this folder.")] = None,
-    workspace: Workspace = None,
     as_json: Json = False,
 ) -> None:
     """Label images, and say which concepts led there."""
-    from dcbm.api.predict import predict_files
-
-    if case and (regions or overlays):
-        raise DCBMError("Regions are places in one image. Leave out --case.")
     if case:
-        _predict_case(model, images, output, workspace, as_json)
+        _predict_case(model, images, options, as_json)
         return
-    results = predict_files(model, images, output=output, regions=regions, overlays=overlays, workspace=workspace)
-    if output and not as_json:
+    results = dcbm.predict_files(model, images, **dict(options))
+    if options.output and not as_json:
         labelled = sum(result.error is None for result in results)
-        print(f"Wrote {labelled:,} prediction{'s' * (labelled != 1)} to {output}.")
+        print(f"Wrote {counted(labelled, 'prediction')} to {options.output}.")
     else:
         emit(list(results) if as_json else results, as_json, _show_files)
 
 
 @commands.command("intervene")
+@with_flags
 def intervene(
     model: ModelName,
     image: Image,
     assignments: Annotated[list[str], _SET],
+    options: WorkspaceOptions,
     confidence: Confidence = None,
     views: OtherViews = None,
-    workspace: Workspace = None,
     as_json: Json = False,
 ) -> None:
     """Correct concepts, and see the label that follows."""
-    from dcbm.api.load import load
     from dcbm.data.concepts import read_assignments
 
-    predictor = load(model, workspace=workspace)
+    predictor = dcbm.load(model, workspace=options.workspace)
     corrections = read_assignments(assignments, predictor.concepts)
     chances = read_shares(confidence, "--confidence", "NAME=PROBABILITY")
     predictor.check(corrections, chances)
@@ -87,21 +85,21 @@ def intervene(
 
 
 @commands.command("rectify")
+@with_flags
 def rectify(
     model: ModelName,
     image: Image,
     label: Annotated[str, typer.Option(help="The right label.", show_default=False)],
+    options: WorkspaceOptions,
     assignments: Annotated[list[str] | None, _SET] = None,
     confidence: Confidence = None,
     views: OtherViews = None,
-    workspace: Workspace = None,
     as_json: Json = False,
 ) -> None:
     """Give the right label, and see which concepts the model then suspects."""
-    from dcbm.api.load import load
     from dcbm.data.concepts import read_assignments
 
-    predictor = load(model, workspace=workspace)
+    predictor = dcbm.load(model, workspace=options.workspace)
     corrections = read_assignments(assignments or (), predictor.concepts)
     chances = read_shares(confidence, "--confidence", "NAME=PROBABILITY")
     emit(predictor.rectify((image, *(views or [])), label, corrections, chances), as_json, show_rectification)
@@ -146,13 +144,14 @@ def show_rectification(rectification: "Rectification") -> None:
         print(f"Changing concepts does not bring the model to {rectification.label}: the cause lies outside them.")
 
 
-def _predict_case(model: str, images: list[Path], output: Path | None, workspace: str | None, as_json: bool) -> None:
-    from dcbm.api.load import load
+def _predict_case(model: str, images: list[Path], options: PredictOptions, as_json: bool) -> None:
     from dcbm.models.image_files import find_images
 
-    if output:
+    if options.regions or options.overlays:
+        raise DCBMError("Regions are places in one image. Leave out --case.")
+    if options.output:
         raise DCBMError("--case gives one answer, and --output a row per image. Use --case with --json.")
-    predictor = load(model, workspace=workspace)
+    predictor = dcbm.load(model, workspace=options.workspace)
     files = find_images([str(image) for image in images], predictor.rendering)
     prediction = predictor.predict(tuple(files))
     emit(prediction, as_json, lambda answer: show_prediction(answer, f"One case in {counted(len(files), 'view')}"))

@@ -1,52 +1,68 @@
-"""`dcbm queue`."""
+"""`dcbm queue` and `dcbm worklist`."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from dcbm.cli.common import Json, ModelName, Workspace, emit, percent, print_table
+import dcbm
+from dcbm.cli.common import Json, ModelName, emit, percent, print_table
+from dcbm.cli.flags import with_flags
+from dcbm.cli.reviews import Reviewed
+from dcbm.options.base import WorkspaceOptions
+from dcbm.options.reviews import ListWorklistsOptions, QueueOptions
 
 if TYPE_CHECKING:
     from dcbm.api.queue import Queue
+    from dcbm.messages import WorklistSummary
 
 commands = typer.Typer()
+worklist = typer.Typer(help="List and delete the sets of images that wait for review.", no_args_is_help=True)
+commands.add_typer(worklist, name="worklist")
 
 _MAX_SHOWN = 20
 
 
 @commands.command("queue")
+@with_flags
 def queue(
     model: ModelName,
     images: Annotated[list[Path], typer.Argument(help="Folders to search, or image files.")],
-    top: Annotated[int | None, typer.Option(help="Keep only this many.", show_default="all")] = None,
-    output: Annotated[Path | None, typer.Option(help="Write the ranking to this .csv or .parquet file.")] = None,
-    copy_to: Annotated[Path | None, typer.Option(help="Copy the images to this new folder, named by rank.")] = None,
-    worklist: Annotated[
-        str | None, typer.Option(help="Keep the images in the workspace, as a list for the page.")
-    ] = None,
-    everyone_reads_all: Annotated[
-        bool, typer.Option("--everyone-reads-all", help="Each reviewer gets the whole worklist, not a share of it.")
-    ] = False,
-    blind: Annotated[bool, typer.Option("--blind", help="Show the model only once the reviewer has saved.")] = False,
-    workspace: Workspace = None,
+    options: QueueOptions,
     as_json: Json = False,
 ) -> None:
     """Rank new images by how much an expert's review would help."""
-    from dcbm.api.queue import review_queue
+    result = dcbm.review_queue(model, images, **dict(options))
+    emit(result, as_json, lambda ranking: _show_queue(ranking, options.top or _MAX_SHOWN, options.worklist))
 
-    result = review_queue(
-        model,
-        images,
-        top=top,
-        output=output,
-        copy_to=copy_to,
-        worklist=worklist,
-        everyone_reads_all=everyone_reads_all,
-        blind=blind,
-        workspace=workspace,
-    )
-    emit(result, as_json, lambda ranking: _show_queue(ranking, top or _MAX_SHOWN, worklist))
+
+@worklist.command("list")
+@with_flags
+def list_(model: Reviewed, options: ListWorklistsOptions, as_json: Json = False) -> None:
+    """List worklists with their progress."""
+
+    def show(worklists: "list[WorklistSummary]") -> None:
+        if worklists:
+            print_table(
+                ("Worklist", "Done", "Images", "Reading"), [(w.name, w.done, w.total, _manner(w)) for w in worklists]
+            )
+        else:
+            print(f"There are no worklists. Make one with: dcbm queue {model} FOLDER --worklist NAME")
+
+    emit(dcbm.list_worklists(model, **dict(options)), as_json, show)
+
+
+@worklist.command("delete")
+@with_flags
+def delete(
+    model: Reviewed,
+    name: Annotated[str, typer.Argument(help="The worklist's name.", show_default=False)],
+    options: WorkspaceOptions,
+    as_json: Json = False,
+) -> None:
+    """Delete a worklist, its images and the unsaved work on them."""
+    dcbm.delete_worklist(model, name, **dict(options))
+    emit(name, as_json, lambda _: print(f"Deleted {name} and its images. Saved reviews keep their own copies."))
 
 
 def _show_queue(result: "Queue", most: int, worklist: str | None) -> None:
@@ -73,3 +89,9 @@ def _show_queue(result: "Queue", most: int, worklist: str | None) -> None:
         print(f"  dcbm worklist delete {result.model.partition('@')[0]} {worklist}")
     elif worklist:
         print("No image is new, so no worklist was made.")
+
+
+def _manner(worklist: "WorklistSummary") -> str:
+    if worklist.created is None:
+        return "unfinished; it keeps some images"
+    return ("everyone reads all" if worklist.everyone_reads_all else "shared out") + ", blind" * worklist.blind

@@ -1,128 +1,46 @@
-"""dcbm sweep."""
+"""`dcbm sweep` and `dcbm compare`."""
 
 import shlex
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
 import typer
 
-from dcbm.cli import common
-from dcbm.cli.common import percent
-from dcbm.cli.train import (
-    BalanceClasses,
-    Finetune,
-    Method,
-    MinRecall,
-    Plain,
-    Promote,
-    Refit,
-    Settings,
-    ThresholdConcepts,
-    read_settings,
-)
+import dcbm
+from dcbm.cli.common import DatasetName, Json, emit, percent, print_table
+from dcbm.cli.flags import with_flags
+from dcbm.options.training import CompareOptions, SweepOptions
 
 if TYPE_CHECKING:
     from dcbm.api.sweep import SweepOutcome
+    from dcbm.research.comparison.records import MethodScores
     from dcbm.tune.records import Standing
 
 commands = typer.Typer()
 
-SweepConfig = Annotated[Path | None, typer.Option(help="A YAML file that defines the sweep. Flags override it.")]
-Trials = Annotated[
-    int | None,
-    typer.Option(help="How many in all. A larger number extends a sweep.", show_default="24, or a whole grid"),
-]
-Metric = Annotated[
-    str | None,
-    typer.Option(help="The label score: label_accuracy, balanced_accuracy or auroc.", show_default="label_accuracy"),
-]
-TimeBudget = Annotated[str | None, typer.Option(help="Stop searching after this long, such as 90s, 20m or 2h.")]
 
 _ROWS_SHOWN = 12
 _HEADINGS = {"learning_rate": "rate", "weight_decay": "decay", "implicit_dim": "implicit"}
 
 
 @commands.command("sweep")
-def sweep(
-    dataset: common.DatasetName,
-    config: SweepConfig = None,
-    trials: Trials = None,
-    name: common.Name = None,
-    method: Method = None,
-    backbone: common.Backbone = None,
-    size: Annotated[
-        list[int] | None, typer.Option(help="An input size in pixels, to weigh against its latency. Repeatable.")
-    ] = None,
-    latency_budget_ms: Annotated[float | None, typer.Option(help="Sweep only input sizes as quick as this.")] = None,
-    keep_concepts: common.KeepConcepts = None,
-    metric: Metric = None,
-    seed: Annotated[int | None, typer.Option(help="Of the search and of each trial.", show_default="0")] = None,
-    seeds: Annotated[
-        int | None,
-        typer.Option(help="Judge the best few configurations on this many seeds.", show_default="3; 1 if cross-fitted"),
-    ] = None,
-    folds: Annotated[int | None, typer.Option(help="Judge trials by cross-validation over subjects.")] = None,
-    time_budget: TimeBudget = None,
-    epochs: Annotated[int | None, typer.Option(help="Of a trial that is not stopped early.")] = None,
-    finetune: Finetune = None,
-    refit: Refit = None,
-    balance_classes: BalanceClasses = None,
-    threshold_concepts: ThresholdConcepts = None,
-    min_recall: MinRecall = None,
-    plain: Plain = False,
-    settings: Settings = None,
-    retry_failed: Annotated[bool, typer.Option("--retry-failed", help="Run the failed trials again.")] = False,
-    address: common.Address = None,
-    promote: Promote = False,
-    mlflow: common.MLflow = None,
-    tensorboard: common.TensorBoard = None,
-    metrics: Annotated[str | None, typer.Option(help="Serve progress to Prometheus on this [HOST:]PORT.")] = None,
-    workspace: common.Workspace = None,
-    as_json: common.Json = False,
-) -> None:
+@with_flags
+def sweep(dataset: DatasetName, options: SweepOptions, as_json: Json = False) -> None:
     """Search for the best settings and store the winner. The same command again resumes or extends the sweep."""
-    from dcbm.api import models
-    from dcbm.api import sweep as api
-
-    given = read_settings(
-        settings,
-        method=method,
-        seed=seed,
-        epochs=epochs,
-        finetune=finetune,
-        refit=refit,
-        balance_classes=balance_classes,
-        threshold_concepts=threshold_concepts,
-        min_recall=common.read_recalls(min_recall),
-    )
-    result = api.sweep(
-        dataset,
-        config=config,
-        trials=trials,
-        backbone=backbone,
-        keep_concepts=keep_concepts,
-        name=name,
-        metric=metric,
-        seeds=seeds,
-        folds=folds,
-        time_budget=time_budget,
-        plain=plain,
-        retry_failed=retry_failed,
-        address=address,
-        mlflow=mlflow,
-        tensorboard=tensorboard,
-        sizes=size or None,
-        latency_budget_ms=latency_budget_ms,
-        metrics=metrics,
-        workspace=workspace,
-        **given,
-    )
+    result = dcbm.sweep(dataset, **dict(options.replace(promote=False)))
     try:
-        if promote:
-            models.promote(result.model, workspace=workspace)
+        if options.promote:
+            dcbm.promote(result.model, workspace=options.workspace)
             result = result.model_copy(update={"promoted": True})
     finally:  # a refused promotion still leaves a leaderboard worth reading
-        common.emit(result, as_json, show_sweep)
+        emit(result, as_json, show_sweep)
+
+
+@commands.command("compare")
+@with_flags
+def compare(dataset: DatasetName, options: CompareOptions, as_json: Json = False) -> None:
+    """Tune DCBM and the baselines alike, and score them on test rows. The same command again resumes."""
+    emit(dcbm.compare(dataset, **dict(options)), as_json, _show_comparison)
 
 
 def show_sweep(result: "SweepOutcome") -> None:
@@ -145,7 +63,7 @@ def show_leaderboard(result: "SweepOutcome") -> None:
         "",
     ]
     shown = [row for place, row in enumerate(result.trials) if place < _ROWS_SHOWN or row.pareto]
-    common.print_table(
+    print_table(
         headers,
         (_row(row, result, f"{second}_accuracy") for row in shown),
         f"Sweep {result.sweep} of {result.dataset}, on held-out rows",
@@ -173,7 +91,7 @@ def _show_sizes(result: "SweepOutcome", label: str, second: str) -> None:
             ]
             for each in result.sizes
         )
-        common.print_table(["pixels", "ms", label, "concept", second, ""], rows, "The best trial at each input size")
+        print_table(["pixels", "ms", label, "concept", second, ""], rows, "The best trial at each input size")
     if size := result.size:
         print(f"Latency: {size.latency_ms:.1f} ms for an image of {size.size} pixels, in float32 on {size.device}.")
 
@@ -197,4 +115,25 @@ def _row(row: "Standing", result: "SweepOutcome", second: str) -> list[object]:
             for value in (row.scores.get("js"), *row.params.values())
         ),
         ", ".join(note for note, applies in notes.items() if applies),
+    ]
+
+
+def _show_comparison(methods: list["MethodScores"]) -> None:
+    headers = ["method", "label", "95%", "against DCBM, in points", "concept", "explicit", "corrected"]
+    title = f"On {methods[0].rows} test rows. Seeds: {len(methods[0].seeds)}"
+    print_table(headers, map(_method_row, methods), title)
+    print("An interval covers other test rows and other seeds. `dcbm report` shows this with each method's settings.")
+
+
+def _method_row(row: "MethodScores") -> list[object]:
+    against = None
+    if row.difference is not None and row.difference_interval:
+        low, high = row.difference_interval
+        against = f"{100 * row.difference:+.1f} ({100 * low:+.1f} to {100 * high:+.1f})"
+    return [
+        row.method,
+        percent(row.label_accuracy),
+        "-".join(f"{100 * end:.1f}" for end in row.label_interval),
+        against,
+        *map(percent, (row.concept_accuracy, row.explicit_accuracy, row.corrected_accuracy)),
     ]

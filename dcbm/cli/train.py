@@ -1,13 +1,14 @@
-"""dcbm train."""
+"""`dcbm train` and `dcbm threshold`."""
 
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING
 
 import typer
 
-from dcbm.cli import common
-from dcbm.cli.common import percent
+import dcbm
+from dcbm.cli.common import DatasetName, Json, ModelName, emit, percent, print_table
+from dcbm.cli.flags import with_flags
 from dcbm.common.words import about_unseen
+from dcbm.options.training import ThresholdOptions, TrainOptions
 
 if TYPE_CHECKING:
     from dcbm.api.train import TrainResult
@@ -16,105 +17,22 @@ if TYPE_CHECKING:
 
 commands = typer.Typer()
 
-Method = Annotated[
-    str | None,
-    typer.Option(
-        help="dcbm, or a baseline: independent, sequential, joint, standard, standard-bottleneck, multitask, cme "
-        "or cbm-auc.",
-        show_default="dcbm",
-    ),
-]
-Seed = Annotated[int | None, typer.Option(help="The same seed gives the same model.", show_default="0")]
-Plain = Annotated[bool, typer.Option("--plain", help="The paper's method, without what we added to it.")]
-Finetune = Annotated[
-    str | None, typer.Option(metavar="BLOCKS|all", help="Also train the backbone's last blocks, or all of it.")
-]
-Refit = Annotated[
-    bool | None, typer.Option("--refit", help="Train on the validation rows too. Promotion then needs --force.")
-]
-BalanceClasses = Annotated[bool | None, typer.Option("--balance-classes", help="Weigh rare classes up.")]
-ThresholdConcepts = Annotated[
-    bool | None, typer.Option("--threshold-concepts", help="A head that reads logits, given only their sign.")
-]
-MinRecall = Annotated[
-    list[str] | None, typer.Option(metavar="CLASS=RECALL", help="Require this recall on new cases. Repeatable.")
-]
-Settings = Annotated[
-    list[str] | None, typer.Option("--setting", metavar="KEY=VALUE", help="Any other training setting. Repeatable.")
-]
-Promote = Annotated[bool, typer.Option("--promote", help="Promote the model if it passes the checks.")]
-
 
 @commands.command("train")
-def train(
-    dataset: common.DatasetName,
-    name: common.Name = None,
-    method: Method = None,
-    backbone: common.Backbone = None,
-    alpha: Annotated[float | None, typer.Option(help="The weight of each concept's loss against the label's.")] = None,
-    beta: Annotated[
-        float | None, typer.Option(help="How hard the concepts alone must agree with the prediction.")
-    ] = None,
-    epochs: Annotated[int | None, typer.Option(help="Passes over the training rows.")] = None,
-    seed: Seed = None,
-    keep_concepts: common.KeepConcepts = None,
-    finetune: Finetune = None,
-    refit: Refit = None,
-    balance_classes: BalanceClasses = None,
-    threshold_concepts: ThresholdConcepts = None,
-    min_recall: MinRecall = None,
-    plain: Plain = False,
-    config: Annotated[Path | None, typer.Option(help="A YAML file of training settings. Flags override it.")] = None,
-    settings: Settings = None,
-    promote: Promote = False,
-    workers: Annotated[int, typer.Option(help="Share a fine-tuning among this many GPUs, or cores.")] = 1,
-    address: common.Address = None,
-    mlflow: common.MLflow = None,
-    tensorboard: common.TensorBoard = None,
-    workspace: common.Workspace = None,
-    as_json: common.Json = False,
-) -> None:
+@with_flags
+def train(dataset: DatasetName, options: TrainOptions, as_json: Json = False) -> None:
     """Train and store one model."""
-    from dcbm.api import train as api
-
-    given = read_settings(
-        settings,
-        method=method,
-        alpha=alpha,
-        beta=beta,
-        epochs=epochs,
-        seed=seed,
-        finetune=finetune,
-        refit=refit,
-        balance_classes=balance_classes,
-        threshold_concepts=threshold_concepts,
-        min_recall=common.read_recalls(min_recall),
-    )
-    result = api.train(
-        dataset,
-        name=name,
-        backbone=backbone,
-        keep_concepts=keep_concepts,
-        config=config,
-        plain=plain,
-        promote=promote,
-        workers=workers,
-        address=address,
-        mlflow=mlflow,
-        tensorboard=tensorboard,
-        workspace=workspace,
-        **given,
-    )
-    common.emit(result, as_json, show_trained)
+    emit(dcbm.train(dataset, **dict(options)), as_json, show_trained)
 
 
-def read_settings(pairs: list[str] | None, **flags: Any) -> dict[str, Any]:
-    """The training settings given by --setting, and by those flags that were used."""
-    from dcbm.training.settings import check_setting_names
+@commands.command("threshold")
+@with_flags
+def threshold(model: ModelName, options: ThresholdOptions, as_json: Json = False) -> None:
+    """Require a recall or an error level, without training.
 
-    given: dict[str, Any] = common.read_pairs(pairs, "--setting", "KEY=VALUE")
-    check_setting_names(given)
-    return given | {key: value for key, value in flags.items() if value is not None}
+    It stores a new version. A requirement that is not given stays as it is, and 0 lifts it.
+    """
+    emit(dcbm.set_thresholds(model, **dict(options)), as_json, show_trained)
 
 
 def show_trained(result: "TrainResult") -> None:
@@ -149,6 +67,6 @@ def show_summary(model: str, summary: "Summary", choices: "Choices") -> None:
     if (hidden_dim := chosen.get("hidden_dim")) is not None:
         rows.append(("Model", f"a hidden layer of {hidden_dim}" if hidden_dim else "linear"))
     judged = "train and val rows, out of fold" if choices.folds else "validation rows"
-    common.print_table([model, f"{summary.validation_rows} {judged}"], rows)
+    print_table([model, f"{summary.validation_rows} {judged}"], rows)
     for sentence in about_unseen(summary.unseen):
         print(sentence)

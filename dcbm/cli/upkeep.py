@@ -1,16 +1,22 @@
-"""dcbm datasets, space, delete, clean and erase."""
+"""`dcbm datasets`, `space`, `delete`, `clean`, `erase` and `doctor`."""
 
 from collections import Counter
+from itertools import groupby
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from dcbm.cli import common
+import dcbm
+from dcbm.cli.common import Json, emit, print_table
+from dcbm.cli.flags import with_flags
 from dcbm.common.words import byte_size, counted, joined
 from dcbm.errors import DCBMError
+from dcbm.options.base import WorkspaceOptions
+from dcbm.options.models import DeleteDatasetOptions, DeleteModelOptions, DoctorOptions, EraseOptions, RemovalOptions
 
 if TYPE_CHECKING:
     from dcbm.api.upkeep import DatasetListing, Deleted, Space
+    from dcbm.cluster.doctor import Check
     from dcbm.upkeep.erasing import ErasureReport
     from dcbm.upkeep.garbage import Cleaned
 
@@ -18,87 +24,76 @@ commands = typer.Typer()
 deleting = typer.Typer(help="Delete a model or a dataset that production does not need.", no_args_is_help=True)
 commands.add_typer(deleting, name="delete")
 
-DryRun = Annotated[bool, typer.Option("--dry-run", help="Only say what would be removed.")]
+
 Versions = Annotated[str, typer.Argument(help="NAME@N, or NAME for every version.", show_default=False)]
-Force = Annotated[bool, typer.Option("--force", help="Also the version that a rollback would return to.")]
+
 
 _MAX_SHOWN = 20
 _MAX_FILES = 100
 
 
 @commands.command("datasets")
-def datasets(workspace: common.Workspace = None, as_json: common.Json = False) -> None:
+@with_flags
+def datasets(options: WorkspaceOptions, as_json: Json = False) -> None:
     """List dataset versions, and the models trained on each."""
-    from dcbm.api.upkeep import list_datasets
-
-    common.emit(list_datasets(workspace=workspace), as_json, _show_datasets)
+    emit(dcbm.list_datasets(**dict(options)), as_json, _show_datasets)
 
 
 @commands.command("space")
-def space(workspace: common.Workspace = None, as_json: common.Json = False) -> None:
+@with_flags
+def space(options: WorkspaceOptions, as_json: Json = False) -> None:
     """Show what takes the workspace's space."""
-    from dcbm.api.upkeep import workspace_space
-
-    common.emit(workspace_space(workspace=workspace), as_json, _show_space)
+    emit(dcbm.workspace_space(**dict(options)), as_json, _show_space)
 
 
 @commands.command("clean")
-def clean(dry_run: DryRun = False, workspace: common.Workspace = None, as_json: common.Json = False) -> None:
+@with_flags
+def clean(options: RemovalOptions, as_json: Json = False) -> None:
     """Free the space of lost trials and unused files."""
-    from dcbm.api import upkeep as api
-
-    common.emit(api.clean(dry_run=dry_run, workspace=workspace), as_json, _show_cleaned)
+    emit(dcbm.clean(**dict(options)), as_json, _show_cleaned)
 
 
 @deleting.command("model")
-def delete_model(
-    model: Versions,
-    force: Force = False,
-    dry_run: DryRun = False,
-    workspace: common.Workspace = None,
-    as_json: common.Json = False,
-) -> None:
+@with_flags
+def delete_model(model: Versions, options: DeleteModelOptions, as_json: Json = False) -> None:
     """Delete a model's version, or all of them."""
-    from dcbm.api import upkeep as api
-
-    common.emit(api.delete_model(model, force=force, dry_run=dry_run, workspace=workspace), as_json, _show_deleted)
+    emit(dcbm.delete_model(model, **dict(options)), as_json, _show_deleted)
 
 
 @deleting.command("dataset")
-def delete_dataset(
-    dataset: Versions,
-    with_models: Annotated[bool, typer.Option("--with-models", help="Also the models trained on it.")] = False,
-    force: Force = False,
-    dry_run: DryRun = False,
-    workspace: common.Workspace = None,
-    as_json: common.Json = False,
-) -> None:
+@with_flags
+def delete_dataset(dataset: Versions, options: DeleteDatasetOptions, as_json: Json = False) -> None:
     """Delete a dataset's version, or all of them, with their sweeps."""
-    from dcbm.api import upkeep as api
-
-    deleted = api.delete_dataset(dataset, with_models=with_models, force=force, dry_run=dry_run, workspace=workspace)
-    common.emit(deleted, as_json, _show_deleted)
+    deleted = dcbm.delete_dataset(dataset, **dict(options))
+    emit(deleted, as_json, _show_deleted)
 
 
 @commands.command("erase")
+@with_flags
 def erase(
     dataset: Annotated[str, typer.Argument(help="The dataset's name.", show_default=False)],
-    subject: Annotated[str, typer.Option(metavar="ID", help="As in the subject column.", show_default=False)],
-    dry_run: DryRun = False,
+    options: EraseOptions,
     readmit: Annotated[bool, typer.Option("--readmit", help="Let an erased subject be imported again.")] = False,
-    workspace: common.Workspace = None,
-    as_json: common.Json = False,
+    as_json: Json = False,
 ) -> None:
     """Remove one patient from the workspace, for good."""
-    from dcbm.api import upkeep as api
-
     if not readmit:
-        common.emit(api.erase(dataset, subject=subject, dry_run=dry_run, workspace=workspace), as_json, _show_erasure)
-    elif dry_run:
+        emit(dcbm.erase(dataset, **dict(options)), as_json, _show_erasure)
+    elif options.dry_run:
         raise DCBMError("--readmit removes nothing, so it has no dry run. Leave out one of the two.")
     else:
-        api.readmit(dataset, subject=subject, workspace=workspace)
-        common.emit({"readmitted": subject}, as_json, lambda _: print(f"{subject} may be imported again."))
+        dcbm.readmit(dataset, subject=options.subject, workspace=options.workspace)
+        emit({"readmitted": options.subject}, as_json, lambda _: print(f"{options.subject} may be imported again."))
+
+
+@commands.command("doctor")
+@with_flags
+def doctor(options: DoctorOptions, as_json: Json = False) -> None:
+    """Check versions, GPUs, the workspace and the file limit."""
+    checks = dcbm.doctor(**dict(options))
+    emit(checks, as_json, _show_checks)
+    if failed := sum(check.fix is not None for check in checks):
+        raise DCBMError(f"{counted(failed, 'check')} failed. Each has its fix above.")
 
 
 def _show_datasets(listings: "list[DatasetListing]") -> None:
@@ -111,12 +106,12 @@ def _show_datasets(listings: "list[DatasetListing]") -> None:
         else (one.dataset, "damaged")
         for one in listings
     ]
-    common.print_table(["Dataset", "Train", "Val", "Test", "Classes", "Concepts", "Created", "Models"], rows)
+    print_table(["Dataset", "Train", "Val", "Test", "Classes", "Concepts", "Created", "Models"], rows)
 
 
 def _show_space(parts: "list[Space]") -> None:
     rows = [(part.part, f"{part.files:,}", byte_size(part.bytes)) for part in parts[:_MAX_SHOWN]]
-    common.print_table(["Part", "Files", "Size"], rows, f"{byte_size(sum(part.bytes for part in parts))} in all")
+    print_table(["Part", "Files", "Size"], rows, f"{byte_size(sum(part.bytes for part in parts))} in all")
     print("`dcbm clean --dry-run` says how much of it is not needed.")
 
 
@@ -176,3 +171,12 @@ def _show_erasure(report: "ErasureReport") -> None:
             print("Restart any service that has one of them loaded.")
     for note in report.notes:
         print(f"Note: {note}")
+
+
+def _show_checks(checks: "list[Check]") -> None:
+    for node, own in groupby(checks, lambda check: check.node):
+        print(node)
+        for check in own:
+            print(f"  {'FAILED' if check.fix else 'ok':<7} {check.name:<11} {check.found}")
+            if check.fix:
+                print(f"{'':22}{check.fix}")

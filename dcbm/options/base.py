@@ -67,9 +67,9 @@ class Options(BaseModel):
         fields = cls.model_fields.items()
         return {name: each for name, field in fields for each in field.metadata if isinstance(each, Flag)}
 
-    def part(self, model: type["Options"]) -> dict[str, Any]:
+    def part(self, model: type[BaseModel]) -> dict[str, Any]:
         """Those of these options that another model has too, as keywords."""
-        return {name: value for name, value in self if name in model.model_fields}
+        return {name: value for name, value in vars(self).items() if name in model.model_fields}
 
     def replace(self, **changes: Any) -> Self:
         return self.model_copy(update=changes)

@@ -90,7 +90,7 @@ class ServeOptions(ReplicaOptions, HostOptions):
 class ServiceSettings(ReplicaOptions):
     """What a replica is given."""
 
-    models: list[str] = []  # none: every model that is in production, now or later
+    models: list[str] = Field([])  # none: every model that is in production, now or later
 
     @property
     def max_body_bytes(self) -> int:

@@ -1,0 +1,46 @@
+"""The options of the commands that release, move and delete what a workspace holds."""
+
+from typing import Annotated
+
+from dcbm.options.base import Flag, WorkspaceOptions
+from dcbm.options.training import MinRecall
+
+PromoteAnyway = Annotated[bool, Flag("Promote although a check fails.")]
+
+
+class PromoteOptions(WorkspaceOptions):
+    force: PromoteAnyway = False
+    min_recall: MinRecall = None
+
+
+class ShadowOptions(WorkspaceOptions):
+    share: Annotated[float, Flag("Of production's images.")] = 0.25
+    stop: Annotated[bool, Flag("End it. So does a promotion or a rollback.")] = False
+
+
+class ExportOptions(WorkspaceOptions):
+    intended_use: Annotated[str | None, Flag("What the model is for, for an archive's card.")] = None
+
+
+class ImportModelOptions(WorkspaceOptions):
+    name: Annotated[str | None, Flag("The model's name here.", shown_default="the one that it had")] = None
+
+
+class RemovalOptions(WorkspaceOptions):
+    dry_run: Annotated[bool, Flag("Only say what would be removed.")] = False
+
+
+class DeleteModelOptions(RemovalOptions):
+    force: Annotated[bool, Flag("Also the version that a rollback would return to.")] = False
+
+
+class DeleteDatasetOptions(DeleteModelOptions):
+    with_models: Annotated[bool, Flag("Also the models trained on it.")] = False
+
+
+class EraseOptions(RemovalOptions):
+    subject: Annotated[str, Flag("As in the subject column.", "ID")]
+
+
+class DoctorOptions(WorkspaceOptions):
+    address: Annotated[str | None, Flag("Check every running node of this Ray cluster.")] = None

@@ -1,0 +1,52 @@
+"""The options of `dcbm predict`, and of the commands around experts' reviews: `queue`, `feedback` and `worklist`."""
+
+from typing import Annotated, Self
+
+from pydantic import model_validator
+
+from dcbm.errors import DCBMError
+from dcbm.options.base import Flag, PathLike, WorkspaceOptions
+
+
+class PredictOptions(WorkspaceOptions):
+    output: Annotated[PathLike | None, Flag("Write a row per image to this .parquet or .csv file.")] = None
+    regions: Annotated[bool, Flag("Also say where the concepts were read.")] = False
+    overlays: Annotated[PathLike | None, Flag("Draw those places, into this folder.")] = None
+
+
+class QueueOptions(WorkspaceOptions):
+    top: Annotated[int | None, Flag("Keep only this many.", shown_default="all")] = None
+    output: Annotated[PathLike | None, Flag("Write the ranking to this .csv or .parquet file.")] = None
+    copy_to: Annotated[PathLike | None, Flag("Copy the images to this new folder, named by rank.")] = None
+    worklist: Annotated[str | None, Flag("Keep the images in the workspace, as a list for the page.")] = None
+    everyone_reads_all: Annotated[bool, Flag("Each reviewer gets the whole worklist, not a share of it.")] = False
+    blind: Annotated[bool, Flag("Show the model only once the reviewer has saved.")] = False
+
+    @model_validator(mode="after")
+    def _fit_together(self) -> Self:
+        if self.top is not None and self.top < 1:
+            raise DCBMError(f"--top must be at least 1, not {self.top}.")
+        if self.worklist is None and (self.everyone_reads_all or self.blind):
+            raise DCBMError("--everyone-reads-all and --blind are options of a worklist. Add --worklist NAME.")
+        return self
+
+
+class ListReviewsOptions(WorkspaceOptions):
+    conflicts: Annotated[bool, Flag("Only reviews that another contradicts.")] = False
+
+
+class ExportReviewsOptions(WorkspaceOptions):
+    images: Annotated[bool, Flag("Write the images to a folder beside it.")] = True
+
+
+class SettleOptions(WorkspaceOptions):
+    reviewer: Annotated[str, Flag("Who rules so.")]
+
+
+class MergeOptions(WorkspaceOptions):
+    dataset: Annotated[str | None, Flag("Into this dataset.", shown_default="the model's own")] = None
+    dry_run: Annotated[bool, Flag("Say what would happen, and store nothing.")] = False
+
+
+class ListWorklistsOptions(WorkspaceOptions):
+    reviewer: Annotated[str | None, Flag("Where everyone reads all, count this person's reviews.")] = None
