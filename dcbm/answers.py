@@ -168,7 +168,7 @@ class Rectification(BaseModel):
 
 class GapImage(BaseModel):
     image: str = Field(description="The SHA-256 of a training or validation image.")
-    path: str = Field(description="Where the dataset's table said that it was. The service leaves it empty.")
+    path: str = Field("", description="Where the dataset's table said that it was. The service leaves it out.")
     label: str = Field(description="According to the dataset.")
 
 

@@ -104,11 +104,9 @@ class Client:
         """Any number of images, sent in batches. The first that cannot be read raises."""
         predictions: list[Prediction] = []
         for batch in _batches(images):
+            files = [("images", file) for file in batch]
             response = self._call(
-                "POST",
-                f"{self._path(model)}/predict-batch",
-                files=[("images", f) for f in batch],
-                params={"regions": "true"} if regions else {},
+                "POST", f"{self._path(model)}/predict-batch", files=files, params={"regions": regions}
             )
             for item in BatchPrediction.model_validate_json(response.content).results:
                 if item.prediction is None:
@@ -130,7 +128,8 @@ class Client:
 
         Given an earlier prediction it skips the backbone, and raises `StaleStateError` if the version has changed.
         """
-        return self._follow_up(image, model, "intervene", _said(concepts, confidence), Prediction.model_validate_json)
+        body = {"concepts": dict(concepts), "confidence": dict(confidence or {})}
+        return self._follow_up(image, model, "intervene", body, Prediction.model_validate_json)
 
     def rectify(
         self,
@@ -142,7 +141,7 @@ class Client:
         model: str | None = None,
     ) -> Rectification:
         """The concepts that the model suspects once it is told the right label."""
-        body = {"label": label, **_said(concepts or {}, confidence)}
+        body = {"label": label, "concepts": dict(concepts or {}), "confidence": dict(confidence or {})}
         return self._follow_up(image, model, "rectify", body, Rectification.model_validate_json)
 
     def save_review(
@@ -265,11 +264,6 @@ class Client:
         if not response.is_success:
             raise _error_of(response)
         return response
-
-
-def _said(concepts: Corrections, confidence: Confidence | None) -> dict[str, Any]:
-    """An earlier service refuses a field that it does not know, so an unused one is left out."""
-    return {"concepts": dict(concepts)} | ({"confidence": dict(confidence)} if confidence else {})
 
 
 def _error_of(response: httpx.Response) -> ServiceError:

@@ -70,8 +70,8 @@ class ConceptDescription(BaseModel):
     group: str | None = Field(description="The categorical column that this concept is one value of.")
     value: str | None = Field(description="The value within `group`.")
     model_labelled: bool = Field(description="Its training labels came from a model, not from people.")
-    ordered: bool = Field(False, description="Its group is a scale, whose values are listed from lowest to highest.")
-    unseen: Unseen | None = Field(None, description=UNSEEN_MEANING)
+    ordered: bool = Field(description="Its group is a scale, whose values are listed from lowest to highest.")
+    unseen: Unseen | None = Field(description=UNSEEN_MEANING)
 
 
 class RenderingDescription(BaseModel):
@@ -96,22 +96,22 @@ class ModelDescription(ModelEntry):
     explained_js: float | None = Field(description="The largest `js` of an explained answer, if that decides.")
     validation: dict[str, Any] = Field(description="Scores on validation rows, with their number as `rows`.")
     explained_support: float | None = Field(
-        None, description="An explained answer's `concept_support` is above this. Null for a head that reads logits."
+        description="An explained answer's `concept_support` is above this. Null for a head that reads logits."
     )
     error_rates: dict[str, float] | None = Field(
-        None, description="By attribute, how often an answer is taken to be wrong. Null if `confidence` is not taken."
+        description="By attribute, how often an answer is taken to be wrong. Null if `confidence` is not taken."
     )
-    gaps: list[Gap] | None = Field(None, description="What the concepts miss. Null if that was not looked for.")
+    gaps: list[Gap] | None = Field(description="What the concepts miss. Null if that was not looked for.")
     rendering: RenderingDescription | None = Field(
-        None, description="How its dataset's scans are shown to it. Null if they are shown as their files say."
+        description="How its dataset's scans are shown to it. Null if they are shown as their files say."
     )
-    device: str | None = Field(None, description="What the backbone runs on, in the replica that answered.")
-    regions: dict[str, list[str]] = Field({}, description="Each, with the concepts that are read from it.")
-    precision: str | None = Field(None, description="What it computes in there: float32, bfloat16 or float16.")
-    shadow: int | None = Field(None, description="A version that sees some of the same images, and answers nobody.")
-    vector_width: int | None = Field(None, description="Set if it takes vectors of this length in place of images.")
+    device: str | None = Field(description="What the backbone runs on, in the replica that answered.")
+    regions: dict[str, list[str]] = Field(description="Each, with the concepts that are read from it.")
+    precision: str | None = Field(description="What it computes in there: float32, bfloat16 or float16.")
+    shadow: int | None = Field(description="A version that sees some of the same images, and answers nobody.")
+    vector_width: int | None = Field(description="Set if it takes vectors of this length in place of images.")
     error_level: float | None = Field(
-        None, description="It abstains so as to answer wrongly for at most this share of any class."
+        description="It abstains so as to answer wrongly for at most this share of any class."
     )
 
 

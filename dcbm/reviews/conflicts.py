@@ -14,7 +14,7 @@ from dcbm.data.decoding import decode_image
 from dcbm.data.holdout import case_keys
 from dcbm.errors import DamagedError, DCBMError, NotFoundError
 from dcbm.messages import BlindAnswer, Review
-from dcbm.reviews.copies import Sketch, differs_in_a_spot, first_copies, sketch, sketch_from_text
+from dcbm.reviews.pictures import Sketch, differs_in_a_spot, first_copies, sketch, sketch_from_text
 from dcbm.reviews.records import PictureFile, StoredReview, read_picture, read_picture_file
 from dcbm.store.base import Store
 

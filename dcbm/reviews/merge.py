@@ -20,13 +20,11 @@ from dcbm.data.images import put_image
 from dcbm.data.importing.spelling import listing
 from dcbm.data.marks import Mark, Marks
 from dcbm.reviews.conflicts import ReviewReader, by_image
-from dcbm.reviews.placing import Fate, ReviewedImage, find_training_rows, leave_out_held, source_of
+from dcbm.reviews.placing import ReviewedImage, find_training_rows, leave_out_held, source_of
 from dcbm.reviews.records import StoredReview, read_picture, read_reviews
 from dcbm.store.base import Store
 from dcbm.store.claims import adding
 from dcbm.store.versions import VersionIndex
-
-__all__ = ["Fate", "Merge", "is_merged", "last_import", "plan_merge", "store_merge"]
 
 
 @dataclass(frozen=True)
@@ -71,10 +69,6 @@ def store_merge(store: Store, name: str, model: str | None, only: Collection[str
                 put_image(store, read_picture(store, image.reviews[0]))
             with suppress(OvertakenError):
                 return merge, save_dataset(store, merge.dataset, after=merge.newest)
-
-
-def is_merged(dataset: Dataset) -> bool:
-    return bool(dataset.merged_reviews())
 
 
 def last_import(store: Store, newest: Dataset) -> tuple[Dataset, set[str]]:

@@ -1,18 +1,43 @@
-"""An image in the form in which reviews, worklists and unsaved work keep it."""
+"""An image in the form in which reviews, worklists and unsaved work keep it, and finding copies of it.
 
+A copy's bytes may differ: it may have been stripped of metadata, pasted, converted, compressed or scaled.
+"""
+
+import base64
+import hashlib
 import io
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Self
 
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageChops, ImageFilter
+
 from dcbm.common.arrays import array_file
+from dcbm.common.progress import progress
 from dcbm.data.decoding import decode_image
-from dcbm.data.images import checksums_of
-from dcbm.data.scans import AS_STORED, Rendering
-from dcbm.data.vectors import read_vector
+from dcbm.data.images import checksums_of, read_image
+from dcbm.data.scans import AS_STORED, NotAnImageError, Rendering
+from dcbm.data.vectors import is_vector, read_vector
+from dcbm.store.base import Store
 from dcbm.store.blobs import sha256
 
 _THUMBNAIL_SIDE = 224
+
+Sketch = NDArray[np.uint8]  # [pixels, 3]
+
+# Gaps are shares of the picture's own contrast, so that two faint pictures are not taken for one.
+SUSPECT_GAP = 0.1  # enough to keep an image out of training, where a false alarm costs one row
+SAME_GAP = 0.05  # enough to take two images of one case for copies; two patients' scans can be closer
+
+_SIDE = 32
+_ROUNDING = 0.1  # in grey levels
+# A spot's colour mode, its radius, and more levels than compression or scaling moves it by. JPEG keeps colour coarsely.
+_SPOTS = (("L", 1, 16), ("RGB", 3, 32))
+_BATCH = 512
 
 
 @dataclass(frozen=True)
@@ -51,3 +76,83 @@ def thumbnail(data: bytes, rendering: Rendering = AS_STORED) -> bytes:
     image.thumbnail((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE))
     image.save(file, "JPEG", quality=85)
     return file.getvalue()
+
+
+def sketch(data: bytes, rendering: Rendering = AS_STORED) -> Sketch:
+    if is_vector(data):  # noise that only an exact copy shares
+        return np.frombuffer(hashlib.shake_256(data).digest(3 * _SIDE**2), np.uint8).reshape(-1, 3)
+    picture = decode_image(data, rendering=rendering)
+    return np.asarray(picture.resize((_SIDE, _SIDE), Image.Resampling.BILINEAR)).reshape(-1, 3)
+
+
+def sketch_as_text(pixels: Sketch) -> str:
+    return base64.b64encode(pixels.tobytes()).decode()
+
+
+def sketch_from_text(text: str) -> Sketch:
+    return np.frombuffer(base64.b64decode(text), np.uint8).reshape(-1, 3)
+
+
+def gaps(sketches: Sequence[Sketch], others: Sequence[Sketch]) -> NDArray[np.float64]:
+    """[sketches, others]: the root mean square difference, over the contrast of the first."""
+    ours, theirs = np.array(sketches, dtype=np.float64), np.array(others, dtype=np.float64)
+    contrast = np.sqrt(ours.var(1).mean(1, keepdims=True))
+    ours, theirs = ours.reshape(len(ours), -1), theirs.reshape(len(theirs), -1)
+    squares = np.square(ours).sum(1)[:, None] - 2 * ours @ theirs.T + np.square(theirs).sum(1)
+    return np.sqrt(squares.clip(0) / ours.shape[1]) / (contrast + _ROUNDING)
+
+
+def differs_in_a_spot(one: Image.Image, other: Image.Image) -> bool:
+    """Whether they differ clearly anywhere, as by a small lesion, which their sketches average away."""
+    size = min(one.size, other.size)
+    pair = [each.resize(size, Image.Resampling.LANCZOS) for each in (one, other)]
+    for mode, radius, levels in _SPOTS:
+        blurred = (each.convert(mode).filter(ImageFilter.BoxBlur(radius)) for each in pair)
+        if np.asarray(ImageChops.difference(*blurred)).max() > levels:
+            return True
+    return False
+
+
+def first_copies(
+    sketches: Sequence[Sketch], cases: Sequence[set[str]], differ: Callable[[int, int], bool]
+) -> list[int]:
+    """For each sketch, the position of the first that shows the same picture, which may be its own.
+
+    `cases` has the case keys of each. Likeness joins only two that share a case, or that both have none. `differ` looks
+    at two whole pictures, which is slow, so it is asked only about the nearest.
+    """
+    firsts: list[int] = []
+    for start in range(0, len(sketches), _BATCH):
+        for own, row in enumerate(gaps(sketches[start : start + _BATCH], sketches[: start + _BATCH]), start):
+            alike = np.flatnonzero(row[:own] <= SAME_GAP).tolist()
+            same_case = (at for at in alike if cases[at] == cases[own] or cases[at] & cases[own])
+            nearest = min(same_case, key=row.__getitem__, default=None)
+            firsts.append(own if nearest is None or differ(nearest, own) else firsts[nearest])
+    return firsts
+
+
+def find_copies(
+    store: Store, sketches: Sequence[Sketch], images: Sequence[str], rendering: Rendering, max_gap: float
+) -> list[str | None]:
+    """For each sketch, the nearest of the stored `images`, if it is within `max_gap`."""
+
+    def stored_sketch(image: str) -> Sketch | None:
+        try:
+            return sketch(read_image(store, image), rendering)
+        except NotAnImageError:  # an earlier version's, which lacks a channel that is shown now
+            return None
+
+    found: list[str | None] = [None] * len(sketches)
+    if not sketches:
+        return found
+    nearest = np.full(len(sketches), max_gap)
+    with ThreadPoolExecutor(4) as pool, progress("Looking for copies", total=len(images), unit="image") as bar:
+        for start in range(0, len(images), _BATCH):
+            batch = images[start : start + _BATCH]
+            drawn = zip(batch, pool.map(stored_sketch, batch), strict=True)
+            if others := {image: own for image, own in drawn if own is not None}:
+                names, batch_gaps = list(others), gaps(sketches, list(others.values()))
+                for row in np.flatnonzero(batch_gaps.min(1) <= nearest):
+                    found[row], nearest[row] = names[batch_gaps[row].argmin()], batch_gaps[row].min()
+            bar.update(len(batch))
+    return found

@@ -14,7 +14,7 @@ from dcbm.data.images import read_image
 from dcbm.data.scans import Rendering
 from dcbm.errors import DamagedError, NotFoundError
 from dcbm.reviews.conflicts import standing
-from dcbm.reviews.copies import SAME_GAP, SUSPECT_GAP, Sketch, differs_in_a_spot, find_copies, gaps, sketch
+from dcbm.reviews.pictures import SAME_GAP, SUSPECT_GAP, Sketch, differs_in_a_spot, find_copies, gaps, sketch
 from dcbm.reviews.records import StoredReview, read_picture
 from dcbm.store.base import Store
 

@@ -15,7 +15,7 @@ from dcbm.reviews.pictures import Picture
 from dcbm.reviews.records import OutdatedError, StoredReview
 from dcbm.reviews.unsaved import Answers, UnsavedFolder, UnsavedWork, reviewer_key
 from dcbm.reviews.vocabulary import person
-from dcbm.reviews.worklists import Worklist
+from dcbm.reviews.worklists import Worklist, worklists
 from dcbm.store.base import Store
 from dcbm.store.blobs import sha256
 from dcbm.store.records import now
@@ -66,6 +66,21 @@ class Readings:
         if chosen_ids := [name for name, image in by_id.items() if not _is_first_id(name, image)]:
             mine |= {review.id for review in self._mine(chosen_ids)}
         return {by_id[name] for name in mine}, {by_id[name] for name in by_id.keys() - mine}
+
+    def unread_blind_images(self) -> set[str]:
+        """Those in blind lists that the reviewer has never reviewed. The page shows them nobody's answer to these.
+
+        Anyone may yet start a list, so this holds for every reviewer.
+        """
+        images: set[str] = set()
+        for worklist in worklists(self.store, self.model):
+            with suppress(NotFoundError, DamagedError):  # such a list cannot be read by anyone
+                if (manifest := worklist.read()).blind:
+                    images |= {item.image for item in manifest.items}
+        if not images:
+            return images
+        used_ids = records.revisions(self.store, self.model)  # deleted reviews included
+        return {image for image in images - self.reviewed(images)[0] if self.first_id(image) not in used_ids}
 
     def first_id(self, image: str) -> str:
         return f"{sha256((self.key + image).encode())[:16]}-{image[:8]}"

@@ -18,9 +18,8 @@ from dcbm.answers import Places
 from dcbm.data.marks import check_place, check_region
 from dcbm.errors import DamagedError, DCBMError, NotFoundError, StaleStateError, unknown_name
 from dcbm.messages import Review, check_review_id
-from dcbm.reviews.copies import sketch, sketch_as_text
 from dcbm.reviews.erased import unless_erased
-from dcbm.reviews.pictures import Picture
+from dcbm.reviews.pictures import Picture, sketch, sketch_as_text
 from dcbm.reviews.series import Series, numbered
 from dcbm.reviews.vocabulary import Reviewed, check_reviewer, one_line, spelled_out
 from dcbm.store.base import Store
@@ -37,9 +36,8 @@ _READERS = 8
 
 class StoredReview(Review, Record):
     FORMAT = "dcbm.review"
-    FORMAT_VERSION = 3  # 2 added revisions, and 3 marks
 
-    sketch: str | None = None  # to find copies without decoding the picture; version 1 has none
+    sketch: str | None  # to find copies without decoding the picture; without one, the picture is decoded
 
 
 class Withdrawal(Record):

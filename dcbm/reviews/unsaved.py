@@ -24,7 +24,6 @@ class Answers(BaseModel):
 
 class UnsavedWork(Record):
     FORMAT = "dcbm.unsaved"
-    FORMAT_VERSION = 2  # 1 had no marks
 
     answers: Answers
     stamp: str = Field(description="Of the review that it changes. Once that has moved on, this is void.")

@@ -7,12 +7,11 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from dcbm.data.concepts import TRUE, UNKNOWN, Concept, CorrectionReader, attributes
-from dcbm.data.dataset import DatasetManifest
+from dcbm.data.dataset import read_dataset_manifest
 from dcbm.data.scans import AS_STORED, Rendering
 from dcbm.errors import DamagedError, DCBMError, NotFoundError
 from dcbm.models.bundles import read_manifest
 from dcbm.store.base import Store
-from dcbm.store.records import read_record
 from dcbm.store.versions import VersionIndex, parse_reference
 
 MAX_CHARACTERS = 200
@@ -104,6 +103,6 @@ def _model_words(store: Store, model: str, version: int) -> tuple[_Words, str, R
 
 @lru_cache(maxsize=256)
 def _dataset_words(store: Store, reference: str) -> _Words:
-    index, (name, version) = VersionIndex(store, "dataset"), parse_reference(reference)
-    manifest = read_record(store, index.key(name, index.find(name, version)), DatasetManifest)
+    name, version = parse_reference(reference)
+    manifest = read_dataset_manifest(store, name, VersionIndex(store, "dataset").find(name, version))
     return manifest.classes, manifest.concepts

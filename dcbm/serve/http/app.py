@@ -8,9 +8,8 @@ from fastapi.exceptions import RequestValidationError
 from fastapi_offline import FastAPIOffline
 from starlette.exceptions import HTTPException
 
-from dcbm.serve.http import disagreements, readings, reviewers, reviews, routes, worklists
+from dcbm.serve.http import disagreements, page, readings, reviewers, reviews, routes, worklists
 from dcbm.serve.http.gateway import Gateway
-from dcbm.serve.page import routes as page
 from dcbm.serve.replica.backend import Backend
 
 

@@ -1,12 +1,9 @@
-"""Reading images and JSON from a request. Nothing here opens a path or fetches a URL."""
+"""Reading images, JSON and forms from a request. Nothing here opens a path or fetches a URL."""
 
 import asyncio
-import base64
-import re
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from typing import Any, Self, TypeVar
+from typing import Any, TypeVar
 
 from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel, ValidationError
@@ -15,47 +12,22 @@ from starlette.exceptions import HTTPException
 from starlette.formparsers import MultiPartException, MultiPartParser
 from starlette.requests import Request
 
-from dcbm.common.arrays import array_file
 from dcbm.data.scans import Rendering
 from dcbm.errors import DCBMError
 from dcbm.messages import MAX_BATCH_IMAGES, BatchRequest, PredictRequest
 from dcbm.serve.http.uploads import SMALL_BODY_BYTES
+from dcbm.serve.replica.upload import Upload
 
 T = TypeVar("T")
 M = TypeVar("M", bound=BaseModel)
 
-_DATA_URI = re.compile(rb"data:[\w/+.;=-]{0,100};base64,")
+NEEDS_FILE = "The form needs a file in the field 'image', and in no other. With curl: -F image=@photo.jpg, with the @."
+
 _FILE = {"type": "string", "format": "binary"}
 _MAX_VALUES = 20_000  # in a body without images; a worklist's items take four each
 _MAX_BYTES_ON_LOOP = 32_000
 
 _parsers = ThreadPoolExecutor(1, "parse")  # one, since parsing holds a body several times over
-
-
-@dataclass(frozen=True)
-class Upload:
-    content: bytes
-    filename: str | None = None
-    is_base64: bool = False
-
-    @classmethod
-    def of(cls, given: str | list[float]) -> Self:
-        """From JSON: a file in base64, or a vector."""
-        if isinstance(given, list):
-            return cls(array_file(given))
-        return cls(given.encode("ascii", "replace"), is_base64=True)
-
-    def read(self) -> bytes:
-        if not self.is_base64:
-            return self.content
-        prefix = _DATA_URI.match(self.content)
-        text = self.content[prefix.end() if prefix else 0 :].translate(None, b" \t\r\n")  # `base64` wraps its lines
-        try:
-            return base64.b64decode(text, validate=True)
-        except ValueError:
-            raise DCBMError(
-                "The image is not base64. Send the file's content: the service opens no path and fetches no URL."
-            ) from None
 
 
 class _InMemoryParser(MultiPartParser):
@@ -67,37 +39,19 @@ async def read_json(request: Request, kind: type[M]) -> M:
     body = await _whole(request)
     if len(body) > SMALL_BODY_BYTES:
         raise HTTPException(413, f"This route takes at most {SMALL_BODY_BYTES:,} bytes. Send the state, not the image.")
-    return await parsed(len(body), lambda: _parse(body, kind, _MAX_VALUES))
-
-
-async def parsed(size: int, parse: Callable[[], T]) -> T:
-    """Nothing large is parsed on the event loop."""
-    return parse() if size <= _MAX_BYTES_ON_LOOP else await asyncio.get_running_loop().run_in_executor(_parsers, parse)
-
-
-def check_structure(json: bytes, most: int = _MAX_VALUES) -> None:
-    """Parsed, a value can take a hundred times its bytes. Each follows one of these signs; those in text count too."""
-    if sum(map(json.count, (b",", b"[", b"{"))) > most:
-        raise HTTPException(413, f"The JSON has over {most:,} values, more than this route can use. See /docs.")
-
-
-async def read_form(request: Request, most_files: int = 1) -> FormData:
-    try:
-        return await _InMemoryParser(request.headers, request.stream(), max_files=most_files, max_fields=64).parse()
-    except (MultiPartException, ValueError, LookupError) as error:  # the last two for a bad charset
-        raise DCBMError(f"The form cannot be read: {str(error)[:200]}") from None
+    return await _parsed(len(body), lambda: _parse(body, kind, _MAX_VALUES))
 
 
 async def read_image(request: Request, rendering: Rendering) -> Upload:
     kind = _media_type(request)
     if kind == "multipart/form-data":
-        first, *others = await _files(await read_form(request, MAX_BATCH_IMAGES), "image")
+        first, *others = await _files(await _read_form(request, MAX_BATCH_IMAGES), "image")
         if others:
             raise DCBMError("This route takes one image. Send several to predict-batch, in the field 'images'.")
         return first
     if kind == "application/json":
         body, most = await _whole(request), _MAX_VALUES + (rendering.vector_width or 0)
-        return await parsed(len(body), lambda: Upload.of(_parse(body, PredictRequest, most).image))
+        return await _parsed(len(body), lambda: Upload.of(_parse(body, PredictRequest, most).image))
     if kind.startswith("image/") or kind == "application/octet-stream":
         return Upload(await _whole(request))
     raise _unsupported("image")
@@ -106,11 +60,30 @@ async def read_image(request: Request, rendering: Rendering) -> Upload:
 async def read_images(request: Request, rendering: Rendering) -> list[Upload]:
     kind = _media_type(request)
     if kind == "multipart/form-data":
-        return await _files(await read_form(request, MAX_BATCH_IMAGES), "images")
+        return await _files(await _read_form(request, MAX_BATCH_IMAGES), "images")
     if kind == "application/json":
         body, most = await _whole(request), _MAX_VALUES + MAX_BATCH_IMAGES * (rendering.vector_width or 0)
-        return await parsed(len(body), lambda: list(map(Upload.of, _parse(body, BatchRequest, most).images)))
+        return await _parsed(len(body), lambda: list(map(Upload.of, _parse(body, BatchRequest, most).images)))
     raise _unsupported("images")
+
+
+async def read_fields(request: Request, kind: type[M]) -> tuple[M, bytes | None]:
+    """A form, and its file `image` if it has one."""
+    if _media_type(request) != "multipart/form-data":
+        raise HTTPException(415, "Send multipart/form-data, with any image as a file in 'image'. See /docs.")
+    form = await _read_form(request)
+    try:
+        fields = dict(form)
+        if len(fields) < len(form.multi_items()):
+            raise DCBMError("The form has a field twice. Give each once, and all concepts as one JSON object.")
+        file = fields.pop("image", None)
+        if isinstance(file, str) or any(isinstance(other, UploadFile) for other in fields.values()):
+            raise DCBMError(NEEDS_FILE)
+        image = await file.read() if file else None
+        texts = {key: text for key, text in fields.items() if isinstance(text, str) and text}
+        return await _parsed(sum(map(len, texts.values())), lambda: _validated(kind, texts)), image
+    finally:
+        await form.close()
 
 
 def takes(kind: type[BaseModel], **files: bool) -> dict[str, Any]:
@@ -123,19 +96,52 @@ def takes(kind: type[BaseModel], **files: bool) -> dict[str, Any]:
     return {"requestBody": {"required": True, "content": content}}
 
 
+def takes_form(kind: type[BaseModel], *, needs_image: bool) -> dict[str, Any]:
+    """The `openapi_extra` of a route that calls `read_fields`."""
+    schema = kind.model_json_schema()
+    schema["properties"]["image"] = _FILE
+    schema["required"] += ["image"] * needs_image
+    return {"requestBody": {"required": True, "content": {"multipart/form-data": {"schema": schema}}}}
+
+
+async def _parsed(size: int, parse: Callable[[], T]) -> T:
+    """Nothing large is parsed on the event loop."""
+    try:
+        if size <= _MAX_BYTES_ON_LOOP:
+            return parse()
+        return await asyncio.get_running_loop().run_in_executor(_parsers, parse)
+    except ValidationError as error:
+        raise RequestValidationError(error.errors(include_input=False, include_url=False)[:1]) from None
+
+
+def _check_structure(json: bytes, most: int = _MAX_VALUES) -> None:
+    """Parsed, a value can take a hundred times its bytes. Each follows one of these signs; those in text count too."""
+    if sum(map(json.count, (b",", b"[", b"{"))) > most:
+        raise HTTPException(413, f"The JSON has over {most:,} values, more than this route can use. See /docs.")
+
+
+async def _read_form(request: Request, most_files: int = 1) -> FormData:
+    try:
+        return await _InMemoryParser(request.headers, request.stream(), max_files=most_files, max_fields=64).parse()
+    except (MultiPartException, ValueError, LookupError) as error:  # the last two for a bad charset
+        raise DCBMError(f"The form cannot be read: {str(error)[:200]}") from None
+
+
 async def _whole(request: Request) -> bytes:
     """`request.body()` would keep a copy until the request ends."""
     return b"".join([part async for part in request.stream()])
 
 
 def _parse(body: bytes, kind: type[M], most_values: int) -> M:
-    check_structure(body, most_values)
+    _check_structure(body, most_values)
     if body.count(b"[") + body.count(b"{") > _MAX_VALUES:  # the allowance for vectors is for their numbers
-        check_structure(body)
-    try:
-        return kind.model_validate_json(body.removeprefix(b"\xef\xbb\xbf"))  # PowerShell writes a byte-order mark
-    except ValidationError as error:
-        raise RequestValidationError(error.errors(include_input=False, include_url=False)[:1]) from None
+        _check_structure(body)
+    return kind.model_validate_json(body.removeprefix(b"\xef\xbb\xbf"))  # PowerShell writes a byte-order mark
+
+
+def _validated(kind: type[M], texts: dict[str, str]) -> M:
+    _check_structure("".join(texts.values()).encode(errors="replace"))  # some fields are JSON
+    return kind.model_validate(texts)
 
 
 async def _files(form: FormData, field: str) -> list[Upload]:

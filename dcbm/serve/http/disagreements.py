@@ -6,10 +6,17 @@ from fastapi import APIRouter, Request
 from pydantic import BaseModel, ConfigDict, Field
 
 from dcbm.messages import Deletion, Review
-from dcbm.reviews.agreement import Agreement, attribute_agreement, label_agreement
-from dcbm.reviews.blinding import unread_blind_images
 from dcbm.reviews.conflicts import ReviewReader, by_image
-from dcbm.reviews.disagreements import Disagreement, disagreements, draft_settlement, reviews_of_image, save_settlement
+from dcbm.reviews.disagreements import (
+    Agreement,
+    Disagreement,
+    attribute_agreement,
+    disagreements,
+    draft_settlement,
+    label_agreement,
+    reviews_of_image,
+    save_settlement,
+)
 from dcbm.reviews.readings import Readings
 from dcbm.reviews.records import OutdatedError, delete_review, read_reviews, says_the_same
 from dcbm.reviews.vocabulary import vocabulary
@@ -70,7 +77,7 @@ async def reopen(readings: OwnReadings, image: ImageChecksum) -> Deletion:
 def _report(readings: Readings) -> DisagreementReport:
     store, model = readings.store, readings.model
     concepts, images = vocabulary(store, model).concepts, by_image(store, read_reviews(store, model))
-    found, unread = disagreements(images, ReviewReader(concepts)), unread_blind_images(readings)
+    found, unread = disagreements(images, ReviewReader(concepts)), readings.unread_blind_images()
     shown = [each for each in found if unread.isdisjoint(review.image for review in each.reviews)]
     return DisagreementReport(
         disagreements=shown,

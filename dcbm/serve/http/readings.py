@@ -9,7 +9,6 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from dcbm.answers import Prediction
 from dcbm.errors import DCBMError
 from dcbm.messages import PredictRequest
-from dcbm.reviews.blinding import unread_blind_images
 from dcbm.reviews.erased import check_not_erased
 from dcbm.reviews.pictures import Picture, thumbnail
 from dcbm.reviews.readings import Reading, Readings
@@ -25,10 +24,9 @@ from dcbm.serve.http.reviewers import (
     OwnReadings,
     in_store,
     off_loop,
-    read_fields,
-    takes_form,
 )
 from dcbm.serve.http.routes import Regions, backend_of, served_model
+from dcbm.serve.replica.upload import Upload
 
 router = APIRouter(prefix="/v1/models/{name}/readings", tags=["reviews"], responses=FAILURES)
 
@@ -105,17 +103,17 @@ async def predict_picture(
     backend, predictor = backend_of(request), served_model(request, readings.model)
     with backend.admit():
         picture = await in_store(readings.picture, image, worklist)
-        return await backend.predict(predictor, bodies.Upload(picture.data), "predict_picture", {} if regions else None)
+        return await backend.predict(predictor, Upload(picture.data), "predict_picture", {} if regions else None)
 
 
-@router.put("/{image}/review", openapi_extra=takes_form(SaveForm, needs_image=False))
+@router.put("/{image}/review", openapi_extra=bodies.takes_form(SaveForm, needs_image=False))
 async def replace_review(
     request: Request, readings: OwnReadings, image: ImageChecksum, worklist: InWorklist
 ) -> Reading:
     """Store the reviewer's review in place of their earlier one. Send the image unless it is kept already."""
     served = served_model(request, readings.model).version
     with backend_of(request).admit():
-        form, file = await read_fields(request, SaveForm)
+        form, file = await bodies.read_fields(request, SaveForm)
         answers = form.read_answers()
         if answers.label is None:
             raise DCBMError("The review has no label. Give the right one, even if the model has it.")
@@ -143,10 +141,10 @@ async def withdraw_review(
     return await in_store(readings.delete, image, stamp)
 
 
-@router.put("/{image}/unsaved", openapi_extra=takes_form(UnsavedForm, needs_image=False))
+@router.put("/{image}/unsaved", openapi_extra=bodies.takes_form(UnsavedForm, needs_image=False))
 async def keep_unsaved(request: Request, readings: OwnReadings, image: ImageChecksum, worklist: InWorklist) -> Reading:
     """Keep answers that are not yet a review, with the image. Send the image unless it is kept already."""
-    form, file = await read_fields(request, UnsavedForm)
+    form, file = await bodies.read_fields(request, UnsavedForm)
     answers, picture = form.read_answers(), await _picture(request, readings, image, worklist, file)
     return await in_store(readings.keep, picture, answers, form.stamp, worklist, form.filename)
 
@@ -159,7 +157,7 @@ async def discard_unsaved(readings: OwnReadings, image: ImageChecksum) -> Readin
 
 def _opened(readings: Readings, image: str) -> OpenedReading:
     reading = readings.read(image)
-    return OpenedReading(**dict(reading), blind=not reading.review and image in unread_blind_images(readings))
+    return OpenedReading(**dict(reading), blind=not reading.review and image in readings.unread_blind_images())
 
 
 async def _picture(

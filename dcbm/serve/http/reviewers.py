@@ -6,9 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated, Any, TypeVar
 
 from fastapi import APIRouter, Depends, Path, Query, Request, Response
-from fastapi.exceptions import RequestValidationError
-from pydantic import BaseModel, Field, ValidationError
-from starlette.datastructures import UploadFile
+from pydantic import BaseModel, Field
 from starlette.exceptions import HTTPException
 
 from dcbm.data.pixel_budget import within_budget
@@ -17,15 +15,12 @@ from dcbm.messages import Problem
 from dcbm.reviews.readings import Readings
 from dcbm.reviews.vocabulary import check_reviewer
 from dcbm.reviews.worklists import CHECKSUM
-from dcbm.serve.http.bodies import check_structure, parsed, read_form
 from dcbm.serve.http.failures import documented
 from dcbm.serve.http.routes import backend_of, served_model
 from dcbm.store.versions import check_name
 
 T = TypeVar("T")
-M = TypeVar("M", bound=BaseModel)
 
-NEEDS_FILE = "The form needs a file in the field 'image', and in no other. With curl: -F image=@photo.jpg, with the @."
 NOT_CACHED = {"Cache-Control": "no-store"}
 FAILURES: dict[int | str, Any] = documented(401, 413, 415, 422, 503) | {
     403: {"model": Problem, "description": "The proxy named no reviewer, or the review is another's."},
@@ -98,37 +93,3 @@ async def in_store(work: Callable[..., T], *arguments: Any) -> T:
         if type(error) is DCBMError:
             raise HTTPException(503, str(error)) from error
         raise
-
-
-async def read_fields(request: Request, kind: type[M]) -> tuple[M, bytes | None]:
-    """A form, and its file `image` if it has one."""
-    if not request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
-        raise HTTPException(415, "Send multipart/form-data, with any image as a file in 'image'. See /docs.")
-    form = await read_form(request)
-    try:
-        fields = dict(form)
-        if len(fields) < len(form.multi_items()):
-            raise DCBMError("The form has a field twice. Give each once, and all concepts as one JSON object.")
-        file = fields.pop("image", None)
-        if isinstance(file, str) or any(isinstance(other, UploadFile) for other in fields.values()):
-            raise DCBMError(NEEDS_FILE)
-        image = await file.read() if file else None
-        texts = {key: text for key, text in fields.items() if isinstance(text, str) and text}
-        return await parsed(sum(map(len, texts.values())), lambda: _validated(kind, texts)), image
-    except ValidationError as error:
-        raise RequestValidationError(error.errors(include_input=False, include_url=False)[:1]) from None
-    finally:
-        await form.close()
-
-
-def _validated(kind: type[M], texts: dict[str, str]) -> M:
-    check_structure("".join(texts.values()).encode(errors="replace"))  # some fields are JSON
-    return kind.model_validate(texts)
-
-
-def takes_form(kind: type[BaseModel], *, needs_image: bool) -> dict[str, Any]:
-    """The `openapi_extra` of a route that calls `read_fields`."""
-    schema = kind.model_json_schema()
-    schema["properties"]["image"] = {"type": "string", "format": "binary"}
-    schema["required"] += ["image"] * needs_image
-    return {"requestBody": {"required": True, "content": {"multipart/form-data": {"schema": schema}}}}

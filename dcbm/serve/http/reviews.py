@@ -14,16 +14,8 @@ from dcbm.reviews import records as stored
 from dcbm.reviews.erased import check_not_erased
 from dcbm.reviews.pictures import Picture
 from dcbm.reviews.vocabulary import person, vocabulary
-from dcbm.serve.http.reviewers import (
-    FAILURES,
-    NEEDS_FILE,
-    in_store,
-    named_by_proxy,
-    off_loop,
-    read_fields,
-    reviewer_of,
-    takes_form,
-)
+from dcbm.serve.http.bodies import NEEDS_FILE, read_fields, takes_form
+from dcbm.serve.http.reviewers import FAILURES, in_store, named_by_proxy, off_loop, reviewer_of
 from dcbm.serve.http.routes import backend_of, served_model
 from dcbm.store.base import Store
 

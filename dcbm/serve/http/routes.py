@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Awaitable, Callable
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Request, Response
 from pydantic import BaseModel, TypeAdapter, ValidationError
@@ -36,6 +36,8 @@ _IMAGE_FAILURES = documented(404, 413, 415, 422, 503)
 _STATE_FAILURES = documented(404, 409, 413, 422, 503)
 
 _PLACES = TypeAdapter(dict[str, Place | None])
+# A file's name often names the patient, and in a model's description it would stand beside their diagnosis.
+_PATHS_OF_GAPS: dict[str, Any] = {"gaps": {"__all__": {"sides": {"__all__": {"images": {"__all__": {"path"}}}}}}}
 
 Regions = Annotated[bool, Query(description="Add where the concepts were read.")]
 Marks = Annotated[str, Query(description="Where to read them instead, as JSON: a region to [x, y], or null if hidden.")]
@@ -133,7 +135,7 @@ async def list_models(request: Request) -> list[ModelEntry]:
     return [ModelEntry(name=name, version=served[name].version) for name in sorted(served)]
 
 
-@models.get("/{name}", responses=documented(404, 422, 503))
+@models.get("/{name}", responses=documented(404, 422, 503), response_model_exclude=_PATHS_OF_GAPS)
 async def describe_model(request: Request, name: str) -> ModelDescription:
     """The served version's classes, concepts and validation scores."""
     return describe(served_model(request, name), backend_of(request).catalog.candidates.get(name))

@@ -17,15 +17,14 @@ from dcbm.messages import InterveneRequest, RectifyRequest
 from dcbm.method.core.devices import best_device
 from dcbm.models.predictor import Predictor
 from dcbm.options.serving import ServiceSettings
-from dcbm.serve.http.bodies import Upload
 from dcbm.serve.monitoring.collector import Collector, Reporter, connect_directly
 from dcbm.serve.monitoring.logs import AccessLog
 from dcbm.serve.monitoring.recorder import Recorder, Report, version_of
-from dcbm.serve.replica.batcher import Batcher, Outcome, one_core_pool, use_cores
+from dcbm.serve.replica.batcher import Batcher, Corrector, Outcome, one_core_pool, use_cores
 from dcbm.serve.replica.catalog import Catalog
 from dcbm.serve.replica.chores import Chores
-from dcbm.serve.replica.corrector import Corrector
 from dcbm.serve.replica.shadowing import Shadowing
+from dcbm.serve.replica.upload import Upload
 from dcbm.store.workspace import open_workspace
 
 _STUCK_SECONDS = 120

@@ -2,7 +2,6 @@
 
 from dataclasses import asdict
 
-from dcbm.answers import Gap
 from dcbm.data.concepts import attributes
 from dcbm.messages import ConceptDescription, ModelDescription, RenderingDescription
 from dcbm.method.core.devices import best_device, device_name
@@ -36,7 +35,7 @@ def describe(predictor: Predictor, shadow: Candidate | None) -> ModelDescription
         explained_js=model.explained_js,
         explained_support=model.explained_support,
         error_rates=error_rates,
-        gaps=manifest.gaps and list(map(_without_paths, manifest.gaps)),
+        gaps=manifest.gaps,
         rendering=RenderingDescription(range=shown.range, channels=shown.channels)
         if shown.range or shown.channels
         else None,
@@ -53,11 +52,3 @@ def describe(predictor: Predictor, shadow: Candidate | None) -> ModelDescription
             "explained_share": summary.explained_share,
         },
     )
-
-
-def _without_paths(gap: Gap) -> Gap:
-    """A file's name often names the patient, and here it would stand beside their diagnosis."""
-    gap = gap.model_copy(deep=True)
-    for image in (image for side in gap.sides for image in side.images):
-        image.path = ""
-    return gap

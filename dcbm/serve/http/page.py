@@ -27,7 +27,7 @@ from dcbm.store.versions import VersionIndex, parse_reference
 
 router = APIRouter(tags=["page"])
 
-_FILES = Path(__file__).with_name("static")
+_FILES = Path(__file__).parents[1] / "page" / "static"
 _SAMPLES_AT_ONCE = 6
 _PAGE_HEADERS = {
     # The browser itself then refuses anything from elsewhere, and any script that a name might smuggle in.
