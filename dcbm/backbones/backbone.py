@@ -37,6 +37,7 @@ FAMILIES: dict[str, type[Network]] = {kind.family: kind for kind in (*HUB_FAMILI
 
 _MIN_SIZE, _MAX_SIZE = 16, 1024  # decoding keeps no more than that of a large image
 _SIZED = re.compile(r"(.+)@([0-9]{1,9})(?:px)?")
+_HUB_NAME = re.compile(r"\w[\w.-]*/[\w.@-]+")
 _MAX_DIFFERENCE = 1e-3  # as a share of the largest feature
 
 logger = logging.getLogger(__name__)
@@ -44,7 +45,6 @@ logger = logging.getLogger(__name__)
 
 class BackboneRecord(Record):
     FORMAT = "dcbm.backbone"
-    FORMAT_VERSION = 3  # 2 added model_args, the choice of pooling and modules; 3 the locator
 
     name: str
     family: str
@@ -58,6 +58,11 @@ class BackboneRecord(Record):
     def id(self) -> str:
         """The same for two backbones exactly when they give the same features."""
         return digest(self.model_dump(mode="json", exclude={"name"} if self.locator else {"name", "locator"}))
+
+    @property
+    def public_name(self) -> str:
+        """For what leaves the workspace. A local folder goes by its last part, since its path may name a person."""
+        return self.name if _HUB_NAME.fullmatch(self.name) else Path(self.name).name
 
     @property
     def rendering(self) -> Rendering:
@@ -81,7 +86,7 @@ class BackboneRecord(Record):
 
     @field_serializer("preprocessing")
     def _without_usual_rendering(self, preprocessing: Preprocessing) -> dict[str, Any]:
-        """A record that has none keeps the id that it had before there were renderings."""
+        """`id` is a digest of this form. Sweeps and caches are stored under ids, so the form must not change."""
         fields = asdict(preprocessing)
         if preprocessing.rendering == AS_STORED:
             del fields["rendering"]
@@ -209,7 +214,9 @@ def fetch_backbone(store: Store, name: str | None = None) -> BackboneRecord:
     name = name or DEFAULT_BACKBONE
     source, size = _without_size(name)
     if Path(source).expanduser().is_dir():
-        return _download(store, str(Path(source).expanduser()), size)
+        folder = str(Path(source).expanduser())
+        # A folder such as anna/model must not pass for a name on a hub, which exports would give in full.
+        return _download(store, f"./{folder}" if _HUB_NAME.fullmatch(folder) else folder, size)
     key = name_key(name if size is None else f"{source}@{size}px")
     if not store.exists(key):
         logger.info("Fetching the backbone %s", name)

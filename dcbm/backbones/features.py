@@ -18,7 +18,6 @@ from torch import Tensor
 from dcbm.backbones.backbone import Backbone, BackboneRecord, load_backbone
 from dcbm.backbones.feature_files import FeatureFiles
 from dcbm.common.progress import progress
-from dcbm.data.decoding import is_tiff
 from dcbm.data.images import read_image
 from dcbm.errors import DamagedError, DCBMError, NotFoundError
 from dcbm.method.core.devices import best_device, device_name, has_bfloat16
@@ -75,7 +74,7 @@ def uncached(store: Store, backbone: BackboneRecord, images: Sequence[str]) -> l
 
 def cached_shards(store: Store, backbone: BackboneRecord, wanted: Set[str]) -> Iterator[tuple[list[str], NDArray[Any]]]:
     """Each shard that holds a wanted image, as its images and their features. `wanted` may shrink meanwhile."""
-    return ((shard.images, values) for shard, values in _shards(store, _folder(backbone), wanted))
+    return ((shard.images, values) for shard, values in _shards(store, backbone, wanted))
 
 
 def cache_features(store: Store, backbone: BackboneRecord, images: list[str], features: NDArray[Any]) -> None:
@@ -111,7 +110,7 @@ class _Found:
         self.shards: list[str] = []
 
     def read_cached(self, store: Store, backbone: BackboneRecord) -> None:
-        for shard, values in _shards(store, _folder(backbone), self.wanted.keys()):
+        for shard, values in _shards(store, backbone, self.wanted.keys()):
             there = [position for position, image in enumerate(shard.images) if image in self.wanted]
             rows = [self.wanted.pop(shard.images[position]) for position in there]
             self.features[rows] = values[there, : self.features.shape[1]]
@@ -121,8 +120,6 @@ class _Found:
 
 def _find_all(store: Store, backbone: BackboneRecord, found: _Found, map: Map) -> None:
     found.read_cached(store, backbone)
-    if _carry_over(store, backbone, found.wanted.keys()):
-        found.read_cached(store, backbone)
     if missing := list(found.wanted):
         size = min(max(_SMALLEST_SHARD, len(missing) // 256), _LARGEST_SHARD)
         shards = [missing[start : start + size] for start in range(0, len(missing), size)]
@@ -196,23 +193,30 @@ def _extract_shard(store: Store, backbone: BackboneRecord, allow_bfloat16: bool,
 
 
 def prune_features(store: Store, keep: Callable[[str], bool]) -> set[str]:
-    """Take the other images out of every shard. Gives the blobs still in use."""
+    """Take the other images out of every shard, and delete what another decoder made. Gives the blobs still in use."""
     used = set()
-    for key in [file.key for file in store.files("features") if file.name.endswith(".json") and not file.linked]:
-        try:
-            shard = read_record(store, key, FeatureShard)
-            rows = [row for row, image in enumerate(shard.images) if keep(image)]
-            if len(rows) == len(shard.images):
-                used.add(shard.features)
-                continue
-            if rows:
-                values = safetensors.numpy.load(read_blob(store, shard.features))["features"][rows]
-                used.add(_write_shard(store, key.rpartition("/")[0], [shard.images[row] for row in rows], values))
-            store.delete(shard.features)
-        except (DamagedError, NotFoundError):
-            pass  # only a cache
-        store.delete(key)
+    for key in [file.key for file in store.files("features") if not file.linked]:
+        if not key.rpartition("/")[0].endswith(f"/{_DECODER_VERSION}"):
+            store.delete(key)
+        elif key.endswith(".json") and (blob := _pruned(store, key, keep)):
+            used.add(blob)
     return used
+
+
+def _pruned(store: Store, key: str, keep: Callable[[str], bool]) -> str | None:
+    """The blob that holds what is left of the shard, if anything is."""
+    blob = None
+    with suppress(DamagedError, NotFoundError):  # only a cache
+        shard = read_record(store, key, FeatureShard)
+        rows = [row for row, image in enumerate(shard.images) if keep(image)]
+        if len(rows) == len(shard.images):
+            return shard.features
+        if rows:
+            values = safetensors.numpy.load(read_blob(store, shard.features))["features"][rows]
+            blob = _write_shard(store, key.rpartition("/")[0], [shard.images[row] for row in rows], values)
+        store.delete(shard.features)
+    store.delete(key)
+    return blob
 
 
 def _write_shard(store: Store, folder: str, images: list[str], features: NDArray[np.float32]) -> str:
@@ -226,26 +230,9 @@ def _write_shard(store: Store, folder: str, images: list[str], features: NDArray
     return blob
 
 
-def _carry_over(store: Store, backbone: BackboneRecord, wanted: Set[str]) -> bool:
-    """Copy from the first decoder's cache what still holds, and say whether there was any. It misread some TIFFs."""
-    carried = False
-    for shard, values in _shards(store, f"features/{backbone.id}", wanted):
-        images = shard.images
-        if rows := [row for row, image in enumerate(images) if image in wanted and not _may_be_tiff(store, image)]:
-            _write_shard(store, _folder(backbone), [images[row] for row in rows], values[rows])
-            carried = True
-    return carried
-
-
-def _may_be_tiff(store: Store, image: str) -> bool:
-    try:
-        return is_tiff(read_image(store, image))
-    except NotFoundError:
-        return False  # its features are all that is left of it
-
-
-def _shards(store: Store, folder: str, wanted: Set[str]) -> Iterator[tuple[FeatureShard, NDArray[np.float32]]]:
+def _shards(store: Store, backbone: BackboneRecord, wanted: Set[str]) -> Iterator[tuple[FeatureShard, NDArray[Any]]]:
     """Each shard that holds a wanted image, with its features. `wanted` may shrink meanwhile."""
+    folder = _folder(backbone)
     for name in store.children(folder) if wanted else ():
         if not (wanted and name.endswith(".json")):
             continue

@@ -16,6 +16,7 @@ from dcbm.common.words import counted, joined
 
 _CLASSIFIER = re.compile(r"head|classif|fc|last_linear|aux", re.IGNORECASE)
 _LAYER_SCALE = ".ls1.gamma"
+_LOADING_ARGUMENTS = {"pretrained", "checkpoint_path"}
 
 
 class TimmNetwork(Network):
@@ -41,7 +42,7 @@ class TimmNetwork(Network):
         if card.get("fixed_input_size") and not (usual and tuple(usual.input_size[1:]) == (size, size)):
             arguments.setdefault("img_size", size)
         loaded = cls(network.eval(), {"architecture": architecture})
-        # Arguments that change nothing are not kept, so that the id, and with it the sweeps, stay as they were.
+        # Arguments that change nothing are not kept, so that the same network has one id, and one cache.
         if arguments and not loaded._is_rebuilt_alike(size):
             loaded.config["model_args"] = arguments
         return loaded, Preprocessing(size, tuple(card["mean"]), tuple(card["std"]))
@@ -58,7 +59,12 @@ class TimmNetwork(Network):
     def rebuild(cls, config: dict[str, Any], weights: bytes) -> Network:
         import timm
 
-        network = timm.create_model(config["architecture"].rstrip("."), num_classes=0, **config.get("model_args", {}))
+        architecture, arguments = config["architecture"].rstrip("."), config.get("model_args", {})
+        if ":" in architecture or not timm.is_model(architecture):  # timm would follow a name such as hf-hub:REPO
+            raise UnfitBackboneError(f"The backbone {architecture[:200]!r} is none of this timm's architectures.")
+        if refused := arguments.keys() & _LOADING_ARGUMENTS:
+            raise UnfitBackboneError.fetching(refused)
+        network = timm.create_model(architecture, num_classes=0, **arguments)
         network.load_state_dict(safetensors.torch.load(weights))
         return cls(network, config)
 

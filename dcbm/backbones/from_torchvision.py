@@ -5,7 +5,7 @@ from typing import Any
 import safetensors.torch
 from torch import nn
 
-from dcbm.backbones.networks import Network, Preprocessing
+from dcbm.backbones.networks import Network, Preprocessing, UnfitBackboneError
 
 
 class TorchvisionNetwork(Network):
@@ -29,6 +29,10 @@ class TorchvisionNetwork(Network):
     def rebuild(cls, config: dict[str, Any], weights: bytes) -> Network:
         from torchvision import models
 
+        if refused := config.keys() - {"name", "transform_input", "init_weights"}:
+            raise UnfitBackboneError.fetching(refused)
+        if config["name"].lower() not in models.list_models(models):  # a detector would download weights by default
+            raise UnfitBackboneError(f"The backbone {config['name'][:200]!r} is none of torchvision's classifiers.")
         network = cls._behead(models.get_model(**config))
         network.load_state_dict(safetensors.torch.load(weights))
         return cls(network, config)

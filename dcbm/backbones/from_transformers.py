@@ -3,7 +3,9 @@
 import inspect
 import json
 import tempfile
-from collections.abc import Collection
+import threading
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,6 +17,9 @@ from dcbm.backbones.networks import Network, Preprocessing, UnfitBackboneError
 
 CLASS_TOKEN_LAYERS = 4
 _TOWER = r"^(?:model\.)?vision_tower\."  # where LLaVA, Gemma 3 and their kin keep it
+_LOADING_SETTINGS = ("quantization_config", "checkpoint_path", "pretrained")
+
+_hub_switch = threading.Lock()
 
 
 class TransformersNetwork(Network):
@@ -55,8 +60,8 @@ class TransformersNetwork(Network):
 
     @classmethod
     def rebuild(cls, config: dict[str, Any], weights: bytes) -> Network:
-        with tempfile.TemporaryDirectory() as folder:
-            Path(folder, "config.json").write_text(json.dumps(config))
+        with tempfile.TemporaryDirectory() as folder, _without_the_hub():
+            Path(folder, "config.json").write_text(json.dumps(_without_loading(config)))
             Path(folder, "model.safetensors").write_bytes(weights)
             inner = quiet_transformers().AutoModel.from_pretrained(folder, dtype=torch.float32, trust_remote_code=False)
             return cls(inner, config)
@@ -130,6 +135,28 @@ def quiet_transformers() -> Any:
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     return transformers
+
+
+def _without_loading(config: dict[str, Any]) -> dict[str, Any]:
+    """Leaves out the settings that name compiled kernels or other weights, at any depth."""
+    return {
+        name: _without_loading(value) if isinstance(value, dict) else value
+        for name, value in config.items()
+        if not (name.endswith("_implementation") or name in _LOADING_SETTINGS)
+    }
+
+
+@contextmanager
+def _without_the_hub() -> Iterator[None]:
+    """Some of the library's models look their parts up by name, whatever `local_files_only` says."""
+    from huggingface_hub import constants
+
+    with _hub_switch:
+        was_offline, constants.HF_HUB_OFFLINE = constants.HF_HUB_OFFLINE, True
+        try:
+            yield
+        finally:
+            constants.HF_HUB_OFFLINE = was_offline
 
 
 def _only_pooler(keys: Collection[str]) -> bool:

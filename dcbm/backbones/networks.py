@@ -38,7 +38,8 @@ class Network(nn.Module, ABC):
 
     @classmethod
     @abstractmethod
-    def rebuild(cls, config: dict[str, Any], weights: bytes) -> "Network": ...
+    def rebuild(cls, config: dict[str, Any], weights: bytes) -> "Network":
+        """It fetches nothing, whatever `config` says: that may have come in a stranger's archive."""
 
     def export(self) -> bytes:
         return safetensors.torch.save(
@@ -76,3 +77,7 @@ class UnfitBackboneError(DCBMError):
             f"its checkpoint lacks {counted(len(weights), 'weight')} of the network ({joined(sorted(weights))}), "
             "so its features would be random."
         )
+
+    @classmethod
+    def fetching(cls, settings: Collection[str]) -> "UnfitBackboneError":
+        return cls(f"The backbone's configuration sets {joined(sorted(settings))}, which could load other files.")

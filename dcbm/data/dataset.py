@@ -72,7 +72,6 @@ class Dataset:
 
 class DatasetManifest(Record):
     FORMAT = "dcbm.dataset"
-    FORMAT_VERSION = 3  # 2 added the rendering and ordered concepts, and 3 marks
 
     classes: list[str]
     concepts: list[Concept]
@@ -80,7 +79,7 @@ class DatasetManifest(Record):
     splits: dict[str, int]
     rows: str
     created: str
-    rendering: Rendering = AS_STORED
+    rendering: Rendering
 
 
 @dataclass(frozen=True)

@@ -2,15 +2,17 @@
 
 import zipfile
 import zlib
+from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import IO
 
 from pydantic_core import from_json
 
+from dcbm.backbones.backbone import BackboneRecord
 from dcbm.data.erasures import read_erased
 from dcbm.errors import DamagedError, DCBMError, NotFoundError
 from dcbm.export.checks import check_model
-from dcbm.models.bundles import Bundle, ModelManifest
+from dcbm.models.bundles import Bundle, ModelManifest, read_manifest
 from dcbm.store.base import Store
 from dcbm.store.blobs import put_blob, read_blob, sha256
 from dcbm.store.claims import adding
@@ -24,22 +26,35 @@ _SMALL_BYTES = 50_000_000
 
 class ArchiveManifest(Record):
     FORMAT = "dcbm.archive"
-    FORMAT_VERSION = 2
 
     model: str  # NAME@N, where it was exported
     manifest: ModelManifest
 
 
 def write_archive(store: Store, bundle: Bundle, card: bytes, file: IO[bytes]) -> None:
-    """What is about single rows stays behind: out-of-fold answers, and the images that show the gaps."""
+    """What is about single rows stays behind: out-of-fold answers, and the images that show the gaps.
+
+    So does the path of a backbone's folder.
+    """
     manifest = bundle.manifest.without_gap_images(lambda image: True)
-    changes = {"held_out": None, "sweep": None, "based_on": None, "card": f"{sha256(card)}.md"}
+    changes = {
+        "backbone": _without_path(manifest.backbone),
+        "base_backbone": _without_path(manifest.base_backbone),
+        "held_out": None,
+        "sweep": None,
+        "based_on": None,
+        "card": f"{sha256(card)}.md",
+    }
     packed = ArchiveManifest(model=bundle.reference, manifest=manifest.model_copy(update=changes))
     with zipfile.ZipFile(file, "w") as archive:
         archive.writestr(_MANIFEST, encode_record(packed))
         archive.writestr(_CARD, card)
         archive.writestr(_WEIGHTS, read_blob(store, manifest.weights))
         archive.writestr(_BACKBONE, read_blob(store, manifest.backbone.weights))
+
+
+def _without_path(backbone: BackboneRecord) -> BackboneRecord:
+    return backbone.model_copy(update={"name": backbone.public_name})
 
 
 def store_archive(store: Store, path: Path, name: str | None) -> tuple[str, int, bool]:
@@ -70,8 +85,9 @@ def _store(store: Store, name: str, manifest: ModelManifest, files: dict[str, by
         }
     )
     for version in index.versions(name):
-        if store.read(index.key(name, version)) == encode_record(manifest):
-            return version, False
+        with suppress(DamagedError):
+            if encode_record(read_manifest(store, name, version)) == encode_record(manifest):
+                return version, False
     return append_record(store, folder, manifest), True
 
 

@@ -3,10 +3,9 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass
-from typing import Any, Self, cast
+from typing import Any, Literal, Self, cast
 
 import safetensors.torch
-from pydantic import Field
 from safetensors import SafetensorError
 
 from dcbm.answers import Gap
@@ -35,7 +34,6 @@ from dcbm.training.tasks import Task, groups_of
 
 class ModelManifest(Record):
     FORMAT = ModelFiles.FORMAT
-    FORMAT_VERSION = ModelFiles.FORMAT_VERSION
 
     dataset: str  # NAME@N
     classes: list[str]
@@ -48,11 +46,12 @@ class ModelManifest(Record):
     summary: Summary
     sweep: str | None  # the sweep that found it
     created: str
-    held_out: str | None = None  # the key of a cross-fitted model's out-of-fold answers
-    gaps: list[Gap] | None = None
-    based_on: str | None = None  # NAME@N, which was trained; this version only has other thresholds
-    card: str | None = None  # the key of the card that it came with, if it came in an archive
-    erasures: list[int] = Field(default_factory=list)  # the workspace's erasures of subjects whom it learnt from
+    held_out: str | None  # the key of a cross-fitted model's out-of-fold answers
+    gaps: list[Gap] | None
+    based_on: str | None  # NAME@N, which was trained; this version only has other thresholds
+    card: str | None  # the key of the card that it came with, if it came in an archive
+    erasures: list[int]  # the workspace's erasures of subjects whom it learnt from
+    recalls_hold_on: Literal["new cases", "validation rows"] = "new cases"  # what its thresholds were fitted for
 
     @property
     def train_config(self) -> TrainConfig:
@@ -141,6 +140,7 @@ def save_bundle(
         created=now(),
         held_out=held_out,
         based_on=based_on,
+        card=None,
         erasures=list(erasures),
         gaps=None if config.refit else find_gaps(model, val, task.dataset, positions),
     )

@@ -16,7 +16,6 @@ class ModelFiles(Record):
     """The part of a manifest that names them."""
 
     FORMAT = "dcbm.model"
-    FORMAT_VERSION = 4
 
     weights: str
     backbone: _Weighted

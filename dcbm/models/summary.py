@@ -1,6 +1,6 @@
 """What is stored about a model beside its weights. Test rows play no part in it."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import torch
 
@@ -28,8 +28,8 @@ class Summary:
     thresholds: dict[str, float]
     label_rates: list[float]  # the shares of training rows that the model gives each class...
     concept_rates: list[float]  # ...and each concept; drift is measured against these
-    unseen: dict[str, Unseen] = field(default_factory=dict)  # the attributes that it cannot be shown to see
-    abstaining_share: float | None = None  # of validation rows, if it has an error level
+    unseen: dict[str, Unseen]  # the attributes that it cannot be shown to see
+    abstaining_share: float | None  # of validation rows, if it has an error level
 
 
 def summarise(model: FittedModel, problem: TrainingData, config: TrainConfig) -> Summary:

@@ -14,12 +14,10 @@ _TELLING = [
     "datasets/<name>/<n>.deleted",
     "backbones/<64>.safetensors",
     "backbones/names/<64>.json",
-    "features/<64>/<64>.<json|safetensors>",
     "features/<64>/<n>/<64>.<json|safetensors>",
     "features/<64>/<n>/.new",
     "checkpoints/<64>/<n>.json",
     "checkpoints/<64>/<64>.safetensors",
-    "checkpoints/<64>/<n>/<64>.safetensors",
     "models/<name>/<64>.<safetensors|md>",
     "models/<name>/<n>.deleted",
     "precision/<64>.json",
@@ -42,6 +40,9 @@ _TELLING = [
     ".probe-<16>-<8>",
     ".conditional-writes",
     ".dcbm-workspace",
+    # Nothing writes or reads these any more. They are listed so that cleaning and erasing find them.
+    "features/<64>/<64>.<json|safetensors>",
+    "checkpoints/<64>/<n>/<64>.safetensors",
 ]
 
 # Names that anyone might choose, such as datasets/coco/2017.json. Only the contents show whose such a file is.

@@ -9,16 +9,15 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from dcbm.errors import DamagedError, DCBMError
 from dcbm.store.base import Store
 from dcbm.store.blobs import sha256
-from dcbm.store.upgrades import upgraded
+from dcbm.store.upgrades import newest_version, upgraded
 
 
 class Record(BaseModel):
-    """Subclasses name their `FORMAT`, and raise `FORMAT_VERSION` when older code could misread them."""
+    """Subclasses name their `FORMAT`. A change that older code could misread needs a step in `upgrades`."""
 
     model_config = ConfigDict(frozen=True)
 
     FORMAT: ClassVar[str]
-    FORMAT_VERSION: ClassVar[int] = 1
 
 
 R = TypeVar("R", bound=Record)
@@ -39,8 +38,8 @@ def write_record(store: Store, key: str, record: Record) -> bool:
 
 
 def encode_record(record: Record) -> bytes:
-    body = json.loads(record.model_dump_json())
-    envelope = {"format": record.FORMAT, "format_version": record.FORMAT_VERSION, "sha256": digest(body), "body": body}
+    body, version = json.loads(record.model_dump_json()), newest_version(record.FORMAT)
+    envelope = {"format": record.FORMAT, "format_version": version, "sha256": digest(body), "body": body}
     return json.dumps(envelope, indent=1, ensure_ascii=False).encode()
 
 
@@ -51,15 +50,13 @@ def read_record(store: Store, key: str, kind: type[R]) -> R:
 def parse_record(data: bytes, kind: type[R], place: str) -> R:
     try:
         envelope = json.loads(data)
-        if envelope["format"] == kind.FORMAT and envelope["format_version"] > kind.FORMAT_VERSION:
-            raise DCBMError(
-                f"{place} has format version {envelope['format_version']}, and this dcbm reads up to "
-                f"{kind.FORMAT_VERSION}. Upgrade dcbm."
-            )
+        version, newest = envelope["format_version"], newest_version(kind.FORMAT)
+        if envelope["format"] == kind.FORMAT and version > newest:
+            raise DCBMError(f"{place} has format version {version}, and this dcbm reads up to {newest}. Upgrade dcbm.")
         if envelope["format"] != kind.FORMAT or envelope["sha256"] != digest(envelope["body"]):
             raise DamagedError(f"{place} is damaged: it does not match its checksum. Restore it from a backup.")
-        return kind.model_validate(upgraded(kind.FORMAT, envelope["format_version"], envelope["body"]))
-    except (ValueError, KeyError, TypeError, RecursionError, ValidationError) as error:
+        return kind.model_validate(upgraded(kind.FORMAT, version, envelope["body"]))
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError, ValidationError) as error:
         raise DamagedError(f"{place} is damaged: it is no {kind.FORMAT} record. Restore it from a backup.") from error
 
 

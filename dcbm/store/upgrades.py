@@ -1,44 +1,125 @@
-"""One step for each version of each format, so that no other code meets an old record."""
+"""One step for each version of each format, so that no other code meets an old record.
+
+A format's version is the number of its steps plus one, so the only way to raise it is to add a step. A step takes the
+body of any record of the version before it. It names its own values, because a class's defaults may change.
+
+A record that lies inside another has no version of its own. Raising the inner format therefore needs a step in the
+outer one too, which calls the inner step: a model holds two backbones, and an archive holds a model.
+"""
 
 from collections.abc import Callable
 from typing import Any
 
 Body = dict[str, Any]
+Step = Callable[[Body], Body]
+
+
+def _unchanged(body: Body) -> Body:
+    """For a version that only allows values which older code would misread."""
+    return body
+
+
+def _adding(**fields: Any) -> Step:
+    """For a version whose new fields have one value in every older record."""
+    return lambda body: fields | body
+
+
+def _with_scales(concepts: list[Body]) -> list[Body]:
+    return [{"ordered": False} | concept for concept in concepts]
+
+
+def _backbone_3(body: Body) -> Body:
+    return {"locator": None} | body
+
+
+def _dataset_2(body: Body) -> Body:
+    as_stored = {"range": None, "channels": None, "vector_width": None}
+    return {"rendering": as_stored} | body | {"concepts": _with_scales(body["concepts"])}
 
 
 def _model_2(body: Body) -> Body:
-    """The head that reads values became the default."""
-    added = {"head": "logits", "cross_fit": 0, "error_rate": 0.04, "error_rates": {}}
-    return body | {"config": added | body["config"]}
+    """The head that reads values came, with its out-of-fold answers and its gaps."""
+    return {"held_out": None, "gaps": None} | body
 
 
 def _model_3(body: Body) -> Body:
-    added = {"recall_confidence": 0.0, "error_level": 0.0, "regions": True, "second_look": False}
-    return body | {"config": added | body["config"]}
+    """Backbones came to locate regions. The other fields were added while the version stayed at 2."""
+    changed = {
+        "backbone": _backbone_3(body["backbone"]),
+        "base_backbone": _backbone_3(body["base_backbone"]),
+        "concepts": _with_scales(body["concepts"]),
+        "summary": {"unseen": {}, "abstaining_share": None} | body["summary"],
+    }
+    return {"based_on": None, "card": None, "erasures": []} | body | changed
 
 
 def _model_4(body: Body) -> Body:
-    """Each head keeps only the choices that it makes."""
-    choices = body["choices"]
-    if body["config"]["head"] == "logits":
-        own = ("policy", "decoupler", "intervention_values", "rectifier", "rectifier_strength")
+    """The configuration has every setting, and each head keeps only the choices that it makes.
+
+    Until now, erasing and exporting wrote a model in the newest version and left its settings as they were. So a
+    record of version 3 may lack every setting that the first release lacked.
+    """
+    as_without_them = {
+        "head": "logits",
+        "cross_fit": 0,
+        "error_rate": 0.04,
+        "error_rates": {},
+        "recall_confidence": 0.0,
+        "error_level": 0.0,
+        "regions": True,
+        "second_look": False,
+    }
+    config, old = as_without_them | body["config"], body["choices"]
+    choices = {"policy": old["policy"], "folds": old.get("folds", 0)}
+    if config["head"] == "logits":
+        choices |= {name: old[name] for name in ("decoupler", "intervention_values", "rectifier", "rectifier_strength")}
     else:
-        own = ("policy", "folds", "hidden_dim", "evidence_weight", "class_weight")
-    return body | {"choices": {name: choices[name] for name in own if choices.get(name) is not None}}
+        unchosen = {"hidden_dim": 0, "evidence_weight": 1.0, "class_weight": 0.0}
+        choices |= {name: old.get(name) or value for name, value in unchosen.items()}
+    # The first release fitted a threshold to the validation rows, which promises nothing of others.
+    recalls_hold_on = "new cases" if "recall_confidence" in body["config"] else "validation rows"
+    return body | {"config": config, "choices": choices, "recalls_hold_on": recalls_hold_on}
 
 
 def _archive_2(body: Body) -> Body:
-    """Its model was of version 2 or 3."""
-    return body | {"manifest": upgraded("dcbm.model", 2, body["manifest"])}
+    """Its model was of version 2 or 3, and the step to 3 leaves one of version 3 as it is."""
+    return body | {"manifest": _model_4(_model_3(body["manifest"]))}
 
 
-_STEPS: dict[str, list[Callable[[Body], Body]]] = {
-    "dcbm.model": [_model_2, _model_3, _model_4],
+def _unsaved_2(body: Body) -> Body:
+    return body | {"answers": {"marks": {}} | body["answers"]}
+
+
+# The steps to version 2, 3 and so on. A format that is not listed is at version 1.
+_STEPS: dict[str, list[Step]] = {
     "dcbm.archive": [_archive_2],
+    "dcbm.backbone": [
+        _unchanged,  # timm's model_args, the choice of pooling, and the user's own modules
+        _backbone_3,
+    ],
+    "dcbm.dataset": [
+        _dataset_2,
+        _unchanged,  # its table may have a column of marks
+    ],
+    "dcbm.model": [_model_2, _model_3, _model_4],
+    "dcbm.plan": [
+        _unchanged,  # a column may hold masks
+    ],
+    "dcbm.review": [
+        _adding(revision=0, unsure=[], blind=None, settles=[], sketch=None),
+        _adding(certain=[], marks={}),
+    ],
+    "dcbm.sweep-result": [_adding(tolerance=None), _adding(sizes=[])],
+    "dcbm.unsaved": [_unsaved_2],
 }
 
 
+def newest_version(format: str) -> int:
+    return len(_STEPS.get(format, [])) + 1
+
+
 def upgraded(format: str, version: int, body: Body) -> Body:
+    """The body of a record of that version, as the newest version has it."""
     for step in _STEPS.get(format, [])[version - 1 :]:
         body = step(body)
     return body

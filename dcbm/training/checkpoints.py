@@ -1,6 +1,6 @@
 """Training states in the workspace, so that a trial or a fine-tuning goes on from where it was interrupted."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Self
@@ -67,9 +67,6 @@ class Checkpoints:
                 return checkpoint, [read_blob(self.store, key) for key in checkpoint.states]
             except (DamagedError, NotFoundError):
                 self.store.delete(numbered_key(self.folder, epoch))
-        for key in reversed(self._bare_states()):
-            with suppress(DamagedError, NotFoundError):
-                return Checkpoint(states=[key]), [read_blob(self.store, key)]
         return None
 
     def restore(self, runs: Sequence["TrainingRun"], states: Sequence[bytes]) -> bool:
@@ -82,15 +79,7 @@ class Checkpoints:
             return False
         return True
 
-    def keys(self) -> list[str]:
-        files = [f"{self.folder}/{name}" for name in self.store.children(self.folder) if not name.isdecimal()]
-        return files + self._bare_states()
-
-    def delete(self, keep: set[str] | None = None) -> None:
-        for key in set(self.keys()) - (keep or set()):
-            self.store.delete(key)
-
-    def _bare_states(self) -> list[str]:
-        """The first release kept a fine-tuning's state with no record, in a folder named for the epoch."""
-        folders = [f"{self.folder}/{name}" for name in self.store.children(self.folder) if name.isdecimal()]
-        return [f"{folder}/{name}" for folder in folders for name in self.store.children(folder)]
+    def delete(self, keep: Container[str] = ()) -> None:
+        for file in list(self.store.files(self.folder)):
+            if file.key not in keep and not file.name.startswith("."):  # a draft is another process's
+                self.store.delete(file.key)

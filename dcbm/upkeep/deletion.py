@@ -8,7 +8,6 @@ from dcbm.data.dataset import load_dataset
 from dcbm.errors import DamagedError, DCBMError
 from dcbm.models.bundles import every_manifest
 from dcbm.models.registry import standing_versions
-from dcbm.reviews.merge import is_merged
 from dcbm.reviews.records import review_ids
 from dcbm.reviews.unsaved import unsaved_folders
 from dcbm.reviews.worklists import worklists
@@ -80,9 +79,9 @@ def models_on(store: Store, name: str, versions: list[int]) -> dict[str, list[in
 def check_datasets(store: Store, running: Sequence[Claim], name: str, versions: list[int]) -> None:
     check_idle(running, {name}, ["images", "models"])
     later = [n for n in VersionIndex(store, "dataset").versions(name) if n > max(versions)]
-    if later and is_merged(load_dataset(store, f"{name}@{later[0]}")):
+    if later and load_dataset(store, f"{name}@{later[0]}").merged_reviews():
         with suppress(DamagedError):
-            if not is_merged(load_dataset(store, f"{name}@{versions[0]}")):
+            if not load_dataset(store, f"{name}@{versions[0]}").merged_reviews():
                 raise DCBMError(f"{name}@{later[0]} is {name}@{versions[0]} with reviews merged in. Delete it first.")
 
 

@@ -86,6 +86,8 @@ def _garbage(store: Store, used: InUse, importing: bool, is_busy: bool) -> Itera
             is_garbage = not importing and file.name not in used.images
         elif area == "features":
             is_garbage = (not is_busy and inner[0] not in used.backbones) or (is_loose and is_settled)
+        elif area == "checkpoints":
+            is_garbage = len(inner) > 2  # a state in a folder of its own has no record, and is never resumed
         elif area == "datasets":
             is_garbage = not importing and is_loose
         else:

@@ -19,8 +19,8 @@ from dcbm.errors import DamagedError, NotFoundError
 from dcbm.importance.records import ImportanceRecord
 from dcbm.models.bundles import every_manifest
 from dcbm.reviews import records
-from dcbm.reviews.copies import SAME_GAP, Sketch, gaps, sketch, sketch_from_text
-from dcbm.reviews.pictures import Picture
+from dcbm.reviews.conflicts import sketch_of
+from dcbm.reviews.pictures import SAME_GAP, Picture, Sketch, gaps, sketch
 from dcbm.reviews.unsaved import unsaved_folders
 from dcbm.reviews.worklists import Worklist, worklists
 from dcbm.store.base import Store
@@ -208,7 +208,7 @@ def _copies(store: Store) -> Iterator[Copy]:
         if not any(store.is_own(file.key) for file in store.files(f"reviews/{model}")):
             continue
         for review in records.read_reviews(store, model):
-            draw = partial(_sketch_of_review, store, review)
+            draw = partial(sketch_of, store, review)
             remove = partial(records.forget_review, store, model, review.id)
             yield Copy("review", model, review.id, (review.image, review.original), review.case_id, "", draw, remove)
     for model in store.children("unsaved"):
@@ -244,10 +244,6 @@ def _tests_of(store: Store, models: set[str], is_theirs: Callable[[str], bool]) 
 
 def _picture_of(store: Store, image: str, rendering: Rendering) -> Picture:
     return Picture.of(read_image(store, image), rendering)
-
-
-def _sketch_of_review(store: Store, review: records.StoredReview) -> Sketch:
-    return sketch_from_text(review.sketch) if review.sketch else sketch(records.read_picture(store, review))
 
 
 def _sketch_from(read: Callable[[str], bytes], image: str) -> Sketch:

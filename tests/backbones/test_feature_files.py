@@ -5,7 +5,7 @@ import tempfile
 
 import numpy as np
 import pytest
-from support.s3 import bucket, needs_seaweed
+from support.s3 import bucket
 from support.tiny import TinyWorkspace
 
 import dcbm
@@ -22,7 +22,7 @@ def workspace(tmp_path_factory):
 
 
 @pytest.mark.parametrize("place", ["folder", pytest.param("s3", marks=pytest.mark.slow)])
-def test_any_rows_are_read_as_they_are_in_memory(place, workspace, tmp_path, monkeypatch):
+def test_any_rows_are_read_as_they_are_in_memory(request, place, workspace, tmp_path, monkeypatch):
     def check(store):
         order = np.random.default_rng(0).integers(240, size=500)
         images = [task.dataset.images[row] for row in order]
@@ -36,8 +36,7 @@ def test_any_rows_are_read_as_they_are_in_memory(place, workspace, tmp_path, mon
     if place == "folder":
         check(workspace.store)
         return
-    needs_seaweed()
-    with bucket(tmp_path) as uri:
+    with bucket(request.getfixturevalue("s3_server")) as uri:
         remote = open_workspace(uri)
         for file in workspace.store.files("features"):
             remote.create(file.key, workspace.store.read(file.key))

@@ -69,13 +69,13 @@ def test_a_damaged_cache_is_extracted_again(store, backbone):
     assert np.array_equal(features_of(store, backbone, images), expected)
 
 
-def test_the_first_decoders_cache_is_reused_except_for_tiffs(store, backbone, passes):
-    images = [*stored_images(store, range(2)), put_image(store, tiff(np.eye(8, dtype=np.uint8)))]
-    folder, old = f"features/{backbone.id}", np.full((3, backbone.width), 7, dtype=np.float32)
+def test_another_decoders_cache_is_not_read(store, backbone, passes):
+    images = stored_images(store, range(2))
+    folder, old = f"features/{backbone.id}", np.full((2, backbone.width), 7, dtype=np.float32)
     blob = put_blob(store, folder, safetensors.numpy.save({"features": old}), ".safetensors")
     write_record(store, f"{folder}/{digest(images)}.json", FeatureShard(images=images, features=blob))
-    assert (features_of(store, backbone, images) == old).all(axis=1).tolist() == [True, True, False]
-    assert passes == [1]
+    assert not (features_of(store, backbone, images) == old).any()
+    assert passes == [2]
 
 
 def test_a_rendering_has_its_own_features(store, backbone):

@@ -3,13 +3,16 @@ import os
 import stat
 import zipfile
 from dataclasses import replace
+from pathlib import Path
 
+import huggingface_hub
 import pytest
 import safetensors.torch
 import torch
 from support.command import dcbm_command
+from support.phrase_model import write_phrase_model
 from support.service import local_service
-from support.tiny import picture, store_dataset
+from support.tiny import QUICK, picture, store_dataset
 
 import dcbm
 from dcbm.data.dataset import save_dataset
@@ -116,6 +119,13 @@ def changed(*keys, to):
     ],
 )
 def test_an_archive_whose_checksums_hold_and_whose_model_does_not_stores_nothing(edit, message, archive, store):
+    outcome = import_edited(archive, edit, store)
+    assert outcome.code == 2
+    assert message in outcome.err
+    assert not store.root.exists()
+
+
+def import_edited(archive, edit, store):
     with zipfile.ZipFile(archive) as source:
         files = {name: source.read(name) for name in source.namelist()}
     envelope = json.loads(files.pop("model.json"))
@@ -124,10 +134,58 @@ def test_an_archive_whose_checksums_hold_and_whose_model_does_not_stores_nothing
     with zipfile.ZipFile(edited := store.root.with_name("edited.zip"), "w") as target:
         for name, data in files.items():
             target.writestr(name, data)
-    outcome = dcbm_command("import-model", edited, "--workspace", store.root)
-    assert outcome.code == 2
-    assert message in outcome.err
-    assert not store.root.exists()
+    return dcbm_command("import-model", edited, "--workspace", store.root)
+
+
+@pytest.mark.parametrize(
+    ("family", "config"),
+    [
+        ("timm", {"architecture": "hf-hub:example/model"}),
+        ("timm", {"architecture": "test_resnet.r160_in1k", "model_args": {"pretrained": True}}),
+        ("torchvision", {"name": "resnet18", "weights": "DEFAULT"}),
+        ("torchvision", {"name": "lraspp_mobilenet_v3_large"}),
+        ("transformers", {"model_type": "detr", "backbone": "example/model", "use_timm_backbone": False}),
+        ("transformers", {"model_type": "timm_wrapper", "architecture": "hf-hub:example/model"}),
+        ("transformers", {"model_type": "vit", "num_hidden_layers": 1, "attn_implementation": "example/kernel"}),
+    ],
+)
+def test_an_archives_backbone_cannot_ask_for_a_download(family, config, archive, store, monkeypatch, tmp_path):
+    attempts = []
+
+    def refuse(*arguments, **keywords):
+        attempts.append(arguments)
+        raise RuntimeError("no connections are made here")
+
+    for way_out in ("socket.getaddrinfo", "socket.socket.connect", "socket.socket.connect_ex"):
+        monkeypatch.setattr(way_out, refuse)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", False)
+    monkeypatch.setenv("TORCH_HOME", str(tmp_path / "torch"))
+
+    def edit(manifest, files):
+        manifest["backbone"] |= {"family": family, "config": config}
+
+    outcome = import_edited(archive, edit, store)
+    assert attempts == []
+    assert (outcome.code, store.root.exists()) == (2, False)
+    assert not huggingface_hub.is_offline_mode()
+
+
+def test_it_does_not_name_the_path_of_its_backbones_folder(archive, workspace, store):
+    assert str(Path(workspace.backbone).parent).encode() not in archive.read_bytes()
+    model = dcbm.import_model(archive, workspace=store.root).model
+    assert dcbm.load(model, workspace=store.root).bundle.manifest.backbone.name == "backbone"
+
+
+@pytest.mark.parametrize("folder", ["private-project/encoder", "{cwd}/private-project/encoder@16px"])
+def test_no_part_of_an_export_names_the_folders_above_its_backbone(folder, store, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_phrase_model(Path("private-project/encoder"))
+    store_dataset(store, rows=80)
+    backbone = folder.format(cwd=tmp_path)
+    model = dcbm.train("tiny", backbone=backbone, workspace=store.root, **QUICK).model
+    exported = dcbm.export_model(model, "model.zip", workspace=store.root)
+    assert b"encoder" in Path(exported.path).read_bytes()
+    assert b"private-project" not in Path(exported.path).read_bytes()
 
 
 def test_it_names_no_file_and_no_subject(workspace, tmp_path):

@@ -1,18 +1,28 @@
 import json
+import pkgutil
 import shutil
 from pathlib import Path
 
 import pytest
-from support.stored import FOLDER, answers, fine_tune, sweep_betas, sweep_on_timm
+from support.stored import FOLDER, answers, fine_tune, sweep_on_timm
 
 import dcbm
+from dcbm.data.dataset import load_dataset
 from dcbm.errors import DCBMError
+from dcbm.report.decision_rule import decision_rule
+from dcbm.store.records import Record, encode_record, parse_record
+from dcbm.store.upgrades import newest_version
 from dcbm.store.workspace import open_workspace
 from dcbm.training.run import TrainingRun
 from dcbm.tune.records import read_result, read_trials
 
-FIRST = FOLDER / "workspace-0.1.tar.xz"
-WITH_UNFINISHED_WORK = sorted(set(FOLDER.glob("workspace-*.tar.xz")) - {FIRST, FOLDER / "workspace-0.2-marks.tar.xz"})
+FIRST, FIRST_UNFINISHED, SECOND = (FOLDER / f"workspace-{name}.tar.xz" for name in ("0.1", "0.1-unfinished", "0.2"))
+
+# One class held the choices of both heads, so a model listed those of the other head too, with dummy values.
+DUMMY_CHOICES = {
+    "values": {"decoupler", "intervention_values", "rectifier", "rectifier_strength"},
+    "logits": {"hidden_dim", "evidence_weight", "class_weight"},
+}
 
 
 @pytest.fixture(params=sorted(FOLDER.glob("workspace-*.tar.xz")), ids=lambda path: path.name)
@@ -22,9 +32,12 @@ def unpacked(request, tmp_path, monkeypatch):
     return request.param
 
 
-def as_it_was_called(archive, decoupler):
-    """Release 0.1's calls named a decoupler, which selects its head. Later ones have the default head."""
-    return {"head": "logits", "decoupler": decoupler} if archive.name.startswith("workspace-0.1") else {}
+def only(*archives):
+    return pytest.mark.parametrize("unpacked", archives, indirect=True, ids=lambda path: path.name)
+
+
+def stored_files(pattern):
+    return sorted(Path("dcbm-workspace").glob(pattern))
 
 
 def assert_holds(expected, found, path=""):
@@ -46,39 +59,100 @@ def test_a_released_workspace_gives_its_answers(unpacked):
     assert_holds(expected, found)
 
 
+def record_kinds():
+    """For each format, the class that reads all of it."""
+    for module in pkgutil.walk_packages(dcbm.__path__, "dcbm."):
+        if "FORMAT = " in Path(module.module_finder.find_spec(module.name).origin).read_text():
+            pkgutil.resolve_name(module.name)
+    return {kind.FORMAT: kind for kind in sorted(Record.__subclasses__(), key=lambda kind: len(kind.model_fields))}
+
+
+def test_every_record_opens_whole_and_can_be_written_again(unpacked):
+    kinds = record_kinds()
+    for file in stored_files("**/*.json"):
+        stored = json.loads(file.read_bytes())
+        kind, body = kinds[stored["format"]], stored["body"]
+        record = parse_record(file.read_bytes(), kind, file.name)
+        if kind.FORMAT == "dcbm.model":
+            dummies = DUMMY_CHOICES[record.config["head"]]
+            body["choices"] = {name: value for name, value in body["choices"].items() if name not in dummies}
+        written = encode_record(record)
+        assert_holds(body, json.loads(written)["body"], str(file))
+        assert encode_record(parse_record(written, kind, file.name)) == written
+
+
+def test_a_format_is_raised_with_the_formats_inside_it():
+    """If this fails, give each outer format a step that upgrades the record inside it, and then change the numbers."""
+    outer_to_inner = ("dcbm.archive", "dcbm.model", "dcbm.backbone")
+    assert [newest_version(format) for format in outer_to_inner] == [2, 4, 3]
+
+
+def test_a_backbone_keeps_the_id_that_its_features_and_sweeps_are_stored_under(unpacked):
+    models = [dcbm.load(version.model) for listing in dcbm.list_models() for version in listing.versions]
+    ids = {model.bundle.manifest.base_backbone.id for model in models if not model.bundle.manifest.imported}
+    assert ids <= {folder.name for folder in stored_files("features/*")}
+
+
+@only(FIRST_UNFINISHED)
+def test_a_recall_that_was_fitted_to_validation_rows_is_not_promised_of_new_cases(unpacked):
+    assert "required of corona, on validation rows" in decision_rule(dcbm.load("flowers@1").bundle.manifest)[1]
+
+
+@only(FIRST_UNFINISHED, SECOND)
 @pytest.mark.slow
-@pytest.mark.parametrize("unpacked", [FIRST], indirect=True, ids=lambda path: path.name)
-def test_a_finished_sweep_is_found_again(unpacked, monkeypatch):
-    manifest = dcbm.load("flowers@1").bundle.manifest
-    monkeypatch.setattr("dcbm.training.tasks.backbone_for", lambda *_: manifest.backbone)  # its folder was not kept
-    monkeypatch.setattr("dcbm.tune.executor.dispatcher.tune", None)  # so that training anything fails
-    result = sweep_betas(decoupler="least-squares", promote=True)
-    assert (result.sweep, result.model, len(result.trials)) == (manifest.sweep, "flowers@1", 2)
+def test_an_unfinished_sweep_starts_afresh_and_its_results_stay(unpacked, caplog):
+    store, old = open_workspace(None), dcbm.load("flowers").bundle.manifest.sweep
+    before = read_trials(store, old), read_result(store, old)
+    settings = {"head": "logits", "decoupler": "least-squares"} if unpacked == FIRST_UNFINISHED else {}
+    assert sweep_on_timm(trials=1, **settings).sweep != old
+    assert f"Sweep {old} was run by an older release" in caplog.text
+    assert (read_trials(store, old), read_result(store, old)) == before
+    assert len(before[0]) == len(before[1].trials) == 2
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("unpacked", WITH_UNFINISHED_WORK, indirect=True, ids=lambda path: path.name)
-def test_an_interrupted_sweep_goes_on_without_training_finished_trials(unpacked):
-    store, sweep = open_workspace(None), dcbm.load("flowers").bundle.manifest.sweep
-    finished = read_trials(store, sweep)
-    # A finished trial that ran again would leave a checkpoint.
-    winner = read_result(store, sweep).winner
-    loser = Path(store.uri, f"sweeps/{sweep}/checkpoints/{3 - winner}-seed0")
-    shutil.rmtree(loser)
-    assert sweep_on_timm(trials=4, **as_it_was_called(unpacked, "least-squares")).sweep == sweep
-    *kept, resumed, added = read_trials(store, sweep)
-    assert kept == finished
-    assert (resumed.state, resumed.resumed_from, added.state, added.resumed_from) == ("complete", [1], "complete", [])
-    assert not loser.exists()
-
-
-@pytest.mark.parametrize("unpacked", WITH_UNFINISHED_WORK, indirect=True, ids=lambda path: path.name)
-def test_an_interrupted_fine_tuning_goes_on(unpacked, monkeypatch):
+@only(FIRST_UNFINISHED)
+def test_a_fine_tuning_whose_checkpoint_has_no_record_starts_afresh(unpacked, monkeypatch):
     advance, epochs = TrainingRun.advance, []
     monkeypatch.setattr(TrainingRun, "advance", lambda run, epoch: (epochs.append(epoch), advance(run, epoch)))
-    assert fine_tune(**as_it_was_called(unpacked, "none")).model == "tuned@1"
-    assert epochs == list(range(2, 11))
-    assert not list(Path("dcbm-workspace").glob("checkpoints/**/*.safetensors"))
+    assert fine_tune(head="logits", decoupler="none").model == "tuned@1"
+    assert epochs == list(range(1, 11))
+
+
+@only(FIRST_UNFINISHED)
+@pytest.mark.parametrize("command", ["clean", "erase"])
+def test_files_that_nothing_reads_any_more_are_removed(unpacked, command):
+    old_features, old_states = stored_files("features/*/*.*"), stored_files("checkpoints/*/*/*")
+    assert old_features
+    assert old_states
+    if command == "clean":
+        dcbm.clean()
+    else:
+        erase_a_training_row()
+    assert [file for file in old_features + old_states if file.exists()] == []
+
+
+def erase_a_training_row():
+    dataset = load_dataset(open_workspace(None), "flowers@1")
+    return dcbm.erase("flowers", subject=(dataset.subjects or dataset.paths)[dataset.rows_of("train")[0]])
+
+
+def test_models_answer_as_before_once_an_erasure_has_rewritten_them(unpacked):
+    expected, rewritten = json.loads(Path("answers.json").read_text()), erase_a_training_row().models
+    assert rewritten
+    for model in rewritten:
+        found = dcbm.load(model).predict("flower.jpg").probabilities
+        assert_holds(expected[model]["predict"]["probabilities"], found, model)
+    assert len(load_dataset(open_workspace(None), "flowers@1").images) < 80
+
+
+@only(FOLDER / "archives-0.2.tar.xz")
+@pytest.mark.parametrize("archive", ["trained-by-0.1.zip", "with-regions.zip"])
+def test_an_archive_of_a_release_imports(unpacked, archive):
+    """Release 0.2 exported these, and imported each into the workspace beside them."""
+    model = dcbm.load(dcbm.import_model(archive, workspace="empty").model, workspace="empty")
+    found = [model.predict("flower.jpg"), model.intervene("flower.jpg", {"colour": "violet"})]
+    assert_holds(json.loads(Path("answers.json").read_text())[archive], [each.probabilities for each in found])
+    assert not dcbm.import_model(archive, name=archive[:4]).created
 
 
 def test_a_newer_format_is_refused(unpacked):

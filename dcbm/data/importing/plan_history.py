@@ -14,7 +14,6 @@ class PlanRecord(Record):
     """Apart from the manifest, because a new plan that gives the same rows makes no new version."""
 
     FORMAT = "dcbm.plan"
-    FORMAT_VERSION = 2  # 1 had no mask columns
 
     dataset: str  # NAME@N
     plan: Plan
