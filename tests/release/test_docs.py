@@ -7,16 +7,25 @@ from dataclasses import asdict
 
 import pytest
 import typer
-from support.manual import PAGES, ROOT, blocks, commands
+import yaml
+from support.manual import PAGES, ROOT, blocks, commands, manuals, write_clinical_workbook
 
 import dcbm
 from dcbm.cli.main import app
 from dcbm.training.settings import train_config
+from dcbm.tune.files import load_definition
+
+MANUALS = manuals()
 
 
-def test_every_command_in_the_docs_parses():
+@pytest.fixture(params=MANUALS)
+def pages(request):
+    return MANUALS[request.param].values()
+
+
+def test_every_command_in_the_docs_parses(pages):
     root = typer.main.get_command(app)
-    lines = [words for page in PAGES for _, text in blocks(page, "sh", "console") for words in commands(text)]
+    lines = [words for page in pages for _, text in blocks(page, "sh", "console") for words in commands(text)]
     assert len(lines) > 40
     for words in lines:
         command = root
@@ -25,14 +34,35 @@ def test_every_command_in_the_docs_parses():
         command.make_context("dcbm", words)
 
 
-def test_every_python_call_in_the_docs_fits_its_signature():
-    nodes = [node for page in PAGES for _, text in blocks(page, "python") for node in ast.walk(ast.parse(text))]
+def test_every_python_call_in_the_docs_fits_its_signature(pages):
+    nodes = [node for page in pages for _, text in blocks(page, "python") for node in ast.walk(ast.parse(text))]
     calls = [
         node for node in nodes if isinstance(node, ast.Call) and re.fullmatch(r"dcbm\.\w+", ast.unparse(node.func))
     ]
     assert len(calls) > 5
     for call in calls:
         inspect.signature(getattr(dcbm, call.func.attr)).bind(*call.args, **{word.arg: word for word in call.keywords})
+
+
+def test_every_sweep_file_in_the_docs_loads(pages):
+    files = [text for page in pages for _, text in blocks(page, "yaml") if re.search("^space:", text, re.MULTILINE)]
+    assert files
+    for text in files:
+        load_definition(yaml.safe_load(text))
+
+
+def test_the_plan_that_a_release_shows_imports(tmp_path):
+    write_clinical_workbook(tmp_path)
+    (plan := tmp_path / "plan.yaml").write_text(blocks(MANUALS["0.2"]["data"], "yaml")[0][1])
+    imported = dcbm.import_dataset(tmp_path / "clinical.xlsx", name="breast", plan=plan, workspace=tmp_path / "here")
+    assert sorted(imported.classes) == ["benign", "malignant"]
+
+
+def test_the_one_example_of_a_release_that_stops_says_its_upgrade_step():
+    assert 'decoupler="none")' in MANUALS["0.2"]["importance"]
+    with pytest.raises(dcbm.DCBMError, match="head=logits"):
+        train_config({"decoupler": "none"})
+    assert re.search(r"`decoupler.*head=logits", MANUALS["today"]["CHANGELOG"])
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

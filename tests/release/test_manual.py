@@ -1,95 +1,120 @@
-"""Runs the manual's examples as they are printed, on the tutorial's data, a tiny backbone and short training."""
+"""Runs the examples of today's manual and of each release's as they are printed, with a tiny backbone and model.
+
+Each page starts from what its manual's tutorial leaves. A release's page does not run again if a later manual has all
+of its examples, in the same order.
+"""
 
 import json
 import shutil
 import subprocess
 from contextlib import chdir
-from dataclasses import asdict
+from functools import cache
 
 import pytest
-from dcbm.method.families.dcbm import DCBMOnValues
 from support.command import dcbm_command
-from support.manual import PAGES, ROOT, blocks, commands, write_lesions, write_other_files
+from support.manual import ROOT, blocks, commands, manuals, write_lesions, write_other_files
 from support.phrase_model import write_phrase_model
 from support.service import local_service
-from support.tiny import SMALL, write_backbone
+from support.tiny import write_backbone
 
 import dcbm
-from dcbm.cluster import ray_session
-from dcbm.method.core.config import TrainConfig
+from dcbm.method.dcbm.family import ValueFamily
 
-pytestmark = pytest.mark.slow
-
+MANUALS = manuals()
 PRINTED_URL = "http://127.0.0.1:8000"
-TUTORIAL = ROOT / "docs" / "tutorial.md"
-# An example that holds one of these is only parsed, in test_docs.py.
-NOT_RUN = {
-    "needs a cluster or a bucket": ("--address", "labels.csv"),
-    "needs a published dataset": ("birds", "blood"),
-    "serves until it is stopped: tests/serve/test_live.py, tests/cli/test_running.py": ("serve", "run"),
-    "takes minutes; a smaller one is in tests/report/test_studies.py": ("--experiments",),
-    "takes minutes; a smaller one is in tests/api/test_importance.py": ("shortcut@1", '"shortcut"'),
-}
-NOTHING_MORE_TO_RUN = {
-    "tutorial",
-    "CONTRIBUTING",
-    "architecture",
-    "benchmarks",
-    "clusters",
-    "formats",
-    "limits",
-    "monitoring",
-    "page",
-    "reference",
-    "scaling",
-}
-EXCUSES = {word for words in NOT_RUN.values() for word in words}
+# An example that holds one of these is only parsed, in test_docs.py. Each has its reason, and a test of the same thing.
+NOT_RUN = [
+    (("--address", "labels.csv"), "needs a cluster or a bucket", None),
+    (("birds", "blood"), "needs a published dataset", None),
+    (("serve",), "serves until it is stopped", "tests/serve/test_live.py"),
+    (("run", "demo"), "serves until it is stopped", "tests/cli/test_run.py"),
+    (("--experiments",), "trains for minutes", "tests/research/test_runs.py"),
+    (("shortcut@1", '"shortcut"'), "needs a pretrained backbone, and minutes", "tests/api/test_importance.py"),
+]
+EXCUSES = {word for words, _, _ in NOT_RUN for word in words}
 
 
-def run_examples(page, url=PRINTED_URL):
-    """Returns how many ran."""
-    ran, scope = 0, {"dcbm": dcbm}
-    for language, printed in blocks(page, "sh", "console", "python"):
-        text = printed.replace(PRINTED_URL, url)
+def examples(manual, page):
+    """Those that can run, each as its program and its code or arguments."""
+    found = []
+    for language, text in blocks(MANUALS[manual].get(page, ""), "sh", "console", "python"):
         if language == "python" and not any(word in text for word in EXCUSES if not word.isalpha()):
-            exec(text, scope)
-            ran += 1
-        for words in filter(EXCUSES.isdisjoint, commands(text)):
+            found.append(("python", text))
+        found += [("dcbm", words) for words in commands(text) if EXCUSES.isdisjoint(words)]
+        found += [("curl", words) for words in commands(text, "curl") if PRINTED_URL in words[-1]]
+    return found
+
+
+def is_within(some, others):
+    remaining = iter(others)
+    return all(example in remaining for example in some)
+
+
+def newest_with(manual, page):
+    """The newest manual that has all the examples of that page."""
+    return next(other for other in MANUALS if is_within(examples(manual, page), examples(other, page)))
+
+
+PAGES_TO_RUN = [
+    (manual, page)
+    for manual, pages in MANUALS.items()
+    for page in pages
+    if examples(manual, page) and newest_with(manual, page) == manual
+]
+
+
+def run_examples(manual, page, url=PRINTED_URL):
+    scope = {"dcbm": dcbm}
+    for program, example in examples(manual, page):
+        if program == "python":
+            exec(example.replace(PRINTED_URL, url), scope)
+            continue
+        words = [word.replace(PRINTED_URL, url) for word in example]
+        if program == "curl":
+            assert json.loads(subprocess.check_output(["curl", "-sS", "--fail", "--noproxy", "*", *words]))
+        else:
             outcome = dcbm_command(*words, *["--phrase-model=siglip"] * ("--phrases" in words))
             assert outcome.code == 0, (words, outcome.err)
-            ran += 1
-        for words in commands(text, "curl"):
-            if url in words[-1]:
-                assert json.loads(subprocess.check_output(["curl", "-sS", "--fail", "--noproxy", "*", *words]))
-                ran += 1
-    return ran
 
 
 @pytest.fixture(scope="module")
-def after_the_tutorial(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("tutorial")
-    write_lesions(folder)
-    write_other_files(folder)
-    write_phrase_model(folder / "siglip")
-    brief = (asdict(TrainConfig(**SMALL | {"epochs": 4})) | {"head": "auto"}).values()
-    with pytest.MonkeyPatch.context() as patch, ray_session(cpus=2):
-        patch.setattr("dcbm.backbones.backbone.DEFAULT_BACKBONE", write_backbone(folder / "backbone"))
-        patch.setattr(TrainConfig.__init__, "__defaults__", tuple(brief))
-        patch.setattr(DCBMOnValues, "defaults", {"batch_size": 128, "hidden_dim": 0})
+def after_the_tutorial(shared_ray, tmp_path_factory):
+    """Gives a function from a manual to the folder in which its tutorial has run."""
+    backbone = write_backbone(tmp_path_factory.mktemp("backbone"))
+
+    @cache
+    def folder_of(manual):
+        folder = tmp_path_factory.mktemp("tutorial")
+        write_lesions(folder)
+        write_other_files(folder)
+        write_phrase_model(folder / "siglip")
         with chdir(folder):
-            assert run_examples(TUTORIAL) > 15
-        yield folder
+            run_examples(manual, "tutorial")
+        return folder
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("dcbm.backbones.backbone.DEFAULT_BACKBONE", backbone)
+        patch.setattr(ValueFamily, "defaults", {**ValueFamily.defaults, "epochs": 4, "hidden_dim": 0})
+        yield lambda manual: folder_of(newest_with(manual, "tutorial"))
 
 
-def test_the_tutorial_ends_with_a_swept_model_in_production(after_the_tutorial):
-    assert dcbm.load("lesions", workspace=after_the_tutorial / "dcbm-workspace").version == 2
-    assert (after_the_tutorial / "report.html").exists()
+@pytest.mark.slow
+@pytest.mark.parametrize("manual", MANUALS)
+def test_the_tutorial_ends_with_a_swept_model_in_production(manual, after_the_tutorial):
+    folder = after_the_tutorial(manual)
+    assert dcbm.load("lesions", workspace=folder / "dcbm-workspace").bundle.manifest.sweep
+    assert (folder / "report.html").exists()
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if page.stem not in NOTHING_MORE_TO_RUN], ids=lambda p: p.stem)
-def test_the_examples_of_a_page_run(page, after_the_tutorial, tmp_path):
-    folder = shutil.copytree(after_the_tutorial, tmp_path / "copy")
-    if page.stem == "data":
+@pytest.mark.slow
+@pytest.mark.parametrize(("manual", "page"), [(manual, page) for manual, page in PAGES_TO_RUN if page != "tutorial"])
+def test_the_examples_of_a_page_run(manual, page, after_the_tutorial, tmp_path):
+    folder = shutil.copytree(after_the_tutorial(manual), tmp_path / "copy")
+    if page == "data":
         write_lesions(folder, benign=("nevus", "blue nevus", "other"))
     with chdir(folder), local_service(folder / "dcbm-workspace") as url:
-        assert run_examples(page, url)
+        run_examples(manual, page, url)
+
+
+def test_the_tests_that_stand_in_for_examples_exist():
+    assert [test for _, _, test in NOT_RUN if test and not (ROOT / test).exists()] == []

@@ -1,9 +1,13 @@
-"""The examples in README.md and docs/, and generated files with the names that they use."""
+"""The examples in today's manual and in each release's, and generated files with the names that they use.
+
+To keep today's examples at a release: PYTHONPATH=tests python -m support.manual VERSION
+"""
 
 import csv
 import re
 import shlex
 import shutil
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -12,12 +16,24 @@ from support.tiny import picture
 
 ROOT = Path(__file__).parents[2]
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
+RELEASES = ROOT / "tests" / "release"
 
 _COLOURS = {"typical": "green", "atypical": "red", "absent": "blue"}
 
 
+def manuals():
+    """The text of each page by its name, for today and then for each release, the newest first."""
+    found = {"today": {page.stem: page.read_text() for page in PAGES}}
+    for file in sorted(RELEASES.glob("examples-*.md"), reverse=True):
+        _, *parts = re.split(r"^## (.+)$", file.read_text(), flags=re.MULTILINE)
+        found[file.stem.removeprefix("examples-")] = dict(zip(parts[::2], parts[1::2], strict=True))
+    return found
+
+
 def blocks(page, *languages):
-    found = re.findall(r"^```(\w*)\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+    """`page` is a path or its text."""
+    text = page if isinstance(page, str) else page.read_text()
+    found = re.findall(r"^```(\w*)\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
     return [(language, text) for language, text in found if language in languages]
 
 
@@ -91,3 +107,16 @@ def write_other_files(folder):
     np.save(folder / "embeddings.npy", np.random.default_rng(0).normal(answers, 0.2))
     letters = (f"photos/{row:03}.jpg,{'aA'[row % 2]},{row % 4 // 2}\n" for row in range(120))
     (folder / "letters.csv").write_text("image,label,serif\n" + "".join(letters))
+
+
+def freeze(version):
+    parts = [f"# The examples in the manual of release {version}\n"]
+    for name, page in manuals()["today"].items():
+        if examples := blocks(page, "sh", "console", "python", "yaml"):
+            parts += [f"## {name}\n", *(f"```{language}\n{text}```\n" for language, text in examples)]
+    with (RELEASES / f"examples-{version}.md").open("x") as file:  # never over a release's
+        file.write("\n".join(parts))
+
+
+if __name__ == "__main__":
+    freeze(sys.argv[1])
