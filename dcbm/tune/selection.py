@@ -17,13 +17,11 @@ _JS_WEIGHT = 1e-3  # below one row's worth of accuracy in practice, so it only b
 
 
 def explanation(scores: Scores) -> float:
-    """The mean of concept accuracy and of what the concepts do for the label, where the method has those.
+    """The mean of concept accuracy and of label accuracy once corrected, where a trial has those.
 
-    On values, that is the accuracy once an expert has corrected them, which no leak can raise. A head that reads logits
-    keeps its explicit accuracy, so that its stored sweeps go on by the rule that they began with.
+    Accuracy from the concepts alone does not count, since a leak would raise it.
     """
-    names = "concept_accuracy", "corrected_accuracy" if "corrected_accuracy" in scores else "explicit_accuracy"
-    parts = [score for name in names if (score := scores.get(name)) is not None]
+    parts = [score for name in ("concept_accuracy", "corrected_accuracy") if (score := scores.get(name)) is not None]
     return fmean(parts) if parts else 0.0
 
 

@@ -8,8 +8,8 @@ from dcbm.tune.records import Rung, TrialRecord
 from dcbm.tune.selection import best, falls_behind, leaderboard, ranking
 
 
-def scores(label, concept=0.9, explicit=0.9, js=0.1, balanced=0.5):
-    named = {"label": label, "concept": concept, "explicit": explicit, "balanced": balanced}
+def scores(label, concept=0.9, corrected=0.9, js=0.1, balanced=0.5):
+    named = {"label": label, "concept": concept, "corrected": corrected, "balanced": balanced}
     return {f"{name}_accuracy": value for name, value in named.items()} | {"js": js}
 
 
@@ -91,7 +91,8 @@ def test_each_place_goes_to_the_best_of_the_rest_and_the_first_is_never_stopped(
     assert not rest
 
 
-def test_on_values_a_higher_explicit_accuracy_wins_nothing():
-    honest = {"label_accuracy": 0.9, "concept_accuracy": 0.9, "explicit_accuracy": 0.5, "corrected_accuracy": 0.97}
+@pytest.mark.parametrize("corrected", [{"corrected_accuracy": 0.97}, {}])
+def test_a_higher_explicit_accuracy_wins_nothing(corrected):
+    honest = {"label_accuracy": 0.9, "concept_accuracy": 0.9, "explicit_accuracy": 0.5} | corrected
     bent = honest | {"concept_accuracy": 0.88, "explicit_accuracy": 0.9}
     assert ranking({1: bent, 2: honest}, Selection()) == [2, 1]
