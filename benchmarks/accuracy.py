@@ -14,15 +14,14 @@ from second_reader import reader_gains
 from torch import Tensor
 
 from dcbm.cli.common import percent, print_table
-from dcbm.cli.train import read_settings
+from dcbm.cli.flags import read_settings
 from dcbm.common.progress import progress
 from dcbm.evaluation.corrections import MISTAKEN_SHARE, Judged, intervention_curve, score_rectification
 from dcbm.evaluation.runs import fold_tasks
 from dcbm.method.core import metrics
 from dcbm.method.core.fitted import SEEN, FittedModel
 from dcbm.method.core.rows import Rows
-from dcbm.method.dcbm.model import ValueModel
-from dcbm.method.dcbm.support import EXPLAINED_SUPPORT
+from dcbm.method.dcbm.inference import Inference
 from dcbm.store.workspace import open_workspace
 from dcbm.training.run import TrainingRun
 from dcbm.training.settings import train_config
@@ -46,9 +45,9 @@ def per_row(model: FittedModel, rows: Rows) -> dict[str, Tensor]:
         "Explained": answer.explanation.explained,
         "Unfamiliar": model.unfamiliar(rows.features),
     }
-    if isinstance(model, ValueModel):
-        support = model.support_logits(encoding, rows.concepts).softmax(1)
-        shares["Settled by the true concepts"] = support[torch.arange(len(rows)), rows.labels] > EXPLAINED_SUPPORT
+    if model.explained_support is not None:
+        support = model.infer(Inference.support_logits, encoding, rows.concepts).softmax(1)
+        shares["Settled by the true concepts"] = support[torch.arange(len(rows)), rows.labels] > model.explained_support
     return shares
 
 
@@ -95,7 +94,7 @@ def main() -> None:
     for seed in progress("Training", range(given.seeds), unit="seed"):
         by_seed.append([])
         for task in fold_tasks(whole, given.folds, seed) if given.folds else [whole]:
-            run = TrainingRun(task, train_config(read_settings(given.setting, seed=seed)))
+            run = TrainingRun(task, train_config(read_settings(given.setting) | {"seed": seed}))
             run.advance()
             by_seed[-1].append((run.fitted(), run.rows("test")))
             tasks.append(task)

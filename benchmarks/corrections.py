@@ -2,10 +2,11 @@
 
 python benchmarks/corrections.py MODEL --workspace WORKSPACE
 
-The model needs a head that reads logits: the default one has neither a decoupler nor a solver.
+Train the model with `--setting head=logits`: the default one has neither a decoupler nor a solver.
 """
 
 import argparse
+import sys
 import time
 from dataclasses import replace
 
@@ -15,8 +16,6 @@ from dcbm.data.dataset import load_dataset
 from dcbm.evaluation.corrections import score_rectification
 from dcbm.method.core.fitted import FittedModel
 from dcbm.method.core.rows import Rows
-from dcbm.method.paper.family import finish_network
-from dcbm.method.paper.rectification import rectify
 from dcbm.models.bundles import load_bundle
 from dcbm.store.workspace import open_workspace
 from dcbm.training.tasks import Task
@@ -28,7 +27,7 @@ def milliseconds_a_row(model: FittedModel, rows: Rows) -> float:
     """One row at a time, as the service does."""
     encoding, start = model.encode(rows.features), time.perf_counter()
     for row in range(len(rows)):
-        rectify(model, encoding[row : row + 1], rows.labels[row : row + 1])
+        model.rectify(encoding[row : row + 1], rows.labels[row : row + 1])
     return 1000 * (time.perf_counter() - start) / len(rows)
 
 
@@ -43,16 +42,17 @@ def main() -> None:
     dataset = load_dataset(store, manifest.dataset).with_concepts(manifest.concepts)
     task = Task(store, dataset, manifest.backbone, features_of(store, manifest.backbone, dataset.images))
     problem, test = task.problem(), task.rows("test")
+    if not len(bundle.model.misclassified(test)):
+        sys.exit(f"{bundle.reference} gets every test row right, so there is nothing to rectify.")
 
+    family, networks = manifest.family, [[bundle.model.network]]
     start = time.perf_counter()
-    choices = finish_network(bundle.model.network, problem, config).choices
+    choices = family.finish(networks, problem, config).choices
     print(f"Decoupling, with calibration and every choice on validation rows: {time.perf_counter() - start:.1f} s")
 
     timings = {}
     for rectifier in ("adam", "newton", "bayes"):  # each gets its own strength, chosen on validation rows
-        model = finish_network(
-            bundle.model.network, problem, replace(config, rectifier=rectifier, decoupler=choices.decoupler)
-        )
+        model = family.finish(networks, problem, replace(config, rectifier=rectifier, decoupler=choices.decoupler))
         timings[rectifier] = (
             milliseconds_a_row(model, model.misclassified(test)[:TIMED_ROWS]),
             score_rectification([(model, test)]),

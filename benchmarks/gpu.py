@@ -19,10 +19,10 @@ from dcbm.method.core.fitted import FittedModel
 from dcbm.method.core.rows import Rows, TrainingData
 from dcbm.method.core.stack import train_together
 from dcbm.method.core.trainer import Trainer
-from dcbm.method.families import FAMILIES, family_of
+from dcbm.method.families import FAMILIES, configure, family_of
 
 MAX_DIFFERENCE, MAX_ACCURACY_GAP = 1e-3, 0.05
-KINDS = [*((method, "values" if method == "dcbm" else "logits") for method in FAMILIES), ("dcbm", "logits")]
+KINDS = [*((method, family.head) for method, family in FAMILIES.items()), ("dcbm", "logits")]
 
 
 def generated(rows: int, width: int, concepts: int, classes: int, folds: int = 0) -> TrainingData:
@@ -41,30 +41,28 @@ def generated(rows: int, width: int, concepts: int, classes: int, folds: int = 0
 
 
 def config_of(method: str, head: str, **settings: float) -> TrainConfig:
-    return TrainConfig(**{**family_of(method, head).defaults, "method": method, "head": head, **settings})
+    return configure({"method": method, "head": head, **settings})
 
 
 def members(data: TrainingData, config: TrainConfig) -> list[Trainer]:
-    return [Trainer(own, config.of_member(number)) for number, own in enumerate(data.members)]
+    return [Trainer(family_of(config), own, config.of_member(number)) for number, own in enumerate(data.members)]
 
 
 def fitted(data: TrainingData, config: TrainConfig) -> FittedModel:
-    trainers = members(data, config)
+    family, trainers = family_of(config), members(data, config)
     train_together(trainers, config.epochs)
-    if config.family.has_second_stage:
+    if family.has_second_stage:
         with torch.no_grad():
-            config.family.fit_second_stage(trainers[0].network.eval(), data)
-    return config.family.finish([[trainer.network for trainer in trainers]], data, config)
+            family.fit_second_stage(trainers[0].network.eval(), data)
+    return family.finish([[trainer.network for trainer in trainers]], data, config)
 
 
 def check(method: str, head: str, device: torch.device) -> bool:
     """A device draws other random numbers, so its training need only be as good. Its answers must be the same."""
     config, data = config_of(method, head, epochs=10, hidden_dim=64), generated(1500, 96, 12, 6)
-    data = data if config.family.uses_concepts else data.without_concepts()
+    data = data if family_of(config).uses_concepts else data.without_concepts()
     away, val = fitted(data.to(device), config), data.val
     copied = copy.deepcopy(away).cpu()
-    copied.remember(copied.remembered)
-    vars(copied).pop("_heads", None)
     difference = 0.0
     for told in (None, val.concepts) if data.concepts else (None,):
         there = away.predict(val.features.to(device), None if told is None else told.to(device)).logits.softmax(1)

@@ -85,7 +85,9 @@ def time_training(rows: int, concepts: int, epochs: int) -> tuple[float, str]:
     import torch
 
     from dcbm.method.core.rows import Rows, TrainingData
+    from dcbm.method.core.stack import train_together
     from dcbm.method.core.trainer import Trainer
+    from dcbm.method.families import family_of
     from dcbm.training.settings import train_config
 
     torch.manual_seed(0)
@@ -93,11 +95,12 @@ def time_training(rows: int, concepts: int, epochs: int) -> tuple[float, str]:
     every = Rows(values.float() @ torch.randn(concepts, FEATURES) + torch.randn(rows, FEATURES), labels, values)
     names = [[str(number) for number in range(count)] for count in (CLASSES, concepts)]
     problem = TrainingData(every[: rows * 70 // 100], every[rows * 70 // 100 : rows * 85 // 100], *names, [])
-    trainer = Trainer(problem, train_config({"epochs": epochs}))
-    Trainer(replace(problem, train=problem.train[:256]), train_config({})).run_epoch()  # the first steps are slower
+    config = train_config({"epochs": epochs})
+    trainer = Trainer(family_of(config), problem, config)
+    few_rows = replace(problem, train=problem.train[:256])
+    train_together([Trainer(family_of(config), few_rows, config)], 1)  # the first steps are slower
     start = time.perf_counter()
-    for _ in range(epochs):
-        trainer.run_epoch()
+    train_together([trainer], epochs)
     return (time.perf_counter() - start) / epochs, "an epoch"
 
 

@@ -213,7 +213,7 @@ def main() -> None:
     print(
         f"{CORES} cores of {processor()}, {predictor.precision}, {manifest.backbone.name}, "
         f"{len(manifest.concepts)} concepts, {len(manifest.classes)} classes, "
-        f"rectifier {manifest.choices.rectifier}, an image of {len(image):,} bytes"
+        f"rectifier {predictor.bundle.model.rectifier}, an image of {len(image):,} bytes"
     )
 
     yardsticks = {}

@@ -94,19 +94,17 @@ def ours(task: Any, definition: Any, workers: int) -> tuple[list[Any], dict[str,
 
 
 def score_winners(results: dict[str, dict[str, Any]], options: argparse.Namespace) -> None:
-    from dcbm.method.core.trainer import Trainer
-    from dcbm.method.paper.family import score_network
+    from dcbm.training.run import TrainingRun
 
     task, definition = prepare(options)
-    problem, test = task.problem(), task.rows("test")
+    problem = replace(task.problem(), val=task.rows("test"))  # a run only scores its `val` rows
     for result in results.values():
         scores = []
         for seed in range(options.seed, options.seed + TEST_SEEDS):
-            trainer = Trainer(problem, definition.config(result["params"], seed))
-            for _ in range(trainer.config.epochs):
-                trainer.run_epoch()
-            scores.append(score_network(trainer.network, test))
-        result["test"] = {part: fmean(getattr(each, part) for each in scores) for part in PARTS}
+            run = TrainingRun(task, definition.config(result["params"], seed), problem)
+            run.advance()
+            scores.append(run.scores())
+        result["test"] = {part: fmean(each[part] for each in scores) for part in PARTS}
 
 
 def show(results: dict[str, dict[str, Any]]) -> None:

@@ -7,7 +7,7 @@ are loaded once. Only the loop and the sweep's machinery differ.
 import multiprocessing
 import tempfile
 from collections.abc import Callable, Iterator
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any
 
 import optuna
@@ -16,10 +16,9 @@ from optuna.storages.journal import JournalFileBackend, JournalStorage
 from torch.utils.data import DataLoader, TensorDataset
 
 from dcbm.method.core.config import TrainConfig
-from dcbm.method.core.objective import Objective
 from dcbm.method.core.rows import Rows, TrainingData
-from dcbm.method.paper.family import score_network
-from dcbm.method.paper.intervention import fallback_values, intervention_values
+from dcbm.method.families import family_of
+from dcbm.method.paper.intervention import intervention_values
 from dcbm.tune.definition import SweepDefinition
 from dcbm.tune.records import Params, Scores
 from dcbm.tune.selection import objective
@@ -31,10 +30,8 @@ Outcomes = list[tuple[int, Scores, Params]]  # each trial's last epoch, its scor
 def plain_loop(problem: TrainingData, config: TrainConfig) -> Iterator[Scores]:
     """Yields the validation scores after each epoch."""
     torch.manual_seed(config.seed)
-    train = problem.train
-    network = config.family.build(
-        config, train.features.shape[1], len(problem.concepts), len(problem.classes), problem.groups
-    )
+    family, train = family_of(config), problem.train
+    network = family.build(config, problem.shape)
     network.adapt(train.features, train.concepts, train.spread)
     scaled = replace(train, features=network.scaler(train.features))
     loader = DataLoader(TensorDataset(scaled.features, train.labels, train.concepts), config.batch_size, shuffle=True)
@@ -45,19 +42,19 @@ def plain_loop(problem: TrainingData, config: TrainConfig) -> Iterator[Scores]:
     schedule = torch.optim.lr_scheduler.OneCycleLR(
         optimizer, rates, total_steps=config.epochs * len(loader), pct_start=0.2, cycle_momentum=False
     )
-    loss_of, values = Objective(network, config, scaled), fallback_values(len(problem.concepts))
+    loss_of = family.objective(network, config, scaled)
     for _ in range(config.epochs):
         network.train()
         seen = []
         for batch in loader:
-            loss, concept_logits = loss_of(Rows(*batch), values)
+            loss, concept_logits = loss_of(Rows(*batch))
             optimizer.zero_grad()
             loss.backward()
             optimizer.step()
             schedule.step()
             seen.append((concept_logits.detach(), batch[2]))
-        values = intervention_values(*(torch.cat(part) for part in zip(*seen[-16:], strict=True)))
-        yield asdict(score_network(network, problem.val))
+        loss_of.values = intervention_values(*(torch.cat(part) for part in zip(*seen[-16:], strict=True)))
+        yield family.score([[network]], problem, config)
 
 
 def stock_tune(problem: TrainingData, definition: SweepDefinition, stop_early: bool) -> Outcomes:
