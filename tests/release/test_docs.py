@@ -75,11 +75,13 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
 
 
-def test_the_table_of_settings_has_the_real_defaults():
-    table = (ROOT / "docs" / "training.md").read_text().partition("## Settings")[2].partition("\n## ")[0]
-    rows = re.findall(r"^\| `(\w+)` \| (\S+) \| ?([^\s|]*) \|", table, re.MULTILINE)
+def test_the_tables_of_settings_have_the_real_defaults():
+    pages = [(ROOT / "docs" / name).read_text() for name in ("training.md", "logits-head.md")]
+    tables = "".join(page.partition("## Settings")[2].partition("\n## ")[0] for page in pages)
+    rows = re.findall(r"^\| `(\w+)` \| (\S+) \| ?([^\s|]*) \|", tables, re.MULTILINE)
     usual, plain = asdict(train_config({})), asdict(train_config({}, plain=True))
-    assert rows == [(name, str(usual[name]), str(plain[name]) * (plain[name] != usual[name])) for name in usual]
+    real = [(name, str(usual[name]), str(plain[name]) * (plain[name] != usual[name])) for name in usual]
+    assert sorted(rows) == sorted(real)
 
 
 def test_the_benchmarks_import_names_that_exist():
