@@ -5,7 +5,7 @@ RUNNABLE := .venv/runnable
 INSTALLED := .venv/installed
 PAGE_TOOLS := node_modules/.package-lock.json
 
-.PHONY: install demo test test-quick lint check-wheel
+.PHONY: install demo test test-quick lint stub check-wheel
 
 install: $(INSTALLED)
 
@@ -42,6 +42,9 @@ lint: $(INSTALLED) $(PAGE_TOOLS)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	.ci/check-page
+
+stub: $(INSTALLED)
+	$(BIN)/python -P tests/support/stub.py
 
 check-wheel: $(INSTALLED)
 	.ci/check-wheel

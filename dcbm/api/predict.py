@@ -18,7 +18,7 @@ from dcbm.models.overlays import write_overlays
 from dcbm.models.precision import IMAGES_CHECKED, try_half_precision
 from dcbm.models.predictor import Predictor
 from dcbm.options.base import PathLike, as_list, takes_options
-from dcbm.options.reviews import PredictOptions
+from dcbm.options.models import PredictOptions
 from dcbm.store.workspace import open_workspace
 
 logger = logging.getLogger(__name__)

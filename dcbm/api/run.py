@@ -24,7 +24,6 @@ from dcbm.options.run import RunOptions
 from dcbm.options.serving import DEFAULT_PORT, AccessOptions, ServeOptions
 from dcbm.options.training import SweepOptions
 from dcbm.store.workspace import Workspace, open_workspace
-from dcbm.training.settings import check_setting_names
 
 
 @dataclass(frozen=True)
@@ -67,12 +66,12 @@ def run(tables: Tables, *, on_step: Callable[[Step], object] = lambda step: None
 
     It takes the options of `import_dataset` and of `sweep`. `on_step` is given each step's result as it comes.
     """
-    check_setting_names(options.settings)
     port = options.port if options.port is not None else 0 if options.exit else DEFAULT_PORT
     check_address(options.host, port, **options.part(AccessOptions))
 
     on_step(imported := import_dataset(tables, **options.part(NewDatasetOptions)))
-    on_step(swept := sweep(str(imported.dataset), **options.part(SweepOptions), **options.settings))
+    sweeping = options.part(SweepOptions) | options.settings | {"promote": False}  # not before the evaluation
+    on_step(swept := sweep(str(imported.dataset), **sweeping))
     evaluation = None
     if imported.splits["test"]:
         on_step(evaluation := evaluate(swept.model, workspace=options.workspace))

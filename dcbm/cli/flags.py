@@ -10,6 +10,7 @@ from typing import Annotated, Any, Union, get_args, get_origin
 
 import typer
 
+from dcbm.errors import DCBMError, unknown_name
 from dcbm.options.base import Flag, Options, read_pairs
 
 _OTHER_SETTINGS = Flag("Any other training setting. Repeatable.", "KEY=VALUE", names=("--setting",), kind=list[str])
@@ -24,13 +25,13 @@ def with_flags(command: Callable[..., None]) -> Callable[..., None]:
 
     @wraps(command)
     def with_values(*, settings: list[str] | None = None, **values: Any) -> None:
-        given = read_settings(settings)
+        given = _read_settings(model, settings)
         for name, flag in flags.items():
             if (value := values.pop(name)) is not None:
                 given[name] = flag.read(value) if flag.read else value
         command(**values, options=model(**given))
 
-    shown = flags | {"settings": _OTHER_SETTINGS} if model.takes_settings() else flags
+    shown = flags | {"settings": _OTHER_SETTINGS} if model.setting_names else flags
     parameters = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in own.values()]
     parameters += [_parameter(model, name, flag) for name, flag in shown.items()]
     parameters.sort(key=_place_in_help)
@@ -39,14 +40,10 @@ def with_flags(command: Callable[..., None]) -> Callable[..., None]:
     return with_values
 
 
-def read_settings(pairs: list[str] | None) -> dict[str, Any]:
-    """The training settings given by --setting."""
-    if not pairs:
-        return {}
-    from dcbm.training.settings import check_setting_names  # loads torch
-
+def _read_settings(model: type[Options], pairs: list[str] | None) -> dict[str, Any]:
     given = read_pairs(pairs, "--setting", "KEY=VALUE")
-    check_setting_names(given)
+    if unknown := [name for name in given if name not in model.setting_names]:
+        raise DCBMError(unknown_name("training setting", unknown[0], model.setting_names))
     return given
 
 

@@ -13,7 +13,7 @@ from dcbm.cli.flags import with_flags
 from dcbm.common.words import UNSEEN, counted, joined
 from dcbm.errors import DCBMError
 from dcbm.options.base import WorkspaceOptions, read_shares
-from dcbm.options.reviews import PredictOptions
+from dcbm.options.models import PredictOptions
 
 if TYPE_CHECKING:
     from dcbm.answers import ConceptAnswer, Prediction, Rectification

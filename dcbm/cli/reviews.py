@@ -74,9 +74,8 @@ def delete(
     """Delete reviews and their images."""
 
     def show(deleted: list[str]) -> None:
-        print(
-            f"Deleted {counted(len(deleted), 'review')}. Dataset versions keep what was merged; the next merge leaves it out."
-        )
+        reviews = counted(len(deleted), "review")
+        print(f"Deleted {reviews}. Dataset versions keep what was merged; the next merge leaves it out.")
 
     emit(dcbm.delete_reviews(model, ids, **dict(options)), as_json, show)
 

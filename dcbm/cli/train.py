@@ -46,7 +46,7 @@ def show_trained(result: "TrainResult") -> None:
 
 def show_summary(model: str, summary: "Summary", choices: "Choices") -> None:
     scores = summary.validation
-    leakage, chosen = summary.leakage if summary.leakage and summary.leakage.leakage else None, vars(choices)
+    leakage = summary.leakage if summary.leakage and summary.leakage.leakage else None
     shares = {
         "Label accuracy": scores.label_accuracy,
         "... from the concepts alone": scores.explicit_accuracy,
@@ -61,6 +61,7 @@ def show_summary(model: str, summary: "Summary", choices: "Choices") -> None:
     }
     rows = [(label, percent(share)) for label, share in shares.items() if share is not None]
     rows += [(f"Threshold for {label}", f"{threshold:.3g}") for label, threshold in summary.thresholds.items()]
+    chosen = vars(choices)
     if summary.information_before is not None:
         information = f"{summary.information_before:.2f} nats shared before, {summary.information_after:.2f} after"
         rows.append(("Decoupler", f"{chosen['decoupler']} ({information})"))

@@ -64,8 +64,7 @@ def delete_model(model: Versions, options: DeleteModelOptions, as_json: Json = F
 @with_flags
 def delete_dataset(dataset: Versions, options: DeleteDatasetOptions, as_json: Json = False) -> None:
     """Delete a dataset's version, or all of them, with their sweeps."""
-    deleted = dcbm.delete_dataset(dataset, **dict(options))
-    emit(deleted, as_json, _show_deleted)
+    emit(dcbm.delete_dataset(dataset, **dict(options)), as_json, _show_deleted)
 
 
 @commands.command("erase")

@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import wraps
-from typing import Annotated, Any, ClassVar, Self, TypeVar
+from typing import Annotated, Any, ClassVar, Self, TypeVar, get_type_hints
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, InstanceOf, ValidationError
 
@@ -14,9 +14,15 @@ from dcbm.errors import DCBMError, unknown_name
 T = TypeVar("T")
 
 
+def _native(given: Any) -> Any:
+    """One of numpy's scalars, such as an id from a DataFrame, as Python's own."""
+    return given.item() if getattr(given, "shape", None) == () else given
+
+
 def _listed(given: Any) -> Any:
     """A set, an array and a DataFrame's columns all do for a list."""
-    return list(given) if isinstance(given, Iterable) and not isinstance(given, str | bytes | Mapping) else given
+    is_several = isinstance(given, Iterable) and not isinstance(given, str | bytes | Mapping)
+    return [_native(item) for item in given] if is_several else given
 
 
 Several = Annotated[Sequence[T], BeforeValidator(_listed)]
@@ -44,13 +50,14 @@ class Options(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True, arbitrary_types_allowed=True, coerce_numbers_to_str=True)
 
     noun: ClassVar[str] = "option"
+    setting_names: ClassVar[tuple[str, ...]] = ()  # the training settings that it takes beside its fields
 
     def __init__(self, /, **given: Any) -> None:
-        known = type(self).model_fields
-        if not self.takes_settings() and (unknown := [name for name in given if name not in known]):
+        known = [*type(self).model_fields, *self.setting_names]
+        if unknown := [name for name in given if name not in known]:
             raise DCBMError(unknown_name(self.noun, unknown[0], known))
         try:
-            super().__init__(**{name: value for name, value in given.items() if value is not None})
+            super().__init__(**{name: _native(value) for name, value in given.items() if value is not None})
         except ValidationError as error:
             # The value is not repeated, since it may be a secret.
             name = error.errors()[0]["loc"][0]
@@ -58,14 +65,14 @@ class Options(BaseModel):
             raise DCBMError(f"Bad {self.noun} {name}: {', or '.join(dict.fromkeys(faults))}.") from None
 
     @classmethod
-    def takes_settings(cls) -> bool:
-        """Whether every other keyword is a training setting."""
-        return cls.model_config.get("extra") == "allow"
-
-    @classmethod
     def flags(cls) -> dict[str, Flag]:
         fields = cls.model_fields.items()
         return {name: each for name, field in fields for each in field.metadata if isinstance(each, Flag)}
+
+    @classmethod
+    def types(cls) -> dict[str, Any]:
+        """Each option's type, without its flag and its checks."""
+        return get_type_hints(cls)
 
     def part(self, model: type[BaseModel]) -> dict[str, Any]:
         """Those of these options that another model has too, as keywords."""
@@ -86,7 +93,10 @@ Address = Annotated[str | None, Flag("Join this running Ray cluster instead of s
 
 
 def takes_options(function: Callable[..., T]) -> Callable[..., T]:
-    """Replace a function's parameter `options` by one keyword for each field of its model."""
+    """Replace a function's parameter `options` by one keyword for each field of its model.
+
+    Editors do not run this. They read the same signatures in dcbm/__init__.pyi, which `make stub` writes.
+    """
     signature = inspect.signature(function)
     own = dict(signature.parameters)
     model: type[Options] = own.pop("options").annotation
@@ -96,16 +106,18 @@ def takes_options(function: Callable[..., T]) -> Callable[..., T]:
         direct = {name: keywords.pop(name) for name in own if name in keywords}
         return function(*arguments, **direct, options=model(**keywords))
 
+    types = model.types()
     added = [
         inspect.Parameter(
             name,
             inspect.Parameter.KEYWORD_ONLY,
             default=inspect.Parameter.empty if field.is_required() else field.default,
+            annotation=types[name],
         )
         for name, field in model.model_fields.items()
     ]
-    if model.takes_settings():
-        added.append(inspect.Parameter("settings", inspect.Parameter.VAR_KEYWORD))
+    if model.setting_names:
+        added.append(inspect.Parameter("settings", inspect.Parameter.VAR_KEYWORD, annotation=Any))
     with_keywords.__signature__ = signature.replace(parameters=[*own.values(), *added])  # type: ignore[attr-defined]
     helps = [f"    {name}: {flag.help}" for name, flag in model.flags().items()]
     with_keywords.__doc__ = "\n".join([inspect.getdoc(function) or "", "", "Options:", *helps])

@@ -27,9 +27,7 @@ class ImportOptions(Options):
     plan: Annotated[
         PathLike | None, Flag("What each column means, as --write-plan writes it. Later imports reuse it.", "FILE")
     ] = None
-    write_plan: Annotated[PathLike | None, Flag("Write every decision about the columns as YAML, to edit.", "FILE")] = (
-        None
-    )
+    write_plan: Annotated[PathLike | None, Flag("Write what was decided of the columns, to edit.", "FILE")] = None
     images: Annotated[
         PathLike | None, Flag("Where image paths start from. By default, each table's folder.", "FOLDER")
     ] = None
@@ -44,9 +42,7 @@ class ImportOptions(Options):
     metadata: Annotated[Names | None, _columns("Columns that only slice the evaluation.")] = None
     ignore: Annotated[Names | None, _columns("Columns to leave out.")] = None
     categorical: Annotated[Names | None, _columns("Columns to read as categories, whatever they look like.")] = None
-    class_concepts: Annotated[PathLike | None, Flag("A second table, with one row of concepts per class.", "TABLE")] = (
-        None
-    )
+    class_concepts: Annotated[PathLike | None, Flag("A table with one row of concepts per class.", "TABLE")] = None
     label_map: Annotated[
         Mapping[Any, Any] | PathLike | Several[PathLike] | None,
         Flag("Rename or merge a class; OLD= drops it. Repeat it, or name a file.", "OLD=NEW", kind=list[str]),

@@ -1,11 +1,17 @@
-"""The options of the commands that release, move and delete what a workspace holds."""
+"""The options of the commands that use, release, move and delete what a workspace holds."""
 
 from typing import Annotated
 
-from dcbm.options.base import Flag, WorkspaceOptions
+from dcbm.options.base import Flag, PathLike, WorkspaceOptions
 from dcbm.options.training import MinRecall
 
 PromoteAnyway = Annotated[bool, Flag("Promote although a check fails.")]
+
+
+class PredictOptions(WorkspaceOptions):
+    output: Annotated[PathLike | None, Flag("Write a row per image to this .parquet or .csv file.")] = None
+    regions: Annotated[bool, Flag("Also say where the concepts were read.")] = False
+    overlays: Annotated[PathLike | None, Flag("Draw those places, into this folder.")] = None
 
 
 class PromoteOptions(WorkspaceOptions):

@@ -1,4 +1,4 @@
-"""The options of `dcbm predict`, and of the commands around experts' reviews: `queue`, `feedback` and `worklist`."""
+"""The options of the commands around experts' reviews: `queue`, `feedback` and `worklist`."""
 
 from typing import Annotated, Self
 
@@ -6,12 +6,6 @@ from pydantic import model_validator
 
 from dcbm.errors import DCBMError
 from dcbm.options.base import Flag, PathLike, WorkspaceOptions
-
-
-class PredictOptions(WorkspaceOptions):
-    output: Annotated[PathLike | None, Flag("Write a row per image to this .parquet or .csv file.")] = None
-    regions: Annotated[bool, Flag("Also say where the concepts were read.")] = False
-    overlays: Annotated[PathLike | None, Flag("Draw those places, into this folder.")] = None
 
 
 class QueueOptions(WorkspaceOptions):

@@ -17,7 +17,7 @@ class _LastStepOptions(HostOptions, WorkspaceOptions):
 class RunOptions(_LastStepOptions, SweepOptions, ImportOptions):
     name: Annotated[str, Flag("Of the dataset and the model.")]
     force: PromoteAnyway = False
-    promote: bool = False  # it has no flag, since a run always promotes
+    promote: bool = False  # without a sweep's flag, since a run always promotes
 
 
 class DemoOptions(_LastStepOptions):

@@ -46,9 +46,7 @@ class ReplicaOptions(AccessOptions, WorkspaceOptions):
     max_replicas: Annotated[
         int | None, Field(ge=1), Flag("The most replicas under load.", shown_default="as many as fit, up to 8")
     ] = None
-    cpus: Annotated[float | None, Field(ge=0), Flag("Cores that each replica reserves.", shown_default="up to 4")] = (
-        None
-    )
+    cpus: Annotated[float | None, Field(ge=0), Flag("Cores reserved by each replica.", shown_default="up to 4")] = None
     gpus: Annotated[
         float | None, Field(ge=0, le=1), Flag("Each replica's share of a GPU.", shown_default="1 if there is one")
     ] = None

@@ -19,6 +19,8 @@ else:
 MAX_SEEDS = 100
 
 _SETTINGS = {setting.name: setting for setting in fields(TrainConfig)}
+SETTING_NAMES = (*_SETTINGS, "readers")
+
 _MIN_RECALL = Flag(
     "Require this recall on new cases. Repeatable.",
     "CLASS=RECALL",
@@ -77,10 +79,11 @@ Metric = Annotated[
 
 
 class TrainingOptions(WorkspaceOptions):
-    """Any other keyword is a training setting, which `dcbm.training.settings` checks."""
+    """Training settings are further keywords, whose values `dcbm.training.settings` checks."""
 
     model_config = ConfigDict(extra="allow")
 
+    setting_names: ClassVar[tuple[str, ...]] = SETTING_NAMES
     # The settings that have a flag of their own. All others are given with --setting.
     setting_flags: ClassVar[dict[str, Flag]] = {}
 

@@ -10,10 +10,10 @@ from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
 from dcbm.errors import DCBMError, unknown_name
 from dcbm.method.core.config import TrainConfig
 from dcbm.method.families import configure
+from dcbm.options.training import SETTING_NAMES
 from dcbm.training.readers import error_rates
 
 _SETTINGS = {setting.name: setting for setting in fields(TrainConfig)}
-_NAMES = (*_SETTINGS, "readers")
 
 
 def train_config(settings: Mapping[str, Any], *, plain: bool = False, searched: Iterable[str] = ()) -> TrainConfig:
@@ -29,8 +29,8 @@ def train_config(settings: Mapping[str, Any], *, plain: bool = False, searched: 
 
 def check_setting_names(names: Iterable[str]) -> None:
     for name in names:
-        if name not in _NAMES:
-            raise DCBMError(unknown_name("training setting", str(name), _NAMES))
+        if name not in SETTING_NAMES:
+            raise DCBMError(unknown_name("training setting", str(name), SETTING_NAMES))
 
 
 def typed(name: str, value: Any) -> Any:

@@ -13,6 +13,7 @@ from support.sheets import Desk
 
 from dcbm.cli.columns import settle_columns
 from dcbm.data.dataset import load_dataset
+from dcbm.options.importing import ImportOptions
 
 VERDICTS = ["benign", "benign", "malignant", "malignant"] * 6
 
@@ -79,7 +80,7 @@ def test_at_a_terminal_the_answers_decide_the_dataset(desk):
 def test_only_what_is_a_guess_is_asked(desk, typed, given, added):
     table = lesions(desk, outcome=VERDICTS)
     with terminal(typed):
-        assert settle_columns([table], "pets", str(desk.workspace), given) == given | added
+        assert settle_columns([table], "pets", str(desk.workspace), ImportOptions(**given)) == added
     assert not desk.workspace.exists()
 
 
@@ -87,7 +88,7 @@ def test_a_plan_answers_for_later_runs_too(desk):
     table = lesions(desk, outcome=VERDICTS)
     desk.save(table, plan=desk.plan("columns: {label: label, outcome: concept}"))
     with terminal(""):
-        assert settle_columns([table], "pets", str(desk.workspace), {}) == {}
+        assert settle_columns([table], "pets", str(desk.workspace), ImportOptions()) == {}
 
 
 def test_without_a_terminal_the_guess_is_shown_before_any_image_is_read(desk):

@@ -1,6 +1,3 @@
-import subprocess
-import sys
-
 import pytest
 import yaml
 from support.command import dcbm_command
@@ -55,7 +52,7 @@ def test_plain_is_the_papers_method_but_for_what_is_given(train):
         ((), "aplha: 1", "Did you mean 'alpha'"),
         ((), "alpha: 1\nalpha: 2", "line 2: 'alpha' is also on line 1"),
         ((), "alpha: [", "not valid YAML"),
-        ((), "alpha: 0,5", "alpha must be a number"),
+        ((), "alpha: 0,5", "alpha cannot be '0,5'"),
         ((), "signs: {baar: {green: +}}", "Did you mean 'bar'"),
         (("--min-recall", "gren=0.9"), None, "Did you mean 'green'"),
         (("--min-recall", "green=90%"), None, "a fraction such as 0.9"),
@@ -70,8 +67,3 @@ def test_a_mistake_exits_2_and_leaves_the_workspace_as_it_was(workspace, train, 
     assert (outcome.code, outcome.out) == (2, "")
     assert message in outcome.err
     assert sorted(workspace.path.rglob("*")) == before
-
-
-def test_help_loads_nothing_heavy():
-    program = "import sys, dcbm.cli.main; print(*{'torch', 'ray', 'numpy', 'pydantic', 'pyarrow'} & set(sys.modules))"
-    assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == ""

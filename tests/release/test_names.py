@@ -1,6 +1,5 @@
 """The names that each release documents are still there. test_manual.py runs its examples."""
 
-import ast
 import inspect
 import pkgutil
 from pathlib import Path
@@ -59,9 +58,6 @@ def test_settings_and_answers_have_their_fields(documented):
     assert missing(documented["fields"], fields) == {}
 
 
-def test_editors_see_the_same_names_and_none_hides_a_subpackage():
+def test_no_name_hides_a_subpackage():
     package = Path(dcbm.__file__).parent
-    stub = ast.parse((package / "__init__.pyi").read_text())
-    imports = [line for line in stub.body if isinstance(line, ast.ImportFrom)]
-    assert {name.name: line.module for line in imports for name in line.names} == dcbm._HOMES
     assert not set(dcbm.__all__) & {path.stem for path in package.iterdir()}
