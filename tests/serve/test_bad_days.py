@@ -1,4 +1,7 @@
-"""An operator's faults, on a real service. It has few files to open, and a small disk that only it can see."""
+"""An operator's faults, on a real service. It has few files to open, and a small disk that only it can see.
+
+A proxy names its reviewers. The first test needs it just started, and `test_kill_9` ends it.
+"""
 
 import io
 import shutil
@@ -17,6 +20,7 @@ import psutil
 import pytest
 from PIL import Image
 from support.prometheus import needs_prometheus, prometheus
+from support.reviewing import resaved
 from support.service import ServeProcess, total
 from support.tiny import picture
 from support.waiting import eventually
@@ -45,13 +49,13 @@ def service(released, folder):
     placing = "mount --bind disk workspace" if CAN_MOUNT else "cp -r disk/. workspace"
     script = f'cd "$0" && {mounting}cp -r "$1"/. disk && {placing} && shift && ulimit -n 8192 && exec "$@"'
     wrapper = ["unshare", "--mount"] * CAN_MOUNT + ["sh", "-c", script, folder, released.path]
-    with ServeProcess(folder / "workspace", "--max-body-mb", 20, wrapper=wrapper) as running:
+    with ServeProcess(folder / "workspace", "--max-body-mb", 20, "--user-header", "X-User", wrapper=wrapper) as running:
         yield running
 
 
 @pytest.fixture(scope="module")
 def http(service):
-    with httpx.Client(base_url=service.url, timeout=30, trust_env=False) as client:
+    with httpx.Client(base_url=service.url, headers={"X-User": "reader"}, timeout=30, trust_env=False) as client:
         yield client
 
 
@@ -97,6 +101,23 @@ def stalled_upload(service, declared, sent):
     head = f"POST {URL}/predict HTTP/1.1\r\nHost: localhost\r\nContent-Type: image/png\r\nContent-Length: {declared}"
     connection.sendall(head.encode() + b"\r\n\r\n" + bytes(sent))
     return connection
+
+
+def test_the_first_requests_of_each_kind_work_when_they_come_together(http):
+    calls = [("GET", f"{URL}/{route}", None) for route in ("samples", "samples/0", "worklists", "disagreements")]
+    for kind in ("PNG", "JPEG", "TIFF", "WEBP"):
+        files = {"image": resaved(picture(), kind)}
+        calls += [("POST", route, files) for route in (f"{URL}/predict", f"{URL}/readings", "/v1/preview")]
+    with ThreadPoolExecutor(len(calls)) as pool:
+        sent = [pool.submit(http.request, *call, files=files, timeout=120) for *call, files in calls]
+    assert [(each.result().url.path, each.result().text) for each in sent if each.result().is_error] == []
+
+
+def test_the_header_names_the_reviewer_and_a_typed_name_does_not(service, http):
+    form = {"data": {"label": "green", "reviewer": "A"}, "files": {"image": picture(seed=9000)}}
+    assert httpx.put(f"{service.url}{URL}/reviews/typed", trust_env=False, **form).status_code == 403
+    assert http.put(f"{URL}/reviews/signed", **form).json()["reviewer"] == "reader"
+    assert http.delete(f"{URL}/reviews/signed").json()["deleted"]
 
 
 @needs_mounts
