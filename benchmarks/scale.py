@@ -56,7 +56,7 @@ def write_inputs(folder: Path, rows: int, concepts: int) -> None:
 def time_import(table: Path, workspace: str, concepts: int) -> tuple[float, str]:
     """The whole import, with splits made by subject, less the two steps that read and copy the images."""
     from dcbm.api import import_dataset as importing
-    from dcbm.data.importing import pipeline
+    from dcbm.data.importing.apply import dataset as applying
 
     on_images = []
 
@@ -70,7 +70,7 @@ def time_import(table: Path, workspace: str, concepts: int) -> tuple[float, str]
         return run
 
     with (
-        patch.object(pipeline, "check_pictures", timed(pipeline.check_pictures)),
+        patch.object(applying, "check_pictures", timed(applying.check_pictures)),
         patch.object(importing, "store_pictures", timed(importing.store_pictures)),
     ):
         start = time.perf_counter()

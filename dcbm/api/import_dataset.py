@@ -6,13 +6,12 @@ from dcbm.backbones.phrases import DEFAULT_PHRASE_MODEL, label_with_phrases, rea
 from dcbm.common.words import counted
 from dcbm.data.dataset import Dataset, last_merge, load_dataset, same_contents, save_dataset
 from dcbm.data.erasures import read_erased
+from dcbm.data.importing.apply.pictures import store_pictures
 from dcbm.data.importing.findings import Findings, RowProblem
-from dcbm.data.importing.frames import Tables, read_features, table_sources
-from dcbm.data.importing.pictures import store_pictures
+from dcbm.data.importing.infer.inference import Roles
 from dcbm.data.importing.pipeline import Draft, draft_dataset
 from dcbm.data.importing.plan_history import PlanRecord, save_plan
-from dcbm.data.importing.roles import Roles
-from dcbm.data.importing.spelling import listing
+from dcbm.data.importing.read.frames import Tables, read_features, table_sources
 from dcbm.data.importing.summary import (
     AttributeSummary,
     Sufficiency,
@@ -20,6 +19,7 @@ from dcbm.data.importing.summary import (
     sufficiency,
     summarise_attributes,
 )
+from dcbm.data.spelling import listing
 from dcbm.errors import DCBMError
 from dcbm.options.base import takes_options
 from dcbm.options.importing import NewDatasetOptions

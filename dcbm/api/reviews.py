@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from dcbm.common.progress import progress
-from dcbm.data.importing.spelling import listing
+from dcbm.data.spelling import listing
 from dcbm.data.table_writer import check_output, spreadsheet_text, table_writer
 from dcbm.data.vectors import SUFFIX, is_vector
 from dcbm.errors import DCBMError

@@ -14,7 +14,7 @@ from dcbm.api.serve import Service, check_address, start_service
 from dcbm.api.sweep import SweepOutcome, sweep
 from dcbm.data.dataset import Dataset, load_dataset
 from dcbm.data.images import read_image
-from dcbm.data.importing.frames import Tables
+from dcbm.data.importing.read.frames import Tables
 from dcbm.evaluation.scores import Evaluation
 from dcbm.models.bundles import load_bundle
 from dcbm.models.samples import rows_for

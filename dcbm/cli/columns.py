@@ -14,8 +14,8 @@ from dcbm.options.importing import ImportOptions
 
 def settle_columns(tables: list[Path], name: str, workspace: PathLike | None, given: ImportOptions) -> dict[str, Any]:
     """The answers of a user at a terminal, as import options."""
-    from dcbm.data.importing.frames import read_features
     from dcbm.data.importing.pipeline import Preview, preview_columns
+    from dcbm.data.importing.read.frames import read_features
     from dcbm.store.versions import check_name
     from dcbm.store.workspace import open_workspace
 

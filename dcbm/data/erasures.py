@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from dcbm.data.dataset import Dataset
 from dcbm.data.holdout import case_key
-from dcbm.data.importing.spelling import fold
+from dcbm.data.spelling import fold
 from dcbm.store.base import Store
 from dcbm.store.records import Record, digest, numbered_key, read_record, record_numbers
 

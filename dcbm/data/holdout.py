@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dcbm.data.dataset import Dataset
-from dcbm.data.importing.spelling import UNKNOWN_WORDS, clean, fold
+from dcbm.data.spelling import UNKNOWN_WORDS, clean, fold
 from dcbm.errors import DCBMError
 
 # Of the last number only, so that no two ids of one width become equal; and not of decimals, since 1.05 is not 1.5.

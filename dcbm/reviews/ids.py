@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from itertools import pairwise
 
-from dcbm.data.importing.spelling import listing
+from dcbm.data.spelling import listing
 from dcbm.errors import DCBMError, NotFoundError
 
 _SHOWN = 8

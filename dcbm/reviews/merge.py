@@ -17,8 +17,8 @@ from dcbm.data.dataset import Dataset, OvertakenError, load_dataset, save_datase
 from dcbm.data.erasures import Erased, read_erased
 from dcbm.data.holdout import case_key
 from dcbm.data.images import put_image
-from dcbm.data.importing.spelling import listing
 from dcbm.data.marks import Mark, Marks
+from dcbm.data.spelling import listing
 from dcbm.reviews.conflicts import ReviewReader, by_image
 from dcbm.reviews.placing import ReviewedImage, find_training_rows, leave_out_held, source_of
 from dcbm.reviews.records import StoredReview, read_picture, read_reviews

@@ -10,11 +10,11 @@ from dcbm.data.concepts import read_yes_no
 from dcbm.data.decoding import SUFFIXES
 from dcbm.data.importing import headers
 from dcbm.data.importing.findings import Findings
-from dcbm.data.importing.image_columns import names_masks
-from dcbm.data.importing.locating import path_parts
-from dcbm.data.importing.reading import read_table
-from dcbm.data.importing.spelling import UNKNOWN_WORDS, fold, listing, roughly
+from dcbm.data.importing.infer.roles import names_masks
+from dcbm.data.importing.read.folders import path_parts
+from dcbm.data.importing.read.tables import read_table
 from dcbm.data.importing.table import Column
+from dcbm.data.spelling import UNKNOWN_WORDS, fold, listing, roughly
 from dcbm.errors import DCBMError
 from dcbm.options.importing import ImportOptions
 

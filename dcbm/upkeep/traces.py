@@ -13,8 +13,8 @@ from dcbm.data.dataset import Dataset, every_dataset
 from dcbm.data.erasures import Erased, ids_in, mark, spellings_mark, subject_mark
 from dcbm.data.holdout import case_key
 from dcbm.data.images import read_image
-from dcbm.data.importing.spelling import fold, listing
 from dcbm.data.scans import Rendering, UnreadableImageError
+from dcbm.data.spelling import fold, listing
 from dcbm.errors import DamagedError, NotFoundError
 from dcbm.importance.records import ImportanceRecord
 from dcbm.models.bundles import every_manifest

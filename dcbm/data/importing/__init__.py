@@ -1,1 +1,1 @@
-"""From users' tables and image folders to a checked dataset. `pipeline` gives the order of the steps."""
+"""From users' tables and image folders to a checked dataset, in three stages: `read`, `infer` and `apply`."""

@@ -1,17 +1,27 @@
-"""What a cell says, by its column's plan: yes or no, or several values."""
+"""What a cell says, by its column's plan: yes or no, one value or several, or a number in a bin."""
 
 import ast
 import json
 import re
 import warnings
+from bisect import bisect_right
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import pairwise
+
+import numpy as np
 
 from dcbm.data.concepts import read_yes_no
-from dcbm.data.importing.plan import AS_LIST, ColumnPlan
-from dcbm.data.importing.spelling import MARKS, clean, fold, plain_number
+from dcbm.data.importing.findings import Findings
+from dcbm.data.importing.plan import AS_LIST, ColumnPlan, Plan
+from dcbm.data.importing.table import Column, Table
+from dcbm.data.spelling import MARKS, clean, fold, listing, plain_number, roughly
 
 _LESS_USUAL = dict.fromkeys((*MARKS, "t"), True) | {"f": False, "": False}
 _QUOTED = re.compile(r"""'[^'\\]*'|"[^"\\]*\"""")
+_PLAIN = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)(e[-+]?[0-9]+)?")
+_GROUPED = re.compile(r"[-+]?[1-9][0-9]{0,2}([., '])[0-9]{3}(\1[0-9]{3})*(?!\1)([.,][0-9]+)?")
+_EITHER = re.compile(r"[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}")  # over a thousand in one country, and not in the next
+_STRAY = -1
 
 
 def truth_reader(about: ColumnPlan) -> Callable[[str], bool | None]:
@@ -29,6 +39,27 @@ def renamed(values: Iterable[str], renames: Mapping[str, str]) -> list[str]:
     """An exact spelling wins, so that a and A can be sent apart."""
     folded = {fold(old): new for old, new in renames.items()}
     return [clean(renames.get(value, folded.get(fold(value), value))) for value in values]
+
+
+def unify(column: Column, findings: Findings) -> Column:
+    """Give all spellings of a value the commonest one, and say so."""
+    counts = column.counts()
+    spellings: dict[str, list[str]] = {}
+    for value in sorted(counts, key=lambda value: (-counts[value], len(value), value.swapcase())):
+        spellings.setdefault(fold(value), []).append(value)
+    if merged := [values for values in spellings.values() if len(values) > 1]:
+        said = "; ".join(f"{listing(values[1:])} as {values[0]!r}" for values in merged[:8])
+        more = f"; and {len(merged) - 8:,} more" if len(merged) > 8 else ""
+        findings.notes.append(f"Column {column.name!r} spells one value in several ways. Read {said}{more}.")
+    alike: dict[str, list[str]] = {}
+    for kept, *_ in spellings.values():
+        alike.setdefault(roughly(kept), []).append(kept)
+    if doubtful := [listing(values) for values in alike.values() if len(values) > 1]:
+        findings.warnings.append(
+            f"Column {column.name!r} has values that look alike and were kept apart: {'; '.join(doubtful[:8])}. "
+            "If they are one, spell them the same."
+        )
+    return column.respelled(spellings.get(fold(value), [value])[0] for value in column.values)
 
 
 def parts_of(cell: str, separators: Sequence[str]) -> list[str] | None:
@@ -64,3 +95,56 @@ def holds_vectors(cells: Iterable[str]) -> bool:
     is_even = len({len(items) for items in lists}) == 1 and len(lists[0]) > 1
     words = {item for items in lists for item in items}
     return is_even and all(word == "-1" or read_yes_no(word) is not None for word in words)
+
+
+def cut_into_bins(table: Table, column: Column, plan: Plan, about: ColumnPlan, findings: Findings) -> Column:
+    """Its values are the bins' names in order, and then the blank."""
+    starts, unknown = about.bins or [], plan.unknown_words(about)
+    edges = [f"{start:.15g}" for start in starts]
+    names = [f"under {edges[0]}", *(f"{a} to under {b}" for a, b in pairwise(edges)), f"{edges[-1]} and over", ""]
+    blank = len(names) - 1
+
+    def position(cell: str, decimal: str | None) -> int:
+        if fold(cell) in unknown:
+            return blank
+        number = _read_number(fold(cell), decimal)
+        return _STRAY if number is None else bisect_right(starts, number)
+
+    # A workbook or a Parquet file holds numbers as such, and they arrive here with a point.
+    is_typed = np.array([source.unit == "row" for source in table.sources])[table.source_of]
+    decimal = plan.decimal or _decimal_mark(column.take(~is_typed))
+    codes = column.each(lambda cell: position(cell, decimal), np.int32)
+    codes = np.where(is_typed & column.each(_is_plain), column.each(lambda cell: position(cell, "."), np.int32), codes)
+    findings.reject_cells(table, column, codes == _STRAY, _why_no_number)
+    return Column.coded(column.name, names, np.where(codes == _STRAY, blank, codes))
+
+
+def _is_plain(cell: str) -> bool:
+    return _PLAIN.fullmatch(cell) is not None
+
+
+def _decimal_mark(column: Column) -> str | None:
+    """The one that the column's other numbers show, as 0.5 does beside 1.250."""
+    numbers = (word for word in column.counts(fold) if _read_number(word, None) is not None)
+    marks = {mark for word in numbers for mark in ".," if mark in _ungrouped(word)}
+    return marks.pop() if len(marks) == 1 else None
+
+
+def _ungrouped(word: str) -> str:
+    grouped = _GROUPED.fullmatch(word)
+    return word.replace(grouped[1], "") if grouped else word
+
+
+def _read_number(word: str, decimal: str | None) -> float | None:
+    if _EITHER.fullmatch(word):
+        if decimal is None:
+            return None
+        return float(word.replace(",", ".") if decimal in word else re.sub("[.,]", "", word))
+    word = _ungrouped(word).replace(",", ".")
+    return float(word) if _is_plain(word) else None
+
+
+def _why_no_number(cell: str) -> str:
+    if _EITHER.fullmatch(fold(cell)):
+        return f"{cell!r} may have decimals or thousands. Write `decimal: '.'` or `decimal: ','` in the plan."
+    return f"{cell[:200]!r} is not a plain number. Write it without a unit, or add it to `unknown` in the plan."

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from dcbm.data.importing.spelling import read_split, words
+from dcbm.data.spelling import read_split, words
 
 _IMAGE = re.compile(r"(image|img|photo|picture|file)s?(file)?(name|path|id)?|path|fname")
 _LABEL = re.compile(r"(class|true)?labels?|(class|label|species)name|class|diagnosis|dx|species|target|category")

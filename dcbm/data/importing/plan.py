@@ -1,13 +1,14 @@
-"""What each column of a table means. A plan file, then the flags, then the guesses fill this one object."""
+"""What each column of a table means. A plan never changes: flags and guesses each give a new one."""
 
 import re
+from collections.abc import Mapping
 from itertools import pairwise
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, FiniteFloat, model_validator
 
-from dcbm.data.importing.spelling import UNKNOWN_WORDS, fold
 from dcbm.data.scans import Rendering
+from dcbm.data.spelling import UNKNOWN_WORDS, fold
 
 AS_LIST = "list"  # the separator of cells such as ["veil", "ulcer"]
 
@@ -41,7 +42,10 @@ _KEYS_OF_ROLE = {
 
 
 class _Section(BaseModel):
-    model_config = ConfigDict(extra="forbid")
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    def replace(self, **changes: Any) -> Self:
+        return self.model_copy(update=changes)
 
 
 class ColumnPlan(_Section):
@@ -77,6 +81,10 @@ class ColumnPlan(_Section):
     @property
     def is_slice(self) -> bool:
         return self.metadata or self.role == "metadata"
+
+    @property
+    def has_subject_in_path(self) -> bool:
+        return self.role == "image" and self.subject is not None
 
     def stated(self) -> dict[str, Any]:
         return self.model_dump(exclude_defaults=True)
@@ -126,6 +134,9 @@ class ColumnPlan(_Section):
             raise ValueError("values lists a value twice. Letter case and spacing do not count")
 
 
+Columns = dict[str, ColumnPlan]  # by header
+
+
 class ListKey(_Section):
     """What the entries of the --split-file lists are."""
 
@@ -154,6 +165,18 @@ class Plan(_Section):
     @property
     def rendering(self) -> Rendering:
         return Rendering(self.range, self.channels)
+
+    @property
+    def subject_source(self) -> str | None:
+        """The subject column, or the image column if the subject is a part of its paths."""
+        sources = (name for name, own in self.columns.items() if own.role == "subject" or own.has_subject_in_path)
+        return next(sources, None)
+
+    def with_columns(self, columns: Mapping[str, ColumnPlan]) -> Self:
+        return self.replace(columns={**self.columns, **columns})
+
+    def with_role(self, role: Role, *names: str) -> Self:
+        return self.with_columns(dict.fromkeys(names, ColumnPlan(role=role)))
 
     def named(self, role: Role) -> list[str]:
         return [name for name, column in self.columns.items() if column.role == role]

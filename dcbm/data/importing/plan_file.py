@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from dcbm.common.yaml_files import Place, as_yaml, read_document
 from dcbm.data.importing.plan import ColumnPlan, ListKey, Plan
-from dcbm.data.importing.spelling import clean
+from dcbm.data.spelling import clean
 from dcbm.errors import DCBMError, unknown_name
 
 HOW_TO_EDIT = "To get the plan, add --dry-run --write-plan plan.yaml. Edit that file, and import with --plan plan.yaml."

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from dcbm.data.importing.plan import ColumnPlan, Plan
 from dcbm.data.importing.plan_file import entry
-from dcbm.data.importing.spelling import fold
+from dcbm.data.spelling import fold
 from dcbm.store.base import Store
 from dcbm.store.records import Record, append_record, numbered_key, read_record, record_numbers
 from dcbm.store.versions import VersionIndex

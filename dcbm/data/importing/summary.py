@@ -10,7 +10,7 @@ from dcbm.common.words import counted
 from dcbm.data.concepts import FALSE, TRUE, UNKNOWN, attributes
 from dcbm.data.dataset import SPLITS, Dataset
 from dcbm.data.holdout import case_numbers
-from dcbm.data.importing.spelling import UNKNOWN_WORDS, fold, listing
+from dcbm.data.spelling import UNKNOWN_WORDS, fold, listing
 
 _RARE_ROWS, _RARE_SHARE = 5, 0.005
 _LEAK = 0.98
@@ -63,11 +63,10 @@ def summarise_attributes(dataset: Dataset) -> list[AttributeSummary]:
 
 
 def _cramers_v(counts: NDArray[np.intp]) -> float | None:
+    from scipy.stats.contingency import association  # slow to load, and a refused import does not need it
+
     counts = counts[counts.any(axis=1)][:, counts.any(axis=0)]
-    if min(counts.shape) < 2:
-        return None
-    phi_squared = (counts**2 / np.outer(counts.sum(axis=1), counts.sum(axis=0))).sum() - 1
-    return float(np.sqrt(np.clip(phi_squared / (min(counts.shape) - 1), 0, 1)))
+    return min(1.0, float(association(counts))) if min(counts.shape) > 1 else None
 
 
 def sufficiency(dataset: Dataset) -> Sufficiency | None:

@@ -1,4 +1,4 @@
-"""A table of text in memory. Each column keeps its distinct values once, so work is per value and not per cell."""
+"""A table of text in Arrow's dictionary arrays, so that work is done once for each distinct value of a column."""
 
 from collections import Counter
 from collections.abc import Callable, Container, Iterable, Sequence
@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
-from dcbm.data.importing.limits import check_limit
-from dcbm.data.importing.spelling import clean, fold
+from dcbm.data.spelling import clean, fold
 from dcbm.errors import DCBMError, unknown_name
 from dcbm.options.base import Names, as_list
 
@@ -19,21 +19,51 @@ RowSelection = NDArray[np.intp] | NDArray[np.bool_]
 
 HOLDS_FILES = "holds the files themselves"
 
+# The limits on one image are in `dcbm.data.decoding` and `scans`.
+LIMITS = {
+    "rows": 2_000_000,
+    "columns": 10_000,
+    "cells": 200_000_000,
+    "concepts": 5_000,
+    "classes": 20_000,
+    "bytes": 2_000_000_000,
+}
 
-@dataclass(frozen=True)
+
+def check_limit(what: str, count: int, holder: object, fix: str = "Import a part of it.") -> None:
+    if count > LIMITS[what]:
+        raise DCBMError(f"{holder} has more than the limit of {LIMITS[what]:,} {what}. {fix}")
+
+
+@dataclass(frozen=True, eq=False)
 class Column:
     name: str
-    values: list[str]
-    codes: NDArray[np.integer]  # [rows], positions in `values`
+    array: pa.DictionaryArray  # without nulls: a blank is ""
     named: bool = True  # False if its header cell is empty
     lists: bool = False  # its file types the cells as lists, which are held as JSON
     unread: str | None = None  # why its cells are all blank here, though not in the file
 
     @classmethod
     def of(cls, name: str, cells: Iterable[str]) -> "Column":
-        positions: dict[str, int] = {}
-        codes = [positions.setdefault(cell, len(positions)) for cell in cells]
-        return cls(name, list(positions), np.array(codes, dtype=np.int32))
+        return cls(name, pa.array(cells, pa.large_string()).dictionary_encode())
+
+    @classmethod
+    def coded(cls, name: str, values: Sequence[str], codes: NDArray[np.integer]) -> "Column":
+        return cls(name, pa.DictionaryArray.from_arrays(codes, pa.array(values, pa.large_string())))
+
+    @classmethod
+    def blank(cls, name: str, rows: int) -> "Column":
+        return cls.coded(name, [""], np.zeros(rows, dtype=np.uint8))
+
+    @cached_property
+    def values(self) -> list[str]:
+        """They include those of rows that `take` left behind."""
+        return list(self.array.dictionary.to_pylist())
+
+    @property
+    def codes(self) -> NDArray[np.integer]:
+        """[rows], positions in `values`."""
+        return np.asarray(self.array.indices)
 
     def cells(self) -> list[str]:
         return [self.values[code] for code in self.codes.tolist()]
@@ -50,11 +80,16 @@ class Column:
                 counts[key(value)] += count
         return counts
 
+    def respelled(self, values: Iterable[str]) -> "Column":
+        """With these in place of `values`, one for one."""
+        return replace(self, array=Column.coded(self.name, list(values), self.codes).array)
+
     def overwrite(self, rows: NDArray[np.bool_], value: str) -> "Column":
-        return replace(self, values=[*self.values, value], codes=np.where(rows, np.int32(len(self.values)), self.codes))
+        codes = np.where(rows, np.int32(len(self.values)), self.codes.astype(np.int32))
+        return replace(self, array=Column.coded(self.name, [*self.values, value], codes).array)
 
     def take(self, rows: RowSelection) -> "Column":
-        return replace(self, codes=self.codes[rows])
+        return replace(self, array=self.array.filter(rows) if rows.dtype == bool else self.array.take(rows))
 
 
 @dataclass(frozen=True)
@@ -147,29 +182,19 @@ def stack(tables: Sequence[Table]) -> Table:
     """One table below the other, with columns matched by name. A column that a file lacks is blank there."""
     if len(tables) == 1:
         return tables[0]
-    by_key = [{fold(column.name): column for column in table.columns} for table in tables]
     firsts: dict[str, Column] = {}
-    for columns in by_key:
-        for key, column in columns.items():
-            firsts.setdefault(key, column)
+    for table in tables:
+        firsts |= {fold(column.name): column for column in table.columns if fold(column.name) not in firsts}
     rows = sum(map(len, tables))
     check_limit("rows", rows, "The import")
     check_limit("cells", rows * len(firsts), "The import")
     stacked, absent = [], {}
-    for key, first in firsts.items():
-        parts = [
-            columns.get(key) or Column("", [""], np.zeros(len(table), dtype=np.uint8))
-            for columns, table in zip(by_key, tables, strict=True)
-        ]
-        stacked.append(_join(first, parts))
-        if lacking := [t.sources[0].path for t, columns in zip(tables, by_key, strict=True) if key not in columns]:
+    for first in firsts.values():
+        parts = [table.find(first.name) if table.has(first.name) else Column.blank("", len(table)) for table in tables]
+        arrays = [part.array.cast(pa.dictionary(pa.int32(), pa.large_string())) for part in parts]
+        stacked.append(replace(first, array=pa.chunked_array(arrays).unify_dictionaries().combine_chunks()))
+        if lacking := [table.sources[0].path for table in tables if not table.has(first.name)]:
             absent[first.name] = lacking
     source_of = np.repeat(np.arange(len(tables)), [len(table) for table in tables])
     sources = [table.sources[0] for table in tables]
     return Table(stacked, sources, source_of, np.concatenate([table.lines for table in tables]), absent)
-
-
-def _join(first: Column, parts: list[Column]) -> Column:
-    positions: dict[str, int] = {}
-    codes = [part.each(lambda value: positions.setdefault(value, len(positions)), np.int32) for part in parts]
-    return replace(first, values=list(positions), codes=np.concatenate(codes))

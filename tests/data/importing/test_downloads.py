@@ -5,8 +5,8 @@ from collections import Counter
 import pytest
 from support.sheets import as_csv, labels_of, values_of
 
-from dcbm.data.importing.cub import read_cub
 from dcbm.data.importing.findings import Findings
+from dcbm.data.importing.read.downloads import read_cub
 from dcbm.data.subsets import CUB_CONCEPTS
 from dcbm.errors import DCBMError
 from dcbm.options.importing import ImportOptions

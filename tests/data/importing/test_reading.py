@@ -1,12 +1,15 @@
+import re
+import zipfile
+
 import openpyxl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from support.sheets import labels_of, values_of
 
-from dcbm.data.importing import limits
+from dcbm.data.importing.apply.pictures import Picture
 from dcbm.data.importing.findings import BadRowsError
-from dcbm.data.importing.pictures import Picture
+from dcbm.data.importing.table import LIMITS
 from dcbm.errors import DCBMError
 
 
@@ -150,10 +153,10 @@ def test_parquet_types(desk):
     assert values_of(dataset) == {"wet": [1, -1, 0], "big": [0, 1, -1]}
 
 
-@pytest.mark.parametrize("what", list(limits.LIMITS))
+@pytest.mark.parametrize("what", list(LIMITS))
 def test_limits_are_checked_before_any_image_is_read(desk, monkeypatch, what):
     monkeypatch.setattr(Picture, "read", lambda _: pytest.fail("an image was read"))
-    monkeypatch.setitem(limits.LIMITS, what, 1)
+    monkeypatch.setitem(LIMITS, what, 1)
     with pytest.raises(DCBMError, match=f"limit of 1 {what}"):
         desk.draft(desk.table(wet=[0, 1], big=[1, 0]))
 
@@ -185,6 +188,27 @@ def test_formulas_without_a_result_are_named(desk):
     book, path = workbook(desk, Notes=[["=1+1"]], Data=rows)
     book.save(path)
     assert any("1 formula with no calculated result, the first in C3" in w for w in desk.describe(path).warnings)
+
+
+@pytest.mark.parametrize(
+    ("cell", "recalculates", "is_named"),
+    [
+        ('<c r="C2"><f>1-1</f><v>0</v></c>', True, True),
+        ('<c r="C2"><f>1-1</f><v>0</v></c>', False, False),
+        ('<c r="C2"><f>2-1</f><v>1</v></c>', True, False),
+        ('<c r="C2" t="str"><f>""</f><v></v></c>', False, False),
+    ],
+)
+def test_a_result_of_0_is_a_placeholder_only_if_the_workbook_asks_to_be_calculated(desk, cell, recalculates, is_named):
+    book, path = workbook(desk, Data=[["image", "label", "wet"], ["a.png", "cat", "=1-1"], ["b.png", "dog", 0]])
+    book.calculation.fullCalcOnLoad = recalculates or None
+    book.save(path)
+    with zipfile.ZipFile(path) as archive:
+        parts = {name: archive.read(name) for name in archive.namelist()}
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, content in parts.items():
+            archive.writestr(name, re.sub(rb'<c r="C2".*?</c>', cell.encode(), content))
+    assert any("no calculated result" in warning for warning in desk.describe(path).warnings) == is_named
 
 
 def test_nested_parquet_columns_are_named_with_the_reason(desk):

@@ -4,15 +4,15 @@ import os
 import re
 import unicodedata
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from urllib.parse import unquote
 
 from dcbm.data.images import image_files
-from dcbm.data.importing.spelling import listing
 from dcbm.data.importing.table import Table
+from dcbm.data.spelling import listing
 from dcbm.errors import DCBMError
-from dcbm.options.importing import ImportOptions
+from dcbm.options.base import PathLike
 
 _UPLOAD = re.compile(r"/upload/[0-9]+/[0-9a-f]{8}-([^/]+)$")  # Label Studio puts a hash before the name
 
@@ -26,6 +26,7 @@ class ImageFolder:
         self.root = Path(os.path.normpath(root.absolute()))
         self._prefix = str(self.root).rstrip("/") + "/"
         self._root_parts = path_parts(self._prefix)
+        self._matches = cache(self._look_up)  # both infer and apply ask for every path
 
     def locate(self, typed: str) -> str:
         """The file's path, relative to the folder if it is inside. The folder is searched only if need be."""
@@ -43,7 +44,7 @@ class ImageFolder:
     def holds(self, typed: str) -> bool:
         return any(map(self._matches, _spellings(typed)))
 
-    def _matches(self, slashed: str) -> list[str]:
+    def _look_up(self, slashed: str) -> list[str]:
         direct = os.path.normpath(slashed if slashed.startswith("/") else self._prefix + slashed)
         if os.path.isfile(direct):  # noqa: PTH113 - unlike Path.is_file, it takes any text
             return [direct.removeprefix(self._prefix)]
@@ -94,12 +95,12 @@ def path_parts(path: str) -> tuple[str, ...]:
     return tuple(part for part in folded.split("/") if part not in ("", ".", ".."))
 
 
-def image_folders(table: Table, options: ImportOptions) -> list[ImageFolder]:
+def image_folders(table: Table, images: PathLike | None = None) -> list[ImageFolder]:
     """Where each source's paths start from: --images, or else the folder that the table is in."""
-    if options.images is None:
+    if images is None:
         folders = {source.path.parent: ImageFolder(source.path.parent) for source in table.sources}
         return [folders[source.path.parent] for source in table.sources]
-    root = Path(options.images).expanduser()
+    root = Path(images).expanduser()
     if not root.is_dir():
         raise DCBMError(f"--images {root} is not a folder.")
     return [ImageFolder(root)] * len(table.sources)

@@ -1,16 +1,49 @@
-"""The flag that merges or drops classes."""
+"""What the flags give beside the table: the lists of each split's rows, and the map that merges or drops classes."""
 
 import os
 from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 from pathlib import Path
 
-from dcbm.data.importing.reading import read_list
-from dcbm.data.importing.spelling import clean, fold
+from dcbm.data.dataset import SPLITS
+from dcbm.data.importing.read.tables import read_list
 from dcbm.data.importing.table import Table
+from dcbm.data.spelling import clean, fold, read_split, splits_named_in
 from dcbm.errors import DCBMError, unknown_name
 from dcbm.options.base import as_list
 from dcbm.options.importing import ImportOptions
+
+TRAIN, VAL, TEST = range(3)
+OPEN = -1  # for dcbm to choose
+
+
+def split_lists(options: ImportOptions) -> list[tuple[int, Path]]:
+    """Each --split-file, which is SPLIT=FILE or a file whose name holds the split."""
+    if isinstance(options.split_files, Mapping):
+        items = [f"{split}={file}" for split, file in options.split_files.items()]
+    else:
+        items = as_list(options.split_files)
+    lists = []
+    for item in items:
+        word, equals, file = item.partition("=")
+        split, path = (
+            (split_number(read_split(word)), Path(file)) if equals else (split_named(Path(item).stem), Path(item))
+        )
+        if split == OPEN:
+            raise DCBMError(
+                f"--split-file {item!r} does not say which split it lists. Write train=, val= or test=FILE."
+            )
+        lists.append((split, path.expanduser()))
+    return lists
+
+
+def split_number(split: str | None) -> int:
+    return OPEN if split is None else SPLITS.index(split)
+
+
+def split_named(name: str) -> int:
+    named = splits_named_in(name)
+    return split_number("train" if named == {"train", "val"} else named.pop() if len(named) == 1 else None)
 
 
 def read_label_map(options: ImportOptions, labels: Iterable[str]) -> dict[str, str]:

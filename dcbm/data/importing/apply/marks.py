@@ -13,16 +13,16 @@ from dcbm.common.words import counted
 from dcbm.data.concepts import Concept
 from dcbm.data.decoding import read_scan, upright, upright_size
 from dcbm.data.images import read_image_file
+from dcbm.data.importing.apply.pictures import DECODERS, Picture, in_threads
 from dcbm.data.importing.findings import BadRowsError, Findings
-from dcbm.data.importing.locating import ImageFolder, ImageNotFoundError, image_folders
-from dcbm.data.importing.pictures import DECODERS, Picture, in_threads
 from dcbm.data.importing.plan import Plan
-from dcbm.data.importing.reading import read_table
-from dcbm.data.importing.sheet import Sheet
-from dcbm.data.importing.spelling import fold
+from dcbm.data.importing.read.folders import ImageFolder, ImageNotFoundError, image_folders
+from dcbm.data.importing.read.sheet import Sheet
+from dcbm.data.importing.read.tables import read_table
 from dcbm.data.importing.table import Table
 from dcbm.data.marks import MAX_REGIONS, Mark, Marks, check_region
 from dcbm.data.scans import AS_STORED, Rendering, Samples
+from dcbm.data.spelling import fold
 from dcbm.errors import DCBMError
 from dcbm.options.importing import ImportOptions
 
@@ -44,20 +44,16 @@ class _Entry:
 
 
 def read_marks(
-    sheet: Sheet,
-    pictures: list[Picture],
-    concepts: list[Concept],
-    plan: Plan,
-    options: ImportOptions,
-    findings: Findings,
+    sheet: Sheet, table: Table, pictures: list[Picture], concepts: list[Concept], plan: Plan, findings: Findings
 ) -> list[Marks] | None:
     """For each picture. A mark that is refused loses its row nothing but the mark."""
+    options = sheet.options
     if options.marks is None and not plan.named("mask"):
         return None
     if options.features is not None:
         raise DCBMError("Marks are places in images, and features stand in place of those. Leave one out.")
-    own, folders = Findings(warnings=findings.warnings, notes=findings.notes), image_folders(sheet.table, options)
-    entries = [*_in_columns(sheet, pictures, plan, folders), *_in_table(pictures, folders, options, own)]
+    own = Findings(warnings=findings.warnings, notes=findings.notes)
+    entries = [*_in_columns(table, pictures, plan, sheet.folders), *_in_table(pictures, sheet.folders, options, own)]
     spellings = {fold(entry.region): entry.region for entry in reversed(entries)}
 
     def read(entry: _Entry) -> Mark | DCBMError:
@@ -101,17 +97,17 @@ def marks_summary(marks: list[Marks], splits: NDArray[np.str_], findings: Findin
     ]
 
 
-def _in_columns(sheet: Sheet, pictures: list[Picture], plan: Plan, folders: list[ImageFolder]) -> Iterator[_Entry]:
-    beside = image_folders(sheet.table, ImportOptions())
+def _in_columns(table: Table, pictures: list[Picture], plan: Plan, folders: list[ImageFolder]) -> Iterator[_Entry]:
+    beside = image_folders(table)
     for name in plan.named("mask"):
-        if sheet.views > 1:
+        if len(plan.named("image")) > 1:
             raise DCBMError(f"A row has several images, so it is unclear which {name!r} is of. Use a --marks table.")
-        cells, region = sheet.table.find(name).cells(), plan.columns[name].concepts or "*"
+        cells, region = table.find(name).cells(), plan.columns[name].concepts or "*"
         for position, picture in enumerate(pictures):
             if (cell := cells[picture.row]) and fold(cell) not in plan.unknown_words():
-                source = sheet.table.source_of[picture.row]
+                source = table.source_of[picture.row]
                 yield _Entry(
-                    sheet.table, picture.row, [position], region, mask=cell, folders=[folders[source], beside[source]]
+                    table, picture.row, [position], region, mask=cell, folders=[folders[source], beside[source]]
                 )
 
 

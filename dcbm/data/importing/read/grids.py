@@ -3,10 +3,12 @@
 import codecs
 import csv
 import re
+import warnings
 import zipfile
 import zlib
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
+from contextlib import closing
 from dataclasses import dataclass, replace
 from datetime import datetime, time
 from itertools import chain, count, islice
@@ -18,9 +20,8 @@ from numpy.typing import NDArray
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from dcbm.data.importing import headers
-from dcbm.data.importing.limits import check_limit
-from dcbm.data.importing.spelling import clean, listing
-from dcbm.data.importing.table import Source
+from dcbm.data.importing.table import Source, check_limit
+from dcbm.data.spelling import clean, listing
 from dcbm.errors import DCBMError, unknown_name
 
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
@@ -169,6 +170,36 @@ def _check_workbook_size(path: Path) -> None:
                 width = sum((letter - 64) * 26**place for place, letter in enumerate(reversed(corner[1])))
                 fix = f"It reaches to cell {corner[1].decode()}{int(corner[2])}: delete the unused rows and columns."
                 check_limit("cells", width * int(corner[2]), path, fix)
+
+
+def uncalculated_cells(path: Path, sheet: str) -> list[str]:
+    """The addresses of an xlsx sheet's formulas that nothing has calculated. Scripts leave them empty, or 0."""
+    if path.suffix.lower() not in (".xlsx", ".xlsm"):
+        return []
+    try:
+        with zipfile.ZipFile(path) as archive:
+            # openpyxl takes this setting for true where it is absent, and is too slow to read sheets without formulas.
+            placeholders = (None, 0) if b'fullCalcOnLoad="1"' in archive.read("xl/workbook.xml") else (None,)
+            if not any(b"</f>" in archive.read(name) for name in archive.namelist() if name.endswith(".xml")):
+                return []
+        with warnings.catch_warnings(action="ignore"):
+            cells = zip(_xlsx_cells(path, sheet, results=False), _xlsx_cells(path, sheet, results=True), strict=True)
+            return [
+                cell.coordinate
+                for cell, result in cells
+                if cell.data_type == "f" and result.value in placeholders and result.data_type != "str"
+            ]
+    except (LookupError, ValueError, TypeError, SyntaxError, *_ZIP_ERRORS):  # laid out otherwise than scripts do it
+        return []
+
+
+def _xlsx_cells(path: Path, sheet: str, results: bool) -> Iterator[Any]:
+    import openpyxl  # slow to load, and seldom needed
+
+    with closing(openpyxl.load_workbook(path, read_only=True, data_only=results)) as workbook:
+        cells = workbook[sheet]
+        cells.reset_dimensions()  # scripts often state them wrongly
+        yield from chain.from_iterable(cells.iter_rows())
 
 
 def _grid(source: Source, records: Iterable[tuple[int, list[str]]], delimiter: str | None = None) -> Grid:

@@ -1,26 +1,31 @@
-"""The official download of Caltech-UCSD Birds-200-2011, prepared as by Koh et al. (2020)."""
+"""Official downloads, each as a table and the options that describe its columns."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
+from dcbm.common.words import counted
 from dcbm.data.dataset import SPLITS
 from dcbm.data.importing.findings import Findings
-from dcbm.data.importing.given_splits import TEST, TRAIN, VAL, split_lists
-from dcbm.data.importing.grids import text_lines
-from dcbm.data.importing.spelling import listing
+from dcbm.data.importing.read.grids import text_lines
+from dcbm.data.importing.read.lists import TEST, TRAIN, VAL, split_lists
+from dcbm.data.importing.read.tables import read_table
 from dcbm.data.importing.table import Column, Source, Table, single_table
+from dcbm.data.spelling import fold, listing
 from dcbm.data.subsets import CUB_CONCEPTS
 from dcbm.errors import DCBMError
 from dcbm.options.importing import ImportOptions
 
 _NOT_VISIBLE = "1"
+_DERM7PT_CONCEPTS = ("blue_whitish_veil", "pigment_network", "regression_structures")
+_INDEX_FILES = ("train_indexes.csv", "valid_indexes.csv", "test_indexes.csv")
 
 
 def read_cub(folder: Path, options: ImportOptions, findings: Findings) -> tuple[Table, ImportOptions]:
-    """The download as a table, and the options that describe its columns."""
+    """Caltech-UCSD Birds-200-2011, prepared as by Koh et al. (2020)."""
     root = folder / "CUB_200_2011" if (folder / "CUB_200_2011").is_dir() else folder
     listed = list(_records(root / "images.txt", 2))
     if not listed:
@@ -33,8 +38,8 @@ def read_cub(folder: Path, options: ImportOptions, findings: Findings) -> tuple[
     splits = np.where(is_training, TRAIN, TEST)
     splits[_validation_rows(ids, labels, is_training, options)] = VAL
     present = _majority(root, ids, labels, splits == TRAIN)
-    columns = [Column.of("image", (fields[1] for _, fields in listed)), labels, Column("split", list(SPLITS), splits)]
-    columns += [Column(name, ["0", "1"], present[labels.codes, i]) for i, name in enumerate(CUB_CONCEPTS)]
+    columns = [Column.of("image", (fields[1] for _, fields in listed)), labels, Column.coded("split", SPLITS, splits)]
+    columns += [Column.coded(name, ["0", "1"], present[labels.codes, i]) for i, name in enumerate(CUB_CONCEPTS)]
     findings.notes.append("Each concept is its species' majority vote over the training images.")
     return single_table(Source(root / "images.txt"), columns, [line for line, _ in listed]), options.replace(
         images=options.images or root / "images",
@@ -107,3 +112,54 @@ def _majority(root: Path, ids: list[str], labels: Column, votes: NDArray[np.bool
     if read < (expected := len(species_of) * len(CUB_CONCEPTS)):
         raise DCBMError(f"{path} has only {read:,} of the {expected:,} votes needed. Unpack the download again.")
     return (np.array(margins) >= 0).astype(np.uint8)
+
+
+def read_derm7pt(folder: Path, options: ImportOptions, findings: Findings) -> tuple[Table, ImportOptions]:
+    """Derm7pt (Kawahara et al. 2019), as nevus against melanoma with eight concepts."""
+    root = folder / "release_v0" if (folder / "release_v0").is_dir() else folder
+    if not (root / "meta" / "meta.csv").is_file():
+        raise DCBMError(f"There is no {root / 'meta' / 'meta.csv'}. Name the folder that release_v0.zip unpacks to.")
+    table = _read_whole(root / "meta" / "meta.csv", options)
+    diagnosis = table.find("diagnosis")
+    labels = Column.coded("label", [_label(value) for value in diagnosis.values], diagnosis.codes)
+    table = replace(table, columns=[*table.columns, labels, _splits(root / "meta", len(table), options)])
+    kept = labels.each(bool)
+    findings.notes.append(f"Left out {counted(int((~kept).sum()), 'case')} of neither nevus nor primary melanoma.")
+    return table.take(kept), options.replace(
+        images=options.images or root / "images",
+        image_column=options.image_column or ("clinic", "derm"),
+        label_column=options.label_column or "label",
+        split_column=None if options.split_files else "split",
+        subject_column="case_num",
+        concepts=_DERM7PT_CONCEPTS if options.concepts is None else options.concepts,
+    )
+
+
+def _read_whole(path: Path, options: ImportOptions) -> Table:
+    """Splits go by row number, so no row may be skipped."""
+    findings = Findings()
+    table = read_table(path, options, findings)
+    if findings.problems:
+        raise DCBMError(f"{findings.problems[0]} Unpack the download again.")
+    return table
+
+
+def _label(diagnosis: str) -> str:
+    name = fold(diagnosis)
+    if "nevus" in name:
+        return "nevus"
+    return "melanoma" if name.startswith("melanoma") and name != "melanoma metastasis" else ""
+
+
+def _splits(folder: Path, cases: int, options: ImportOptions) -> Column:
+    codes = np.full(cases, len(SPLITS))
+    for split, name in enumerate(_INDEX_FILES):
+        listed = _read_whole(folder / name, options)
+        for position, cell in enumerate(listed.find("indexes").cells()):
+            if not cell.isdecimal() or int(cell) >= cases or codes[int(cell)] != len(SPLITS):
+                raise DCBMError(
+                    f"{listed.place(position)}: {cell!r} must be a row of meta.csv, 0 to {cases - 1}, and be listed "
+                    "once. Unpack the download again."
+                )
+            codes[int(cell)] = split
+    return Column.coded("split", [*SPLITS, ""], codes)

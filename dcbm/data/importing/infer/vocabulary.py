@@ -6,7 +6,7 @@ from collections import Counter
 from dcbm.data.concepts import read_yes_no
 from dcbm.data.importing.cells import holds_vectors, parts_of, read_list_cell
 from dcbm.data.importing.plan import AS_LIST, ColumnPlan
-from dcbm.data.importing.spelling import MARKS
+from dcbm.data.spelling import MARKS
 
 _NUMBER = re.compile(r"[-+]?[$\u20ac\u00a3]?(\d[\d.,' ]*|[.,]\d+)(e[-+]?\d+)? ?(%|[mc\u03bc]m|k?g)?")
 _DATE = re.compile(r"\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}\b.*")

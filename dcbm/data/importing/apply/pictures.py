@@ -1,24 +1,63 @@
-"""Decoding every image before it is stored: to find the bad ones, choose the range, and say what decoding loses."""
+"""The images that a table names: finding them, decoding each to see what is wrong or lost, and storing them."""
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from os import cpu_count
+from pathlib import Path
+from typing import Any, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
+from dcbm.common.arrays import array_file
+from dcbm.common.progress import progress
 from dcbm.common.words import counted
-from dcbm.data.decoding import read_scan, render
-from dcbm.data.images import checksums_of, holds_image
+from dcbm.data.decoding import read_scan, render, storable
+from dcbm.data.images import checksums_of, holds_image, image_key, put_image, read_image_file
 from dcbm.data.importing.findings import Findings
-from dcbm.data.importing.pictures import DECODERS, Picture, in_threads
-from dcbm.data.importing.spelling import listing
-from dcbm.data.importing.table import Table
+from dcbm.data.importing.read.folders import ImageFolder, ImageNotFoundError
+from dcbm.data.importing.table import Column, Table
 from dcbm.data.scans import Rendering, Samples, Scan, UnreadableImageError
+from dcbm.data.spelling import listing
+from dcbm.data.vectors import read_vector
+from dcbm.errors import DCBMError
 from dcbm.store.base import Store
+from dcbm.store.blobs import sha256
+
+DECODERS = min(8, cpu_count() or 1)
+_WRITERS = 16  # they mostly wait, for the disk or the network
+_BATCH = 512
 
 _UNUSED_BITS = 2  # with so many to spare, a range is chosen
 _FEW_LEVELS = 16  # of 256
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+@dataclass(slots=True)
+class Picture:
+    row: int
+    column: str
+    folder: Path
+    path: str  # relative to `folder`, as it is spelled on disk
+    checksum: str = ""
+    checksums: tuple[str, ...] = ()  # all by which the workspace may know it
+    stored: bool = False
+    vector: NDArray[Any] | None = None  # in place of a file
+
+    @property
+    def is_tiff(self) -> bool:
+        """The plan's `channels` choose what is shown of such a file."""
+        return self.path.lower().endswith((".tif", ".tiff"))
+
+    def read(self) -> bytes:
+        if self.vector is not None:
+            return array_file(read_vector(self.vector, len(self.vector), "Its vector"))
+        return read_image_file(self.folder / self.path, repr(self.path))
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +69,40 @@ class Look:
     extremes: tuple[float, float] | None = None  # these two only if a range applies to it
     full_range: tuple[float, float] = (0, 0)
     digest: bytes | None = None  # of the picture; None until the range is known
+
+
+def find_pictures(
+    table: Table, columns: Sequence[Column], folders: Sequence[ImageFolder], findings: Findings
+) -> list[Picture]:
+    """One picture per filled cell, row by row. A row needs at least one of its views."""
+    pictures, misses = [], []
+    for row, (source, *cells) in enumerate(zip(table.source_of.tolist(), *(c.cells() for c in columns), strict=True)):
+        if not any(cells):
+            findings.reject(table, row, columns[0].name, "It names no image.")
+        for column, cell in zip(columns, cells, strict=True):
+            try:
+                if cell:
+                    pictures.append(Picture(row, column.name, folders[source].root, folders[source].locate(cell)))
+            except ImageNotFoundError as error:
+                findings.reject(table, row, column.name, str(error))
+                misses.append(findings.problems[-1])
+    if misses and not pictures:
+        raise DCBMError(
+            f"None of the images was found. {misses[0]} Name their folder with --images, or the right column with "
+            "--image-column."
+        )
+    return pictures
+
+
+def vector_pictures(features: NDArray[Any], positions: NDArray[np.intp], columns: Sequence[Column]) -> list[Picture]:
+    """`positions` are the table's rows in `features`. An image column only names them."""
+    if len(columns) > 1:
+        raise DCBMError("With features, a row is one vector and has no views. Give at most one image column.")
+    names = columns[0].cells() if columns else [""] * len(positions)
+    return [
+        Picture(row, "", Path(), name or f"row {position}", vector=features[position])
+        for row, (position, name) in enumerate(zip(positions.tolist(), names, strict=True))
+    ]
 
 
 def check_pictures(
@@ -54,6 +127,7 @@ def check_pictures(
     for picture, outcome in zip(pictures, in_threads("Checking images", check, pictures, DECODERS), strict=True):
         if isinstance(outcome, str):
             findings.reject(table, picture.row, picture.column, outcome)
+            findings.points_to_plan |= picture.is_tiff
         else:
             looks[picture.checksum] = outcome
     return looks
@@ -90,22 +164,26 @@ def guess_range(training: Sequence[Look], everything: Sequence[Look]) -> tuple[f
     return (black, white) if 0 < (white - black) * 2**_UNUSED_BITS <= widest else None
 
 
-def image_warnings(pictures: Sequence[Picture], looks: dict[str, Look], rendering: Rendering) -> list[str]:
+def warn_of_images(
+    pictures: Sequence[Picture], looks: dict[str, Look], rendering: Rendering, findings: Findings
+) -> None:
     files = {picture.checksum: picture for picture in pictures}
     by_caution: dict[str, list[str]] = defaultdict(list)
     for checksum, picture in files.items():
-        for caution in (*looks[checksum].cautions, *_about_range(looks[checksum], rendering)):
+        cautions, about_range = looks[checksum].cautions, _about_range(looks[checksum], rendering)
+        findings.points_to_plan |= bool(about_range or (cautions and picture.is_tiff))
+        for caution in (*cautions, *about_range):
             by_caution[caution].append(picture.path)
-    warnings = [
+    findings.warnings += [
         f"In {counted(len(paths), 'image')} ({listing(paths, 3)}), {caution}." for caution, paths in by_caution.items()
     ]
     if twins := _same_pictures(list(files.values()), looks, rendering):
-        warnings.append(
+        findings.points_to_plan = True
+        findings.warnings.append(
             f"Different files decode to one picture ({counted(sum(map(len, twins)), 'file')}): "
             f"{'; '.join(listing(paths, 3) for paths in twins[:3])}. If they are copies, keep one, since they may be "
             "in two splits. If not, set `range` or `channels` in the plan."
         )
-    return warnings
 
 
 def _about_range(look: Look, rendering: Rendering) -> list[str]:
@@ -136,3 +214,25 @@ def _same_pictures(files: list[Picture], looks: dict[str, Look], rendering: Rend
 
 def _within(values: tuple[float, float], limits: tuple[float, float]) -> bool:
     return limits[0] <= values[0] and values[1] <= limits[1]
+
+
+def store_pictures(store: Store, pictures: Sequence[Picture]) -> None:
+    def copy(picture: Picture) -> None:
+        if picture.stored and store.exists(image_key(picture.checksum)):  # unless it has been collected since
+            return
+        data = storable(picture.read(), repr(picture.path))
+        if sha256(data) != picture.checksum:
+            raise DCBMError(f"{picture.folder / picture.path} changed during the import. Run the import again.")
+        put_image(store, data)
+
+    distinct = {picture.checksum: picture for picture in pictures}
+    list(in_threads("Storing images", copy, list(distinct.values()), _WRITERS))
+
+
+def in_threads(description: str, work: Callable[[T], R], items: Sequence[T], threads: int) -> Iterator[R]:
+    """In batches, so that memory stays flat and Ctrl-C takes effect at once."""
+    with ThreadPoolExecutor(threads) as pool, progress(description, total=len(items), unit="image") as bar:
+        for start in range(0, len(items), _BATCH):
+            for result in pool.map(work, items[start : start + _BATCH]):
+                bar.update()
+                yield result

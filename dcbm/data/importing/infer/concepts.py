@@ -1,8 +1,7 @@
-"""Which of the remaining columns are concepts, and of what kind."""
+"""Which of the remaining columns are concepts, of what kind, and which of them may give the label away."""
 
 from collections import Counter
 from collections.abc import Container
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,15 +9,12 @@ from numpy.typing import NDArray
 
 from dcbm.data.concepts import read_yes_no
 from dcbm.data.importing import headers
-from dcbm.data.importing.cells import parts_of, renamed, tidy
-from dcbm.data.importing.findings import Findings
-from dcbm.data.importing.image_columns import names_masks
-from dcbm.data.importing.limits import check_limit
-from dcbm.data.importing.plan import AS_LIST, ColumnPlan, Plan
-from dcbm.data.importing.plan_file import braces, entry
-from dcbm.data.importing.spelling import fold, listing
-from dcbm.data.importing.table import Column, Table
-from dcbm.data.importing.vocabulary import (
+from dcbm.data.importing.apply.concepts import match_classes
+from dcbm.data.importing.apply.rows import Rows
+from dcbm.data.importing.cells import parts_of, renamed, tidy, unify
+from dcbm.data.importing.infer.questions import Inquiry
+from dcbm.data.importing.infer.roles import names_masks
+from dcbm.data.importing.infer.vocabulary import (
     DATES,
     MEASUREMENTS,
     SEPARATORS,
@@ -31,24 +27,51 @@ from dcbm.data.importing.vocabulary import (
     unsure_words,
     yes_and_no,
 )
+from dcbm.data.importing.plan import AS_LIST, ColumnPlan, Columns, Plan
+from dcbm.data.importing.plan_file import braces, entry
+from dcbm.data.importing.read.sheet import Sheet
+from dcbm.data.importing.table import Column, Table, check_limit
+from dcbm.data.spelling import fold, listing
 from dcbm.options.importing import ImportOptions
 
 
-class ConceptGuesser:
-    """Completes the plan of one table. Rows that are bad already have no say in what kind a column is."""
+def guess_concepts(plan: Plan, sheet: Sheet, rows: Rows | None, sound: NDArray[np.bool_], findings: Inquiry) -> Plan:
+    """Only `sound` rows have a say. `rows` is None while the label or the images are still in question."""
+    table, labels = (rows.table, rows.labels) if rows else (sheet.table, None)
+    per_class, options = sheet.per_class, sheet.options
+    guesser = _Guesser(plan, table, sound, options, findings, elsewhere=per_class.keys() if per_class else ())
+    plan = plan.replace(columns=guesser.complete(plan.columns, labels))
+    if rows and per_class is not None:
+        key, used = match_classes(rows, per_class, plan, sound)
+        findings.notes.append(f"The classes in {used.title} were matched by its column {key!r}.")
+        guesser = _Guesser(plan, used, np.ones(len(used), dtype=bool), options, findings, elsewhere=table.keys())
+        stated = plan.class_columns | {key: ColumnPlan(role="label")}
+        plan = plan.replace(class_columns=guesser.complete(stated, None, per_class=True))
+    _doubt_concepts(plan, table, findings)
+    return plan
+
+
+class _Guesser:
+    """For the columns of one table. `elsewhere` has the folded names of the other table's, which flags may name too."""
 
     def __init__(
-        self, plan: Plan, table: Table, options: ImportOptions, findings: Findings, elsewhere: Container[str]
+        self,
+        plan: Plan,
+        table: Table,
+        sound: NDArray[np.bool_],
+        options: ImportOptions,
+        findings: Inquiry,
+        elsewhere: Container[str],
     ) -> None:
-        self._plan, self._table, self._options, self._findings = plan, table, options, findings
-        self._sound = findings.sound_rows(table)
+        self._plan, self._table, self._sound, self._options, self._findings = plan, table, sound, options, findings
         self._categorical = {column.name for column in table.find_all(options.categorical, elsewhere)}
         self._may_be_unknown: dict[str, list[str]] = {}  # words that became values, by column
         # Beside a 0, in any column, -1 is a third answer.
         self._three_codes = any({"0", "-1"} <= set(map(fold, c.values)) for c in table.columns if len(c.values) < 6)
 
-    def complete(self, columns: dict[str, ColumnPlan], label: Column | None, per_class: bool = False) -> None:
-        """Give every column an entry in `columns`, and every concept a kind."""
+    def complete(self, stated: Columns, label: Column | None, per_class: bool = False) -> Columns:
+        """An entry for every column, with a kind for every concept."""
+        columns = dict(stated)
         for column in map(self._table.unknown_where_lacking, self._table.columns):
             about = columns.get(column.name)
             if about and about.role != "concept":
@@ -61,7 +84,7 @@ class ConceptGuesser:
             else:
                 columns[column.name] = self._with_kind(column, about or ColumnPlan(role="concept"), known)
         self._doubt_unknown_words()
-        self._settle_blanks(columns)
+        return columns | self._settle_blanks(columns)
 
     def _why_not(self, column: Column, known: Counter[str], label: Column | None, per_class: bool) -> str | None:
         if column.name in self._categorical:
@@ -93,14 +116,15 @@ class ConceptGuesser:
         if column.name in self._categorical and about.kind != "categories":
             about = ColumnPlan(role="concept", values=[], unknown=about.unknown, metadata=about.metadata)
         if about.kind is None:
-            about = about.model_copy(update=self._guess_kind(column, known, bool(about.rename)))
+            about = about.replace(**self._guess_kind(column, known, bool(about.rename)))
             if about.kind == "categories":
-                about.values, about.blank = self._values(column, about, known), None
-                self._doubt_categories(column, about.values, known)
+                values = self._values(column, about, known)
+                about = about.replace(values=values, blank=None)
+                self._doubt_categories(column, values, known)
             if about.kind != "yes/no" and not as_yes_no(known):
                 self._may_be_unknown[column.name] = unsure_words(known)
         if about.kind in ("categories", "several values") and not about.values:
-            about.values = self._values(column, about, known)
+            about = about.replace(values=self._values(column, about, known))
         return about
 
     def _guess_kind(self, column: Column, known: Counter[str], has_names: bool) -> dict[str, Any]:
@@ -126,14 +150,14 @@ class ConceptGuesser:
         """Each in its commonest spelling."""
         cells = [value if fold(value) in known else "" for value in column.values]
         if about.separator:
-            counts = replace(column, values=cells).counts()
+            counts = column.respelled(cells).counts()
             parts = (part for cell in counts for part in parts_of(cell, about.separator) or ())
             skipped = self._plan.unknown_words(about) | about.meanings().keys()
             column = Column.of(column.name, (part for part in parts if fold(part) not in skipped))
         else:
-            column = replace(column, values=list(map(tidy, cells)))
+            column = column.respelled(map(tidy, cells))
         check_limit("concepts", len(column.counts(fold).keys() - {""}), f"Column {column.name!r}", "Leave it out.")
-        column = self._findings.unify(replace(column, values=renamed(column.values, about.rename or {})))
+        column = unify(column.respelled(renamed(column.values, about.rename or {})), self._findings)
         return sorted(column.counts().keys() - {""}, key=str.casefold)
 
     def _doubt_categories(self, column: Column, values: list[str], known: Counter[str]) -> None:
@@ -166,9 +190,9 @@ class ConceptGuesser:
                 "a value may mean unknown",
             )
 
-    def _settle_blanks(self, columns: dict[str, ColumnPlan]) -> None:
+    def _settle_blanks(self, columns: Columns) -> Columns:
         """Where the only answer is a mark, a blank may mean no or that nobody looked. That is never guessed."""
-        unclear, unmoved = [], []
+        settled, unclear, unmoved = {}, [], []
         for name, about in columns.items():
             if about.role != "concept" or about.kind not in ("yes/no", "several values") or "" in about.meanings():
                 continue
@@ -177,7 +201,7 @@ class ConceptGuesser:
             if not counts[""] or (about.separator and not about.values):
                 continue
             if self._options.blank and (about.separator or (about.yes and not has_no)):
-                about.blank = "no" if self._options.blank == "no" else "unknown"
+                settled[name] = about.replace(blank=self._options.blank)
             elif about.blank is None and self._plan.blank != "no":
                 if about.yes and not has_no:
                     unclear.append(name)
@@ -199,8 +223,27 @@ class ConceptGuesser:
                 "plan, at its top or for a column.",
                 "blanks are unknown",
             )
+        return settled
 
 
 def _determines(column: Column, label: Column, rows: NDArray[np.bool_]) -> bool:
     pairs = set(zip(column.take(rows).cells(), label.take(rows).cells(), strict=True))
     return len(pairs) == len({cell for cell, _ in pairs})
+
+
+def _doubt_concepts(plan: Plan, table: Table, findings: Inquiry) -> None:
+    concepts = plan.named("concept")
+    if partial := [name for name in concepts if name in table.absent]:
+        findings.warnings.append(
+            f"Some tables lack {listing(partial)} ({table.absent[partial[0]][0]}, for one), so their rows are unknown "
+            "there. If two headers are one concept, spell them alike."
+        )
+    advice = "If so, it leaks the label: give it the role ignore or metadata in the plan, or add it to --ignore."
+    for name in concepts:
+        if headers.is_label(name) or headers.may_be_label(name):
+            findings.doubt([name], f"The concept {name!r} may be a second label. {advice}", "a second label?")
+            findings.possible_leaks.append(name)
+        elif headers.may_follow_label(name, plan.columns[name].values or ()):
+            warning = f"The concept {name!r} may follow from the label, as a treatment does. {advice}"
+            findings.doubt([name], warning, "may follow from the label")
+            findings.possible_leaks.append(name)

@@ -11,13 +11,10 @@ from dcbm.common.words import counted
 from dcbm.data.decoding import SUFFIXES
 from dcbm.data.importing import headers
 from dcbm.data.importing.findings import Findings
-from dcbm.data.importing.formulas import uncalculated_cells
-from dcbm.data.importing.frames import Frame, TableSource
-from dcbm.data.importing.grids import WORKBOOK_SUFFIXES, Grid, read_sheet_grids, read_text_grid
-from dcbm.data.importing.limits import check_limit
-from dcbm.data.importing.parquet import is_parquet, read_frame, read_parquet
-from dcbm.data.importing.spelling import fold, listing
-from dcbm.data.importing.table import Column, Table, single_table
+from dcbm.data.importing.read.frames import Frame, TableSource, is_parquet, read_frame, read_parquet
+from dcbm.data.importing.read.grids import WORKBOOK_SUFFIXES, Grid, read_sheet_grids, read_text_grid, uncalculated_cells
+from dcbm.data.importing.table import Column, Table, check_limit, single_table
+from dcbm.data.spelling import fold, listing
 from dcbm.errors import DCBMError
 from dcbm.options.base import as_list
 from dcbm.options.importing import ImportOptions
@@ -218,4 +215,4 @@ def _check_quotes(grid: Grid, width: int) -> None:
 def _column(grid: Grid, name: str, codes: NDArray[np.int32], named: bool = True) -> Column:
     used = np.unique(codes)
     positions = np.searchsorted(used, codes).astype(np.min_scalar_type(len(used)))
-    return Column(name, [grid.texts[code] for code in used.tolist()], positions, named)
+    return replace(Column.coded(name, [grid.texts[code] for code in used.tolist()], positions), named=named)

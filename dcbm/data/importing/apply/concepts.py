@@ -1,4 +1,4 @@
-"""Reading the concept and metadata columns as their plan says. Nothing is guessed here."""
+"""Reading the concept and metadata columns as their plan says, for each image or for each class."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -8,17 +8,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dcbm.data.concepts import FALSE, TRUE, UNKNOWN, Concept
-from dcbm.data.importing.bins import cut_into_bins
-from dcbm.data.importing.cells import parts_of, renamed, tidy, truth_reader
+from dcbm.data.importing.apply.rows import Rows
+from dcbm.data.importing.cells import cut_into_bins, parts_of, renamed, tidy, truth_reader
 from dcbm.data.importing.findings import Findings
-from dcbm.data.importing.limits import check_limit
 from dcbm.data.importing.plan import ColumnPlan, Plan
-from dcbm.data.importing.spelling import fold, listing
-from dcbm.data.importing.table import Column, RowSelection, Table
+from dcbm.data.importing.table import Column, RowSelection, Table, check_limit
+from dcbm.data.spelling import fold, listing
 from dcbm.errors import DCBMError
 
 _STRAY = -2  # a cell that the plan gives no meaning
 _NOT_LISTED = "Correct it, or add it to the column's `values` or `unknown` in the plan."
+_SHAPE = "It needs one row per class, with the class's name in one column and a concept in each of the others."
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,48 @@ class Attribute:
         return np.unique(self.codes[self.codes != UNKNOWN]).tolist()
 
 
-class ConceptReader:
+def read_attributes(rows: Rows, per_class: Table | None, plan: Plan, findings: Findings) -> list[Attribute]:
+    attributes = _ConceptReader(plan, rows.table, findings).read(plan.columns)
+    if per_class is None:
+        return attributes
+    by_class = _class_attributes(rows, per_class, plan, findings.sound_rows(rows.table))
+    if both := {fold(a.name) for a in attributes} & {fold(a.name) for a in by_class}:
+        raise DCBMError(f"{listing(sorted(both))} is given both per image and per class. Remove it from one table.")
+    return attributes + by_class
+
+
+def match_classes(rows: Rows, per_class: Table, plan: Plan, sound: NDArray[np.bool_]) -> tuple[str, Table]:
+    """The column that names the classes, as typed or as renamed, and the table without those that no row has."""
+    labels = rows.labels.take(sound)
+    wanted = (set(rows.typed_labels.counts(fold)) | set(labels.counts(fold))) - {""}
+    stated = [per_class.find(name) for name, about in plan.class_columns.items() if about.role == "label"]
+    key = max(stated or per_class.columns, key=lambda c: (len(wanted & set(c.counts(fold))), c.name == labels.name))
+    if not wanted & set(key.counts(fold)):
+        examples = listing(labels.counts(), 2)
+        raise DCBMError(f"{per_class.title} has no column of class names, such as {examples}. {_SHAPE}")
+    return key.name, per_class.take(key.each(lambda name: fold(name) in wanted))
+
+
+def _class_attributes(rows: Rows, per_class: Table, plan: Plan, sound: NDArray[np.bool_]) -> list[Attribute]:
+    """Spread the table over the images."""
+    key, table = match_classes(rows, per_class, plan, sound)
+    listed: dict[str, int] = {}
+    for row, name in enumerate(table.find(key).cells()):
+        if listed.setdefault(fold(name), row) != row:
+            raise DCBMError(f"{table.place(row)}: the class {name!r} is listed twice. {_SHAPE}")
+    as_typed, as_renamed = (
+        labels.each(lambda name: listed.get(fold(name), -1), np.intp) for labels in (rows.typed_labels, rows.labels)
+    )
+    row_of = np.where(as_typed >= 0, as_typed, as_renamed)
+    if missing := sorted(rows.labels.take(sound & (row_of < 0)).counts()):
+        raise DCBMError(f"{table.title} has no row for {listing(missing)}. {_SHAPE}")
+    findings = Findings()
+    attributes = _ConceptReader(plan, table, findings).read(plan.class_columns)
+    findings.refuse_problems()  # skipping such a row would skip a whole class
+    return [attribute.take(row_of) for attribute in attributes]
+
+
+class _ConceptReader:
     def __init__(self, plan: Plan, table: Table, findings: Findings) -> None:
         self._plan, self._table, self._findings = plan, table, findings
         self._sound = findings.sound_rows(table)
@@ -141,7 +182,7 @@ def read_slices(plan: Plan, table: Table, findings: Findings) -> list[Column]:
             slices.append(cut_into_bins(table, column, plan, about, own))
         else:
             renames = dict.fromkeys(about.unknown or (), "") | ((about.rename or {}) if about.role != "label" else {})
-            slices.append(replace(column, values=renamed(column.values, renames)))
+            slices.append(column.respelled(renamed(column.values, renames)))
     return slices
 
 

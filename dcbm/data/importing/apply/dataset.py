@@ -1,0 +1,163 @@
+"""A dataset from a sheet and its plan. No image is read until the table is sound, and nothing here is stored."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dcbm.data.dataset import Dataset, earlier_splits, has_marks
+from dcbm.data.erasures import Erased, read_erased
+from dcbm.data.importing.apply.concepts import Attribute, concepts_of, read_attributes, read_slices, values_of
+from dcbm.data.importing.apply.marks import marks_summary, read_marks
+from dcbm.data.importing.apply.pictures import Look, Picture, check_pictures, guess_range, warn_of_images
+from dcbm.data.importing.apply.rows import Rows, read_rows
+from dcbm.data.importing.apply.splits import Splits, complete_splits, given_splits
+from dcbm.data.importing.cells import unify
+from dcbm.data.importing.findings import BadRowsError, Findings
+from dcbm.data.importing.plan import Plan
+from dcbm.data.importing.read.lists import OPEN, TRAIN
+from dcbm.data.importing.read.sheet import Sheet
+from dcbm.data.importing.table import Column, check_limit
+from dcbm.data.scans import Rendering
+from dcbm.data.spelling import listing
+from dcbm.errors import DCBMError
+from dcbm.options.importing import ImportOptions
+from dcbm.store.base import Store
+
+
+@dataclass(frozen=True)
+class Applied:
+    """A dataset that passed every check."""
+
+    dataset: Dataset
+    pictures: list[Picture]  # one for each row of the dataset
+    plan: Plan  # the one that was given, with a `range` if it had none and the training images need one
+    split_source: str
+    findings: Findings  # its problems are the rows that were skipped, the sheet's included
+
+
+def apply_plan(store: Store, name: str, sheet: Sheet, plan: Plan) -> Applied:
+    """`plan` must leave no question open. The workspace is asked for erased subjects and earlier splits."""
+    options, findings = sheet.options, Findings(problems=[*sheet.findings.problems])
+    rows = read_rows(sheet, plan, findings)
+    attributes = read_attributes(rows, sheet.per_class, plan, findings)
+    slices = read_slices(plan, rows.table, findings)
+    given, given_by = given_splits(sheet, rows, plan, findings)
+    pictures = _sound_pictures(rows, options, findings)
+    _check_table(rows.labels, attributes, given, np.unique([picture.row for picture in pictures]))
+
+    looks = check_pictures(store, rows.table, pictures, plan.rendering, findings)
+    _reject_erased(read_erased(store), name, rows, pictures, findings)
+    pictures = _sound_pictures(rows, options, findings)
+
+    subjects = _subjects(rows, pictures, findings) if rows.subjects or len(plan.named("image")) > 1 else None
+    dataset = _assemble(name, pictures, rows.labels, attributes, slices, subjects, findings)
+    given = given[[picture.row for picture in pictures]]
+    splits = complete_splits(dataset, given, earlier_splits(store, name), options, findings)
+    _check_trained(dataset.classes, {dataset.classes[label] for label in set(dataset.labels[splits == "train"])})
+
+    plan = _with_range(plan, [looks[picture.checksum] for picture in pictures], splits, findings)
+    warn_of_images(pictures, looks, plan.rendering, findings)
+    if marks := read_marks(sheet, rows.table, pictures, dataset.concepts, plan, findings):
+        marks_summary(marks, splits, findings)
+    elif has_marks(store, name):
+        findings.warnings.append("The last version has marks, and this one has none. Give --marks to keep them.")
+
+    rendering = plan.rendering if options.features is None else Rendering(vector_width=options.features.shape[1])
+    made = f"made with seed {options.split_seed}, or kept from earlier versions"
+    rest = f"; the rest {made}" if (given == OPEN).any() else ""
+    split_source = made if given_by is None else f"from {given_by}{rest}"
+    return Applied(
+        replace(dataset, splits=splits, rendering=rendering, marks=marks), pictures, plan, split_source, findings
+    )
+
+
+def _sound_pictures(rows: Rows, options: ImportOptions, findings: Findings) -> list[Picture]:
+    sound = findings.sound_rows(rows.table)
+    if findings.problems and not (options.skip_bad_rows and sound.any()):
+        # Skipping is no advice where a split list is at fault, since the rows that it meant would be trained on.
+        tables = {str(source.path) for source in rows.table.sources}
+        can_skip = bool(sound.any()) and all(problem.file in tables for problem in findings.problems)
+        raise BadRowsError(sorted(findings.problems), can_skip, findings.points_to_plan)
+    return [picture for picture in rows.pictures if sound[picture.row]]
+
+
+def _with_range(plan: Plan, looks: list[Look], splits: NDArray[np.str_], findings: Findings) -> Plan:
+    shown = plan.range or guess_range([looks[row] for row in np.flatnonzero(splits == "train")], looks)
+    if shown and any(look.extremes for look in looks):
+        findings.notes.append(
+            f"Images of more than 8 bits are shown from {shown[0]:g} (black) to {shown[1]:g} (white), in training "
+            "and by the model. To change that, set `range` in the plan."
+        )
+    return plan.replace(range=shown)
+
+
+def _reject_erased(erased: Erased, name: str, rows: Rows, pictures: list[Picture], findings: Findings) -> None:
+    subjects = rows.subjects.cells() if rows.subjects else [""] * len(rows.table)
+    for row in sorted(
+        {p.row for p in pictures if erased.has(*p.checksums) or erased.has_subject(name, subjects[p.row])}
+    ):
+        advice = "Take the row out, or let them back in with `dcbm erase --readmit`."
+        findings.reject(rows.table, row, "", f"Its subject was erased from this workspace. {advice}")
+
+
+def _check_table(labels: Column, attributes: list[Attribute], given: Splits, rows: NDArray[np.intp]) -> None:
+    """What can be refused without an image."""
+    labels = unify(labels.take(rows), Findings())
+    classes = _classes(labels)
+    concepts_of([attribute.take(rows) for attribute in attributes])
+    _check_trained(classes, set(labels.take(np.isin(given[rows], (TRAIN, OPEN))).counts()))
+
+
+def _classes(labels: Column) -> list[str]:
+    classes = sorted(labels.counts(), key=lambda label: (label.casefold(), label))
+    check_limit("classes", len(classes), f"Column {labels.name!r}", "Is it the label? Name that with --label-column.")
+    if len(classes) < 2:
+        found = f"Every row has the label {classes[0]!r}" if classes else "No rows are left"
+        raise DCBMError(f"{found}. A classifier needs at least two classes: check --label-column and --label-map.")
+    return classes
+
+
+def _check_trained(classes: list[str], trained: set[str]) -> None:
+    if absent := [label for label in classes if label not in trained]:
+        raise DCBMError(
+            f"There are no training rows of {listing(absent)}, so a model could never predict that. Correct the "
+            f"spelling, move some rows to train, or drop the class with --label-map {absent[0] + '='!r}."
+        )
+
+
+def _assemble(
+    name: str,
+    pictures: list[Picture],
+    labels: Column,
+    attributes: list[Attribute],
+    slices: list[Column],
+    subjects: list[str] | None,
+    findings: Findings,
+) -> Dataset:
+    """One dataset row per picture, with its splits still to come."""
+    rows = np.array([picture.row for picture in pictures], dtype=np.intp)
+    labels = unify(labels.take(rows), findings)
+    classes = _classes(labels)
+    positions = {label: position for position, label in enumerate(classes)}
+    attributes = [attribute.take(rows) for attribute in attributes]
+    metadata = {column.name: unify(column.take(rows), findings).cells() for column in slices}
+    return Dataset(
+        name=name,
+        classes=classes,
+        concepts=concepts_of(attributes),
+        images=[picture.checksum for picture in pictures],
+        paths=[picture.path for picture in pictures],
+        labels=labels.each(lambda label: positions.get(label, -1), np.int64),
+        concept_values=values_of(attributes, len(rows)),
+        splits=np.array([], dtype=np.str_),
+        subjects=subjects,
+        metadata={column: [cell or None for cell in cells] for column, cells in metadata.items()},
+    )
+
+
+def _subjects(rows: Rows, pictures: list[Picture], findings: Findings) -> list[str]:
+    """A row without a subject is its own, named after its first image, so that its views stay together."""
+    cells = unify(rows.subjects, findings).cells() if rows.subjects else [""] * len(rows.table)
+    first = {picture.row: picture.checksum[:16] for picture in reversed(pictures)}
+    return [cells[picture.row] or f"image {first[picture.row]}" for picture in pictures]

@@ -1,0 +1,141 @@
+"""Each row's label, subject and image files. No image is opened here."""
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dcbm.common.words import counted
+from dcbm.data.importing.apply.pictures import Picture, find_pictures, vector_pictures
+from dcbm.data.importing.cells import cut_into_bins, renamed, truth_reader
+from dcbm.data.importing.findings import Findings
+from dcbm.data.importing.plan import ColumnPlan, Plan
+from dcbm.data.importing.plan_file import entry
+from dcbm.data.importing.read.sheet import Sheet
+from dcbm.data.importing.table import Column, Table
+from dcbm.data.spelling import FORMULA_ERRORS, MARKS, UNKNOWN_WORDS, fold, listing
+from dcbm.errors import DCBMError
+
+MARKED = ColumnPlan(role="label", yes=sorted(MARKS), no=[""])
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Those that renaming has not dropped, bad ones included. Only `pictures` has an entry for each view."""
+
+    table: Table
+    positions: NDArray[np.intp]  # in the sheet's table
+    typed_labels: Column  # before renaming
+    labels: Column
+    subjects: Column | None
+    pictures: list[Picture]
+
+
+def read_rows(sheet: Sheet, plan: Plan, findings: Findings) -> Rows:
+    """This needs no more of the plan than the roles of the image, the label and the subject."""
+    table, typed = sheet.table, read_labels(plan, sheet.table, findings)
+    labels = _rename_labels(plan, typed, findings)
+    kept = np.flatnonzero(labels.each(bool) | ~typed.each(bool))
+    if dropped := len(table) - len(kept):
+        table, typed, labels = table.take(kept), typed.take(kept), labels.take(kept)
+        findings.notes.append(f"Dropped {counted(dropped, 'row')}, by --label-map or the plan's rename.")
+    is_computed = len(plan.named("label")) > 1 or plan.columns[plan.named("label")[0]].bins is not None
+    unlabelled = labels.each(_is_no_label) & (findings.sound_rows(table) if is_computed else True)
+    for row in np.flatnonzero(unlabelled).tolist():
+        findings.reject(table, row, labels.name, "It has no label.")
+    subjects = _read_subjects(plan, table, findings)
+    image_columns = [table.find(name) for name in plan.named("image")]
+    if sheet.options.features is None:
+        pictures = find_pictures(table, image_columns, sheet.folders, findings)
+    else:
+        pictures = vector_pictures(sheet.options.features, kept, image_columns)
+    return Rows(table, kept, typed, labels, subjects, pictures)
+
+
+def read_labels(plan: Plan, table: Table, findings: Findings) -> Column:
+    """Each row's label before renaming. It is blank in a row that was rejected here."""
+    names = plan.named("label")
+    if len(names) > 1:
+        return _read_one_hot(plan, table, findings)
+    column, about = table.find(names[0]), plan.columns[names[0]]
+    if about.yes or about.no:
+        raise DCBMError(f"The label {names[0]!r} is one column, and so takes no yes or no in the plan. Use rename.")
+    return cut_into_bins(table, column, plan, about, findings) if about.bins else column
+
+
+def _read_one_hot(plan: Plan, table: Table, findings: Findings) -> Column:
+    names = plan.named("label")
+    marked = np.stack([_read_marks(table, name, plan.columns[name], findings) for name in names], axis=1)
+    for row in np.flatnonzero(marked.sum(axis=1) > 1).tolist():
+        several = listing(np.array(names)[marked[row]])
+        findings.reject(table, row, "", f"It is marked as {several}, and a model gives one label for each image.")
+    codes = np.where(marked.sum(axis=1) == 1, marked.argmax(axis=1), len(names))
+    return Column.coded(", ".join(names), [*names, ""], codes)
+
+
+def _read_marks(table: Table, name: str, about: ColumnPlan, findings: Findings) -> NDArray[np.bool_]:
+    if about.bins:
+        raise DCBMError(f"{name!r} is one of several label columns, and so takes no bins in the plan.")
+    column, truth = table.find(name), truth_reader(about if about.yes or about.no else MARKED)
+    stray = column.each(lambda cell: bool(cell) and truth(fold(cell)) is None)
+    advice = "Several label columns take a 1, a yes or an x in one of them. For other marks, use `yes` in the plan."
+    findings.reject_cells(table, column, stray, lambda cell: f"{cell!r} is no mark. {advice}")
+    return column.each(lambda cell: truth(fold(cell)))
+
+
+def _rename_labels(plan: Plan, typed: Column, findings: Findings) -> Column:
+    renames = {old: new for name in plan.named("label") for old, new in (plan.columns[name].rename or {}).items()}
+    present = typed.counts(fold)
+    if absent := [old for old in renames if fold(old) not in present]:
+        findings.warnings.append(f"The plan renames {listing(absent)}, and no row has such a label.")
+    return typed.respelled(renamed(typed.values, renames))
+
+
+def _is_no_label(cell: str) -> bool:
+    return not cell.strip("?") or fold(cell) in FORMULA_ERRORS
+
+
+def _read_subjects(plan: Plan, table: Table, findings: Findings) -> Column | None:
+    """Blank where a row has none."""
+    if (name := plan.subject_source) is None:
+        if len(plan.named("image")) <= 1:
+            findings.notes.append(
+                "No subject was found, so each image counts as its own. If several show one patient or specimen, "
+                "name that column with --subject-column, or the part of the path in the plan."
+            )
+        return None
+    column = subject_cells(plan, table)
+    column = column.respelled("" if fold(value) in UNKNOWN_WORDS else value for value in column.values)
+    blank = len(table) - int(column.each(bool).sum())
+    problem = f"The subject column {name!r} is blank"
+    fix = "Fill it in on every row, or add it to --ignore."
+    if plan.columns[name].has_subject_in_path:
+        problem, fix = f"The plan's {entry(name, plan.columns[name])} finds no subject", "Correct that line."
+    if blank and 2 * blank >= len(table):
+        raise DCBMError(
+            f"{problem} in {blank:,} of {len(table):,} rows, so it cannot keep a subject's images in one split. {fix}"
+        )
+    if blank:
+        findings.warnings.append(f"{problem} in {counted(blank, 'row')}. Each counts as its own subject.")
+    return column
+
+
+def subject_cells(plan: Plan, table: Table) -> Column:
+    name = str(plan.subject_source)
+    about = plan.columns[name]
+    return subjects_in_paths(table.find(name), str(about.subject)) if about.has_subject_in_path else table.find(name)
+
+
+def subjects_in_paths(paths: Column, rule: str) -> Column:
+    """`rule` counts a path's parts from 1, or from -1 for the file; or is a pattern, whose first group is taken."""
+
+    def part(typed: str) -> str:
+        path = typed.replace("\\", "/")
+        if re.fullmatch(r"-?[0-9]{1,3}", rule):
+            parts, number = [part for part in path.split("/") if part not in ("", ".")], int(rule)
+            return parts[number - (number > 0)] if 0 < abs(number) <= len(parts) else ""
+        match = re.search(rule, path, re.IGNORECASE)
+        return (match[min(1, match.re.groups)] or "") if match else ""
+
+    return paths.respelled(map(part, paths.values))
