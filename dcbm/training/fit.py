@@ -25,12 +25,15 @@ def train_to_end(
 ) -> TrainingRun:
     """Fine-tuning keeps a checkpoint after each epoch, and the same call goes on from it."""
     run, checkpoints = TrainingRun(task, config, shared=shared), Checkpoints.of_training(task, config)
+    some_are_stored = config.finetune and any(task.store.files("checkpoints"))
     if saved := checkpoints.newest():
         _, states = saved
-        if checkpoints.restore([run], states):
-            logger.info("Going on from the checkpoint after epoch %d", run.epoch)
-        else:
+        if not checkpoints.restore([run], states):
             run = TrainingRun(task, config, shared=shared)
+    if run.epoch:
+        logger.info("Going on from the checkpoint after epoch %d", run.epoch)
+    elif some_are_stored:
+        logger.info("Starting afresh: the stored checkpoints are of other settings, of an older release, or damaged.")
     epochs, is_first = range(run.epoch, config.epochs), not (shared and distributed.get_rank())
     for epoch in epochs if shared else progress("Training", epochs, unit="epoch"):
         run.advance(epoch + 1)

@@ -100,7 +100,7 @@ def test_a_recall_that_was_fitted_to_validation_rows_is_not_promised_of_new_case
 
 @only(FIRST_UNFINISHED, SECOND)
 @pytest.mark.slow
-def test_an_unfinished_sweep_starts_afresh_and_its_results_stay(unpacked, caplog):
+def test_an_unfinished_sweep_starts_afresh_and_its_results_stay(shared_ray, unpacked, caplog):
     store, old = open_workspace(None), dcbm.load("flowers").bundle.manifest.sweep
     before = read_trials(store, old), read_result(store, old)
     settings = {"head": "logits", "decoupler": "least-squares"} if unpacked == FIRST_UNFINISHED else {}
@@ -111,11 +111,13 @@ def test_an_unfinished_sweep_starts_afresh_and_its_results_stay(unpacked, caplog
 
 
 @only(FIRST_UNFINISHED)
-def test_a_fine_tuning_whose_checkpoint_has_no_record_starts_afresh(unpacked, monkeypatch):
+def test_a_fine_tuning_whose_checkpoint_has_no_record_starts_afresh(unpacked, monkeypatch, caplog):
+    caplog.set_level("INFO", "dcbm")
     advance, epochs = TrainingRun.advance, []
     monkeypatch.setattr(TrainingRun, "advance", lambda run, epoch: (epochs.append(epoch), advance(run, epoch)))
     assert fine_tune(head="logits", decoupler="none").model == "tuned@1"
     assert epochs == list(range(1, 11))
+    assert "Starting afresh" in caplog.text
 
 
 @only(FIRST_UNFINISHED)

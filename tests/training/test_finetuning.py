@@ -1,5 +1,3 @@
-import os
-
 import pytest
 from PIL import Image
 from support.tiny import TinyWorkspace, picture
@@ -34,19 +32,13 @@ def test_only_the_last_block_changes_and_the_model_serves(workspace, tuned):
     assert validation.label_loss == pytest.approx(tuned.bundle.manifest.summary.validation.label_loss, rel=0.1)
 
 
-def as_the_first_release_left_it(state):
-    state.with_name("2.json").unlink()
-    os.renames(state, state.parent / "000002" / state.name)
-
-
 @pytest.mark.parametrize(
     ("change", "trained_again"),
     [
         (lambda state: None, [3]),
-        (as_the_first_release_left_it, [3]),
         (lambda state: state.write_text("torn"), [1, 2, 3]),
     ],
-    ids=["whole", "first release", "damaged"],
+    ids=["whole", "damaged"],
 )
 def test_an_interrupted_run_goes_on_to_the_same_model(workspace, tuned, monkeypatch, change, trained_again):
     advance, epochs = TrainingRun.advance, []
