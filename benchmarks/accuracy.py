@@ -14,7 +14,6 @@ from second_reader import reader_gains
 from torch import Tensor
 
 from dcbm.cli.common import percent, print_table
-from dcbm.cli.flags import read_settings
 from dcbm.common.progress import progress
 from dcbm.evaluation.corrections import MISTAKEN_SHARE, Judged, intervention_curve, score_rectification
 from dcbm.evaluation.runs import fold_tasks
@@ -22,6 +21,7 @@ from dcbm.method.core import metrics
 from dcbm.method.core.fitted import SEEN, FittedModel
 from dcbm.method.core.rows import Rows
 from dcbm.method.dcbm.inference import Inference
+from dcbm.options.base import read_pairs
 from dcbm.store.workspace import open_workspace
 from dcbm.training.run import TrainingRun
 from dcbm.training.settings import train_config
@@ -88,13 +88,13 @@ def main() -> None:
     parser.add_argument("--readers", help="A table of two readers' answers. The second then plays the expert.")
     parser.add_argument("--strangers", help="A dataset whose images should all be flagged as unfamiliar.")
     given = parser.parse_args()
-    store = open_workspace(given.workspace)
+    store, settings = open_workspace(given.workspace), read_pairs(given.setting, "--setting", "KEY=VALUE")
     whole = prepare_task(store, given.dataset, keep_concepts=given.keep_concepts)
     by_seed, tasks = [], []
     for seed in progress("Training", range(given.seeds), unit="seed"):
         by_seed.append([])
         for task in fold_tasks(whole, given.folds, seed) if given.folds else [whole]:
-            run = TrainingRun(task, train_config(read_settings(given.setting) | {"seed": seed}))
+            run = TrainingRun(task, train_config(settings | {"seed": seed}))
             run.advance()
             by_seed[-1].append((run.fitted(), run.rows("test")))
             tasks.append(task)
