@@ -110,3 +110,8 @@ def test_labels_that_differ_only_in_case_are_one_unless_mapped_apart(desk):
     table = desk.table(label=["a", "A", "a", "b"])
     assert labels_of(desk.draft(table)) == ["a", "a", "a", "b"]
     assert labels_of(desk.draft(table, label_map="a=small,A=capital")) == ["small", "capital", "small", "b"]
+
+
+def test_a_new_label_from_a_terminal_in_another_encoding_is_refused(desk):
+    with pytest.raises(DCBMError, match="not UTF-8 text"):
+        desk.draft(desk.table(rows=4), label_map="cat=caf\udce9")

@@ -55,6 +55,8 @@ def read_label_map(options: ImportOptions, labels: Iterable[str]) -> dict[str, s
         pairs = [pair for item in as_list(options.label_map) for pair in _pairs(item, options, classes)]
     mapping: dict[str, str] = {}
     for old, new in pairs:
+        if new.encode(errors="replace").decode() != new:
+            raise DCBMError(f"--label-map has {new!a}, which is not UTF-8 text. Type it again, or put it in a file.")
         if mapping.setdefault(clean(old), clean(new)) != clean(new):
             raise DCBMError(f"--label-map sends {old!r} to both {mapping[clean(old)]!r} and {new!r}. Keep one.")
     for old in mapping:
