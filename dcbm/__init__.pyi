@@ -32,7 +32,7 @@ from dcbm.api.upkeep import workspace_space as workspace_space
 from dcbm.api.worklists import delete_worklist as delete_worklist
 from dcbm.client import Client as Client
 from dcbm.cluster.doctor import Check
-from dcbm.data.importing.frames import Tables
+from dcbm.data.importing.read.frames import Tables
 from dcbm.errors import DCBMError as DCBMError
 from dcbm.evaluation.scores import Evaluation
 from dcbm.importance.evidence import Finding
