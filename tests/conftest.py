@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
+from support.s3 import needs_seaweed, seaweed
 
 from dcbm.common.processes import collect_garbage_rarely
 from dcbm.store.workspace import open_workspace
@@ -62,6 +63,14 @@ def shared_ray():
     from dcbm.cluster import ray_session
 
     _running_ray.enter_context(ray_session(cpus=2))
+
+
+@pytest.fixture(scope="session")
+def s3_server(tmp_path_factory):
+    """The endpoint of one SeaweedFS for all tests. `support.s3.bucket` gives each a workspace of its own there."""
+    needs_seaweed()
+    with seaweed(tmp_path_factory.mktemp("seaweed")) as endpoint:
+        yield endpoint
 
 
 @pytest.fixture

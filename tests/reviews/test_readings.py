@@ -7,7 +7,7 @@ from itertools import count
 
 import pytest
 from support.reviewing import review
-from support.s3 import bucket, needs_seaweed
+from support.s3 import bucket
 from support.tiny import CLASSES, CONCEPTS, picture
 
 from dcbm.data.scans import AS_STORED
@@ -26,17 +26,13 @@ PICTURES = [Picture.of(picture(seed=seed), AS_STORED) for seed in range(8)]
 ONE = PICTURES[0]
 
 
-@pytest.fixture(scope="module")
-def bucket_uri(tmp_path_factory):
-    needs_seaweed()
-    with bucket(tmp_path_factory.mktemp("seaweed")) as uri:
-        yield uri
-
-
 @pytest.fixture(params=["folder", pytest.param("bucket", marks=pytest.mark.slow)])
 def store(request, tmp_path):
-    in_bucket = request.param == "bucket"
-    return open_workspace(f"{request.getfixturevalue('bucket_uri')}/{tmp_path.name}" if in_bucket else tmp_path)
+    if request.param == "folder":
+        yield open_workspace(tmp_path)
+        return
+    with bucket(request.getfixturevalue("s3_server")) as uri:
+        yield open_workspace(uri)
 
 
 @pytest.fixture

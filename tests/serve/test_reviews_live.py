@@ -44,12 +44,12 @@ pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
-def store(released, tmp_path_factory):
+def store(request, released, tmp_path_factory):
     path = obedient_copy(released, tmp_path_factory.mktemp("live-reviews"))
     if not shutil.which("weed"):
         yield open_workspace(path)
         return
-    with bucket(tmp_path_factory.mktemp("seaweed")) as uri:
+    with bucket(request.getfixturevalue("s3_server")) as uri:
         store = open_workspace(uri)
         for file, data in files_in(path).items():
             store.create(str(file.relative_to(path)), data)

@@ -6,7 +6,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
-from support.s3 import BUCKET, needs_seaweed, s3_environment, seaweed
+from support.s3 import BUCKET, s3_environment
 
 from dcbm.errors import DCBMError, NotFoundError
 from dcbm.store.records import Record, append_record, numbered_key, read_record
@@ -23,13 +23,6 @@ class Note(Record):
     text: str
 
 
-@pytest.fixture(scope="module")
-def endpoint(tmp_path_factory):
-    needs_seaweed()
-    with seaweed(tmp_path_factory.mktemp("seaweed")) as endpoint:
-        yield endpoint
-
-
 @pytest.fixture
 def point_at(monkeypatch):
     def point_at(endpoint):
@@ -41,8 +34,8 @@ def point_at(monkeypatch):
 
 
 @pytest.fixture
-def s3(endpoint, point_at, tmp_path):
-    point_at(endpoint)
+def s3(s3_server, point_at, tmp_path):
+    point_at(s3_server)
     return open_workspace(f"s3://{BUCKET}/team/{tmp_path.name}/")
 
 

@@ -5,6 +5,7 @@ import shutil
 import socket
 import subprocess
 import time
+import uuid
 from contextlib import ExitStack, contextmanager
 
 import boto3
@@ -58,13 +59,13 @@ def seaweed(folder):
 
 
 @contextmanager
-def bucket(folder):
-    """Yield the URI of a workspace on a new server, with the environment pointing at it."""
-    with seaweed(folder) as endpoint, pytest.MonkeyPatch.context() as patch:
+def bucket(endpoint, folder=None):
+    """Yield the URI of a workspace on that server, a new one by default, with the environment pointing at it."""
+    with pytest.MonkeyPatch.context() as patch:
         patch.delenv("AWS_PROFILE", raising=False)
         for name, value in s3_environment(endpoint).items():
             patch.setenv(name, value)
-        yield f"s3://{BUCKET}/workspace"
+        yield f"s3://{BUCKET}/{folder or uuid.uuid4().hex}"
 
 
 def _free_ports(count):

@@ -1,7 +1,7 @@
 import shutil
 
 import pytest
-from support.s3 import bucket, needs_seaweed
+from support.s3 import bucket
 from support.tiny import TinyWorkspace
 
 import dcbm
@@ -23,12 +23,11 @@ def store(trained, tmp_path):
 
 
 @pytest.fixture(params=["folder", pytest.param("s3", marks=pytest.mark.slow)])
-def anywhere(request, store, tmp_path):
+def anywhere(request, store):
     if request.param == "folder":
         yield store
         return
-    needs_seaweed()
-    with bucket(tmp_path) as uri:
+    with bucket(request.getfixturevalue("s3_server")) as uri:
         remote = open_workspace(uri)
         for file in store.files():
             remote.create(file.key, store.read(file.key))

@@ -4,7 +4,7 @@ from botocore.client import BaseClient
 from botocore.exceptions import ClientError
 from support.command import dcbm_command
 from support.reviewing import review
-from support.s3 import BUCKET, bucket, needs_seaweed
+from support.s3 import BUCKET, bucket, needs_seaweed, seaweed
 from support.tiny import picture, store_dataset
 
 import dcbm
@@ -25,7 +25,7 @@ def every_version(client):
 
 def test_an_erasure_removes_old_versions_or_fails_and_says_why(tmp_path, monkeypatch):
     needs_seaweed()
-    with bucket(tmp_path) as uri:
+    with seaweed(tmp_path) as own_server, bucket(own_server, "workspace") as uri:  # versioning cannot be undone
         store, client = open_workspace(uri), boto3.client("s3")
         client.put_bucket_versioning(Bucket=BUCKET, VersioningConfiguration={"Status": "Enabled"})
         for key in MINE * 2:

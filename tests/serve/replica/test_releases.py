@@ -7,7 +7,7 @@ from collections import Counter
 import pytest
 import torch
 from fastapi.testclient import TestClient
-from support.s3 import bucket, needs_seaweed
+from support.s3 import bucket
 from support.service import application, copy_of, damage, force_release, total, weights_file
 from support.tiny import COLOURS, QUICK, picture
 from support.waiting import eventually
@@ -168,10 +168,9 @@ def test_a_workspace_that_goes_silent_or_away_is_noticed(path, monkeypatch):
 
 
 @pytest.mark.slow
-def test_an_idle_replica_asks_a_bucket_for_one_key_a_model(path, tmp_path):
-    needs_seaweed()
+def test_an_idle_replica_asks_a_bucket_for_one_key_a_model(path, s3_server):
     force_release(path, "other", 1)
-    with bucket(tmp_path) as uri:
+    with bucket(s3_server) as uri:
         store, calls = open_workspace(uri), Counter()
         for file in path.glob("releases/*/*.json"):
             store.create(str(file.relative_to(path)), file.read_bytes())
