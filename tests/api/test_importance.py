@@ -158,9 +158,7 @@ def test_phrases_are_a_bank_and_are_marked(tiny, tmp_path):
 
 
 @pytest.mark.slow
-def test_ray_gives_the_same_findings(tiny):
-    from dcbm.cluster import ray_session
-
+def test_ray_gives_the_same_findings(shared_ray, tiny):
     scores = np.random.default_rng(0).normal(size=(300, 20))
     arrays = {"embeddings": scores, "bank": np.eye(20), "test": "local", "image": 0, "shuffles": 2}
     runs = [
@@ -168,9 +166,8 @@ def test_ray_gives_the_same_findings(tiny):
         lambda ray: examine(tiny, test="conditional", ray=ray),
         lambda ray: dcbm.concept_importance(lambda rows: rows[:, 0], ray=ray, **arrays),
     ]
-    with ray_session(cpus=2):
-        for run in runs:
-            assert [found.e_value for found in run(True)] == pytest.approx([found.e_value for found in run(False)])
+    for run in runs:
+        assert [found.e_value for found in run(True)] == pytest.approx([found.e_value for found in run(False)])
 
 
 @pytest.mark.slow

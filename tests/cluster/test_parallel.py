@@ -4,18 +4,12 @@ import time
 
 import pytest
 
-from dcbm.cluster import Resources, capacity, cluster_has_gpu, parallel_map, ray_session
+from dcbm.cluster import Resources, capacity, cluster_has_gpu, parallel_map
 from dcbm.cluster.storage import check_shared
 from dcbm.errors import DCBMError, NotFoundError
 from dcbm.store.folder import FolderStore
 
-pytestmark = pytest.mark.slow
-
-
-@pytest.fixture(scope="module", autouse=True)
-def session():
-    with ray_session(cpus=2):
-        yield
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("shared_ray")]
 
 
 def test_results_keep_their_order_and_items_are_read_lazily():

@@ -13,7 +13,7 @@ from support.tiny import SMALL, TinyWorkspace
 from support.waiting import eventually
 
 import dcbm
-from dcbm.cluster import Resources, parallel_map, ray_session
+from dcbm.cluster import Resources, parallel_map
 from dcbm.cluster.capacity import Watch
 from dcbm.method.core.devices import best_device, seeded
 from dcbm.training.checkpoints import Checkpoints
@@ -23,9 +23,8 @@ pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
-def workspace(tmp_path_factory):
-    with ray_session(cpus=2):
-        yield TinyWorkspace(tmp_path_factory.mktemp("workers"))
+def workspace(shared_ray, tmp_path_factory):
+    return TinyWorkspace(tmp_path_factory.mktemp("workers"))
 
 
 def test_trials_that_share_a_worker_are_pruned_one_by_one_and_keep_their_own_results(workspace, tmp_path):

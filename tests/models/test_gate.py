@@ -9,7 +9,6 @@ from support.sweeps import small_sweep
 from support.tiny import QUICK, TinyWorkspace
 
 import dcbm
-from dcbm.cluster import ray_session
 from dcbm.data.dataset import load_dataset, save_dataset
 from dcbm.errors import DCBMError, PromotionRefusedError
 from dcbm.method.core.config import TrainConfig
@@ -98,13 +97,12 @@ def test_a_requirement_that_cannot_be_kept_stops_the_training(path):
 
 
 @pytest.mark.slow
-def test_a_sweep_keeps_its_trials_and_its_winner_inherits(path):
+def test_a_sweep_keeps_its_trials_and_its_winner_inherits(shared_ray, path):
     options = {"config": small_sweep(trials=1, train={"epochs": 20}), "name": "swept", "workspace": path}
-    with ray_session(None):
-        first = dcbm.sweep("lesions", **options)
-        dcbm.set_thresholds(first.model, promote=True, workspace=path, **REQUIRED)
-        assert dcbm.sweep("lesions", **options).model == "swept@2"
-        other = dcbm.sweep("lesions", seed=1, **options)
+    first = dcbm.sweep("lesions", **options)
+    dcbm.set_thresholds(first.model, promote=True, workspace=path, **REQUIRED)
+    assert dcbm.sweep("lesions", **options).model == "swept@2"
+    other = dcbm.sweep("lesions", seed=1, **options)
     assert REQUIRED.items() <= dcbm.load(other.model, workspace=path).bundle.manifest.config.items()
 
 

@@ -55,7 +55,7 @@ def test_a_bad_address_for_metrics_is_refused(address):
 @pytest.mark.slow
 @needs_prometheus
 def test_a_sweep_weighs_the_sizes_within_its_budget_while_prometheus_follows(
-    reported, tmp_path, monkeypatch, capsys, a_millisecond_a_pixel
+    shared_ray, reported, tmp_path, monkeypatch, capsys, a_millisecond_a_pixel
 ):
     port, panels, save = free_port("127.0.0.1", 0), {}, api.save_result
 
