@@ -13,18 +13,14 @@ def run(story, *arguments):
 
 
 @pytest.mark.slow
-def test_dcbm_serve_brings_its_code_to_nodes_that_have_only_its_dependencies(released, tmp_path):
+def test_dcbm_serve_joins_a_cluster_brings_its_own_code_and_token_and_leaves_it_running(released, tmp_path):
     done = run("bare_nodes.py", released.path, tmp_path)
-    assert done.stdout.splitlines() == ["installed: False", "served: blue"], done.stderr
+    expected = ["installed: False", "served: http://127.0.0.1:8000 blue", "left: 0 0"]
+    assert done.stdout.splitlines() == expected, done.stderr
 
 
 @pytest.mark.slow
-def test_serve_deploy_takes_the_shipped_configuration_and_dcbm_serve_joins_a_cluster(released, tmp_path):
+def test_serve_deploy_takes_the_shipped_configuration(released, tmp_path):
     """On Serve's default data path, since the other tests use the fast one."""
     done = run("deploying.py", released.path, tmp_path)
-    assert done.stdout.splitlines() == [
-        "deployed: green",
-        "without the token: 401",
-        "joined: http://127.0.0.1:8000 blue",
-        "left: 0 0",
-    ], done.stderr
+    assert done.stdout.splitlines() == ["deployed: green", "without the token: 401"], done.stderr
