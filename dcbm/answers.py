@@ -21,14 +21,14 @@ ImageLike = str | os.PathLike[str] | bytes | Image.Image | VectorLike
 Views = ImageLike | list[ImageLike] | tuple[ImageLike, ...]  # one image, or several of one case
 Corrections = Mapping[str, bool | str]
 Confidence = Mapping[str, float]  # a corrected concept or group, to the probability that the answer is right
-Unseen = Literal["guessed", "from_class", "not_visible"]
+Unseen = Literal["guessed", "not_visible"]
 Place = tuple[float, float]  # x and y, as fractions of the upright image from its top left
 Places = Mapping[str, Place | None]  # by region; None for "not in this picture"
 
 UNSEEN_MEANING = (
-    "Set if the model cannot be shown to see this: on held-out images it is no better than the commonest value "
-    "(`guessed`), or than the predicted class's (`from_class`). Or its region is `not_visible` in this image, so "
-    "it is inferred from the class. Ask an expert for it."
+    "Set if the model cannot be shown to see this: on held-out images its probabilities rank the true values no "
+    "better than chance (`guessed`). Or its region is `not_visible` in this image, so it is inferred from the class. "
+    "Ask an expert for it."
 )
 
 
@@ -50,7 +50,9 @@ class ConceptAnswer(BaseModel):
     )
     corrected: bool = Field(description="The caller's corrections settle this concept.")
     model_labelled: bool = Field(description="Its training labels came from a model, not from people.")
-    doubted: bool = Field(False, description="It is corrected, and the model still finds another value likelier.")
+    doubted: bool = Field(
+        False, description="It is corrected, and the model, which can see it, still finds another value likelier."
+    )
     unseen: Unseen | None = Field(None, description=UNSEEN_MEANING)
 
 
@@ -79,12 +81,19 @@ class Prediction(BaseModel):
     explicit_label: str | None = Field(description="The label from the concepts alone.")
     js: float | None = Field(description="Divergence between the concepts' answer and the full one, 0 to ln 2.")
     explained: bool = Field(
-        description="The concepts alone give the same label, with a `concept_support` over 0.75. For a head that "
-        "reads logits, with a `js` of at most 0.1: read `leakage` beside it."
+        description="An expert who checked the concepts would very likely confirm it: `confirmation` is at least 0.8. "
+        "For a head that reads logits, they give the same label with a `js` of at most 0.1: read `leakage` beside it. "
+        "Never true of an unfamiliar image."
     )
     unfamiliar: bool = Field(description="The image is further from the training images than validation images are.")
     suggestion: str | None = Field(description="The concept or group most worth checking next; null if none is.")
     state: str = Field(description="Opaque. Send it to intervene or rectify, with all corrections so far.")
+    confirmation: float | None = Field(
+        None,
+        description="The probability that the true concepts settle this label. "
+        "Null for an unfamiliar image, and for a head that reads logits.",
+    )
+    hangs_on: str | None = Field(None, description="The concept or group on which `confirmation` most depends.")
     concept_support: float | None = Field(
         None,
         description="The probability that the concept values shown, alone, give to the label. "

@@ -95,8 +95,8 @@ class ModelDescription(ModelEntry):
     thresholds: dict[str, float] = Field(description="A class here is the label once its probability reaches this.")
     explained_js: float | None = Field(description="The largest `js` of an explained answer, if that decides.")
     validation: dict[str, Any] = Field(description="Scores on validation rows, with their number as `rows`.")
-    explained_support: float | None = Field(
-        description="An explained answer's `concept_support` is above this. Null for a head that reads logits."
+    explained_confirmation: float | None = Field(
+        description="The least `confirmation` of an explained answer. Null for a head that reads logits."
     )
     error_rates: dict[str, float] | None = Field(
         description="By attribute, how often an answer is taken to be wrong. Null if `confidence` is not taken."

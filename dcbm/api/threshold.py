@@ -3,9 +3,11 @@
 import logging
 from dataclasses import replace
 
+import torch
+
 from dcbm.api import models
 from dcbm.api.train import TrainResult
-from dcbm.data.holdout import judging_rows
+from dcbm.data.holdout import judging_rows, together
 from dcbm.errors import DCBMError, unknown_name
 from dcbm.method.core.decisions import set_decisions
 from dcbm.models.bundles import load_bundle, read_manifest, save_bundle
@@ -58,7 +60,7 @@ def set_thresholds(model: str, *, options: ThresholdOptions) -> TrainResult:
         check_recalls(config, manifest.classes, cases)
         for shortfall in shortfalls(config, manifest.classes, cases):
             logger.warning("%s", shortfall)
-        data = replace(task.problem(), val=val, val_cases=cases)
+        data = replace(task.problem(), val=val, val_subjects=torch.from_numpy(together(task.dataset)[judging]))
         data = replace(data, train=val) if manifest.held_out else data
         set_decisions(bundle.model, data, config)
         moved = save_bundle(
@@ -69,6 +71,7 @@ def set_thresholds(model: str, *, options: ThresholdOptions) -> TrainResult:
             sweep=manifest.sweep,
             based_on=manifest.based_on or bundle.reference,
             erasures=manifest.erasures,
+            outdated=manifest.outdated,
         )
     if options.promote:
         models.promote(moved.reference, workspace=options.workspace)

@@ -6,12 +6,13 @@ import logging
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, replace
+from dataclasses import asdict, astuple, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from PIL import Image, ImageOps
 from pydantic import field_serializer
 from torch import Tensor, nn
@@ -21,6 +22,7 @@ from dcbm.backbones.from_module import ModuleNetwork
 from dcbm.backbones.hubs import HUB_FAMILIES, download
 from dcbm.backbones.located import LocatorRecord, PlacesByNumber, locate
 from dcbm.backbones.networks import Network, Preprocessing, Unchanged, UnfitBackboneError
+from dcbm.backbones.reading import Reading, ReadNetwork, offered_reading
 from dcbm.data.decoding import decode_input
 from dcbm.data.scans import AS_STORED, Rendering
 from dcbm.data.vectors import Vector
@@ -53,11 +55,13 @@ class BackboneRecord(Record):
     preprocessing: Preprocessing
     width: int
     locator: LocatorRecord | None = None
+    reading: Reading | None = None  # without one, the features are the network's usual output
 
     @property
     def id(self) -> str:
         """The same for two backbones exactly when they give the same features."""
-        return digest(self.model_dump(mode="json", exclude={"name"} if self.locator else {"name", "locator"}))
+        fields = self.model_dump(mode="json", exclude={"name", "reading"} | (set() if self.locator else {"locator"}))
+        return digest(fields | ({"blocks": list(map(astuple, self.reading.blocks))} if self.reading else {}))
 
     @property
     def public_name(self) -> str:
@@ -83,6 +87,26 @@ class BackboneRecord(Record):
             return self
         width = (self.width - locator.width(0)) // (locator.width(1) - locator.width(0))
         return self.model_copy(update={"locator": None, "width": width})
+
+    def with_reading(self, reading: Reading) -> "BackboneRecord":
+        width = self.locator.width(reading.width) if self.locator else reading.width
+        return self.model_copy(update={"reading": reading, "width": width})
+
+    def with_all_blocks(self) -> "BackboneRecord":
+        return self.with_reading(self.reading.of_all()) if self.reading else self
+
+    @property
+    def looks(self) -> int:
+        """How many passes give its features: one of the whole image, and one for each second look."""
+        return 1 + (len(self.locator.regions) * self.locator.second_look if self.locator else 0)
+
+    @property
+    def columns(self) -> NDArray[np.intp]:
+        """Where its features are among those of `with_all_blocks`."""
+        assert self.reading
+        step, own = self.reading.of_all().width, self.reading.columns
+        of_regions = np.arange(self.looks * step, self.with_all_blocks().width)
+        return np.concatenate([*(look * step + own for look in range(self.looks)), of_regions])
 
     @field_serializer("preprocessing")
     def _without_usual_rendering(self, preprocessing: Preprocessing) -> dict[str, Any]:
@@ -225,6 +249,18 @@ def fetch_backbone(store: Store, name: str | None = None) -> BackboneRecord:
     return read_record(store, key, BackboneRecord)
 
 
+def offering_blocks(store: Store, record: BackboneRecord) -> BackboneRecord:
+    """That backbone with every block that it can be read by, or as it is if it shows no stages."""
+    if record.reading or record.rendering.vector_width:
+        return record.with_all_blocks()
+    key = name_key(f"{record.id} with all its blocks")
+    if not store.exists(key):
+        backbone = load_backbone(store, record)
+        reading = offered_reading(backbone.network, backbone.normalise(probe_pixels(backbone.size)))
+        write_record(store, key, record.with_reading(reading) if reading else record)
+    return read_record(store, key, BackboneRecord).model_copy(update={"name": record.name})
+
+
 def at_size(name: str | None, record: BackboneRecord, size: int) -> str | None:
     """The name of that backbone for another size of image; None if it has this one."""
     if size == record.preprocessing.size:
@@ -263,6 +299,8 @@ def load_backbone(
 def build_backbone(record: BackboneRecord, weights: bytes, *, as_published: bool = False) -> Backbone:
     family = FAMILIES[record.family] if as_published or not FrozenDinov2.stands_in_for(record.config) else FrozenDinov2
     network = family.rebuild(record.config, weights)
+    if record.reading:
+        network = ReadNetwork(network, record.reading)
     if record.locator:
         return LocatingBackbone(record, network)
     kind = NoBackbone if record.rendering.vector_width else Backbone

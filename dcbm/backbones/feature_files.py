@@ -6,10 +6,10 @@ import os
 import shutil
 import tempfile
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +20,13 @@ from dcbm.store.blobs import read_blob
 from dcbm.store.folder import FolderStore
 
 
+class Cut(NamedTuple):
+    """The columns that are wanted of wider rows."""
+
+    width: int
+    columns: NDArray[np.intp]
+
+
 @dataclass(frozen=True, eq=False)
 class FeatureFiles:
     """Can be pickled. A workspace that is no folder has its shards copied to each node's temporary folder."""
@@ -28,6 +35,7 @@ class FeatureFiles:
     width: int
     shards: list[str]  # the keys of safetensors files of one tensor
     places: NDArray[np.int32]  # [rows, 2]: each row's shard, and its position there
+    wider: dict[str, Cut] = field(default_factory=dict)  # the shards that hold other features too
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -41,7 +49,14 @@ class FeatureFiles:
         features = np.empty((len(places), self.width), np.float32)
         order = np.lexsort(places.T[::-1])
         for own in np.split(order, np.flatnonzero(np.diff(places[order, 0])) + 1) if len(order) else ():
-            self._read(self.shards[places[own[0], 0]], places[own, 1], own, features)
+            key = self.shards[places[own[0], 0]]
+            if cut := self.wider.get(key):
+                self._read(
+                    key, places[own, 1], np.arange(len(own)), whole := np.empty((len(own), cut.width), np.float32)
+                )
+                features[own] = whole[:, cut.columns]
+            else:
+                self._read(key, places[own, 1], own, features)
         return features
 
     def _read(self, key: str, positions: NDArray[np.int32], rows: NDArray[np.intp], into: NDArray[np.float32]) -> None:

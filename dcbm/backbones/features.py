@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from dcbm.backbones.backbone import Backbone, BackboneRecord, load_backbone
-from dcbm.backbones.feature_files import FeatureFiles
+from dcbm.backbones.feature_files import Cut, FeatureFiles
 from dcbm.common.progress import progress
 from dcbm.data.images import read_image
 from dcbm.errors import DamagedError, DCBMError, NotFoundError
@@ -60,7 +60,7 @@ def feature_source(store: Store, backbone: BackboneRecord, images: Sequence[str]
         return features_of(store, backbone, images, map=map)
     found = _Found(images, 0)
     _find_all(store, backbone, found, map)
-    return FeatureFiles(store, backbone.width, found.shards, found.places[found.rows])
+    return FeatureFiles(store, backbone.width, found.shards, found.places[found.rows], found.wider)
 
 
 def ensure_cached(store: Store, backbone: BackboneRecord, images: Sequence[str], *, map: Map = map) -> None:
@@ -108,14 +108,24 @@ class _Found:
         self.features = np.empty((len(self.wanted), width), np.float32)
         self.places = np.empty((len(self.wanted), 2), np.int32)
         self.shards: list[str] = []
+        self.wider: dict[str, Cut] = {}
 
     def read_cached(self, store: Store, backbone: BackboneRecord) -> None:
+        """Some blocks of a backbone are also found in the cache of all its blocks."""
+        self._read(store, backbone, None)
+        if (whole := backbone.with_all_blocks()).width > backbone.width:
+            self._read(store, whole, Cut(whole.width, backbone.columns))
+
+    def _read(self, store: Store, backbone: BackboneRecord, cut: Cut | None) -> None:
+        width = self.features.shape[1]
         for shard, values in _shards(store, backbone, self.wanted.keys()):
             there = [position for position, image in enumerate(shard.images) if image in self.wanted]
             rows = [self.wanted.pop(shard.images[position]) for position in there]
-            self.features[rows] = values[there, : self.features.shape[1]]
+            self.features[rows] = values[np.ix_(there, cut.columns[:width])] if cut else values[there, :width]
             self.places[rows, 0], self.places[rows, 1] = len(self.shards), there
             self.shards.append(shard.features)
+            if cut:
+                self.wider[shard.features] = cut
 
 
 def _find_all(store: Store, backbone: BackboneRecord, found: _Found, map: Map) -> None:

@@ -66,7 +66,8 @@ def sightings(store: Store, located: BackboneRecord, images: Sequence[str]) -> I
     """Where the regions are in these images, a shard at a time."""
     assert located.locator
     locator, wanted = located.locator.locator(), set(images)
-    patches = located.without_locator().with_locator(LocatorRecord.of(locator.without_regions(), located.locator.side))
+    unlocated = located.with_all_blocks().without_locator()
+    patches = unlocated.with_locator(LocatorRecord.of(locator.without_regions(), located.locator.side))
     ensure_cached(store, patches, images)
     for names, values in cached_shards(store, patches, wanted):
         there = [position for position, name in enumerate(names) if name in wanted]

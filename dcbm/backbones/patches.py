@@ -40,13 +40,13 @@ def watched_pass(network: nn.Module, images: Tensor) -> tuple[Tensor, Tensor | N
 
 
 def _note(_layer: nn.Module, _inputs: Any, output: Any) -> None:
-    if getattr(_running, "grids", None) is not None and (grid := _as_grid(output)) is not None:
+    if getattr(_running, "grids", None) is not None and (grid := as_grid(output)) is not None:
         _running.grids["last"] = grid
         if grid.shape[1] >= _running.fine:
             _running.grids["fine"] = grid
 
 
-def _as_grid(output: Any) -> Tensor | None:
+def as_grid(output: Any) -> Tensor | None:
     if not isinstance(output, Tensor):
         return None
     if output.dim() == 4 and output.shape[2] == output.shape[3] > 1:

@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 
 UNSEEN = {
     "guessed": "no better than guessing",
-    "from_class": "only read off the class",
     "not_visible": "inferred, as its place is hidden",
 }
 

@@ -29,7 +29,7 @@ def score_intervals(
     if alone:
         shares["explicit_accuracy"] = alone.labels == outcomes.labels
         shares["corrected_accuracy"] = outcomes.corrected_labels == outcomes.labels
-        shares["explained_share"] = alone.explained
+        shares["explained_share"] = outcomes.explained
     intervals = {name: share_interval(hits.numpy(), subjects) for name, hits in shares.items()}
     intervals["balanced_accuracy"] = balanced_interval(right, labels, subjects)
     intervals["auroc"] = auroc_interval(answer.logits.log_softmax(1).numpy(), labels, subjects)

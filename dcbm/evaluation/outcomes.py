@@ -34,6 +34,8 @@ class Outcomes:
     answer: Answer
     concept_probabilities: Tensor
     unfamiliar: Tensor
+    explained: Tensor
+    settled: Tensor | None  # whether the true concepts settle the answer's label
     abstains: Tensor
     corrected_labels: Tensor  # once an expert has given every concept
     corrected_abstains: Tensor
@@ -58,6 +60,8 @@ class Outcomes:
             answer=Answer(*(getattr(answer, part.name) for part in fields(Answer))),
             concept_probabilities=model.concept_probabilities(answer.concept_logits.double()),
             unfamiliar=unfamiliar,
+            explained=model.explained(encoding, answer, unfamiliar),
+            settled=model.settles(encoding, rows.concepts, answer.labels),
             abstains=model.candidates(answer, unfamiliar, corrected=False).sum(1) > 1,
             corrected_labels=corrected.labels,
             corrected_abstains=model.candidates(corrected, unfamiliar, corrected=True).sum(1) > 1,

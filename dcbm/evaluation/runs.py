@@ -83,7 +83,7 @@ def cross_validate(
         check_trainable(fold.dataset, config)
     parts, judged = [], []
     with progress("Cross-validating", total=folds * config.epochs, unit="epoch") as bar:
-        for fold in (fold.with_own_regions(config) for fold in tasks):
+        for fold in (fold.with_own_encoder(config) for fold in tasks):
             run = TrainingRun(fold, config)
             for epoch in range(config.epochs):
                 run.advance(epoch + 1)

@@ -64,6 +64,7 @@ class Evaluation(metrics.Scores):
     rectification: corrections.RectificationScores | None
     folds: int | None = None  # if its configuration was trained afresh in so many; `split` is then "all"
     corrected_accuracy: float | None = None  # once an expert has given every concept
+    confirmed_share: float | None = None  # of the explained answers, those whose true concepts settle their label
     operating_points: list[OperatingCurve] = field(default_factory=list)
     abstention: AbstentionScores | None = None
     intervals: dict[str, Interval] = field(default_factory=dict)  # 95%, by the score's name, or as "recall:CLASS"
@@ -119,7 +120,8 @@ def headlines(scores: Evaluation) -> list[Headline]:
     add("concept_accuracy", "Concept accuracy", "The mean over concepts", guess.concept_accuracy)
     add("attribute_accuracy", "Attribute accuracy", "The mean over the spreadsheet's columns", guess.attribute_accuracy)
     add("concept_macro_f1", "Concept macro-F1", "Counts rare values as much as common ones")
-    add("explained_share", "Explained answers", "The concepts alone clearly give the label")
+    add("explained_share", "Explained answers", "An expert who checked the concepts would very likely agree")
+    add("confirmed_share", "Confirmed explanations", "Explained answers that the true concepts bear out")
     add("js", "JS", "How far the concepts' odds are from the model's: 0 to 0.693")
     add("unfamiliar_share", "Unfamiliar images", "Unlike the training images")
     if scores.abstention and scores.abstention.error_level:
@@ -155,7 +157,8 @@ def score_outcomes(
         split=split,
         rows=len(outcomes),
         concept_macro_f1=metrics.macro_f1(answer.verdicts, truth, attributes),
-        explained_share=corrections.share(alone.explained) if alone else None,
+        explained_share=corrections.share(outcomes.explained) if alone else None,
+        confirmed_share=metrics.confirmed_share(outcomes.explained, outcomes.settled, truth),
         unfamiliar_share=outcomes.unfamiliar.double().mean().item(),
         commonest=Guessing(
             label=model.classes[commonest],

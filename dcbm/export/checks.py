@@ -10,7 +10,7 @@ from dcbm.models.bundles import Bundle, ModelManifest, build_model
 from dcbm.models.predictor import Predictor
 from dcbm.store.base import Store
 
-_MAY_BE_INFINITE = ("thresholds", "cutoffs", "familiar_limit")  # which is how they say "never"
+_MAY_BE_INFINITE = ("thresholds", "cutoffs", "limit", "limits", "scaler.scale")  # which is how they say "never"
 
 
 def check_model(store: Store, manifest: ModelManifest, weights: bytes, backbone_weights: bytes, place: str) -> None:
@@ -19,7 +19,7 @@ def check_model(store: Store, manifest: ModelManifest, weights: bytes, backbone_
         _check_names(manifest)
         predictor = Predictor(store, Bundle("model", 1, manifest, build_model(manifest, weights, "the model")))
         for name, values in safetensors.torch.load(weights).items():
-            if not (values.isfinite() | (values.isposinf() & (name in _MAY_BE_INFINITE))).all():
+            if not (values.isfinite() | (values.isposinf() & name.endswith(_MAY_BE_INFINITE))).all():
                 raise DCBMError(f"Its weights are not all finite numbers, as in {name}.")
         _check_input(manifest.backbone)
         predictor.backbone = build_backbone(manifest.backbone, backbone_weights)

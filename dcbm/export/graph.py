@@ -25,13 +25,17 @@ class Graph(nn.Module):
 
     def forward(self, pixels: Tensor, corrections: Tensor | None = None) -> dict[str, Tensor]:
         model = self.model
-        answer = model.answer(model.encode(self.backbone(pixels)), corrections)
+        encoding = model.encode(self.backbone(pixels))
+        answer = model.answer(encoding, corrections)
         outputs = {"label": answer.labels, "probabilities": answer.logits.softmax(1)}
         if corrections is not None:
             outputs["concept_probabilities"] = model.concept_probabilities(answer.concept_logits)
             outputs["concepts"] = answer.verdicts
         if answer.explanation:
-            outputs["explained"] = answer.explanation.explained
+            found = model.confirm(encoding, answer)
+            outputs["explained"] = found.explained
+            if found.chance is not None and found.hangs_on is not None:
+                outputs |= {"confirmation": found.chance, "hangs_on": found.hangs_on}
         if self._abstains:
             familiar = torch.zeros_like(answer.labels, dtype=torch.bool)
             candidates = model.candidates(answer, familiar, corrected=False)

@@ -5,7 +5,6 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass
 from typing import Any, Literal, Self, cast
 
-import safetensors.torch
 from safetensors import SafetensorError
 
 from dcbm.answers import Gap
@@ -23,6 +22,7 @@ from dcbm.models.gaps import find_gaps
 from dcbm.models.held_out import HeldOut
 from dcbm.models.registry import resolve
 from dcbm.models.summary import Summary, summarise
+from dcbm.models.weights import load_weights, weights_of
 from dcbm.store.base import Store
 from dcbm.store.blobs import put_blob, read_blob
 from dcbm.store.records import Record, append_record, digest, now, read_record, write_record
@@ -52,6 +52,7 @@ class ModelManifest(Record):
     card: str | None  # the key of the card that it came with, if it came in an archive
     erasures: list[int]  # the workspace's erasures of subjects whom it learnt from
     recalls_hold_on: Literal["new cases", "validation rows"] = "new cases"  # what its thresholds were fitted for
+    outdated: bool = False  # trained by a release whose calibration and checks were weaker
 
     @property
     def train_config(self) -> TrainConfig:
@@ -117,6 +118,7 @@ def save_bundle(
     sweep: str | None = None,
     based_on: str | None = None,
     erasures: Sequence[int] = (),
+    outdated: bool = False,
 ) -> Bundle:
     """Store a finished run as the next version of `name`."""
     folder = VersionIndex(task.store, "model").folder(name)
@@ -142,6 +144,7 @@ def save_bundle(
         based_on=based_on,
         card=None,
         erasures=list(erasures),
+        outdated=outdated,
         gaps=None if config.refit else find_gaps(model, val, task.dataset, positions),
     )
     if sweep and not based_on:
@@ -150,8 +153,7 @@ def save_bundle(
 
 
 def put_weights(store: Store, name: str, model: FittedModel) -> str:
-    weights = safetensors.torch.save({key: value.contiguous() for key, value in model.state_dict().items()})
-    return put_blob(store, VersionIndex(store, "model").folder(name), weights, ".safetensors")
+    return put_blob(store, VersionIndex(store, "model").folder(name), weights_of(model), ".safetensors")
 
 
 def _append_winner(store: Store, name: str, manifest: ModelManifest) -> int:
@@ -195,7 +197,7 @@ def build_model(manifest: ModelManifest, weights: bytes, name: str) -> FittedMod
     )
     try:
         model = manifest.family.blank_model(manifest.train_config, shape, manifest.choices)
-        model.restore(safetensors.torch.load(weights))
+        load_weights(model, weights)
     except (KeyError, RuntimeError, SafetensorError) as error:
         raise DamagedError(f"The weights of {name} do not fit its manifest. Train it again.") from error
     return model

@@ -1,89 +1,120 @@
 """How far the concepts explain an answer: the fields of a prediction that say so, and the same in words."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from torch import Tensor
 
 from dcbm.common.words import joined
-from dcbm.method.core.answers import Answer
+from dcbm.method.core.answers import ELSEWHERE, NOT_SEPARATED, Answer, Confirmation
 from dcbm.method.core.thresholds import not_ruled_out
 
-_EQUAL = 2 / 3  # a class with this much of another's support fits as well
-_ELSEWHERE = "something that they do not describe"
+_UNFAMILIAR = "This image is unlike those that the model learnt from, so its concepts cannot be trusted to explain it."
 
 
-def explain(answer: Answer, classes: Sequence[str], leakage: float) -> list[dict[str, Any]]:
-    """The fields of each row."""
-    alone, labels = answer.explanation, [classes[label] for label in answer.labels.tolist()]
-    if alone is None:
-        return [{"explicit_label": None, "js": None, "explained": False} for _ in labels]
-    rows: list[dict[str, Any]] = [
-        {"explicit_label": classes[own], "js": js, "explained": explained}
-        for own, js, explained in zip(alone.labels.tolist(), alone.js.tolist(), alone.explained.tolist(), strict=True)
-    ]
-    if alone.support is None:
-        for row, label in zip(rows, labels, strict=True):
-            row |= {
-                "leakage": leakage,
-                "explanation": _of_logits(row["explained"], label, row["explicit_label"], leakage),
-            }
+@dataclass(frozen=True)
+class Explainer:
+    classes: Sequence[str]
+    attributes: Sequence[str]
+    leakage: float
+
+    def __call__(
+        self, answer: Answer, confirmation: Confirmation, unfamiliar: Sequence[bool], answered: Tensor
+    ) -> list[dict[str, Any]]:
+        """The fields of each row. `answered`, [rows, attributes], are those that an expert has given."""
+        if (alone := answer.explanation) is None:
+            return [{"explicit_label": None, "js": None, "explained": False} for _ in unfamiliar]
+        rows: list[dict[str, Any]] = [
+            {"explicit_label": self.classes[own], "js": js, "explained": explained}
+            for own, js, explained in _by_row(alone.labels, alone.js, confirmation.explained)
+        ]
+        if confirmation.chance is None:
+            details = self._of_logits(answer, confirmation)
+        else:
+            details = self._of_values(answer, confirmation, answered)
+        for row, own, is_unfamiliar in zip(rows, details, unfamiliar, strict=True):
+            row |= own
+            if is_unfamiliar:
+                row |= {"explained": False, "confirmation": None, "hangs_on": None, "explanation": _UNFAMILIAR}
         return rows
-    probabilities, orders = alone.logits.softmax(1).sort(descending=True, stable=True)
-    columns = (
-        probabilities,
-        orders,
-        not_ruled_out(probabilities).sum(1),
-        alone.support,
-        _log_odds(alone.logits, answer.labels),
-        _log_odds(answer.logits, answer.labels),
-    )
-    for row, label, chances, order, count, support, concepts, whole in zip(
-        rows, labels, *(column.tolist() for column in columns), strict=True
-    ):
-        possible = {classes[other]: chance for other, chance in zip(order[:count], chances, strict=False)}
-        row |= {
-            "concept_support": support,
-            "alike": [name for name in possible if name != label],
-            "log_odds": {"concepts": concepts, "rest": whole - concepts},
-            "explanation": _of_values(row["explained"], label, row["explicit_label"], support, possible),
-        }
-    return rows
+
+    def _of_values(self, answer: Answer, confirmation: Confirmation, answered: Tensor) -> list[dict[str, Any]]:
+        assert answer.explanation
+        alone, rows = answer.explanation.logits, []
+        probabilities, orders = alone.softmax(1).sort(descending=True, stable=True)
+        for (label, likeliest, chances, order, count), verdict, given, (of_concepts, of_whole) in zip(
+            _by_row(answer.labels, answer.logits.argmax(1), probabilities, orders, not_ruled_out(probabilities).sum(1)),
+            _by_row(*vars(confirmation).values()),
+            answered.tolist(),
+            _by_row(_log_odds(alone, answer.labels), _log_odds(answer.logits, answer.labels)),
+            strict=True,
+        ):
+            explained, chance, attribute, obstacle, base_rate = verdict
+            name, support = self.classes[label], chances[order.index(label)]
+            rivals = [self.classes[other] for other in order[: max(2, count)] if other != label]
+            hangs_on = None if attribute < 0 else self.attributes[attribute]
+            if explained:
+                words = f"These concepts give {name}. The chance that an expert would confirm it is {_percent(chance)}."
+            elif obstacle == ELSEWHERE:
+                words = _elsewhere(name, support, rivals[0], chances[0], by_threshold=label != likeliest)
+            elif obstacle == NOT_SEPARATED:
+                words = _not_separated(name, support, rivals, base_rate)
+            else:
+                words = _unsure(name, chance, hangs_on, is_answered=given[attribute] if hangs_on else all(given))
+            rows.append(
+                {
+                    "confirmation": round(chance, 2),
+                    "hangs_on": hangs_on,
+                    "concept_support": support,
+                    "alike": [self.classes[other] for other in order[:count] if other != label],
+                    "log_odds": {"concepts": of_concepts, "rest": of_whole - of_concepts},
+                    "explanation": words,
+                }
+            )
+        return rows
+
+    def _of_logits(self, answer: Answer, confirmation: Confirmation) -> list[dict[str, Any]]:
+        assert answer.explanation
+        rows = []
+        for explained, label, own in _by_row(confirmation.explained, answer.labels, answer.explanation.labels):
+            if explained:
+                words = (
+                    f"The concepts' scores explain this answer. Their leakage is {100 * self.leakage:z.0f} points: "
+                    "that much of their accuracy is not in their plain yes or no."
+                )
+            else:
+                alone = "agree, but give other odds" if own == label else f"give {self.classes[own]}"
+                words = f"The concepts do not explain this answer: alone they {alone}."
+            rows.append({"leakage": self.leakage, "explanation": words})
+        return rows
 
 
-def _of_values(explained: bool, label: str, own: str, support: float, possible: dict[str, float]) -> str:
-    """`own` is the concepts' label, and `possible` the classes that they leave open, the likeliest first."""
-    likeliest, most = next(iter(possible.items()))
-    equals = [name for name, chance in possible.items() if chance >= _EQUAL * most]
-    if explained:
-        return f"These concepts alone give {label} ({_percent(support)})."
-    if own != likeliest:
-        # A recall threshold chose that label, so "they point to it" would mislead.
-        outcome = "as the model does" if own == label else f"and the model's {label} rests on {_ELSEWHERE}"
-        return (
-            f"These concepts alone make {likeliest} likeliest ({_percent(most)}), but by the threshold for {own} "
-            f"they give {own}, {outcome}."
-        )
-    if label in equals and len(equals) > 1:
-        return f"These concepts fit {joined(equals)} equally. The choice rests on {_ELSEWHERE}."
-    if label == likeliest:
-        others = [name for name in possible if name != label]
-        doubt = f"do not rule out {joined(others, 'or')}" if others else "do not settle it"
-        return f"These concepts favour {label} ({_percent(support)}), but {doubt}."
+def _elsewhere(label: str, support: float, rival: str, its_support: float, by_threshold: bool) -> str:
+    cause = f"the threshold for {label}" if by_threshold else "something that they do not describe"
     return (
-        f"These concepts alone favour {likeliest} ({_percent(most)}), and give {label} {_percent(support)}. "
-        f"The choice rests on {_ELSEWHERE}."
+        f"These concepts point to {rival} ({_percent(its_support)}), and give {label} {_percent(support)}. "
+        f"The choice rests on {cause}."
     )
 
 
-def _of_logits(explained: bool, label: str, own: str, leakage: float) -> str:
-    if not explained:
-        alone = "agree, but give other odds" if own == label else f"give {own}"
-        return f"The concepts do not explain this answer: alone they {alone}."
+def _not_separated(label: str, support: float, rivals: list[str], base_rate: float) -> str:
     return (
-        f"The concepts' scores explain this answer. Their leakage is {100 * leakage:z.0f} points: "
-        "that much of their accuracy is not in their plain yes or no."
+        f"These concepts do not separate {label} from {joined(rivals, 'or')}. Alone they give it "
+        f"{_percent(support)}, against {_percent(base_rate)} with nothing known."
     )
+
+
+def _unsure(label: str, chance: float, hangs_on: str | None, is_answered: bool) -> str:
+    if is_answered:
+        doubt = f"The answer given for {hangs_on or 'some concept'} could be mistaken."
+    else:
+        doubt = f"The model is unsure of {hangs_on}." if hangs_on else "The model is a little unsure of many concepts."
+    return f"{doubt} The chance that the true concepts settle {label} is {_percent(chance)}."
+
+
+def _by_row(*columns: Tensor) -> list[tuple[Any, ...]]:
+    return list(zip(*(column.tolist() for column in columns), strict=True))
 
 
 def _log_odds(logits: Tensor, labels: Tensor) -> Tensor:

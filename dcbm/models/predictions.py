@@ -11,7 +11,7 @@ from dcbm.data.concepts import attributes
 from dcbm.method.core.answers import Answer, Encoding
 from dcbm.method.core.rows import UNKNOWN
 from dcbm.models.bundles import Bundle
-from dcbm.models.explanations import explain
+from dcbm.models.explanations import Explainer
 
 
 class Case(NamedTuple):
@@ -34,13 +34,18 @@ class PredictionWriter:
             dict(vars(concept), unseen=unseen.get(concept.attribute)) for concept in manifest.concepts
         ]
         self._has_error_level = bool(manifest.train_config.error_level)
-        self._leakage = manifest.summary.leakage.leakage if manifest.summary.leakage else 0.0
+        self._is_seen = torch.tensor(
+            [concept.attribute not in unseen for concept in manifest.concepts], dtype=torch.bool
+        )
+        leakage = manifest.summary.leakage.leakage if manifest.summary.leakage else 0.0
+        self._explain = Explainer(self._classes, self._attributes, leakage)
 
     @torch.inference_mode()
     def __call__(self, cases: Sequence[Case]) -> list[Prediction]:
         encoding, told = Encoding.joined([case.encoding for case in cases]), torch.cat([case.told for case in cases])
         answer, corrected = self._model.answer(encoding, told, self._error_rates(cases)), told != UNKNOWN
         probabilities, orders = answer.logits.softmax(1).sort(descending=True, stable=True)
+        answered, unfamiliar = self._model.attributes.total(~corrected) == 0, [case.unfamiliar for case in cases]
         predictions = []
         for row, (case, label, chances, order, concepts, suggestion, explanation) in enumerate(
             zip(
@@ -49,8 +54,8 @@ class PredictionWriter:
                 probabilities.tolist(),
                 orders.tolist(),
                 self._concepts(encoding, answer, corrected),
-                self._suggestions(encoding, answer, corrected),
-                explain(answer, self._classes, self._leakage),
+                self._suggestions(encoding, answer, answered),
+                self._explain(answer, self._model.confirm(encoding, answer), unfamiliar, answered),
                 strict=True,
             )
         ):
@@ -65,7 +70,7 @@ class PredictionWriter:
                 "state": case.state,
             }
             if label != order[0]:
-                fields["threshold"] = self._bundle.manifest.summary.thresholds.get(self._classes[label])
+                fields["threshold"] = answer.thresholds[row].item()
             if self._has_error_level or case.unfamiliar:
                 fields |= self._candidates(case, answer, row, order)
             # One validation of plain values is several times quicker than a call for each concept.
@@ -85,7 +90,7 @@ class PredictionWriter:
             answer.verdicts,
             model.contributions(encoding, answer),
             corrected,
-            corrected & (answer.verdicts != model.attributes.verdicts(answer.concept_logits)),
+            corrected & self._is_seen & (answer.verdicts != model.attributes.verdicts(answer.concept_logits)),
         )
         rows = [
             [
@@ -99,12 +104,11 @@ class PredictionWriter:
                 rows[row][concept]["unseen"] = rows[row][concept]["unseen"] or "not_visible"
         return rows
 
-    def _suggestions(self, encoding: Encoding, answer: Answer, corrected: Tensor) -> list[str | None]:
+    def _suggestions(self, encoding: Encoding, answer: Answer, answered: Tensor) -> list[str | None]:
         if not answer.explanation:
             return [None] * len(encoding)
         model = self._model
-        settled = model.attributes.total(~corrected) == 0
-        worths, best = model.policies[model.choices.policy](encoding, answer).masked_fill(settled, -1).max(1)
+        worths, best = model.policies[model.choices.policy](encoding, answer).masked_fill(answered, -1).max(1)
         return [
             self._attributes[attribute] if worth >= model.min_priority else None
             for worth, attribute in zip(worths.tolist(), best.tolist(), strict=True)

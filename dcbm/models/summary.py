@@ -6,12 +6,13 @@ import torch
 
 from dcbm.answers import Unseen
 from dcbm.method.core.config import TrainConfig
-from dcbm.method.core.fitted import FROM_CLASS, GUESSED, FittedModel, Leakage
-from dcbm.method.core.metrics import Scores, accuracy, score
-from dcbm.method.core.rows import TrainingData
+from dcbm.method.core.fitted import FittedModel, Leakage
+from dcbm.method.core.metrics import Scores, accuracy, confirmed_share, score
+from dcbm.method.core.rows import Rows, TrainingData
+from dcbm.method.core.visibility import find_unseen
 
 _MAX_ROWS_FOR_RATES = 100_000
-_UNSEEN: dict[int, Unseen] = {GUESSED: "guessed", FROM_CLASS: "from_class"}
+_MAX_CONFIRMED_ROWS = 20_000
 
 
 @dataclass(frozen=True)
@@ -30,19 +31,20 @@ class Summary:
     concept_rates: list[float]  # ...and each concept; drift is measured against these
     unseen: dict[str, Unseen]  # the attributes that it cannot be shown to see
     abstaining_share: float | None  # of validation rows, if it has an error level
+    confirmed_share: float | None = None  # of the explained ones: see `confirmed_share`
 
 
 def summarise(model: FittedModel, problem: TrainingData, config: TrainConfig) -> Summary:
     encoding = model.encode_rows(problem.val)
     train, val = model.answer(model.encode_rows(problem.train.at_most(_MAX_ROWS_FOR_RATES))), model.answer(encoding)
-    corrected = explained_share = leakage = None
+    corrected = explained_share = confirmed = leakage = None
     if val.explanation:
         corrected = accuracy(model.answer(encoding, problem.val.concepts).labels, problem.val.labels)
-        explained_share = val.explanation.explained.double().mean().item()
+        explained_share, confirmed = _explained_and_confirmed(model, problem.val.at_most(_MAX_CONFIRMED_ROWS))
         leakage = model.leakage(problem)
     before, after = model.shared_information(problem) or (None, None)
     thresholds = zip(problem.classes, model.thresholds.tolist(), strict=True)
-    kinds = zip(problem.attribute_names or [], model.attributes.spread(model.unseen[None])[0].tolist(), strict=False)
+    is_unseen = model.attributes.spread(find_unseen(model, problem)[None])[0].tolist() if problem.concepts else []
     abstaining_share = None
     if config.error_level:
         candidates = model.candidates(val, model.unfamiliar(problem.val.features, problem.val.folds), corrected=False)
@@ -58,6 +60,15 @@ def summarise(model: FittedModel, problem: TrainingData, config: TrainConfig) ->
         thresholds={label: threshold for label, threshold in thresholds if threshold < torch.inf},
         label_rates=(torch.bincount(train.labels, minlength=len(problem.classes)) / len(train.labels)).tolist(),
         concept_rates=train.verdicts.double().mean(0).tolist(),
-        unseen={name: _UNSEEN[kind] for name, kind in kinds if kind in _UNSEEN},
+        unseen={name: "guessed" for name, own in zip(problem.attribute_names or [], is_unseen, strict=False) if own},
         abstaining_share=abstaining_share,
+        confirmed_share=confirmed,
     )
+
+
+def _explained_and_confirmed(model: FittedModel, rows: Rows) -> tuple[float, float | None]:
+    encoding = model.encode_rows(rows)
+    answer = model.answer(encoding)
+    explained = model.explained(encoding, answer, model.unfamiliar(rows.features, rows.folds))
+    settled = model.settles(encoding, rows.concepts, answer.labels)
+    return explained.double().mean().item(), confirmed_share(explained, settled, rows.concepts)

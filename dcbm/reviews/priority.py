@@ -30,11 +30,12 @@ class Needs:
 
 @torch.no_grad()
 def needs_of(model: FittedModel, features: Tensor) -> Needs:
-    answer = model.predict(features)
+    encoding, strangeness = model.encode(features), model.strangeness(features).double()
+    answer = model.answer(encoding)
     first, second = answer.logits.double().softmax(1).topk(2).values.T
     unexplained = torch.zeros_like(first)
     if alone := answer.explanation:
-        share = (alone.js.double() / math.log(2)).clamp(0, 1)
-        unexplained = torch.where(alone.explained, share, (1 + share) / 2)
-    distance = model.neighbour_distance(features).double() / model.familiar_limit
-    return Needs(1 - (first - second), unexplained, torch.where(distance > 1, 1 - 0.5 / distance, 0))
+        found = model.confirm(encoding, answer)
+        doubt = (alone.js / math.log(2) if found.chance is None else 1 - found.chance).double().clamp(0, 1)
+        unexplained = torch.where(found.explained & (strangeness <= 1), doubt, (1 + doubt) / 2)
+    return Needs(1 - (first - second), unexplained, torch.where(strangeness > 1, 1 - 0.5 / strangeness, 0))

@@ -32,6 +32,10 @@ def _backbone_3(body: Body) -> Body:
     return {"locator": None} | body
 
 
+def _backbone_4(body: Body) -> Body:
+    return {"reading": None} | body
+
+
 def _dataset_2(body: Body) -> Body:
     as_stored = {"range": None, "channels": None, "vector_width": None}
     return {"rendering": as_stored} | body | {"concepts": _with_scales(body["concepts"])}
@@ -68,6 +72,7 @@ def _model_4(body: Body) -> Body:
         "error_level": 0.0,
         "regions": True,
         "second_look": False,
+        "reading": "output",
     }
     config, old = as_without_them | body["config"], body["choices"]
     choices = {"policy": old["policy"], "folds": old.get("folds", 0)}
@@ -78,7 +83,16 @@ def _model_4(body: Body) -> Body:
         choices |= {name: old.get(name) or value for name, value in unchosen.items()}
     # The first release fitted a threshold to the validation rows, which promises nothing of others.
     recalls_hold_on = "new cases" if "recall_confidence" in body["config"] else "validation rows"
-    return body | {"config": config, "choices": choices, "recalls_hold_on": recalls_hold_on}
+    changed = {name: _backbone_4(body[name]) for name in ("backbone", "base_backbone")}
+    changed["summary"] = _summary_4(body["summary"], config["head"])
+    return body | changed | {"config": config, "choices": choices, "recalls_hold_on": recalls_hold_on, "outdated": True}
+
+
+def _summary_4(summary: Body, head: str) -> Body:
+    """The default model counted explained answers by another rule, and hid concepts that go with the class."""
+    unseen = {name: how for name, how in summary["unseen"].items() if how != "from_class"}
+    explained_share = summary["explained_share"] if head == "logits" else None
+    return summary | {"unseen": unseen, "explained_share": explained_share, "confirmed_share": None}
 
 
 def _archive_2(body: Body) -> Body:
@@ -96,6 +110,7 @@ _STEPS: dict[str, list[Step]] = {
     "dcbm.backbone": [
         _unchanged,  # timm's model_args, the choice of pooling, and the user's own modules
         _backbone_3,
+        _backbone_4,
     ],
     "dcbm.dataset": [
         _dataset_2,

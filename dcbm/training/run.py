@@ -8,7 +8,7 @@ import torch
 
 from dcbm.backbones.backbone import BackboneRecord, store_backbone
 from dcbm.method.core.config import TrainConfig
-from dcbm.method.core.decisions import find_unseen, set_decisions
+from dcbm.method.core.decisions import set_decisions
 from dcbm.method.core.devices import best_device
 from dcbm.method.core.family import Candidates
 from dcbm.method.core.fitted import FittedModel
@@ -107,8 +107,6 @@ class TrainingRun:
         """The model, calibrated and ready for corrections. Stores nothing."""
         data = self._current("train", "val")
         model = self._family.finish(self._networks(), data, self.config)
-        if data.concepts and not self.config.refit:
-            model.unseen = find_unseen(model, data)
         set_decisions(model, data, self.config)
         return model.cpu()
 

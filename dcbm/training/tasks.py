@@ -23,7 +23,8 @@ from dcbm.method.families import family_of
 from dcbm.store.base import Store
 from dcbm.store.claims import adding
 from dcbm.store.versions import VersionIndex, parse_reference
-from dcbm.training.regions import layout_of, with_regions
+from dcbm.training.encoders import encoder_for, feature_weights
+from dcbm.training.regions import layout_of
 from dcbm.training.requirements import cases_by_class, check_recalls, shortfalls
 
 KeptConcepts = str | Sequence[str] | float | None
@@ -59,18 +60,19 @@ class Task:
         names, columns = [concept.name for concept in concepts], [concept.attribute for concept in concepts]
         groups = groups_of(concepts)
         scales = [group for group in groups if concepts[group[0]].ordered]
-        cases, regions = cases_by_class(dataset, judging_rows(dataset, bool(folds))), layout_of(self.backbone, concepts)
-        return TrainingData(train, val, dataset.classes, names, groups, columns, scales, cases, regions)
+        subjects = torch.from_numpy(together(dataset)[judging_rows(dataset, bool(folds))])
+        regions, weights = layout_of(self.backbone, concepts), feature_weights(self.backbone, folds or 1)
+        return TrainingData(train, val, dataset.classes, names, groups, columns, scales, subjects, regions, weights)
 
     def with_splits(self, splits: NDArray[np.str_]) -> "Task":
         """The same rows, split another way, as for cross-validation."""
         return replace(self, dataset=replace(self.dataset, splits=splits))
 
-    def with_own_regions(self, config: TrainConfig) -> "Task":
-        """After `with_splits`: regions that no mark outside its training rows has taught."""
-        if not self.backbone.locator:
+    def with_own_encoder(self, config: TrainConfig) -> "Task":
+        """After `with_splits`: blocks and regions that none of its test rows has helped to choose."""
+        if not (self.backbone.locator or self.backbone.reading):
             return self
-        backbone = with_regions(self.store, self.dataset, self.backbone, config)
+        backbone = encoder_for(self.store, self.dataset, self.backbone, config, cross_fit_folds(self.dataset, config))
         return replace(self, backbone=backbone, features=feature_source(self.store, backbone, self.dataset.images))
 
     def with_concepts(self, keep: KeptConcepts) -> "Task":
@@ -115,10 +117,10 @@ def prepare_task(
 ) -> Task:
     """Load a dataset and its features. Names in `config` are checked first, before anything slow or stored."""
     loaded = select_concepts(load_dataset(store, dataset), keep_concepts)
-    check_trainable(loaded, config or TrainConfig())
-    if config:
-        _give_notice(loaded, config)
-    record = with_regions(store, loaded, backbone_for(store, backbone, loaded.rendering), config or TrainConfig(), map)
+    check_trainable(loaded, config := config or TrainConfig())
+    _give_notice(loaded, config)
+    base = backbone_for(store, backbone, loaded.rendering)
+    record = encoder_for(store, loaded, base, config, cross_fit_folds(loaded, config), map)
     return Task(store, loaded, record, feature_source(store, record, loaded.images, map=map))
 
 

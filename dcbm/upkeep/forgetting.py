@@ -55,7 +55,7 @@ def forget(store: Store, model: Affected, traces: Traces, erasure: int) -> None:
     changes: dict[str, object] = {}
     if model.learnt and erasure not in manifest.erasures:
         bundle = read_bundle(store, model.name, model.version)
-        bundle.model.keep_remembered(~_may_be_theirs(store, bundle, model.learnt))
+        bundle.model.familiarity.keep(~_may_be_theirs(store, bundle, model.learnt))
         changes |= {"weights": put_weights(store, model.name, bundle.model), "erasures": [*manifest.erasures, erasure]}
     if manifest.held_out:
         answers = HeldOut.from_bytes(read_blob(store, manifest.held_out))
@@ -68,7 +68,7 @@ def forget(store: Store, model: Affected, traces: Traces, erasure: int) -> None:
 
 def _may_be_theirs(store: Store, bundle: Bundle, images: list[str]) -> torch.Tensor:
     """The remembered rows that are about as near as the nearest, if that is within rounding."""
-    remembered = bundle.model.remembered
+    remembered = bundle.model.familiarity.remembered
     if not len(remembered):
         return torch.zeros(0, dtype=torch.bool)
     distances = _distances(_standardised(store, bundle, images), remembered)
@@ -78,7 +78,7 @@ def _may_be_theirs(store: Store, bundle: Bundle, images: list[str]) -> torch.Ten
 
 def _remembers(store: Store, bundle: Bundle, images: list[str]) -> bool:
     """Whether one of the images is far nearer to a remembered row than those rows are to each other."""
-    remembered = bundle.model.remembered
+    remembered = bundle.model.familiarity.remembered
     if not len(remembered):
         return False
     spacing = _distances(remembered, remembered).fill_diagonal_(torch.inf).amin(1).median().nan_to_num(posinf=1)
@@ -87,7 +87,7 @@ def _remembers(store: Store, bundle: Bundle, images: list[str]) -> bool:
 
 
 def _standardised(store: Store, bundle: Bundle, images: list[str]) -> torch.Tensor:
-    return bundle.model.standardise(torch.from_numpy(features_of(store, bundle.manifest.backbone, images)))
+    return bundle.model.familiarity.standardise(torch.from_numpy(features_of(store, bundle.manifest.backbone, images)))
 
 
 def _distances(rows: torch.Tensor, others: torch.Tensor) -> torch.Tensor:

@@ -43,7 +43,7 @@ def in_use(store: Store) -> InUse:
         renderings.add(dataset.rendering)
     for _, _, manifest in every_manifest(store):
         used.blobs.update(manifest.blobs)
-        used.backbones.update((manifest.backbone.id, manifest.base_backbone.id))
+        used.backbones.update((manifest.backbone.id, manifest.base_backbone.with_all_blocks().id))
     for name in store.children("backbones/names"):
         record = read_record(store, f"backbones/names/{name}", BackboneRecord)
         used.blobs.add(record.weights)

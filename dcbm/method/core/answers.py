@@ -9,6 +9,10 @@ from torch import Tensor
 
 T = TypeVar("T")
 
+# What keeps an answer from being explained: the model is unsure of a concept, the concepts do not separate these
+# classes, or they point to another.
+UNSURE, NOT_SEPARATED, ELSEWHERE = range(3)
+
 
 def map_tensors(function: Callable[..., Any], first: T, *others: T) -> T:
     """Apply `function` to tensors, or to each tensor in dataclasses of one kind. None stays None."""
@@ -64,16 +68,24 @@ class Explanation:
     logits: Tensor  # [rows, classes]
     labels: Tensor  # [rows], by the same rule as the answer's
     js: Tensor  # [rows], between these logits and the answer's
-    explained: Tensor  # [rows]
-    # These two only where the explanation rests on the concepts' plain values.
-    support: Tensor | None = None  # [rows], the probability that they give the answer's label
-    values: Tensor | None = None  # [rows, concepts] of 1, 0 or UNKNOWN
+
+
+@dataclass(frozen=True)
+class Confirmation:
+    """Whether the concepts explain an answer. Each is [rows]; a head that reads logits gives only the first."""
+
+    explained: Tensor
+    chance: Tensor | None = None  # that the true values settle the label
+    hangs_on: Tensor | None = None  # the attribute on which that most depends, or -1
+    obstacle: Tensor | None = None  # UNSURE, NOT_SEPARATED or ELSEWHERE
+    base_rate: Tensor | None = None  # the label's probability with nothing known
 
 
 @dataclass(frozen=True)
 class Answer:
     logits: Tensor  # [rows, classes], calibrated
     labels: Tensor  # [rows]: the likeliest class, unless another has reached its threshold
+    thresholds: Tensor  # [rows]: the one that applied to that label
     concept_logits: Tensor  # [rows, concepts], after any corrections
     verdicts: Tensor  # [rows, concepts]: which count as present
     explanation: Explanation | None  # None if the label does not pass through the concepts

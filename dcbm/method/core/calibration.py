@@ -9,22 +9,12 @@ from torch.nn import functional
 from dcbm.method.core.attributes import Attributes
 
 _TEMPERATURES = [2 ** (eighths / 8) for eighths in range(-16, 49)]
-_SHARPER = [2 ** (eighths / 8) for eighths in range(-32, -16)]  # a model that noise held back is very modest
 
 
 def label_temperature(logits: Tensor, labels: Tensor) -> float:
     # Platt's smoothing: a few rows that are all right are no proof of certainty.
     doubt = 1 / (len(labels) + 2)
     return _best(lambda temperature: functional.cross_entropy(logits / temperature, labels, label_smoothing=doubt))
-
-
-def evidence_temperature(logits: Tensor, base_logits: Tensor, labels: Tensor) -> float:
-    """The same for what the logits add to the classes' base rates."""
-    doubt, added = 1 / (len(labels) + 2), logits - base_logits
-    return _best(
-        lambda temperature: functional.cross_entropy(base_logits + added / temperature, labels, label_smoothing=doubt),
-        [*_SHARPER, *_TEMPERATURES],
-    )
 
 
 def concept_temperatures(concept_logits: Tensor, concepts: Tensor, attributes: Attributes) -> Tensor:
@@ -47,8 +37,8 @@ def _concept_temperature(concept_logits: Tensor, concepts: Tensor, counted: Tens
     )
 
 
-def _best(loss: Callable[[float], Tensor], temperatures: list[float] = _TEMPERATURES) -> float:
-    return min(temperatures, key=lambda temperature: loss(temperature).item())
+def _best(loss: Callable[[float], Tensor]) -> float:
+    return min(_TEMPERATURES, key=lambda temperature: loss(temperature).item())
 
 
 @dataclass(frozen=True)

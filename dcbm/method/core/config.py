@@ -41,9 +41,12 @@ class TrainConfig:
     correction_mistakes: float = _setting(0.02, "The share of that view's corrections that are wrong.", 0, 0.5)
     label_smoothing: float = _setting(0.05, "The share of each label that is spread over all classes.", 0, 0.5)
     concept_smoothing: float = _setting(0.01, "The same for each attribute and its values.", 0, 0.5)
-    balance_classes: bool = _setting(False, "Weigh rare classes up.")
+    balance_classes: bool = _setting(False, "Choose labels so that every class counts alike, however rare it is.")
     balance_concepts: bool = _setting(False, "Weigh rare concepts up.")
 
+    reading: Literal["chosen", "all", "output"] = _setting(
+        "chosen", "Which blocks of the backbone to read: those that suit the data, all, or its usual output."
+    )
     components: int = _setting(512, "Principal components of the features to keep; 0 for the features.", 0, 8192)
     implicit_dim: int = _setting(128, "The width of the implicit channel.", 0, 8192)
     hidden_dim: int = _setting(512, "The width of the hidden layer; 0 for none.", 0, 8192)

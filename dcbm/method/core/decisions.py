@@ -1,70 +1,60 @@
-"""What held-out answers settle for any fitted model.
+"""When a fitted model prefers a class that is not the likeliest, and when it hands a case over."""
 
-They say when it prefers a class that is not the likeliest, when it hands a case over, and which attributes it sees.
-"""
+from collections.abc import Iterator
 
 import torch
-from torch import Tensor
 
+from dcbm.method.core.answers import Answer
 from dcbm.method.core.config import TrainConfig
 from dcbm.method.core.devices import seeded
-from dcbm.method.core.fitted import FROM_CLASS, GUESSED, SEEN, FittedModel
+from dcbm.method.core.fitted import FittedModel
 from dcbm.method.core.questions import interview, with_mistakes
-from dcbm.method.core.rows import UNKNOWN, Rows, TrainingData
-from dcbm.method.core.thresholds import binomial_cdf, exclusion_cutoffs, exclusion_scores, recall_thresholds
-
-_LEVEL = 0.05
-_MIN_VARIATION = 0.05  # where the class nearly settles an attribute, no test can tell seeing it from knowing the class
+from dcbm.method.core.rows import Rows, TrainingData
+from dcbm.method.core.thresholds import (
+    Recalls,
+    case_weights,
+    exclusion_cutoffs,
+    exclusion_scores,
+    recall_thresholds,
+    release_thresholds,
+)
 
 
 @torch.no_grad()
 def set_decisions(model: FittedModel, data: TrainingData, config: TrainConfig) -> None:
     """From held-out rows. It trains nothing, so it can be done again with other requirements."""
-    val, cases = data.val, data.cases()
-    logits = model.answer(model.encode_rows(val)).logits
-    recalls = {data.classes.index(name): recall for name, recall in config.min_recall.items()}
-    model.thresholds = recall_thresholds(logits.softmax(1), val.labels, cases, recalls, config.recall_confidence)
+    val, weights = data.val, case_weights(data.val.labels, data.val_subjects)
+    probabilities = model.answer(model.encode_rows(val)).logits.softmax(1)
+    wanted = {data.classes.index(name): recall for name, recall in config.min_recall.items()}
+    recalls = Recalls(wanted, config.recall_confidence)
+    # The class that is furthest above its usual probability gives the best mean of the recalls.
+    usual = probabilities.mean(0) if config.balance_classes else torch.full_like(model.thresholds, torch.inf)
+    model.thresholds = recall_thresholds(probabilities, val.labels, weights, recalls, usual)
+    model.release_thresholds = model.thresholds.clone()
+    first = model.decide(probabilities.log())
+    if wanted and model.decides_by_concepts:
+        own = torch.isin(val.labels, val.labels.new_tensor(list(wanted))).nonzero()[:, 0]
+        later = (answer.logits.softmax(1) for answer in _interviews(model, val[own], config))
+        model.release_thresholds = release_thresholds(
+            first[own], later, val.labels[own], weights[own], recalls, model.thresholds
+        )
     model.cutoffs = torch.full_like(model.cutoffs, torch.inf)
     if config.error_level:
-        first = exclusion_scores(logits.softmax(1), model.decide(logits), val.labels)
-        corrected = _scores_after_corrections(model, val, config) if model.decides_by_concepts else first
+        at_first = worst = exclusion_scores(probabilities, first, val.labels)
+        if model.decides_by_concepts:  # each row's worst moment, since an expert may stop at any question
+            answers = _interviews(model, val, config)
+            worst = torch.stack([exclusion_scores(a.logits.softmax(1), a.labels, val.labels) for a in answers]).amin(0)
+        classes, level = len(data.classes), config.error_level
         model.cutoffs = torch.stack(
-            [exclusion_cutoffs(scores, val.labels, cases, config.error_level) for scores in (first, corrected)]
+            [exclusion_cutoffs(scores, val.labels, weights, classes, level) for scores in (at_first, worst)]
         )
 
 
-def _scores_after_corrections(model: FittedModel, val: Rows, config: TrainConfig) -> Tensor:
-    """Each row's worst moment, since an expert may follow the suggestions or not, err, and stop at any question."""
-    encoding = model.encode_rows(val)
-    mistakes = config.error_rate if model.error_rates is None else model.error_rates
-    with seeded(config.seed, val.labels.device):
-        answers = with_mistakes(val.concepts, mistakes, model.attributes)
-        scores = [
-            exclusion_scores(answer.logits.softmax(1), answer.labels, val.labels)
-            for policy in (model.choices.policy, "random")
-            for questions, _, answer in interview(model, encoding, answers, policy)
-            if questions
-        ]
-    return torch.stack(scores).amin(0)
-
-
-def find_unseen(model: FittedModel, data: TrainingData) -> Tensor:
-    """[attributes] of SEEN, GUESSED or FROM_CLASS."""
-    attributes, truth = model.attributes, data.val.concepts
-    answer = model.answer(model.encode_rows(data.val))
-
-    def wrong(verdicts: Tensor) -> Tensor:
-        return attributes.total((truth != UNKNOWN) & (verdicts != truth)) > 0
-
-    own, known = wrong(answer.verdicts), (attributes.total(truth != UNKNOWN) > 0).sum(0)
-    varies = wrong(model.class_lookup(data.val.labels)).sum(0) > _MIN_VARIATION * known
-    from_class = varies & ~_beats(own, wrong(model.class_lookup(answer.logits.argmax(1))))
-    guessed = ~_beats(own, wrong(attributes.commonest(data.train.concepts)))
-    return torch.where(guessed, GUESSED, torch.where(from_class, FROM_CLASS, SEEN))
-
-
-def _beats(wrong: Tensor, rival_wrong: Tensor) -> Tensor:
-    """[attributes], by a one-sided sign test on the rows where only one of the two is wrong."""
-    wins, losses = (rival_wrong & ~wrong).sum(0).tolist(), (wrong & ~rival_wrong).sum(0).tolist()
-    passed = [bool(binomial_cdf(won + lost, 0.5)[lost] < _LEVEL) for won, lost in zip(wins, losses, strict=True)]
-    return torch.tensor(passed, dtype=torch.bool, device=wrong.device)
+def _interviews(model: FittedModel, rows: Rows, config: TrainConfig) -> Iterator[Answer]:
+    """The answer after each question. The expert follows the suggestions or not, and errs or not."""
+    encoding = model.encode_rows(rows)
+    error_rates = config.error_rate if model.error_rates is None else model.error_rates
+    with seeded(config.seed, rows.labels.device):
+        for told in (rows.concepts, with_mistakes(rows.concepts, error_rates, model.attributes)):
+            for policy in (model.choices.policy, "random"):
+                yield from (answer for asked, _, answer in interview(model, encoding, told, policy) if asked)

@@ -1,12 +1,110 @@
-"""Whether an image is like those that the model learned from."""
+"""Whether an image is like those that the model learned from, by the distance to the nearest of them.
+
+There are two distances, since each misses what the other sees. One is between standardised features. The other is
+between the features' directions, and notices a bland image, which lies near the middle of everything.
+"""
 
 import math
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.nn import functional
+
+from dcbm.method.core.rows import NO_FOLD, Rows, TrainingData
+from dcbm.method.core.scaling import moments
 
 _MAX_REMEMBERED = 2048
+_MAX_COLUMNS = 2048  # evenly spaced ones give nearly the same distances as all
+_MAX_JUDGED = 10_000
 _FAMILIAR_SHARE = 0.995
+_MOST_STRAYS = 0.02
+_STRAY_DEVIATIONS = 3.0
+_QUARTILES_APART = 1.349  # in standard deviations
+_ROWS_AT_ONCE = 4096
+
+
+class Familiarity(nn.Module):
+    columns: Tensor  # the features that it compares
+    mean: Tensor
+    scale: Tensor
+    remembered: Tensor  # [rows, columns] of training rows, standardised
+    folds: Tensor  # [rows]
+    limits: Tensor  # [2], for each distance
+    lengths: Tensor  # [2, rows]: the squared norms of the remembered rows, and their norms as they were
+
+    def __init__(self) -> None:
+        super().__init__()
+        for name in ("columns", "mean", "scale", "remembered", "folds"):
+            self.register_buffer(name, torch.zeros(0))
+        self.register_buffer("limits", torch.full((2,), torch.inf))
+        self.register_buffer("lengths", torch.zeros(2, 0), persistent=False)
+
+    def forward(self, features: Tensor, folds: Tensor | None = None) -> Tensor:
+        """[rows]: the greater distance, as a share of its limit. Above 1, an image is unfamiliar."""
+        return (self.distances(features, folds) / self.limits).nan_to_num(nan=0, posinf=torch.inf).amax(1)
+
+    def distances(self, features: Tensor, folds: Tensor | None = None) -> Tensor:
+        """[rows, 2], squared. A row with a fold is compared only with those of other folds."""
+        if not len(self.remembered):  # they have all been erased
+            return features.new_full((len(features), 2), torch.inf)
+        parts = (slice(start, start + _ROWS_AT_ONCE) for start in range(0, max(1, len(features)), _ROWS_AT_ONCE))
+        return torch.cat([self._to_each(features[p], None if folds is None else folds[p]).amin(2).T for p in parts])
+
+    def standardise(self, features: Tensor) -> Tensor:
+        return (features[:, self.columns] - self.mean) / self.scale
+
+    def fit(self, data: TrainingData) -> None:
+        """Stray rows, such as a photograph among scans, are not remembered, and do not set the limits."""
+        known, judged = data.train[representatives(data.train.labels)], data.val.at_most(_MAX_JUDGED)
+        width = known.features.shape[1] - data.regions.width
+        self.columns = torch.arange(0, width, math.ceil(width / _MAX_COLUMNS), device=known.labels.device)
+        self._remember(known)
+        own, others = (self._remoteness(rows, known.labels) for rows in (known, judged))
+        self._remember(known[~_are_strays(own, others)])
+        distances = self.distances(judged.features, judged.folds)[~_are_strays(others, others)]
+        self.limits = familiar_limit(distances).clamp(min=1e-6)
+
+    def keep(self, rows: Tensor | slice) -> None:
+        self.remembered, self.folds = self.remembered[rows], self.folds[rows]
+        as_they_were = self.remembered * self.scale + self.mean
+        self.lengths = torch.stack([self.remembered.square().sum(1), as_they_were.norm(dim=1).clamp(min=1e-12)])
+
+    def restore(self, state: dict[str, Tensor]) -> None:
+        """Its buffers have no fixed sizes."""
+        for name, value in state.items():
+            setattr(self, name, value)
+        self.keep(slice(None))
+
+    def _remember(self, rows: Rows) -> None:
+        self.mean, self.scale = moments(rows.features[:, self.columns])
+        self.remembered = self.standardise(rows.features)
+        self.folds = torch.zeros_like(rows.labels) if rows.folds is None else rows.folds
+        self.keep(slice(None))
+
+    def _to_each(self, features: Tensor, folds: Tensor | None) -> Tensor:
+        """[2, rows, remembered rows], from one pass over those."""
+        standardised, unit = self.standardise(features), functional.normalize(features[:, self.columns], dim=1)
+        products = torch.stack([standardised, unit * self.scale]) @ self.remembered.T
+        apart = self.lengths[0] - 2 * products[0] + standardised.square().sum(1, keepdim=True)
+        cosines = (products[1] + (unit @ self.mean)[:, None]) / self.lengths[1]
+        both = torch.stack([apart, 2 - 2 * cosines])
+        if folds is None:
+            return both
+        return both.masked_fill((folds[:, None] == self.folds) & (folds[:, None] != NO_FOLD), torch.inf)
+
+    def _remoteness(self, rows: Rows, labels: Tensor) -> Tensor:
+        """[rows, 2]: the log distances to a neighbour of the same class, far enough down that strays cannot be it.
+
+        Other classes do not count, or a rare class with a look of its own would be taken for strays.
+        """
+        remoteness = rows.features.new_full((len(rows), 2), -torch.inf)
+        for label in labels.unique():
+            own, alike = rows.labels == label, labels == label
+            if own.any() and (count := int(alike.sum())) > 2:
+                rank = min(2 + math.ceil(_MOST_STRAYS * len(labels)), 1 + count // 2)
+                distances = self._to_each(rows.features[own], None)[:, :, alike]
+                remoteness[own] = distances.kthvalue(rank, dim=2).values.T.clamp(min=1e-12).log()
+        return remoteness
 
 
 def representatives(labels: Tensor) -> Tensor:
@@ -17,15 +115,17 @@ def representatives(labels: Tensor) -> Tensor:
     return order[turn.argsort(stable=True)[:_MAX_REMEMBERED]]
 
 
-def neighbour_distance(standardised: Tensor, remembered: Tensor, lengths: Tensor) -> Tensor:
-    """The squared distance to the nearest remembered row: [rows]. `lengths` are those rows' squared norms."""
-    if not len(remembered):  # they have all been erased
-        return torch.full_like(standardised[:, 0], torch.inf)
-    nearest = [(lengths - 2 * part @ remembered.T).amin(1) for part in standardised.split(4096)]
-    return torch.cat(nearest) + standardised.square().sum(1)
+def familiar_limit(distances: Tensor) -> Tensor:
+    """The conformal bound that a new image like the held-out ones passes 99.5% of the time, given 200 of them."""
+    count = len(distances)
+    return distances.kthvalue(min(count, math.ceil((count + 1) * _FAMILIAR_SHARE)), dim=0).values
 
 
-def familiar_limit(validation_distances: Tensor) -> Tensor:
-    """The conformal bound that a new image like the validation images passes 99.5% of the time, given 200 of them."""
-    count = len(validation_distances)
-    return validation_distances.kthvalue(min(count, math.ceil((count + 1) * _FAMILIAR_SHARE))).values
+def _are_strays(remoteness: Tensor, usual: Tensor) -> Tensor:
+    """[rows]: the few that lie far beyond the usual spread, on either distance."""
+    if not len(usual := usual[usual.isfinite().all(1)]):
+        return torch.zeros_like(remoteness[:, 0], dtype=torch.bool)
+    low, middle, high = usual.quantile(usual.new_tensor([0.25, 0.5, 0.75]), dim=0)
+    deviations = ((remoteness - middle) * _QUARTILES_APART / (high - low).clamp(min=1e-6)).amax(1)
+    bound = deviations.topk(1 + int(_MOST_STRAYS * len(deviations))).values[-1]
+    return deviations > bound.clamp(min=_STRAY_DEVIATIONS)

@@ -8,15 +8,12 @@ from typing import ClassVar, Generic, TypeVar
 import torch
 from torch import Tensor, nn
 
-from dcbm.method.core.answers import Answer, Encoding
-from dcbm.method.core.familiarity import familiar_limit, neighbour_distance, representatives
+from dcbm.method.core.answers import Answer, Confirmation, Encoding
+from dcbm.method.core.familiarity import Familiarity
 from dcbm.method.core.network import Network
 from dcbm.method.core.rows import Rows, TrainingData, class_rates
 from dcbm.method.core.streamed import in_parts
 from dcbm.method.core.thresholds import decide
-
-# Whether an attribute is seen in the image, no better than its commonest value, or no better than the class's.
-SEEN, GUESSED, FROM_CLASS = range(3)
 
 E = TypeVar("E", bound=Encoding)
 
@@ -64,17 +61,14 @@ class FittedModel(nn.Module, ABC, Generic[E]):
     error_rates: Tensor | None  # [attributes]: how often an expert errs; None if every answer is taken as certain
     min_priority = 0.0  # below this, its own policy takes a question not to be worth asking
     explained_js: float | None = None  # the highest JS divergence of an explained answer, if that decides
-    explained_support: float | None = None  # or what the concepts' values must give its label
+    explained_confirmation: float | None = None  # or its lowest confirmation
 
     label_temperature: Tensor
     concept_temperatures: Tensor  # [concepts]
     thresholds: Tensor  # [classes]
+    release_thresholds: Tensor  # [classes]: see `after_corrections`
     cutoffs: Tensor  # [2, classes]: a class is excluded below this probability, at first and after corrections
-    unseen: Tensor  # [attributes] of SEEN, GUESSED or FROM_CLASS
     class_rates: Tensor  # [classes, concepts], how often each concept is true in each class
-    remembered: Tensor  # [rows, features], standardised
-    remembered_lengths: Tensor  # [rows], their squared norms
-    familiar_limit: Tensor
 
     def __init__(self, network: Network, choices: Choices) -> None:
         super().__init__()
@@ -85,11 +79,9 @@ class FittedModel(nn.Module, ABC, Generic[E]):
         self.register_buffer("concept_temperatures", torch.ones(concepts))
         self.register_buffer("thresholds", torch.full((classes,), torch.inf))
         self.register_buffer("cutoffs", torch.full((2, classes), torch.inf))
-        self.register_buffer("unseen", torch.full((self.attributes.count,), SEEN))
+        self.register_buffer("release_thresholds", torch.full((classes,), torch.inf))
         self.register_buffer("class_rates", torch.full((classes, concepts), 0.5))
-        self.register_buffer("remembered", torch.zeros(0, len(network.scaler.mean)))
-        self.register_buffer("remembered_lengths", torch.zeros(0), persistent=False)
-        self.register_buffer("familiar_limit", torch.tensor(torch.inf))
+        self.familiarity = Familiarity()
 
     @abstractmethod
     def encode(self, features: Tensor, folds: Tensor | None = None) -> E:
@@ -97,6 +89,17 @@ class FittedModel(nn.Module, ABC, Generic[E]):
 
     @abstractmethod
     def answer(self, encoding: E, told: Tensor | None = None, error_rates: Tensor | None = None) -> Answer: ...
+
+    @abstractmethod
+    def confirm(self, encoding: E, answer: Answer) -> Confirmation:
+        """Whether the concepts explain the answer, if its image is familiar. It can cost more than the answer."""
+
+    def explained(self, encoding: E, answer: Answer, unfamiliar: Tensor) -> Tensor:
+        return self.confirm(encoding, answer).explained & ~unfamiliar
+
+    def settles(self, encoding: E, concepts: Tensor, labels: Tensor) -> Tensor | None:
+        """[rows]: whether these true concepts settle these labels; None if its explanations do not rest on that."""
+        return None
 
     @abstractmethod
     def rectify(
@@ -157,10 +160,8 @@ class FittedModel(nn.Module, ABC, Generic[E]):
         """Of one average image."""
         return self.encode(self.network.scaler.mean[None])
 
-    def standardise(self, features: Tensor) -> Tensor:
-        return self.network.scaler.rescale(features)
-
     def decide(self, logits: Tensor) -> Tensor:
+        """Before any correction."""
         return decide(logits.softmax(1), self.thresholds)
 
     def candidates(self, answer: Answer, unfamiliar: Tensor, *, corrected: bool) -> Tensor:
@@ -175,36 +176,21 @@ class FittedModel(nn.Module, ABC, Generic[E]):
     def misclassified(self, rows: Rows) -> Rows:
         return rows[self.answer(self.encode_rows(rows)).labels != rows.labels]
 
-    def unfamiliar(self, features: Tensor, folds: Tensor | None = None) -> Tensor:
-        return self.neighbour_distance(features, folds) > self.familiar_limit
+    def strangeness(self, features: Tensor, folds: Tensor | None = None) -> Tensor:
+        """[rows]: how far each is from the training rows, against the limit of what is familiar."""
+        return in_parts(self.familiarity, features, folds)
 
-    def neighbour_distance(self, features: Tensor, folds: Tensor | None = None) -> Tensor:
-        """[rows]: the squared distance to the nearest remembered training row."""
-        return self._distance_to(slice(None), features)
+    def unfamiliar(self, features: Tensor, folds: Tensor | None = None) -> Tensor:
+        return self.strangeness(features, folds) > 1
 
     def describe_training(self, data: TrainingData) -> None:
         """Note what the training rows look like, and how their concepts go with their classes."""
-        self._remember_rows(data.train[representatives(data.train.labels)])
-        self.familiar_limit = familiar_limit(self.neighbour_distance(data.val.features, data.val.folds))
+        self.familiarity.fit(data)
         self.class_rates = class_rates(data.train, len(data.classes))
 
-    def keep_remembered(self, kept: Tensor) -> None:
-        self._remember(self.remembered[kept])
-
     def restore(self, state: dict[str, Tensor]) -> None:
-        self._remember(state["remembered"])
-        # A model from before these were measured never abstains, and takes every attribute as seen.
-        self.load_state_dict({"cutoffs": self.cutoffs, "unseen": self.unseen} | state)
-
-    def _remember_rows(self, rows: Rows) -> None:
-        self._remember(self.standardise(rows.features))
-
-    def _remember(self, standardised: Tensor) -> None:
-        self.remembered, self.remembered_lengths = standardised, standardised.square().sum(1)
-
-    def _distance_to(self, which: Tensor | slice, features: Tensor) -> Tensor:
-        remembered, lengths = self.remembered[which], self.remembered_lengths[which]
-        return in_parts(lambda part: neighbour_distance(self.standardise(part), remembered, lengths), features)
+        self.familiarity.restore({name: state[f"familiarity.{name}"] for name in self.familiarity.state_dict()})
+        self.load_state_dict(state)
 
     def _least_certain(self, encoding: E, answer: Answer) -> Tensor:
         return self.attributes.total(self.surprises(answer))

@@ -14,14 +14,8 @@ def js_divergence(logits: Tensor, other_logits: Tensor) -> Tensor:
     return ((one.exp() * (one - middle) + other.exp() * (other - middle)).sum(-1) / 2).clamp(min=0)
 
 
-def class_weights(labels: Tensor, classes: int) -> Tensor:
-    """[classes]: weights that give every class the same total."""
-    return len(labels) / (classes * torch.bincount(labels, minlength=classes).clamp(min=1))
-
-
-def label_loss(logits: Tensor, labels: Tensor, weights: Tensor | None = None, smoothing: float = 0.0) -> Tensor:
-    losses = functional.cross_entropy(logits, labels, reduction="none", label_smoothing=smoothing)
-    return (losses if weights is None else losses * weights[labels]).mean()
+def label_loss(logits: Tensor, labels: Tensor, smoothing: float = 0.0) -> Tensor:
+    return functional.cross_entropy(logits, labels, reduction="none", label_smoothing=smoothing).mean()
 
 
 def concept_loss(

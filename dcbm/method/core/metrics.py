@@ -9,6 +9,7 @@ from torch.nn import functional
 
 from dcbm.method.core.answers import Answer
 from dcbm.method.core.attributes import Attributes
+from dcbm.method.core.rows import UNKNOWN
 
 _SCORES_AT_ONCE = 2**20
 
@@ -118,3 +119,9 @@ def macro_f1(verdicts: Tensor, concepts: Tensor, attributes: Attributes) -> floa
     hits, trials = f1_counts(verdicts, concepts)
     weights = f1_weights(trials, attributes)
     return mean((hits.sum(0).double() / trials.sum(0).clamp(min=1)) @ weights / weights.sum())
+
+
+def confirmed_share(explained: Tensor, settled: Tensor | None, concepts: Tensor) -> float | None:
+    """Of the explained answers, the share whose true concepts settle their label. Rows must give them all."""
+    counted = explained & (concepts != UNKNOWN).all(1)
+    return settled[counted].double().mean().item() if settled is not None and counted.any() else None

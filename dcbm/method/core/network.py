@@ -76,7 +76,7 @@ class Network(nn.Module):
         return {}
 
     @torch.no_grad()
-    def adapt(self, features: Tensor, concepts: Tensor, spread: Spread | None = None) -> None:
+    def adapt(self, spread: Spread, concepts: Tensor) -> None:
         """Before training, take the features' scale and the concepts' base rates from the training rows."""
-        self.scaler.fit(features, spread)
+        self.scaler.fit(spread)
         self.concept_layer.bias.copy_((((concepts == 1).sum(0) + 1) / ((concepts == 0).sum(0) + 1)).log())

@@ -8,7 +8,6 @@ from torch import Tensor
 from dcbm.method.core.config import TrainConfig
 from dcbm.method.core.devices import has_bfloat16
 from dcbm.method.core.draws import normal_like, uniform
-from dcbm.method.core.losses import class_weights
 from dcbm.method.core.network import Network
 from dcbm.method.core.rows import Rows
 
@@ -18,14 +17,12 @@ _WIDTH_FOR_BFLOAT16 = 256  # narrower layers gain less than the casts cost
 class Objective(ABC):
     """It runs under `torch.vmap`: it draws through `draws`, and never branches on a tensor or on one of `OWN`."""
 
-    OWN: tuple[str, ...] = ("alpha", "beta", "noise", "class_weights")  # the attributes that may differ within a stack
+    OWN: tuple[str, ...] = ("alpha", "beta", "noise")  # the attributes that may differ within a stack
     ESTIMATED: tuple[str, ...] = ()  # those of them that `estimate` renews after each epoch
 
     def __init__(self, network: Network, config: TrainConfig, rows: Rows) -> None:
         self.network, self.config = network, config
         self.alpha, self.beta, self.noise = config.alpha, config.beta, config.correction_noise
-        classes = network.explicit_head.out_features
-        self.class_weights = class_weights(rows.labels, classes) if config.balance_classes else None
         self.rows_to_estimate = 0  # how many of an epoch's last rows `estimate` needs
         # On a GPU these small steps wait for launches, not for arithmetic, and casting would add launches.
         self._in_bfloat16 = (

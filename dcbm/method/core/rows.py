@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 
 from dcbm.method.core.regions import RegionLayout
-from dcbm.method.core.scaling import Spread, measure_spread
 
 UNKNOWN = -1
 NO_FOLD = -1  # a row that no member of a model has trained on
@@ -20,10 +19,6 @@ class Rows:
     labels: Tensor  # [rows], positions among the classes
     concepts: Tensor  # [rows, concepts]: 1, 0 or UNKNOWN
     folds: Tensor | None = None  # [rows]: the member of a cross-fitted model that did not train on each, or NO_FOLD
-
-    @cached_property
-    def spread(self) -> Spread:
-        return measure_spread(self.features)
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -81,8 +76,9 @@ class TrainingData:
     groups: list[list[int]]  # positions of the concepts of which exactly one is true
     attribute_names: list[str] | None = None  # each concept's column, if not the concept itself
     scales: list[list[int]] = field(default_factory=list)  # those groups whose values are in order
-    val_cases: list[int] | None = None  # of each class, counting the rows of one subject once
+    val_subjects: Tensor | None = None  # [val rows]: a number that the rows of one subject share
     regions: RegionLayout = field(default_factory=RegionLayout)
+    feature_weights: Tensor | None = None  # [members, features]: see `measure_spread`
     epoch_rows: int | None = None  # how many a member takes in an epoch, where that is not just its own
     memo: dict[str, Any] = field(default_factory=dict, init=False, repr=False)  # fits that trials share
 
@@ -97,18 +93,20 @@ class TrainingData:
         if folds is None:
             return [self]
         sizes = folds.bincount().tolist()
+        shared = replace(self, epoch_rows=len(rows) - min(sizes), val_subjects=None)
+        weights = [None] * len(sizes) if self.feature_weights is None else self.feature_weights.split(1)
         return [
-            replace(self, train=rows[folds != fold], val=rows[folds == fold], epoch_rows=len(rows) - min(sizes))
-            for fold in range(len(sizes))
+            replace(shared, train=rows[folds != fold], val=rows[folds == fold], feature_weights=own)
+            for fold, own in enumerate(weights)
         ]
-
-    def cases(self) -> list[int]:
-        """How many independent validation cases each class has."""
-        return self.val_cases or self.val.labels.bincount(minlength=len(self.classes)).tolist()
 
     def to(self, device: torch.device | str) -> "TrainingData":
         train = self.train.to(device)
-        return replace(self, train=train, val=train if self.val is self.train else self.val.to(device))
+        val = train if self.val is self.train else self.val.to(device)
+        subjects, weights = (
+            None if own is None else own.to(device) for own in (self.val_subjects, self.feature_weights)
+        )
+        return replace(self, train=train, val=val, val_subjects=subjects, feature_weights=weights)
 
     def without_concepts(self) -> "TrainingData":
         if "without concepts" not in self.memo:

@@ -1,14 +1,14 @@
 """From a backbone's features to inputs that train well, whatever the backbone."""
 
+import math
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from dcbm.method.core.streamed import StreamedFeatures
-
 _MAX_ROWS = 20_000
+_MAX_SIDE = 2400  # of the matrix that is decomposed, which takes its cube in time
 
 
 @dataclass(frozen=True)
@@ -16,35 +16,41 @@ class Spread:
     """How training features vary."""
 
     mean: Tensor  # [features]
-    scale: Tensor  # [features]
-    variances: Tensor  # [features], along the principal axes of the rescaled features, the largest first
-    axes: Tensor  # [features, features], as columns
+    scale: Tensor  # [features], infinite for one that is not read
+    variances: Tensor  # [components], along the principal axes of the rescaled features, the largest first
+    axes: Tensor  # [features, components], as columns
 
 
-def _thinned(features: Tensor) -> Tensor:
-    return features[:: 1 + len(features) // _MAX_ROWS]
+def measure_spread(features: Tensor, components: int, weights: Tensor | None = None) -> Spread:
+    """`weights` multiply the standardised features. One that is zero leaves its feature unread."""
+    sample = features[:: 1 + len(features) // _MAX_ROWS]
+    mean, scale = moments(sample)
+    scale = scale if weights is None else scale / weights
+    axes, read = sample.new_zeros(len(mean), components), scale.isfinite()
+    if not components:
+        return Spread(mean, scale, axes[0], axes)
+    if read.sum() > _MAX_SIDE:
+        sample = sample[:: math.ceil(len(sample) / max(_MAX_SIDE, components))]
+    rescaled = ((sample - mean) / scale)[:, read]
+    variances, found = (_axes_of_few_rows if len(sample) < read.sum() else _axes_of_many_rows)(rescaled, components)
+    missing = 0, components - len(variances)
+    axes[read] = functional.pad(found, missing)
+    return Spread(mean, scale, functional.pad(variances, missing), axes)
 
 
-def measure_spread(features: Tensor) -> Spread:
-    sample = _thinned(features)
-    mean, scale = _moments(sample)
-    rescaled = (sample - mean) / scale
-    if len(sample) < features.shape[1]:
-        return Spread(mean, scale, *_axes_of_few_rows(rescaled))
-    variances, axes = torch.linalg.eigh(rescaled.T @ rescaled / len(sample))
-    return Spread(mean, scale, variances.flip(0).clamp(min=0), axes.flip(1))
+def _axes_of_many_rows(rescaled: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    variances, axes = (part.flip(-1)[..., :count] for part in torch.linalg.eigh(rescaled.T @ rescaled / len(rescaled)))
+    return variances.clamp(min=0), axes
 
 
-def _axes_of_few_rows(rescaled: Tensor) -> tuple[Tensor, Tensor]:
+def _axes_of_few_rows(rescaled: Tensor, count: int) -> tuple[Tensor, Tensor]:
     """From the rows' Gram matrix, which is the smaller one. Past the rows' span, axes are zero."""
-    variances, mixes = (part.flip(-1) for part in torch.linalg.eigh(rescaled @ rescaled.T / len(rescaled)))
+    variances, mixes = (part.flip(-1)[..., :count] for part in torch.linalg.eigh(rescaled @ rescaled.T / len(rescaled)))
     variances = torch.where(variances > 1e-6 * variances[0], variances, 0)
-    axes = functional.normalize(rescaled.T @ mixes, dim=0) * (variances > 0)
-    missing = 0, rescaled.shape[1] - len(rescaled)
-    return functional.pad(variances, missing), functional.pad(axes, missing)
+    return variances, functional.normalize(rescaled.T @ mixes, dim=0) * (variances > 0)
 
 
-def _moments(features: Tensor) -> tuple[Tensor, Tensor]:
+def moments(features: Tensor) -> tuple[Tensor, Tensor]:
     deviation = features.std(0, correction=0)
     # The floor keeps a nearly constant feature from being blown up into noise.
     return features.mean(0), deviation.clamp(min=0.1 * deviation.mean().item() + 1e-6)
@@ -74,15 +80,8 @@ class Scaler(nn.Module):
     def rescale(self, features: Tensor) -> Tensor:
         return (features - self.mean) / self.scale
 
-    def fit(self, features: Tensor, spread: Spread | None = None) -> None:
-        """`spread` saves measuring the same features again."""
-        if not self.components:
-            self.mean, self.scale = _moments(_thinned(features) if isinstance(features, StreamedFeatures) else features)
-            return
-        spread = spread or measure_spread(features)
-        variances = spread.variances[: self.components]
+    def fit(self, spread: Spread) -> None:
         # Whitening in full would lift noise to the level of signal.
-        gains = (variances + 1) ** -0.25
-        gains = gains / ((variances * gains**2).mean().sqrt() + 1e-6)
-        self.mean, self.scale = spread.mean.clone(), spread.scale.clone()
-        self.projection = spread.axes[:, : self.components] * gains
+        gains = (spread.variances + 1) ** -0.25
+        gains = gains / ((spread.variances * gains**2).mean().sqrt() + 1e-6)
+        self.mean, self.scale, self.projection = spread.mean.clone(), spread.scale.clone(), spread.axes * gains

@@ -1,7 +1,8 @@
 """Thresholds that new cases pass as often as promised: ranks among the scores of held-out cases."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -17,6 +18,15 @@ def decide(probabilities: Tensor, thresholds: Tensor) -> Tensor:
     """The class furthest past its threshold, if any is; otherwise the likeliest."""
     excess, favoured = (probabilities / thresholds).max(1)
     return torch.where(excess >= 1, favoured, probabilities.argmax(1))
+
+
+def after_corrections(first_labels: Tensor, thresholds: Tensor, release_thresholds: Tensor) -> Tensor:
+    """[rows, classes]: a row keeps its first label down to that class's release threshold.
+
+    A lower threshold for all rows would let an answer that speaks against a class bring that class in.
+    """
+    is_first = first_labels[:, None] == torch.arange(len(thresholds), device=thresholds.device)
+    return torch.where(is_first, release_thresholds, thresholds)
 
 
 def not_ruled_out(probabilities: Tensor) -> Tensor:
@@ -46,27 +56,69 @@ def binomial_cdf(trials: int, chance: float) -> Tensor:
     return Binomial(trials, torch.tensor(chance, dtype=torch.float64)).log_prob(successes).exp().cumsum(0)
 
 
-def recall_thresholds(
-    probabilities: Tensor, labels: Tensor, cases: Sequence[int], recalls: Mapping[int, float], confidence: float = 0.0
-) -> Tensor:
-    """[classes]: the probability from which a class is chosen although another is likelier; infinite for most.
+def case_weights(labels: Tensor, subjects: Tensor | None) -> Tensor:
+    """[rows]: a subject's rows of one class are one case, and share a weight of 1."""
+    if subjects is None:
+        return torch.ones_like(labels, dtype=torch.float64)
+    _, cases, sizes = (subjects * (labels.max() + 1) + labels).unique(return_inverse=True, return_counts=True)
+    return 1 / sizes[cases].double()
 
-    `cases` counts each class's independent cases. With too few, the threshold finds every one of them.
+
+@dataclass(frozen=True)
+class Recalls:
+    by_class: Mapping[int, float]
+    confidence: float = 0.0
+
+    def threshold(self, label: int, scores: Tensor, weights: Tensor) -> Tensor:
+        """The highest that enough of a class's cases reach. With too few cases, it finds every one of them."""
+        rank = max(1, safe_rank(_cases(weights), self.by_class[label], self.confidence))
+        return _at_rank(scores, weights, rank).clamp(min=_LOWEST)
+
+
+def recall_thresholds(
+    probabilities: Tensor, labels: Tensor, weights: Tensor, recalls: Recalls, usual: Tensor
+) -> Tensor:
+    """[classes]: the probability from which a class is chosen although another is likelier.
+
+    They are the `usual` ones, which may be infinite, lowered as far as the recalls require.
     """
-    thresholds = torch.full_like(probabilities[0], torch.inf)
+    thresholds = usual.clone()
     # Favouring one class can cost another its recall, so go round until none is short.
     for _ in range(_MAX_ROUNDS):
         before = thresholds.clone()
-        for label, recall in recalls.items():
-            own, others = probabilities[labels == label], thresholds.clone()
-            others[label] = torch.inf
-            winning = own[:, label] / (own / others).amax(1).clamp(min=1)
-            scores = winning.masked_fill(decide(own, others) == label, torch.inf)
-            rank = max(1, safe_rank(cases[label], recall, confidence))
-            thresholds[label] = _at_rank(scores, rank, cases[label]).clamp(min=_LOWEST)
+        for label in recalls.by_class:
+            own, thresholds[label] = labels == label, usual[label]
+            needed = _winning_thresholds(probabilities[own], label, thresholds)
+            thresholds[label] = recalls.threshold(label, needed, weights[own]).clamp(max=usual[label])
         if thresholds.equal(before):
             break
     return thresholds
+
+
+def release_thresholds(
+    first_labels: Tensor, later: Iterable[Tensor], labels: Tensor, weights: Tensor, recalls: Recalls, thresholds: Tensor
+) -> Tensor:
+    """[classes]: how far a first label must hold on, for its recall to last. See `after_corrections`.
+
+    `later` has the rows' probabilities at each point of some interviews.
+    """
+    released = thresholds.clone()
+    is_held = torch.isin(first_labels, first_labels.new_tensor(list(recalls.by_class)))
+    for probabilities in later:
+        for label in recalls.by_class:
+            own = labels == label
+            needed = _winning_thresholds(probabilities[own], label, thresholds)
+            # A row that began with another label is found only if it passes the usual threshold, and is let go.
+            is_lost = (first_labels[own] != label) & (needed.isfinite() | is_held[own])
+            lowest = recalls.threshold(label, needed.masked_fill(is_lost, 0), weights[own])
+            released[label] = torch.minimum(released[label], lowest)
+    return released
+
+
+def _winning_thresholds(probabilities: Tensor, label: int, thresholds: Tensor) -> Tensor:
+    """[rows]: the highest threshold for that class at which it is chosen; infinite where it already is."""
+    rivals = (probabilities / thresholds).index_fill(1, probabilities.new_tensor([label], dtype=torch.long), 1)
+    return (probabilities[:, label] / rivals.amax(1)).masked_fill(decide(probabilities, thresholds) == label, torch.inf)
 
 
 def exclusion_scores(probabilities: Tensor, decided: Tensor, labels: Tensor) -> Tensor:
@@ -74,15 +126,21 @@ def exclusion_scores(probabilities: Tensor, decided: Tensor, labels: Tensor) -> 
     return probabilities.gather(1, labels[:, None])[:, 0].masked_fill(decided == labels, torch.inf)
 
 
-def exclusion_cutoffs(scores: Tensor, labels: Tensor, cases: Sequence[int], error_level: float) -> Tensor:
+def exclusion_cutoffs(scores: Tensor, labels: Tensor, weights: Tensor, classes: int, error_level: float) -> Tensor:
     """[classes]: the probability below which a class is excluded. One with too few cases never is."""
-    cutoffs = scores.new_zeros(len(cases))
-    for label, count in enumerate(cases):
-        if rank := safe_rank(count, 1 - error_level):
-            cutoffs[label] = _at_rank(scores[labels == label], rank, count)
+    cutoffs = scores.new_zeros(classes)
+    for label in range(classes):
+        own = labels == label
+        if rank := safe_rank(_cases(weights[own]), 1 - error_level):
+            cutoffs[label] = _at_rank(scores[own], weights[own], rank)
     return cutoffs
 
 
-def _at_rank(scores: Tensor, rank: int, cases: int) -> Tensor:
-    """Where a case has several rows, this takes them to be alike, which is the worst that they can be."""
-    return _MARGIN * scores.kthvalue((rank - 1) * len(scores) // cases + 1).values
+def _cases(weights: Tensor) -> int:
+    return round(weights.sum().item())
+
+
+def _at_rank(scores: Tensor, weights: Tensor, rank: int) -> Tensor:
+    """The highest score below which lie rows that weigh no more than `rank` - 1 cases."""
+    ordered, order = scores.sort()
+    return _MARGIN * ordered[(weights[order].cumsum(0) <= rank - 1 + 1e-6).sum()]

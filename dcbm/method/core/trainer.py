@@ -14,6 +14,7 @@ from dcbm.method.core.devices import seeded
 from dcbm.method.core.family import Family
 from dcbm.method.core.network import Network
 from dcbm.method.core.rows import Rows, TrainingData
+from dcbm.method.core.scaling import Spread, measure_spread
 from dcbm.method.core.signs import sign_matrix
 from dcbm.method.core.streamed import StreamedFeatures
 
@@ -50,7 +51,7 @@ class Trainer:
         self.failure: DivergedError | None = None
         with seeded(config.seed, self.device):
             self.network: Network = family.build(config, problem.shape).to(self.device)
-        self.network.adapt(rows.features, rows.concepts, rows.spread if self.network.scaler.components else None)
+        self.network.adapt(self._spread(rows), rows.concepts)
         family.start(self.network, problem, config)
         self.scales_ahead = not (encoder or isinstance(rows.features, StreamedFeatures))
         self._unscaled = rows
@@ -84,6 +85,13 @@ class Trainer:
         for key, value in section(state, "optimizer").items():
             index, name = key.split(".")
             self.slots.setdefault(int(index), {})[name] = value.to(self.device)
+
+    def _spread(self, rows: Rows) -> Spread:
+        """Trials share it, since it takes seconds."""
+        components, weights = self.network.scaler.components, self.problem.feature_weights
+        if (key := f"spread {components} {self.config.refit}") not in self.problem.memo:
+            self.problem.memo[key] = measure_spread(rows.features, components, None if weights is None else weights[0])
+        return self.problem.memo[key]
 
     def _shared_rows(self) -> Rows:
         """Trainers that scale the same rows alike hold one copy, and so a stack does too."""

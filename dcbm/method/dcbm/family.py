@@ -11,12 +11,14 @@ from torch import Tensor
 from torch.nn import functional
 
 from dcbm.method.core import calibration
+from dcbm.method.core.choosing import first_near_best
 from dcbm.method.core.config import TrainConfig
 from dcbm.method.core.devices import seeded
 from dcbm.method.core.family import Candidates, Family
 from dcbm.method.core.metrics import accuracy, score
 from dcbm.method.core.questions import with_mistakes
 from dcbm.method.core.rows import UNKNOWN, Rows, Shape, TrainingData, class_rates
+from dcbm.method.dcbm.calibration import fit_attributes, fit_label
 from dcbm.method.dcbm.inference import Inference, Sight
 from dcbm.method.dcbm.model import ValueChoices, ValueModel
 from dcbm.method.dcbm.network import ValueNetwork, ValueObjective
@@ -25,7 +27,7 @@ from dcbm.method.dcbm.support import fit_regression
 _FEW_ROWS = 1000  # below this, a hidden layer has to earn its place
 _MIN_STEPS = 60
 _HEAD_RATE_FACTOR = 10.0
-_SUPPORT_PENALTIES = (1.0, 0.1, 0.01)
+_SUPPORT_PENALTIES = (1.0, 0.1, 0.01, 10.0, 100.0)  # training starts from the first; useless concepts need the last
 _EVIDENCE_WEIGHTS = (1.0, 0.85, 0.7, 0.6, 0.5, 0.4, 0.3, 0.2, 0.1, 0.05)
 _CLASS_WEIGHTS = (0.0, 0.25, 0.5, 1.0, 2.0, 4.0)
 _MAX_ROWS = 5000  # more would not change a choice, only delay it
@@ -75,9 +77,8 @@ class ValueFamily(Family[ValueNetwork]):
             if config.calibrates:
                 val = data.val[torch.randperm(len(data.val), device=device)[:_MAX_ROWS]]
                 sight = model.encode_rows(val)
-                given_label = model.infer(Inference.evidence_given, sight, val.labels)
-                model.concept_temperatures = calibration.concept_temperatures(
-                    given_label, val.concepts, model.attributes
+                model.concept_temperatures, model.evidence_slopes, model.evidence_biases = fit_attributes(
+                    sight.evidence, model.infer(Inference.pushes, sight, val.labels), val.concepts, model.attributes
                 )
                 _calibrate_support(model, sight, val, data, config)
                 _weigh_experts(model, sight, val)
@@ -98,29 +99,20 @@ def _best_candidate(candidates: Candidates[ValueNetwork], data: TrainingData, co
     def row_losses(model: ValueModel) -> Tensor:
         sight = model.encode_rows(val)
         if config.calibrates:
-            temperature = calibration.evidence_temperature(sight.label_logits, model.base_logits, val.labels)
-            model.label_temperature.fill_(temperature)
+            model.label_temperature, model.base_weight = fit_label(sight.label_logits, model.base_logits, val.labels)
         return functional.cross_entropy(model.infer(Inference.label_logits, sight), val.labels, reduction="none")
 
     models.sort(key=lambda model: model.choices.hidden_dim)
-    return models[_first_near_best(torch.stack([row_losses(model) for model in models]))]
+    return models[first_near_best(torch.stack([row_losses(model) for model in models]))]
 
 
 def _assemble(members: Sequence[ValueNetwork], data: TrainingData, config: TrainConfig) -> ValueModel:
     choices = ValueChoices(folds=len(members) if len(members) > 1 else 0, hidden_dim=members[0].hidden_dim)
     model = ValueModel(members, choices).to(data.train.features.device)
-    if not config.balance_classes:
-        model.base_logits = (data.train.labels.bincount(minlength=len(data.classes)) + 0.5).log().log_softmax(0)
+    model.base_logits = (data.train.labels.bincount(minlength=len(data.classes)) + 0.5).log().log_softmax(0)
     for position, attribute in enumerate(data.attribute_names or data.concepts):
         model.error_rates[model.attributes.of_concept[position]] = config.error_rates.get(attribute, config.error_rate)
     return model
-
-
-def _first_near_best(losses: Tensor) -> int:
-    """Of [candidates, rows], the first whose mean is within a standard error of the lowest."""
-    excess = losses - losses[losses.mean(1).argmin()]
-    close = excess.mean(1) <= excess.std(1, correction=0) / losses.shape[1] ** 0.5
-    return int(close.int().argmax())
 
 
 def _calibrate_support(model: ValueModel, sight: Sight, val: Rows, data: TrainingData, config: TrainConfig) -> None:
@@ -155,11 +147,11 @@ def _weigh_classes(model: ValueModel, wrong: Rows, data: TrainingData) -> None:
     attributes = model.attributes
     rates = torch.stack([class_rates(own.train, len(data.classes)) for own in data.members])
     usual = attributes.logits(rates[0 if wrong.folds is None else wrong.folds, wrong.labels])
-    given = model.infer(Inference.evidence_given, model.encode_rows(wrong), wrong.labels) / model.concept_temperatures
+    given = model.infer(Inference.evidence_given, model.encode_rows(wrong), wrong.labels)
 
     def errors(weight: float) -> Tensor:
         missed = (attributes.verdicts(given + weight * usual) != wrong.concepts) & (wrong.concepts != UNKNOWN)
         return (attributes.total(missed) > 0).float().sum(1)
 
-    best = _first_near_best(torch.stack([errors(weight) for weight in _CLASS_WEIGHTS]))
+    best = first_near_best(torch.stack([errors(weight) for weight in _CLASS_WEIGHTS]))
     model.choices = replace(model.choices, class_weight=_CLASS_WEIGHTS[best])

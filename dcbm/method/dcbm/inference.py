@@ -4,16 +4,15 @@ from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
-from torch.compiler import is_exporting  # a traced graph takes no shortcut that depends on its input
 from torch.nn import functional
 
-from dcbm.method.core.answers import Answer, Encoding, Explanation
+from dcbm.method.core.answers import Answer, Confirmation, Encoding, Explanation
 from dcbm.method.core.attributes import Attributes
 from dcbm.method.core.losses import js_divergence
-from dcbm.method.core.rows import UNKNOWN
-from dcbm.method.core.thresholds import decide
+from dcbm.method.core.thresholds import after_corrections, decide
+from dcbm.method.dcbm.confirmation import confirm, settles
 from dcbm.method.dcbm.posterior import Posterior, likelihoods, value_shares, value_sums
-from dcbm.method.dcbm.support import EXPLAINED_SUPPORT, Regression, centred
+from dcbm.method.dcbm.support import Regression, centred
 
 
 @dataclass(frozen=True)
@@ -49,13 +48,17 @@ class Inference:
     support: Regression  # what the values alone say
     base_logits: Tensor  # [classes], before any image is seen
     label_temperature: Tensor
+    base_weight: Tensor  # more or less of the base logits, since smoothing and noise flatter rare classes
     concept_temperatures: Tensor
+    evidence_slopes: Tensor  # [concepts]: these two calibrate each attribute's evidence
+    evidence_biases: Tensor
     usual_error_rates: Tensor  # [attributes]
     evidence_weight: float  # of an expert's answers on the label
     class_weight: float  # of a class's usual concepts, once an expert gives that class
     class_rates: Tensor
     thresholds: Tensor
-    unseen: Tensor  # [attributes]: those that it cannot be shown to see
+    release_thresholds: Tensor
+    draws: Tensor  # see `fixed_draws`
     located: Tensor | None  # [regions, concepts]
 
     def sight(self, outputs: Outputs) -> Sight:
@@ -64,25 +67,47 @@ class Inference:
 
     def label_logits(self, sight: Sight) -> Tensor:
         """The temperature weighs what the image says. How common each class is does not depend on it."""
-        return self.base_logits + (sight.label_logits - self.base_logits) / self.label_temperature
+        return (1 + self.base_weight) * self.base_logits + (
+            sight.label_logits - self.base_logits
+        ) / self.label_temperature
 
     def answer(
         self, sight: Sight, told: Tensor | None, error_rates: Tensor | None, given_labels: Tensor | None = None
     ) -> Answer:
         """With `given_labels`, the concepts are those that go with these labels."""
         posterior = self._posterior(sight, told, error_rates)
-        logits, heard = posterior.logits, posterior.heard
-        chances = logits.softmax(1) if given_labels is None else functional.one_hot(given_labels, logits.shape[1])
-        log_shares = posterior.values(chances).clamp(min=1e-30).log()
-        # Where an expert spoke, their word is what is shown, even if the image still outweighs it.
-        ranked = log_shares if heard is None else log_shares.masked_fill(heard < heard.amax(1, True), -torch.inf)
-        verdicts, labels = self.attributes.chosen(ranked), decide(logits.softmax(1), self.thresholds)
-        explanation = self._explain(logits, labels, self._shown(verdicts, sight, heard))
-        return Answer(logits, labels, self.attributes.by_concept(log_shares - log_shares[:, :1]), verdicts, explanation)
+        logits, thresholds = posterior.logits, self.thresholds.expand_as(posterior.logits)
+        probabilities = logits.softmax(1)
+        chances = probabilities if given_labels is None else functional.one_hot(given_labels, logits.shape[1])
+        log_shares = ranked = posterior.values(chances).clamp(min=1e-30).log()
+        if told is not None:
+            # An expert's word is what is shown, however unsure they are, and even if the image outweighs it.
+            allowed = self.attributes.allowed(told)
+            ranked = log_shares.masked_fill(~allowed & allowed.any(1, keepdim=True), -torch.inf)
+            first_labels = decide(posterior.image_logits.softmax(1), self.thresholds)
+            thresholds = after_corrections(first_labels, self.thresholds, self.release_thresholds)
+        labels, verdicts = decide(probabilities, thresholds), self.attributes.chosen(ranked)
+        alone = self.support(verdicts)
+        return Answer(
+            logits=logits,
+            labels=labels,
+            thresholds=thresholds.gather(1, labels[:, None])[:, 0],
+            concept_logits=self.attributes.by_concept(log_shares - log_shares[:, :1]),
+            verdicts=verdicts,
+            explanation=Explanation(alone, decide(alone.softmax(1), thresholds), js_divergence(alone, logits)),
+        )
+
+    def confirm(self, sight: Sight, answer: Answer) -> Confirmation:
+        assert answer.explanation
+        posterior = self._posterior(sight, answer.told, answer.error_rates)
+        return confirm(posterior, self.support, self.base_logits, self.draws, answer.labels, answer.explanation.logits)
+
+    def settles(self, sight: Sight, values: Tensor, labels: Tensor) -> Tensor:
+        return settles(self.support(values), labels, self.base_logits)
 
     def rectify(self, sight: Sight, labels: Tensor, told: Tensor | None, error_rates: Tensor | None) -> Answer:
         usual = self.class_weight * self.attributes.logits(self.class_rates[labels])
-        leaning = replace(sight, evidence=sight.evidence + usual * self.concept_temperatures)
+        leaning = replace(sight, evidence=sight.evidence + usual * self.concept_temperatures / self.evidence_slopes)
         given = self.answer(leaning, told, error_rates, labels)
         # The label that would follow, were these values certain.
         certain = self.answer(sight, given.verdicts.to(torch.int8), given.logits.new_zeros(1, self.attributes.count))
@@ -105,9 +130,13 @@ class Inference:
         chances = truth / truth.sum(0) * (1 - errs - slips) + slips
         return (self.label_logits(sight) + self.evidence_weight * chances.log()).mean(1)
 
+    def pushes(self, sight: Sight, labels: Tensor) -> Tensor:
+        """[rows, concepts]: what each label adds to the values' evidence; uncalibrated."""
+        return self.weight[labels]
+
     def evidence_given(self, sight: Sight, labels: Tensor) -> Tensor:
-        """[rows, concepts]: the values' logits once the label is known; uncalibrated."""
-        return sight.evidence + self.weight[labels]
+        """[rows, concepts]: the values' logits once the label is known."""
+        return self._evidence(sight) + self.weight[labels] / self.concept_temperatures
 
     def support_logits(self, seen: Sight | Outputs, values: Tensor) -> Tensor:
         """[rows, classes]: what these values alone say."""
@@ -129,25 +158,7 @@ class Inference:
         return Posterior(self.attributes, logits, image, self.class_shares, heard, self.evidence_weight)
 
     def _image_shares(self, sight: Sight) -> Tensor:
-        return value_shares(sight.evidence / self.concept_temperatures, self.attributes)
+        return value_shares(self._evidence(sight), self.attributes)
 
-    def _shown(self, verdicts: Tensor, sight: Sight, heard: Tensor | None) -> Tensor:
-        """The verdicts, but UNKNOWN where the model cannot see the attribute and nobody has spoken.
-
-        A value that was guessed, or read off the label, would explain that label with itself.
-        """
-        unseen = self.unseen[None]
-        if (out_of_sight := self.out_of_sight(sight)) is not None:
-            unseen = unseen | (self.attributes.total(out_of_sight) > 0)
-        if not is_exporting() and not unseen.any():
-            return verdicts.to(torch.int8)
-        if heard is not None:
-            unseen = unseen & (heard == 1).all(1).T
-        return verdicts.int().masked_fill(self.attributes.spread(unseen), UNKNOWN).to(torch.int8)  # as ONNX needs
-
-    def _explain(self, logits: Tensor, labels: Tensor, values: Tensor) -> Explanation:
-        alone = self.support(values)
-        chances = alone.softmax(1)
-        own_labels, support = decide(chances, self.thresholds), chances.gather(1, labels[:, None])[:, 0]
-        explained = (own_labels == labels) & (support > EXPLAINED_SUPPORT)
-        return Explanation(alone, own_labels, js_divergence(alone, logits), explained, support, values)
+    def _evidence(self, sight: Sight) -> Tensor:
+        return self.evidence_slopes * sight.evidence / self.concept_temperatures + self.evidence_biases

@@ -13,16 +13,17 @@ import torch
 from torch import Tensor, nn
 from torch.compiler import is_exporting
 
-from dcbm.method.core.answers import Answer
-from dcbm.method.core.fitted import SEEN, Choices, FittedModel, Leakage, Policy, Split
+from dcbm.method.core.answers import Answer, Confirmation
+from dcbm.method.core.fitted import Choices, FittedModel, Leakage, Policy, Split
 from dcbm.method.core.metrics import accuracy
 from dcbm.method.core.rows import NO_FOLD, UNKNOWN, Rows, TrainingData
 from dcbm.method.core.streamed import gathered, in_parts, rows_of
+from dcbm.method.dcbm.confirmation import DRAWS, EXPLAINED_CONFIRMATION, fixed_draws, settling_support
 from dcbm.method.dcbm.gaps import find_splits
 from dcbm.method.dcbm.inference import Inference, Outputs, Sight
 from dcbm.method.dcbm.network import ValueNetwork
 from dcbm.method.dcbm.posterior import CLASSES_FOR_QUESTIONS, value_shares
-from dcbm.method.dcbm.support import EXPLAINED_SUPPORT, Regression
+from dcbm.method.dcbm.support import Regression
 
 _NUMBERS_AT_ONCE = 2**21
 
@@ -40,14 +41,17 @@ class ValueChoices(Choices):
 class ValueModel(FittedModel[Sight]):
     rectifier = "exact"
     min_priority = 0.01  # nats; all the doubt in a label that is 99.9% sure is 0.008
-    explained_support = EXPLAINED_SUPPORT
+    explained_confirmation = EXPLAINED_CONFIRMATION
 
     network: ValueNetwork
     choices: ValueChoices
     error_rates: Tensor
     base_logits: Tensor
     support_temperature: Tensor
-    remembered_folds: Tensor
+    base_weight: Tensor
+    evidence_slopes: Tensor
+    evidence_biases: Tensor
+    draws: Tensor
 
     def __init__(self, members: Sequence[ValueNetwork], choices: ValueChoices) -> None:
         super().__init__(members[0], choices)
@@ -56,7 +60,10 @@ class ValueModel(FittedModel[Sight]):
         self.register_buffer("base_logits", torch.zeros_like(self.thresholds))
         self.register_buffer("support_temperature", torch.ones(()))
         self.register_buffer("error_rates", torch.zeros(self.attributes.count))
-        self.register_buffer("remembered_folds", torch.zeros(0, dtype=torch.long))
+        self.register_buffer("base_weight", torch.zeros(()))
+        self.register_buffer("evidence_slopes", torch.ones_like(self.concept_temperatures))
+        self.register_buffer("evidence_biases", torch.zeros_like(self.concept_temperatures))
+        self.register_buffer("draws", fixed_draws(self.attributes.count), persistent=False)
         self.eval().requires_grad_(False)
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -67,10 +74,14 @@ class ValueModel(FittedModel[Sight]):
         vars(self).pop("_inferences", None)
         return super().cpu()
 
-    def infer(self, compute: Callable[..., T], seen: Sight | Outputs, *others: Tensor | None) -> T:
-        """Apply a method of `Inference` to rows that share a member, few enough for its tables to fit."""
+    def infer(self, compute: Callable[..., T], seen: Sight | Outputs, *others: Any, width: int = 0) -> T:
+        """Apply a method of `Inference` to rows that share a member, few enough for its tables to fit.
+
+        `width` is how many numbers it holds for a row, if that is more than an answer takes.
+        """
         attributes, values = self.attributes.slots.shape
-        size = max(1, _NUMBERS_AT_ONCE // (attributes * max(len(self.thresholds), values * CLASSES_FOR_QUESTIONS)))
+        width = max(width, attributes * max(len(self.thresholds), values * CLASSES_FOR_QUESTIONS))
+        size = max(1, _NUMBERS_AT_ONCE // width)
         if is_exporting() or not (count := len(seen.evidence)) or (seen.folds is None and count <= size):
             return compute(self._inferences[NO_FOLD], seen, *others)
         positions = torch.arange(count, device=seen.evidence.device)
@@ -87,6 +98,13 @@ class ValueModel(FittedModel[Sight]):
         told, error_rates = _for_each_row(encoding, told, error_rates)
         return replace(self.infer(Inference.answer, encoding, told, error_rates), told=told, error_rates=error_rates)
 
+    def confirm(self, encoding: Sight, answer: Answer) -> Confirmation:
+        width = DRAWS * (self.attributes.slots.numel() + len(self.thresholds))
+        return self.infer(Inference.confirm, encoding, answer, width=width)
+
+    def settles(self, encoding: Sight, concepts: Tensor, labels: Tensor) -> Tensor:
+        return self.infer(Inference.settles, encoding, concepts, labels)
+
     def rectify(
         self, encoding: Sight, labels: Tensor, told: Tensor | None = None, error_rates: Tensor | None = None
     ) -> Answer:
@@ -96,8 +114,7 @@ class ValueModel(FittedModel[Sight]):
         return self.attributes.probabilities(concept_logits)
 
     def contributions(self, encoding: Sight, answer: Answer) -> Tensor:
-        assert answer.explanation
-        return self.infer(Inference.contributions, encoding, answer.labels, answer.explanation.values)
+        return self.infer(Inference.contributions, encoding, answer.labels, answer.verdicts)
 
     def answer_logits(self, encoding: Sight, attribute: int) -> Tensor:
         return self._inferences[NO_FOLD].answer_logits(encoding, attribute)
@@ -122,28 +139,8 @@ class ValueModel(FittedModel[Sight]):
     def gaps(self, rows: Rows) -> list[Split]:
         outputs = in_parts(self._run_members, rows.features, rows.folds)
         support = self.infer(Inference.support_logits, outputs, rows.concepts).softmax(1)
-        return find_splits(rows.labels, support, self.infer(Inference.logits_given, outputs, rows.concepts))
-
-    def neighbour_distance(self, features: Tensor, folds: Tensor | None = None) -> Tensor:
-        if folds is None:
-            return super().neighbour_distance(features)
-        distances = self.familiar_limit.new_empty(len(features))
-        for fold in folds.unique():
-            rows, others = folds == fold, self.remembered_folds != fold
-            distances[rows] = self._distance_to(others, features[rows])
-        return distances
-
-    def keep_remembered(self, kept: Tensor) -> None:
-        super().keep_remembered(kept)
-        self.remembered_folds = self.remembered_folds[kept]
-
-    def restore(self, state: dict[str, Tensor]) -> None:
-        self.remembered_folds = state["remembered_folds"]
-        super().restore(state)
-
-    def _remember_rows(self, rows: Rows) -> None:
-        super()._remember_rows(rows)
-        self.remembered_folds = torch.zeros_like(rows.labels) if rows.folds is None else rows.folds
+        logits = self.infer(Inference.logits_given, outputs, rows.concepts)
+        return find_splits(rows.labels, support, logits, settling_support(self.base_logits))
 
     def _run_members(self, features: Tensor, folds: Tensor | None) -> Outputs:
         hidden = self.regions.hidden(features) if self.regions.members else None
@@ -174,13 +171,17 @@ class ValueModel(FittedModel[Sight]):
                 support=Regression(support / self.support_temperature, bias / self.support_temperature, rates),
                 base_logits=self.base_logits,
                 label_temperature=self.label_temperature,
+                base_weight=self.base_weight,
                 concept_temperatures=self.concept_temperatures,
+                evidence_slopes=self.evidence_slopes,
+                evidence_biases=self.evidence_biases,
                 usual_error_rates=self.error_rates,
                 evidence_weight=self.choices.evidence_weight,
                 class_weight=self.choices.class_weight,
                 class_rates=self.class_rates,
                 thresholds=self.thresholds,
-                unseen=self.unseen != SEEN,
+                release_thresholds=self.release_thresholds,
+                draws=self.draws,
                 located=self.network.located if self.regions.members else None,
             )
             for weight, support, bias, rates in heads

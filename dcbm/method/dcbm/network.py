@@ -124,15 +124,14 @@ class ValueObjective(Objective):
         return combine(2 * label, 2 * concept, js, alpha=self.alpha, beta=self.beta, concepts=counted), evidence
 
     def _marginal_label_loss(self, evidence: Tensor, implicit_logits: Tensor, labels: Tensor) -> Tensor:
-        network, class_weights = self.network, self.class_weights
+        network = self.network
         weight, logits = network.explicit_head.weight, implicit_logits + network.offsets()
         count = max(_MIN_CLASSES, _MAX_PAIRS // network.attributes.count, len(labels))
         if count < len(weight):
             kept, log_shares, labels = _sample_classes(labels, len(weight), count)
             weight, logits = weight[kept], logits[:, kept] - log_shares
-            class_weights = None if class_weights is None else class_weights[kept]
         logits = logits + quick_value_sums(evidence, weight, network.attributes)
-        return label_loss(logits, labels, class_weights, self.config.label_smoothing)
+        return label_loss(logits, labels, self.config.label_smoothing)
 
     def _value_loss(self, logits: Tensor, concepts: Tensor) -> Tensor:
         """The cross-entropy of what is known of each attribute, given the true label, summed over attributes."""

@@ -54,7 +54,8 @@ def likelihoods(told: Tensor, error_rates: Tensor, attributes: Attributes) -> Te
     `told` is [rows, concepts] of 1, 0 or UNKNOWN, and `error_rates` [rows, attributes]. Silence has the chance 1.
     """
     allowed, values = attributes.allowed(told), attributes.is_value.sum(1, keepdim=True)
-    count, errs = allowed.sum(1, keepdim=True), error_rates.T[:, None]
+    # However unsure, an answer is no worse than a guess, and so never counts against itself.
+    count, errs = allowed.sum(1, keepdim=True), error_rates.T[:, None].minimum(1 - 1 / values)
     chances = torch.where(allowed, 1 - errs, errs * count / (values - 1).clamp(min=1))
     return torch.where((count == values) | (count == 0), 1, chances)
 
@@ -80,6 +81,16 @@ class Posterior:
     def values(self, labels: Tensor) -> Tensor:
         """The probability of each value, averaged over the labels' probabilities, [rows, classes]."""
         return self._shares * (self.class_shares @ (labels / self._overlaps).mT)
+
+    def draw(self, shares: Tensor) -> Tensor:
+        """[attributes, values, rows, draws], with a 1 at each value that is drawn.
+
+        `shares`, [1 + attributes, draws] from 0 to 1, pick a label, and then each attribute's value given that label.
+        """
+        below = self.logits.softmax(1).cumsum(1)[:, None, :-1] < shares[0, :, None]
+        totals = (self._shares[..., None] * self.class_shares[:, :, below.long().sum(2)]).cumsum(1)
+        reached = (totals >= shares[1:, None, None] * totals[:, -1:]).to(totals.dtype)
+        return torch.cat([reached[:, :1], reached[:, 1:] - reached[:, :-1]], 1)
 
     def information(self, logits: Tensor, error_rates: Tensor) -> Tensor:
         """[rows, attributes]: the nats that an expert's answer is expected to give about the label."""

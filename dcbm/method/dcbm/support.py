@@ -9,11 +9,9 @@ from torch.nn import functional
 
 from dcbm.method.core.config import TrainConfig
 from dcbm.method.core.logistic import minimise
-from dcbm.method.core.losses import class_weights
 from dcbm.method.core.rows import UNKNOWN, TrainingData
 from dcbm.method.core.signs import sign_matrix, with_signs
 
-EXPLAINED_SUPPORT = 0.75
 _MAX_ROWS = 100_000
 _BIAS_PENALTY = 1e-2  # keeps a class without rows finite
 
@@ -36,7 +34,7 @@ def centred(values: Tensor, rates: Tensor) -> Tensor:
 
 def fit_regression(data: TrainingData, config: TrainConfig, penalty: float) -> Regression:
     """On the training rows. `penalty` is the precision of a Gaussian prior on the weights."""
-    key = repr(("regression", penalty, config.signs, config.balance_classes, config.refit))
+    key = repr(("regression", penalty, config.signs, config.refit))
     if key not in data.memo:
         data.memo[key] = _fit(data, config, penalty)
     return data.memo[key]
@@ -62,8 +60,6 @@ def _fit(data: TrainingData, config: TrainConfig, penalty: float) -> Regression:
     # Many rows are alike, and each kind is worked out once.
     kinds, counts = torch.cat([rows.labels[:, None], rows.concepts], 1).unique(dim=0, return_counts=True)
     labels, inputs = kinds[:, 0], centred(kinds[:, 1:], rates)
-    if config.balance_classes:
-        counts = counts * class_weights(rows.labels, len(data.classes))[labels]
     signs = sign_matrix(config.signs, data.classes, data.concepts, data.groups).to(inputs.device)
     free, bias = torch.zeros_like(signs, requires_grad=True), signs.new_zeros(len(signs), requires_grad=True)
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from dcbm.method.core.answers import Answer, Explanation
+from dcbm.method.core.answers import Answer, Confirmation, Explanation
 from dcbm.method.core.devices import seeded
 from dcbm.method.core.fitted import Choices, FittedModel, Leakage, Policy
 from dcbm.method.core.logistic import fit_linear
@@ -16,6 +16,7 @@ from dcbm.method.core.losses import js_divergence
 from dcbm.method.core.metrics import accuracy
 from dcbm.method.core.rows import TrainingData
 from dcbm.method.core.streamed import in_parts
+from dcbm.method.core.thresholds import after_corrections, decide
 from dcbm.method.paper.decoupling import Decoupler
 from dcbm.method.paper.information import mutual_information
 from dcbm.method.paper.intervention import correct, fallback_values
@@ -83,12 +84,24 @@ class LogitModel(FittedModel[Concepts]):
 
     def answer_with(self, encoding: Concepts, concept_logits: Tensor | None) -> Answer:
         logits, explicit_logits = self.classify(encoding, concept_logits)
+        corrected = concept_logits is not None
         concept_logits = encoding.logits if concept_logits is None else concept_logits
-        labels, explanation = self.decide(logits), None
+        thresholds = self.thresholds.expand_as(logits)
+        if corrected:
+            thresholds = after_corrections(
+                self.decide(self.classify(encoding)[0]), self.thresholds, self.release_thresholds
+            )
+        labels, explanation = decide(logits.softmax(1), thresholds), None
         if self.decides_by_concepts:
-            alone, js = self.decide(explicit_logits), js_divergence(explicit_logits, logits)
-            explanation = Explanation(explicit_logits, alone, js, (js <= _EXPLAINED_JS) & (alone == labels))
-        return Answer(logits, labels, concept_logits, self.attributes.verdicts(concept_logits), explanation)
+            alone = decide(explicit_logits.softmax(1), thresholds)
+            explanation = Explanation(explicit_logits, alone, js_divergence(explicit_logits, logits))
+        own, verdicts = thresholds.gather(1, labels[:, None])[:, 0], self.attributes.verdicts(concept_logits)
+        return Answer(logits, labels, own, concept_logits, verdicts, explanation)
+
+    def confirm(self, encoding: Concepts, answer: Answer) -> Confirmation:
+        if not (alone := answer.explanation):
+            return Confirmation(torch.zeros_like(answer.labels, dtype=torch.bool))
+        return Confirmation((alone.js <= _EXPLAINED_JS) & (alone.labels == answer.labels))
 
     def correct(self, encoding: Concepts, told: Tensor) -> Tensor:
         """The concept logits after an expert's corrections, [rows, concepts] of 1, 0 or UNKNOWN."""

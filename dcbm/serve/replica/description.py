@@ -33,7 +33,7 @@ def describe(predictor: Predictor, shadow: Candidate | None) -> ModelDescription
         decides_by_concepts=predictor.bundle.model.decides_by_concepts,
         thresholds=summary.thresholds,
         explained_js=model.explained_js,
-        explained_support=model.explained_support,
+        explained_confirmation=model.explained_confirmation,
         error_rates=error_rates,
         gaps=manifest.gaps,
         rendering=RenderingDescription(range=shown.range, channels=shown.channels)
