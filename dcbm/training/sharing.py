@@ -21,7 +21,10 @@ class SharedBackbone(LearningBackbone):
         super().__init__(task, config, device)
         self._rank, self._workers = distributed.get_rank(), distributed.get_world_size()
         if device.type == "cuda":
-            nn.SyncBatchNorm.convert_sync_batchnorm(self.backbone)
+            from timm.layers import convert_sync_batchnorm
+
+            # torch's own converter would drop the activations that timm keeps inside its normalisation layers.
+            convert_sync_batchnorm(self.backbone)
             self.choose_blocks(config)
 
     def training_features(self, batches: Sequence[Tensor]) -> Iterator[Tensor]:
