@@ -18,6 +18,7 @@ from torch import Tensor, nn
 
 from dcbm.backbones.dinov2 import FrozenDinov2
 from dcbm.backbones.from_module import ModuleNetwork
+from dcbm.backbones.from_transformers import TransformersNetwork
 from dcbm.backbones.hubs import HUB_FAMILIES, download
 from dcbm.backbones.located import LocatorRecord, PlacesByNumber, locate
 from dcbm.backbones.networks import Network, Preprocessing, Unchanged, UnfitBackboneError
@@ -217,7 +218,10 @@ def fetch_backbone(store: Store, name: str | None = None) -> BackboneRecord:
         folder = str(Path(source).expanduser())
         # A folder such as anna/model must not pass for a name on a hub, which exports would give in full.
         return _download(store, f"./{folder}" if _HUB_NAME.fullmatch(folder) else folder, size)
-    key = name_key(name if size is None else f"{source}@{size}px")
+    sized = name if size is None else f"{source}@{size}px"
+    key = name_key(sized)
+    if store.exists(key) and TransformersNetwork.may_be_misread(read_record(store, key, BackboneRecord).config):
+        key = name_key(f"{sized} as its processor reads images")
     if not store.exists(key):
         logger.info("Fetching the backbone %s", name)
         with adding(store, "models", "", f"the download of {name}"):

@@ -6,11 +6,13 @@ import tempfile
 import threading
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
+from PIL import Image
 from torch import Tensor
 
 from dcbm.backbones.networks import Network, Preprocessing, UnfitBackboneError
@@ -18,6 +20,8 @@ from dcbm.backbones.networks import Network, Preprocessing, UnfitBackboneError
 CLASS_TOKEN_LAYERS = 4
 _TOWER = r"^(?:model\.)?vision_tower\."  # where LLaVA, Gemma 3 and their kin keep it
 _LOADING_SETTINGS = ("quantization_config", "checkpoint_path", "pretrained")
+_PROBE_COLOURS = ((0, 0, 0), (255, 255, 255), (200, 30, 110))
+_ONCE_MISREAD = ("efficientnet", "mobilevit", "mobilevitv2")
 
 _hub_switch = threading.Lock()
 
@@ -25,7 +29,8 @@ _hub_switch = threading.Lock()
 class TransformersNetwork(Network):
     """Goes through the library's own file format, which stays readable when it renames its layers.
 
-    `config` is the library's. Under "dcbm" it has the `pooling`, unless that is the usual one, and `interpolates`.
+    `config` is the library's. Under "dcbm" it has the `pooling`, unless that is the usual one, and `interpolates`;
+    and the order of the `channels`, if the processor does more than its mean and deviation say.
     """
 
     family = "transformers"
@@ -37,7 +42,8 @@ class TransformersNetwork(Network):
         config = getattr(whole, "vision_config", whole)
         if hasattr(config, "mask_ratio"):  # a masked autoencoder would hide patches at random
             config.mask_ratio = 0.0
-        preprocessing = _preprocessing(library.AutoImageProcessor.from_pretrained(name, trust_remote_code=False), size)
+        processor = library.AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
+        preprocessing, channels = _preprocessing(processor, size)
         load = partial(
             library.AutoModel.from_pretrained,
             name,
@@ -55,6 +61,8 @@ class TransformersNetwork(Network):
         network = cls(inner, settings)
         if size and "interpolate_pos_encoding" in inspect.signature(inner.forward).parameters:
             settings["dcbm"] = {"interpolates": True}
+        if channels:
+            settings.setdefault("dcbm", {})["channels"] = channels
         network._choose_pooling(preprocessing.size, loading["missing_keys"])
         return network, preprocessing
 
@@ -65,6 +73,11 @@ class TransformersNetwork(Network):
             Path(folder, "model.safetensors").write_bytes(weights)
             inner = quiet_transformers().AutoModel.from_pretrained(folder, dtype=torch.float32, trust_remote_code=False)
             return cls(inner, config)
+
+    @staticmethod
+    def may_be_misread(config: dict[str, Any]) -> bool:
+        """Releases up to 0.2 stored these without asking their processors, and so with the wrong colours."""
+        return config.get("model_type") in _ONCE_MISREAD and "channels" not in config.get("dcbm", {})
 
     def export(self) -> bytes:
         with tempfile.TemporaryDirectory() as folder:
@@ -106,6 +119,8 @@ class TransformersNetwork(Network):
 
     def _pool(self, images: Tensor, pooling: str) -> Tensor | None:
         network = self.network
+        if self.config.get("dcbm", {}).get("channels") == "BGR":
+            images = images.flip(1)
         outputs = network(pixel_values=images, **self._arguments(images, pooling))
         if pooling == "pooler":
             pooled = getattr(outputs, "pooler_output", None)
@@ -163,9 +178,32 @@ def _only_pooler(keys: Collection[str]) -> bool:
     return all(key.startswith("pooler.") for key in keys)
 
 
-def _preprocessing(processor: Any, size: int | None) -> Preprocessing:
+def _preprocessing(processor: Any, size: int | None) -> tuple[Preprocessing, str | None]:
+    """As its settings state it, if it treats plain colours so. Otherwise as measured, with the channels' order."""
     sizes = dict(processor.crop_size if getattr(processor, "do_center_crop", False) else processor.size)
-    size = size or sizes.get("height") or sizes["shortest_edge"]
-    if getattr(processor, "do_normalize", True) is False:
-        return Preprocessing(size, (0.0,) * 3, (1.0,) * 3)
-    return Preprocessing(size, tuple(processor.image_mean), tuple(processor.image_std))
+    stated = Preprocessing(size or sizes.get("height") or sizes["shortest_edge"], (0.0,) * 3, (1.0,) * 3)
+    if getattr(processor, "do_normalize", None):
+        stated = replace(stated, mean=tuple(processor.image_mean), std=tuple(processor.image_std))
+    values = torch.stack([_processed(processor, colour, stated.size) for colour in _PROBE_COLOURS])
+    if _gives(stated, values):
+        return stated, None
+    for channels, in_rgb in (("RGB", values), ("BGR", values.flip(1))):
+        black, white = in_rgb[:2]
+        # Rounded, so that the backbone has one id on every machine.
+        mean, std = (tuple(float(f"{x:.4g}") + 0.0 for x in (each / (white - black)).tolist()) for each in (-black, 1))
+        if _gives(measured := replace(stated, mean=mean, std=std), in_rgb):
+            return measured, channels
+    raise UnfitBackboneError("its image processor does more to colours than to scale, shift and reverse them.")
+
+
+def _processed(processor: Any, colour: tuple[int, int, int], size: int) -> Tensor:
+    """The network's three inputs at the centre of a picture of one colour, or of its first tile."""
+    values = processor(images=Image.new("RGB", (size, size), colour), return_tensors="pt")["pixel_values"]
+    tile = values.flatten(0, -4)[0].double()
+    return tile[:, tile.shape[1] // 2, tile.shape[2] // 2]
+
+
+def _gives(preprocessing: Preprocessing, values: Tensor) -> bool:
+    """To within half a grey level."""
+    colours = 255 * (values * torch.tensor(preprocessing.std) + torch.tensor(preprocessing.mean))
+    return bool((colours - torch.tensor(_PROBE_COLOURS)).abs().max() < 0.5)

@@ -7,11 +7,13 @@ import safetensors.torch
 import timm
 import torch
 import transformers as hf
+from PIL import Image
 from timm.models._hub import save_for_hf
 
-from dcbm.backbones.backbone import fetch_backbone, load_backbone, probe_pixels
+from dcbm.backbones.backbone import fetch_backbone, load_backbone, name_key, probe_pixels
 from dcbm.backbones.from_timm import TimmNetwork
 from dcbm.errors import DCBMError
+from dcbm.store.records import write_record
 
 TOWER = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2}
 VISION = TOWER | {"image_size": 32, "patch_size": 8}
@@ -107,6 +109,73 @@ def assert_gives(store, name, expected, size=32):
 def test_a_transformers_checkpoint_gives_its_own_features(kind, store, tmp_path):
     model = save_transformers(kind, tmp_path / "model")
     assert_gives(store, tmp_path / "model", lambda images: MODELS[kind][1](model, images))
+
+
+SIDES = {"size": {"height": 32, "width": 32}, "do_center_crop": False}
+IMAGENET = {"image_mean": [0.485, 0.456, 0.406], "image_std": [0.4785, 0.4733, 0.4743]}
+
+
+def mobilevit():
+    return hf.MobileViTModel(hf.MobileViTConfig(hidden_sizes=[8] * 3, neck_hidden_sizes=[8] * 7, num_attention_heads=2))
+
+
+def efficientnet():
+    return hf.EfficientNetModel(hf.EfficientNetConfig(width_coefficient=0.1, depth_coefficient=0.1, hidden_dim=128))
+
+
+def save_with_processor(folder, model, processor):
+    """Normalised afresh, or the features of so deep a random network would not depend on the image."""
+    model = shaken(model)
+    for layer in model.modules():
+        if isinstance(layer, torch.nn.BatchNorm2d):
+            layer.momentum = 1.0
+            torch.nn.init.ones_(layer.weight)
+    with torch.no_grad():
+        model.train()(torch.rand(16, 3, 32, 32))
+    model.eval().save_pretrained(folder)
+    processor.save_pretrained(folder)
+    return model
+
+
+@pytest.mark.parametrize(
+    ("network", "processor"),
+    [
+        (mobilevit, lambda: hf.MobileViTImageProcessor(**SIDES)),
+        (efficientnet, lambda: hf.EfficientNetImageProcessor(**SIDES, **IMAGENET)),
+        (efficientnet, lambda: hf.EfficientNetImageProcessor(**SIDES, rescale_offset=True, rescale_factor=1 / 127.5)),
+    ],
+    ids=["blue first", "divided twice", "offset"],
+)
+@torch.no_grad()
+def test_features_are_those_behind_the_models_own_processor(network, processor, store, tmp_path):
+    model, pixels = save_with_processor(tmp_path / "model", network(), processor()), probe_pixels(32)
+    images = [Image.fromarray(each.numpy()) for each in pixels]
+    expected = model(**processor()(images, return_tensors="pt")).pooler_output
+    assert (expected[0] - expected[1]).abs().max() > 0.1 * expected.abs().max()
+    given = load_backbone(store, fetch_backbone(store, str(tmp_path / "model")))(pixels)
+    torch.testing.assert_close(given, expected, atol=0.01 * float(expected.abs().max()), rtol=0)
+
+
+def test_a_processor_that_does_what_it_states_leaves_the_record_as_it_was(store, tmp_path):
+    save_transformers("ijepa", tmp_path / "model")
+    hf.ViTImageProcessor(**SIDES, image_mean=[0.48145466] * 3).save_pretrained(tmp_path / "model")
+    record = fetch_backbone(store, str(tmp_path / "model"))
+    assert (record.preprocessing.mean, record.config["dcbm"]) == ((0.48145466,) * 3, {"pooling": "mean"})
+
+
+def test_a_processor_that_cannot_be_matched_is_refused(store, tmp_path, monkeypatch):
+    save_transformers("ijepa", tmp_path / "model")
+    monkeypatch.setattr(hf.ViTImageProcessor, "rescale_and_normalize", lambda _, images, *__: (images / 255) ** 2)
+    with pytest.raises(DCBMError, match="its image processor does more"):
+        fetch_backbone(store, str(tmp_path / "model"))
+
+
+def test_a_name_that_was_stored_with_the_wrong_colours_is_fetched_again(store, tmp_path, monkeypatch):
+    save_with_processor(tmp_path / "model", mobilevit(), hf.MobileViTImageProcessor(**SIDES))
+    right = fetch_backbone(store, str(tmp_path / "model"))
+    write_record(store, name_key("apple/small"), right.model_copy(update={"config": right.config | {"dcbm": {}}}))
+    monkeypatch.setattr("dcbm.backbones.backbone._download", lambda *_: right)
+    assert fetch_backbone(store, "apple/small").id == right.id
 
 
 def test_a_timm_repository_of_another_publisher_loads_by_name_with_its_arguments(store, tmp_path, monkeypatch):
