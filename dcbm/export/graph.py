@@ -54,6 +54,7 @@ def metadata(bundle: Bundle) -> dict[str, str]:
         "preprocessing": {
             "size": preprocessing.size,
             "resize": preprocessing.resize,
+            "ground": "white",
             "range": preprocessing.rendering.range,
             "channels": preprocessing.rendering.channels,
         },

@@ -1,9 +1,11 @@
 import json
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
+from PIL import Image
 from support.command import dcbm_command
 from support.manual import ROOT, blocks
 from support.tiny import COLOURS, picture
@@ -98,10 +100,33 @@ def test_a_missing_extra_gives_the_line_that_installs_it(tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-def test_the_manuals_example_runs_without_dcbm(workspace, tmp_path):
+def test_the_manuals_example_gives_the_models_own_pixels_without_dcbm(workspace, tmp_path):
     model = workspace.train_default(hidden_dim=0)
     dcbm.export_model(model, tmp_path / "lesions.onnx", workspace=workspace.path)
     (tmp_path / "photo.jpg").write_bytes(picture("blue"))
+    noise = Image.fromarray(np.random.default_rng(0).integers(0, 256, (40, 56, 4), dtype=np.uint8))
+    turned, large = Image.Exif(), noise.convert("RGB").resize((2301, 2051), Image.NEAREST)
+    turned[274] = 6
+    files = {
+        "cut-out.png": (noise, {}),
+        "palette.png": (noise.convert("RGB").quantize(4), {"transparency": 0}),
+        "turned.webp": (noise, {"exif": turned}),
+        "print.jpg": (noise.convert("CMYK"), {}),
+        "large.jpg": (large, {"exif": turned}),
+        "large.png": (large, {"exif": turned, "compress_level": 1}),
+    }
+    for name, (image, options) in files.items():
+        image.save(tmp_path / name, **options)
     ((_, example),) = blocks(ROOT / "docs" / "export.md", "py")
-    alone = 'import sys; sys.modules["torch"] = sys.modules["dcbm"] = None\n' + example.replace("veil", "dot")
-    assert subprocess.check_output([sys.executable, "-c", alone], cwd=tmp_path, text=True) == "blue\n"
+    script = f"""
+import sys; sys.modules["torch"] = sys.modules["dcbm"] = None
+{example.replace("veil", "dot")}
+for resize in (resize, 37):
+    np.save(str(resize), [pixels_of(name) for name in {list(files)}])
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True) == "blue\n"
+    predictor = dcbm.load(model, workspace=workspace.path)
+    for resize in (None, 37):  # the second as with torchvision's networks
+        predictor.backbone.preprocessing = replace(predictor.backbone.preprocessing, resize=resize)
+        own = [predictor.backbone.prepare(predictor.backbone.decode((tmp_path / name).read_bytes())) for name in files]
+        assert np.array_equal(np.load(tmp_path / f"{resize}.npy"), np.stack(own))
