@@ -93,7 +93,9 @@ class Prediction(BaseModel):
         description="The probability that the true concepts settle this label. "
         "Null for an unfamiliar image, and for a head that reads logits.",
     )
-    hangs_on: str | None = Field(None, description="The concept or group on which `confirmation` most depends.")
+    hangs_on: str | None = Field(
+        None, description="The concept or group on which `confirmation` most depends; null if none stands out."
+    )
     concept_support: float | None = Field(
         None,
         description="The probability that the concept values shown, alone, give to the label. "

@@ -82,17 +82,29 @@ class Client:
         )
 
     def predict(
-        self, image: Views, *, model: str | None = None, regions: bool = False, marks: Places | None = None
+        self,
+        image: Views,
+        *,
+        model: str | None = None,
+        regions: bool = False,
+        marks: Places | None = None,
+        sample: str | None = None,
     ) -> Prediction:
-        """`image` is a path, the bytes of an image file, or a PIL image; or a list of those, as views of one case."""
+        """`image` is a path, the bytes of an image file, or a PIL image; or a list of those, as views of one case.
+
+        If it is one validation image, `sample` is its checksum, and has it answered out of fold.
+        """
         query = {"regions": "true"} if regions else {}
         query |= {"marks": json.dumps(dict(marks))} if marks else {}
         if is_case(image):
             if query:
                 raise DCBMError("Regions are places in one image. Ask for each view on its own.")
+            if sample:
+                raise DCBMError("A sample is one image. Leave out `sample`, or the other views.")
             files = [("images", _file_of(view)) for view in image]
             response = self._call("POST", f"{self._path(model)}/predict-case", files=files)
         else:
+            query |= {"sample": sample} if sample else {}
             response = self._call(
                 "POST", f"{self._path(model)}/predict", files={"image": _file_of(cast(ImageLike, image))}, params=query
             )

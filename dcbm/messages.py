@@ -177,5 +177,6 @@ class Deletion(BaseModel):
 
 class Sample(BaseModel):
     number: int
+    image: str = Field(description="Its SHA-256 in the dataset. Give it to predict as `sample`.")
     label: str = Field(description="According to the dataset.")
     thumbnail: str = Field(description="A data: URI.")

@@ -30,6 +30,7 @@ class VersionListing:
     backbone: str | None = None
     created: str | None = None
     summary: Summary | None = None
+    outdated: bool = False  # an earlier release trained it, and it should be trained again
 
 
 @dataclass(frozen=True)
@@ -138,4 +139,4 @@ def _list_version(store: Store, name: str, version: int) -> VersionListing:
         logger.warning("%s", error)
         return VersionListing(f"{name}@{version}", version)
     details = manifest.dataset, manifest.config["method"], manifest.backbone.name, manifest.created, manifest.summary
-    return VersionListing(f"{name}@{version}", version, *details)
+    return VersionListing(f"{name}@{version}", version, *details, manifest.outdated)

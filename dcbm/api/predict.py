@@ -33,6 +33,8 @@ _COLUMNS = {
     "explicit_label": pa.string(),
     "js": pa.float64(),
     "explained": pa.bool_(),
+    "confirmation": pa.float64(),
+    "hangs_on": pa.string(),
     "unfamiliar": pa.bool_(),
     "suggestion": pa.string(),
     "concept_support": pa.float64(),

@@ -33,6 +33,7 @@ _SCHEMA = pa.schema(
     {"rank": pa.int64()}
     | dict.fromkeys(("image", "label", "reasons"), pa.string())
     | dict.fromkeys(("probability", "priority", "uncertain", "unexplained", "drifting", "threshold"), pa.float64())
+    | {"confirmation": pa.float64(), "hangs_on": pa.string()}
 )
 
 
@@ -47,6 +48,8 @@ class QueuedImage:
     unexplained: float
     drifting: float
     threshold: float | None  # if one chose the label
+    confirmation: float | None
+    hangs_on: str | None
 
 
 @dataclass(frozen=True)
@@ -138,13 +141,16 @@ def _known(store: Store, predictor: Predictor) -> set[str]:
 def _scored(predictor: Predictor, file: Path, features: Tensor) -> QueuedImage:
     needs, (answer,) = needs_of(predictor.bundle.model, features), predictor.predict_features(features)
     each = {name: need.item() for name, need in vars(needs).items()}
+    each |= answer.model_dump(include={"threshold", "confirmation", "hangs_on"})
     probability = answer.probabilities[answer.label]
     priority, reasons = needs.priority.item(), needs.reasons(0)
-    return QueuedImage(shown(file), answer.label, probability, priority, reasons, **each, threshold=answer.threshold)
+    return QueuedImage(shown(file), answer.label, probability, priority, reasons, **each)
 
 
 def _write(path: Path, entries: list[QueuedImage]) -> None:
-    with table_writer(path, _SCHEMA, plain_ascii=all((e.image + e.label).isascii() for e in entries)) as write:
+    with table_writer(
+        path, _SCHEMA, plain_ascii=all(f"{e.image}{e.label}{e.hangs_on}".isascii() for e in entries)
+    ) as write:
         for rank, entry in enumerate(entries, 1):
             write(asdict(entry) | {"rank": rank, "reasons": ", ".join(entry.reasons)})
 

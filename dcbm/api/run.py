@@ -85,18 +85,18 @@ def run(tables: Tables, *, on_step: Callable[[Step], object] = lambda step: None
 
 
 def _tour(service: Service, model: str, workspace: Workspace) -> Tour:
-    """Plays the expert on the validation image whose concepts the model reads worst."""
+    """Plays the expert on the validation image whose concepts the model reads worst, out of fold."""
     store = open_workspace(workspace)
     bundle = load_bundle(store, model)
     dataset = load_dataset(store, bundle.manifest.dataset).with_concepts(bundle.manifest.concepts)
     rows = rows_for(store, bundle.manifest, dataset, dataset.rows_of("val"))
-    answer = bundle.model.predict(rows.features)
+    answer = bundle.model.answer(bundle.model.encode_rows(rows))
     misread, mislabelled = (answer.verdicts == 1 - rows.concepts).sum(1), answer.labels != rows.labels
     row = dataset.rows_of("val")[int((misread * (1 + mislabelled * len(dataset.concepts))).argmax())]
     label = dataset.classes[dataset.labels[row]]
 
     client = service.client(bundle.name)
-    prediction = client.predict(read_image(store, dataset.images[row]))
+    prediction = client.predict(read_image(store, dataset.images[row]), sample=dataset.images[row])
     corrections = _corrections(dataset, row, prediction)
     intervention, rectification = client.intervene(prediction, corrections), client.rectify(prediction, label)
     headers = {"Authorization": f"Bearer {service.token}"} if service.token else {}

@@ -8,7 +8,7 @@ import typer
 import dcbm
 from dcbm.cli.common import Json, ModelName, emit, percent, print_table
 from dcbm.cli.flags import with_flags
-from dcbm.common.words import byte_size
+from dcbm.common.words import byte_size, joined
 from dcbm.options.base import WorkspaceOptions
 from dcbm.options.models import ExportOptions, ImportModelOptions, PromoteOptions, ShadowOptions
 
@@ -17,6 +17,11 @@ if TYPE_CHECKING:
     from dcbm.api.models import ModelListing, Production, Shadowed, VersionListing
 
 commands = typer.Typer()
+
+_OUTDATED = (
+    "An earlier release trained these, and they answer as they did. They may miss concepts and unfamiliar images, and "
+    "a required recall may not hold by patient or after corrections."
+)
 
 
 @commands.command("models")
@@ -107,6 +112,8 @@ def _show_models(listings: "list[ModelListing]") -> None:
         [_version_row(version, listing) for listing in listings for version in listing.versions],
         "Versions, with their accuracy on validation rows",
     )
+    if outdated := [version.model for listing in listings for version in listing.versions if version.outdated]:
+        print(f"Outdated, so train again: {joined(outdated, most=12)}.\n{_OUTDATED}")
     releases = [
         (release.time, release.action, f"{listing.name}@{release.version}", "; ".join(release.overruled) or None)
         for listing in listings

@@ -108,11 +108,13 @@ def rectify(
 def show_prediction(prediction: "Prediction", heading: str) -> None:
     others = [(label, share) for label, share in prediction.probabilities.items() if label != prediction.label]
     print(f"{heading}: {_verdict(prediction)}")
-    if prediction.abstains and not prediction.unfamiliar:
+    if prediction.unfamiliar:
+        print("This image is unlike the training images, so the model leaves it to a person.")
+    elif prediction.abstains:
         print(f"It leaves this case to a person, since it cannot exclude {joined(prediction.candidates, 'or')}.")
     print("Other labels: " + ", ".join(f"{label} ({percent(share)})" for label, share in others[:3]))
     if prediction.concepts:
-        _show_concepts(prediction.concepts)
+        _show_concepts(prediction.concepts, prediction.hangs_on)
     if prediction.regions:
         places = [(one.name, *(one.peak if one.visible else ("not visible", ""))) for one in prediction.regions]
         print_table(("Region", "x", "y"), places)
@@ -122,8 +124,6 @@ def show_prediction(prediction: "Prediction", heading: str) -> None:
         print(prediction.explanation)
     if odds := prediction.log_odds:
         print(f"Log-odds of the label: {odds.concepts:+.1f} from the concepts, and {odds.rest:+.1f} from the rest.")
-    if prediction.unfamiliar:
-        print("This image is unlike the training images, so the model leaves it to a person.")
     if prediction.suggestion:
         print(f"Most worth checking next: {prediction.suggestion}")
     elif prediction.concept_support is not None:
@@ -165,21 +165,25 @@ def _show_files(results: Iterable["FileResult"]) -> None:
     if len(first) == 1:
         show_prediction(first[0], first[0].image)
         return
+    leakage = first[0].leakage if first else None
+    confirms = bool(first) and first[0].concept_support is not None
     rows = [
         (
             p.image,
             p.label + " (by its threshold)" * (p.threshold is not None),
             percent(p.probabilities[p.label]),
-            *map(_yes_no, (p.explained, p.unfamiliar, p.abstains)),
+            _yes_no(p.explained),
+            *(percent(p.confirmation), p.hangs_on) * confirms,
+            *map(_yes_no, (p.unfamiliar, p.abstains)),
         )
         for p in chain(first, predictions)
     ]
-    leakage = first[0].leakage if first else None
     explained = "Explained" if leakage is None else f"Explained (leakage {100 * leakage:z.0f} points)"
-    print_table(("Image", "Label", "Probability", explained, "Unfamiliar", "Abstains"), rows)
+    details = ("Confirmation", "Hangs on") * confirms
+    print_table(("Image", "Label", "Probability", explained, *details, "Unfamiliar", "Abstains"), rows)
 
 
-def _show_concepts(concepts: list["ConceptAnswer"]) -> None:
+def _show_concepts(concepts: list["ConceptAnswer"], hangs_on: str | None) -> None:
     """A group takes one line: its chosen value, with the push of all its values together."""
     attributes: dict[str, list[ConceptAnswer]] = {}
     for concept in concepts:
@@ -195,11 +199,15 @@ def _show_concepts(concepts: list["ConceptAnswer"]) -> None:
         push = sum(concept.contribution for concept in members)
         rows.append((name, chosen.value or _yes_no(chosen.present), percent(sureness), push, source))
     rows.sort(key=lambda row: (not row[4].startswith("corrected"), -abs(row[3])))
-    shown = max(_MAX_SHOWN, sum(row[4].startswith("corrected") for row in rows))
-    cells = [(name, value, sure, f"{push:+.2f}", source) for name, value, sure, push, source in rows[:shown]]
+    shown = [
+        row
+        for rank, row in enumerate(rows)
+        if rank < _MAX_SHOWN or row[4].startswith("corrected") or row[0] == hangs_on
+    ]
+    cells = [(name, value, sure, f"{push:+.2f}", source) for name, value, sure, push, source in shown]
     print_table(("Concept", "Value", "Probability", "Push to the label", ""), cells)
-    if len(rows) > shown:
-        print(f"--json lists the other {len(rows) - shown:,} too.")
+    if len(rows) > len(shown):
+        print(f"--json lists the other {len(rows) - len(shown):,} too.")
 
 
 def _verdict(prediction: "Prediction") -> str:

@@ -74,11 +74,12 @@ def _show_queue(result: "Queue", most: int, worklist: str | None) -> None:
             percent(each.probability),
             f"{each.priority:.2f}",
             ", ".join(each.reasons),
+            each.hangs_on,
         )
         for rank, each in enumerate(result.images[:most], 1)
     ]
     if rows:
-        print_table(("", "Image", "Label", "Probability", "Priority", "Why"), rows)
+        print_table(("", "Image", "Label", "Probability", "Priority", "Why", "Hangs on"), rows)
     print(f"Ranked: {result.ranked:,}. In the dataset, reviewed already or repeated: {result.known:,}.")
     if result.erased:
         print(f"Left out as an erased subject's, by their pixels or the id in their name: {result.erased:,}.")

@@ -7,7 +7,7 @@ import typer
 import dcbm
 from dcbm.cli.common import DatasetName, Json, ModelName, emit, percent, print_table
 from dcbm.cli.flags import with_flags
-from dcbm.common.words import about_unseen
+from dcbm.common.words import about_unseen, percent_range
 from dcbm.options.training import ThresholdOptions, TrainOptions
 
 if TYPE_CHECKING:
@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from dcbm.models.summary import Summary
 
 commands = typer.Typer()
+
+_CONFIRMED = "... of which the true concepts confirm"
 
 
 @commands.command("train")
@@ -57,9 +59,11 @@ def show_summary(model: str, summary: "Summary", choices: "Choices") -> None:
         "Concept accuracy": scores.concept_accuracy,
         "Attribute accuracy": scores.attribute_accuracy,
         "Answers that the concepts explain": summary.explained_share,
+        _CONFIRMED: summary.confirmed_share,
         "Cases that it hands over": summary.abstaining_share,
     }
-    rows = [(label, percent(share)) for label, share in shares.items() if share is not None]
+    notes = {_CONFIRMED: f" ({percent_range(summary.confirmed_interval)})"}
+    rows = [(label, f"{percent(share)}{notes.get(label, '')}") for label, share in shares.items() if share is not None]
     rows += [(f"Threshold for {label}", f"{threshold:.3g}") for label, threshold in summary.thresholds.items()]
     chosen = vars(choices)
     if summary.information_before is not None:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from itertools import compress
 
 import numpy as np
 import torch
@@ -18,6 +19,9 @@ from dcbm.data.slices import slices
 from dcbm.evaluation.outcomes import Outcomes, cases_of
 from dcbm.method.core import metrics
 from dcbm.method.core.attributes import Attributes
+
+_MIN_GUESSING_ERRORS = 10
+_ERRORS_LEFT = 0.25
 
 
 @dataclass(frozen=True)
@@ -116,6 +120,17 @@ def by_attribute(
     return [
         AttributeScore(name, own[at], guessed[at], unseen.get(name)) for at, name in enumerate(attributes(concepts))
     ]
+
+
+def following_class(concepts: list[Concept], grouping: Attributes, outcomes: Outcomes) -> list[str]:
+    """The attributes on which knowing the true class, and nothing of the image, removes most errors of guessing."""
+    truth = outcomes.concepts
+    told, guessed = (
+        (grouping.total((truth >= 0) & (said != truth)) > 0).sum(0)
+        for said in (outcomes.usual_in_class, outcomes.guessed_concepts)
+    )
+    follows = (guessed >= _MIN_GUESSING_ERRORS) & (told <= _ERRORS_LEFT * guessed)
+    return list(compress(attributes(concepts), follows.tolist()))
 
 
 def by_subject(dataset: Dataset, outcomes: Outcomes, subjects: NDArray[np.intp]) -> LabelScore:

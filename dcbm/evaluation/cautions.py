@@ -10,6 +10,7 @@ from dcbm.models.bundles import ModelManifest
 
 _MAX_LEAKAGE = 0.05
 _MIN_EXPLAINED = 0.9
+_MIN_CONFIRMED = 0.8  # what an explained answer promises
 _MIN_RECALL = 0.5
 _MAX_LOST_TO_MISTAKES = 0.05
 _MAX_WIDTH = 0.15  # of the label accuracy's interval
@@ -102,6 +103,17 @@ def _about_concepts(manifest: ModelManifest, scores: Evaluation) -> Iterator[str
         # Raising beta would lift the figure of a head that reads logits, but only by leaking.
         where = f" `dcbm gaps {scores.model}` shows what they miss." if manifest.gaps else ""
         yield f"The concepts explain only {scores.explained_share:.0%} of the answers.{where}"
+    confirmed = scores.intervals.get("confirmed_share")
+    if confirmed and confirmed[1] < _MIN_CONFIRMED:
+        yield (
+            f"The true concepts confirm only {scores.confirmed_share:.0%} of the explained answers "
+            f"({percent_range(confirmed)}). On these rows the model is too sure of its concepts."
+        )
+    if scores.following_class:
+        yield (
+            f"In this dataset the class largely gives away {joined(scores.following_class)}. "
+            "A model could score well there by inferring the value from the class, without seeing it."
+        )
     if labelled := sum(concept.model_labelled for concept in manifest.concepts):
         yield (
             f"Model-labelled concepts: {labelled} of {len(manifest.concepts)}. "

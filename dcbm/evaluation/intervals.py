@@ -12,7 +12,7 @@ from dcbm.common.uncertainty import Interval, auroc_interval, balanced_interval,
 from dcbm.data.holdout import case_numbers
 from dcbm.evaluation.outcomes import Outcomes
 from dcbm.method.core.attributes import Attributes
-from dcbm.method.core.metrics import f1_counts, f1_weights
+from dcbm.method.core.metrics import checkable, f1_counts, f1_weights
 
 # A score without one error has no spread, and is still no proof. This gives it about the rule of three.
 _UNSEEN_ERRORS = 2
@@ -31,6 +31,9 @@ def score_intervals(
         shares["corrected_accuracy"] = outcomes.corrected_labels == outcomes.labels
         shares["explained_share"] = outcomes.explained
     intervals = {name: share_interval(hits.numpy(), subjects) for name, hits in shares.items()}
+    if outcomes.settled is not None:
+        counted = checkable(outcomes.explained, outcomes.concepts).numpy()
+        intervals["confirmed_share"] = share_interval(outcomes.settled.numpy()[counted], subjects[counted])
     intervals["balanced_accuracy"] = balanced_interval(right, labels, subjects)
     intervals["auroc"] = auroc_interval(answer.logits.log_softmax(1).numpy(), labels, subjects)
     if alone and (scaled := share_interval(alone.js.double().numpy() / math.log(2), subjects)):

@@ -41,6 +41,7 @@ class Outcomes:
     corrected_abstains: Tensor
     subject_labels: Tensor  # the one answer for all of a subject's rows with this label
     looked_up: Tensor  # each concept's commonest value in the predicted class
+    usual_in_class: Tensor  # and in the true class
     guessed_labels: Tensor
     guessed_concepts: Tensor
 
@@ -67,6 +68,7 @@ class Outcomes:
             corrected_abstains=model.candidates(corrected, unfamiliar, corrected=True).sum(1) > 1,
             subject_labels=model.decide(pooled / cases.bincount()[:, None])[cases],
             looked_up=model.class_lookup(answer.labels),
+            usual_in_class=model.class_lookup(rows.labels),
             guessed_labels=torch.full_like(rows.labels, guess.label),
             guessed_concepts=guess.concepts.expand(len(rows), -1),
         )

@@ -65,6 +65,7 @@ class Evaluation(metrics.Scores):
     folds: int | None = None  # if its configuration was trained afresh in so many; `split` is then "all"
     corrected_accuracy: float | None = None  # once an expert has given every concept
     confirmed_share: float | None = None  # of the explained answers, those whose true concepts settle their label
+    following_class: list[str] = field(default_factory=list)  # attributes whose true values the class largely gives
     operating_points: list[OperatingCurve] = field(default_factory=list)
     abstention: AbstentionScores | None = None
     intervals: dict[str, Interval] = field(default_factory=dict)  # 95%, by the score's name, or as "recall:CLASS"
@@ -159,6 +160,7 @@ def score_outcomes(
         concept_macro_f1=metrics.macro_f1(answer.verdicts, truth, attributes),
         explained_share=corrections.share(outcomes.explained) if alone else None,
         confirmed_share=metrics.confirmed_share(outcomes.explained, outcomes.settled, truth),
+        following_class=breakdowns.following_class(model.concepts, attributes, outcomes),
         unfamiliar_share=outcomes.unfamiliar.double().mean().item(),
         commonest=Guessing(
             label=model.classes[commonest],

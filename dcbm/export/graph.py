@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from dcbm.backbones.backbone import Backbone
+from dcbm.data.concepts import attributes
 from dcbm.models.bundles import Bundle
 
 
@@ -55,6 +56,7 @@ def metadata(bundle: Bundle) -> dict[str, str]:
         "checksum": manifest.checksum,
         "classes": manifest.classes,
         "concepts": [asdict(concept) | {"unseen": unseen.get(concept.attribute)} for concept in manifest.concepts],
+        "attributes": list(attributes(manifest.concepts)),
         "preprocessing": {
             "size": preprocessing.size,
             "resize": preprocessing.resize,

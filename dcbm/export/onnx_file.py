@@ -24,6 +24,7 @@ from dcbm.store.base import Store
 _MAX_BYTES = 2_000_000_000  # of one protobuf message
 _CHECKED_IMAGES = 8
 _MAX_DIFFERENCE = 1e-3  # between probabilities
+_DRAWN = ("explained", "confirmation", "hangs_on")  # rounding can tip one of a row's draws, so one row may differ
 _OTHERWISE = "Export an archive instead: give a file that ends in .zip."
 
 logger = logging.getLogger(__name__)
@@ -110,6 +111,8 @@ def _largest_difference(data: bytes, graph: Graph, cases: list[tuple[Tensor, ...
 
 def _difference(name: str, expected: Any, given: Any) -> float:
     if expected.shape == given.shape:
+        if name in _DRAWN and (~np.isclose(expected, given, atol=_MAX_DIFFERENCE)).sum() <= 1:
+            return 0.0
         if expected.dtype.kind == "f" and (difference := float(np.abs(expected - given).max())) <= _MAX_DIFFERENCE:
             return difference
         if np.array_equal(expected, given):

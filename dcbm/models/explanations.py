@@ -1,6 +1,6 @@
 """How far the concepts explain an answer: the fields of a prediction that say so, and the same in words."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +11,9 @@ from dcbm.method.core.answers import ELSEWHERE, NOT_SEPARATED, Answer, Confirmat
 from dcbm.method.core.thresholds import not_ruled_out
 
 _UNFAMILIAR = "This image is unlike those that the model learnt from, so its concepts cannot be trusted to explain it."
+_FAIRLY_SURE = 0.9
+
+Concepts = Sequence[Mapping[str, Any]]  # one row's, with the fields of `ConceptAnswer`
 
 
 @dataclass(frozen=True)
@@ -20,9 +23,9 @@ class Explainer:
     leakage: float
 
     def __call__(
-        self, answer: Answer, confirmation: Confirmation, unfamiliar: Sequence[bool], answered: Tensor
+        self, answer: Answer, confirmation: Confirmation, unfamiliar: Sequence[bool], concepts: Sequence[Concepts]
     ) -> list[dict[str, Any]]:
-        """The fields of each row. `answered`, [rows, attributes], are those that an expert has given."""
+        """The fields of each row."""
         if (alone := answer.explanation) is None:
             return [{"explicit_label": None, "js": None, "explained": False} for _ in unfamiliar]
         rows: list[dict[str, Any]] = [
@@ -32,39 +35,44 @@ class Explainer:
         if confirmation.chance is None:
             details = self._of_logits(answer, confirmation)
         else:
-            details = self._of_values(answer, confirmation, answered)
+            details = self._of_values(answer, confirmation, concepts)
         for row, own, is_unfamiliar in zip(rows, details, unfamiliar, strict=True):
             row |= own
             if is_unfamiliar:
                 row |= {"explained": False, "confirmation": None, "hangs_on": None, "explanation": _UNFAMILIAR}
         return rows
 
-    def _of_values(self, answer: Answer, confirmation: Confirmation, answered: Tensor) -> list[dict[str, Any]]:
+    def _of_values(
+        self, answer: Answer, confirmation: Confirmation, concepts: Sequence[Concepts]
+    ) -> list[dict[str, Any]]:
         assert answer.explanation
         alone, rows = answer.explanation.logits, []
         probabilities, orders = alone.softmax(1).sort(descending=True, stable=True)
-        for (label, likeliest, chances, order, count), verdict, given, (of_concepts, of_whole) in zip(
+        for (label, likeliest, chances, order, count), verdict, table, (of_concepts, of_whole) in zip(
             _by_row(answer.labels, answer.logits.argmax(1), probabilities, orders, not_ruled_out(probabilities).sum(1)),
             _by_row(*vars(confirmation).values()),
-            answered.tolist(),
+            concepts,
             _by_row(_log_odds(alone, answer.labels), _log_odds(answer.logits, answer.labels)),
             strict=True,
         ):
-            explained, chance, attribute, obstacle, base_rate = verdict
+            explained, chance, attribute, obstacle, base_rate, shown_settle = verdict
+            chance = round(chance, 2)
             name, support = self.classes[label], chances[order.index(label)]
             rivals = [self.classes[other] for other in order[: max(2, count)] if other != label]
             hangs_on = None if attribute < 0 else self.attributes[attribute]
-            if explained:
+            if explained and shown_settle:
                 words = f"These concepts give {name}. The chance that an expert would confirm it is {_percent(chance)}."
+            elif explained:
+                words = _despite_the_table(name, support, chance, table)
             elif obstacle == ELSEWHERE:
                 words = _elsewhere(name, support, rivals[0], chances[0], by_threshold=label != likeliest)
             elif obstacle == NOT_SEPARATED:
                 words = _not_separated(name, support, rivals, base_rate)
             else:
-                words = _unsure(name, chance, hangs_on, is_answered=given[attribute] if hangs_on else all(given))
+                words = f"{_doubt(hangs_on, table)} {_chance_to_settle(name, chance)}"
             rows.append(
                 {
-                    "confirmation": round(chance, 2),
+                    "confirmation": chance,
                     "hangs_on": hangs_on,
                     "concept_support": support,
                     "alike": [self.classes[other] for other in order[:count] if other != label],
@@ -100,17 +108,36 @@ def _elsewhere(label: str, support: float, rival: str, its_support: float, by_th
 
 def _not_separated(label: str, support: float, rivals: list[str], base_rate: float) -> str:
     return (
-        f"These concepts do not separate {label} from {joined(rivals, 'or')}. Alone they give it "
+        f"These concepts do not clearly separate {label} from {joined(rivals, 'or')}. Alone they give it "
         f"{_percent(support)}, against {_percent(base_rate)} with nothing known."
     )
 
 
-def _unsure(label: str, chance: float, hangs_on: str | None, is_answered: bool) -> str:
-    if is_answered:
-        doubt = f"The answer given for {hangs_on or 'some concept'} could be mistaken."
-    else:
-        doubt = f"The model is unsure of {hangs_on}." if hangs_on else "The model is a little unsure of many concepts."
-    return f"{doubt} The chance that the true concepts settle {label} is {_percent(chance)}."
+def _despite_the_table(label: str, support: float, chance: float, concepts: Concepts) -> str:
+    """The true values very likely settle the label and those shown do not, as when the image outweighs an expert."""
+    doubted = [*dict.fromkeys(each["group"] or each["name"] for each in concepts if each.get("doubted"))]
+    cause = f"the model doubts the answer given for {joined(doubted)}" if doubted else "some of them may be wrong"
+    return f"The values shown give {label} {_percent(support)}, but {cause}. {_chance_to_settle(label, chance)}"
+
+
+def _doubt(hangs_on: str | None, concepts: Concepts) -> str:
+    if hangs_on is None:
+        if all(each["corrected"] for each in concepts):
+            return "Some of the answers given could be mistaken."
+        return "The model is a little unsure of many concepts."
+    members = [each for each in concepts if (each["group"] or each["name"]) == hangs_on]
+    shown = max(members, key=lambda each: each["present"])
+    if shown["corrected"]:
+        return f"The answer given for {hangs_on} could be mistaken."
+    if shown["unseen"]:
+        return f"The model cannot see {hangs_on}."
+    if (shown["probability"] if shown["present"] else 1 - shown["probability"]) >= _FAIRLY_SURE:
+        return f"The model is a little unsure of several concepts, of which {hangs_on} matters most."
+    return f"The model is unsure of {hangs_on}."
+
+
+def _chance_to_settle(label: str, chance: float) -> str:
+    return f"The chance that the true concepts settle {label} is {_percent(chance)}."
 
 
 def _by_row(*columns: Tensor) -> list[tuple[Any, ...]]:

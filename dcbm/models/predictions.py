@@ -9,7 +9,7 @@ from torch import Tensor
 from dcbm.answers import Prediction
 from dcbm.data.concepts import attributes
 from dcbm.method.core.answers import Answer, Encoding
-from dcbm.method.core.rows import UNKNOWN
+from dcbm.method.core.rows import NO_FOLD, UNKNOWN
 from dcbm.models.bundles import Bundle
 from dcbm.models.explanations import Explainer
 
@@ -20,8 +20,14 @@ class Case(NamedTuple):
     state: str
     encoding: Encoding
     unfamiliar: bool
+    fold: int  # of the member that answers, or NO_FOLD for the whole model
     told: Tensor
     error_rates: Tensor | None = None  # in place of the model's own
+
+
+def as_folds(folds: list[int]) -> Tensor | None:
+    """None takes the model's quicker path."""
+    return None if all(fold == NO_FOLD for fold in folds) else torch.tensor(folds)
 
 
 class PredictionWriter:
@@ -34,28 +40,26 @@ class PredictionWriter:
             dict(vars(concept), unseen=unseen.get(concept.attribute)) for concept in manifest.concepts
         ]
         self._has_error_level = bool(manifest.train_config.error_level)
-        self._is_seen = torch.tensor(
-            [concept.attribute not in unseen for concept in manifest.concepts], dtype=torch.bool
-        )
         leakage = manifest.summary.leakage.leakage if manifest.summary.leakage else 0.0
         self._explain = Explainer(self._classes, self._attributes, leakage)
 
     @torch.inference_mode()
     def __call__(self, cases: Sequence[Case]) -> list[Prediction]:
         encoding, told = Encoding.joined([case.encoding for case in cases]), torch.cat([case.told for case in cases])
+        encoding = encoding.with_folds(as_folds([case.fold for case in cases]))
         answer, corrected = self._model.answer(encoding, told, self._error_rates(cases)), told != UNKNOWN
         probabilities, orders = answer.logits.softmax(1).sort(descending=True, stable=True)
         answered, unfamiliar = self._model.attributes.total(~corrected) == 0, [case.unfamiliar for case in cases]
-        predictions = []
+        every_concept, predictions = self._concepts(encoding, answer, corrected), []
         for row, (case, label, chances, order, concepts, suggestion, explanation) in enumerate(
             zip(
                 cases,
                 answer.labels.tolist(),
                 probabilities.tolist(),
                 orders.tolist(),
-                self._concepts(encoding, answer, corrected),
+                every_concept,
                 self._suggestions(encoding, answer, answered),
-                self._explain(answer, self._model.confirm(encoding, answer), unfamiliar, answered),
+                self._explain(answer, self._model.confirm(encoding, answer), unfamiliar, every_concept),
                 strict=True,
             )
         ):
@@ -90,18 +94,20 @@ class PredictionWriter:
             answer.verdicts,
             model.contributions(encoding, answer),
             corrected,
-            corrected & self._is_seen & (answer.verdicts != model.attributes.verdicts(answer.concept_logits)),
         )
+        doubted = corrected & (answer.verdicts != model.attributes.verdicts(answer.concept_logits))
         rows = [
             [
-                dict(concept, probability=chance, present=present, contribution=push, corrected=given, doubted=doubted)
-                for concept, chance, present, push, given, doubted in zip(self._descriptions, *row, strict=True)
+                dict(concept, probability=chance, present=present, contribution=push, corrected=given)
+                for concept, chance, present, push, given in zip(self._descriptions, *row, strict=True)
             ]
             for row in zip(*(column.tolist() for column in columns), strict=True)
         ]
         if (out_of_sight := model.out_of_sight(encoding)) is not None:
             for row, concept in out_of_sight.nonzero().tolist():
                 rows[row][concept]["unseen"] = rows[row][concept]["unseen"] or "not_visible"
+        for row, concept in doubted.nonzero().tolist():  # never of what it cannot see
+            rows[row][concept]["doubted"] = not rows[row][concept]["unseen"]
         return rows
 
     def _suggestions(self, encoding: Encoding, answer: Answer, answered: Tensor) -> list[str | None]:

@@ -35,10 +35,10 @@ from dcbm.errors import DCBMError, unknown_name
 from dcbm.method.core.answers import Encoding
 from dcbm.method.core.devices import best_device
 from dcbm.method.core.regions import peaks
-from dcbm.method.core.rows import UNKNOWN
+from dcbm.method.core.rows import NO_FOLD, UNKNOWN
 from dcbm.models.bundles import Bundle
 from dcbm.models.confidence import read_confidence
-from dcbm.models.predictions import Case, PredictionWriter
+from dcbm.models.predictions import Case, PredictionWriter, as_folds
 from dcbm.models.states import StateCodec
 from dcbm.store.base import Store
 
@@ -171,10 +171,13 @@ class Predictor:
             features = iter(self.extract(pixels, {} if regions else None).split(1) if pixels else ())
             yield from ((item, errors.get(position) or next(features)) for position, item in enumerate(batch))
 
-    def predict_features(self, features: Tensor, regions: bool = False) -> list[Prediction]:
+    def predict_features(self, features: Tensor, regions: bool = False, fold: int = NO_FOLD) -> list[Prediction]:
+        """With a `fold`, the member that did not train on it answers these rows, and their corrections."""
         features, rest = features.tensor_split([self.bundle.manifest.backbone.width], 1)
-        encoding, flags = self._model.encode(features), self._model.unfamiliar(features).tolist()
-        predictions = self.answer([self._first_case(encoding[row : row + 1], flag) for row, flag in enumerate(flags)])
+        folds = as_folds([fold] * len(features))
+        encoding, flags = self._model.encode(features, folds).with_folds(None), self._model.unfamiliar(features, folds)
+        cases = [self._first_case(encoding[row : row + 1], flag, fold) for row, flag in enumerate(flags.tolist())]
+        predictions = self.answer(cases)
         for prediction, own in zip(predictions, rest, strict=True) if regions else ():
             prediction.regions = self.regions_in(own)
         return predictions
@@ -205,13 +208,14 @@ class Predictor:
 
     def case(self, state: str, concepts: Corrections, confidence: Confidence | None = None) -> Case:
         """Raises all that can be wrong with a correction, so that `answer` may take many at once."""
-        (encoding, unfamiliar), told = self._states.read(state), self._told(concepts)
-        return Case(state, encoding, unfamiliar, told, self._error_rates(told, confidence))
+        (encoding, unfamiliar, fold), told = self._states.read(state), self._told(concepts)
+        return Case(state, encoding, unfamiliar, fold, told, self._error_rates(told, confidence))
 
     def rectify_state(
         self, state: str, label: str, concepts: Corrections | None = None, confidence: Confidence | None = None
     ) -> Rectification:
-        model, (encoding, _) = self._model, self._states.read(state)
+        model, (encoding, _, fold) = self._model, self._states.read(state)
+        encoding = encoding.with_folds(as_folds([fold]))
         position, told = self._class_position(label), self._told(concepts or {})
         error_rates = self._error_rates(told, confidence)
         start = model.answer(encoding, told, error_rates)
@@ -229,8 +233,8 @@ class Predictor:
         reached = int(rectified.labels) == position
         return Rectification(model=self.name, version=self.version, label=label, suspects=suspects, reached=reached)
 
-    def _first_case(self, encoding: Encoding, unfamiliar: bool) -> Case:
-        return Case(self._states.write(encoding, unfamiliar), encoding, unfamiliar, self._nothing_told)
+    def _first_case(self, encoding: Encoding, unfamiliar: bool, fold: int = NO_FOLD) -> Case:
+        return Case(self._states.write(encoding, unfamiliar, fold), encoding, unfamiliar, fold, self._nothing_told)
 
     def _error_rates(self, told: Tensor, confidence: Confidence | None) -> Tensor | None:
         """[1, attributes], or None for the model's own."""

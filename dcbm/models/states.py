@@ -9,28 +9,31 @@ import torch
 
 from dcbm.errors import DCBMError, StaleStateError
 from dcbm.method.core.answers import Encoding
+from dcbm.method.core.rows import NO_FOLD
 from dcbm.models.bundles import Bundle
 
 _IDENTITY_BYTES = 16
+_HEADER_BYTES = _IDENTITY_BYTES + 2
 _CRC_BYTES = 4
 _LARGEST_VALUE = 1e6  # no image gets near it, and the heads stay finite below it
 
 
 class StateCodec:
-    """Base64 of the model's identity, the unfamiliar flag, the encoding and a CRC."""
+    """Base64 of the model's identity, the unfamiliar flag, the fold, the encoding and a CRC."""
 
     def __init__(self, bundle: Bundle) -> None:
         self._reference = bundle.reference
         self._identity = bytes.fromhex(bundle.manifest.checksum)[: _IDENTITY_BYTES - 4] + bundle.version.to_bytes(4)
         self._blank = bundle.model.blank_encoding()
+        self._folds = range(NO_FOLD, bundle.manifest.choices.folds)
         self._width = self._blank.numbers().shape[1]
 
-    def write(self, encoding: Encoding, unfamiliar: bool) -> str:
+    def write(self, encoding: Encoding, unfamiliar: bool, fold: int) -> str:
         values = encoding.numbers()[0].numpy()
-        body = self._identity + bytes([unfamiliar]) + values.astype("<f4").tobytes()
+        body = self._identity + bytes([unfamiliar, self._folds.index(fold)]) + values.astype("<f4").tobytes()
         return base64.urlsafe_b64encode(body + zlib.crc32(body).to_bytes(_CRC_BYTES)).decode()
 
-    def read(self, state: str) -> tuple[Encoding, bool]:
+    def read(self, state: str) -> tuple[Encoding, bool, int]:
         malformed = DCBMError("The state is malformed. Send it exactly as predict returned it.")
         try:
             data = base64.b64decode(state, altchars=b"-_", validate=True)
@@ -41,9 +44,10 @@ class StateCodec:
             raise malformed
         if not body.startswith(self._identity):
             raise StaleStateError(f"The state comes from another model version than {self._reference}. Predict again.")
-        if len(body) != _IDENTITY_BYTES + 1 + 4 * self._width:
+        if len(body) != _HEADER_BYTES + 4 * self._width:
             raise malformed
-        values = np.frombuffer(body, "<f4", offset=_IDENTITY_BYTES + 1).astype(np.float32)
-        if not (np.abs(values) < _LARGEST_VALUE).all():
+        unfamiliar, fold = body[_IDENTITY_BYTES:_HEADER_BYTES]
+        values = np.frombuffer(body, "<f4", offset=_HEADER_BYTES).astype(np.float32)
+        if fold >= len(self._folds) or not (np.abs(values) < _LARGEST_VALUE).all():
             raise malformed
-        return self._blank.with_numbers(torch.from_numpy(values)[None]), bool(body[_IDENTITY_BYTES])
+        return self._blank.with_numbers(torch.from_numpy(values)[None]), bool(unfamiliar), self._folds[fold]

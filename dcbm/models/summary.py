@@ -5,10 +5,11 @@ from dataclasses import dataclass
 import torch
 
 from dcbm.answers import Unseen
+from dcbm.common.uncertainty import Interval, share_interval
 from dcbm.method.core.config import TrainConfig
 from dcbm.method.core.fitted import FittedModel, Leakage
-from dcbm.method.core.metrics import Scores, accuracy, confirmed_share, score
-from dcbm.method.core.rows import Rows, TrainingData
+from dcbm.method.core.metrics import Scores, accuracy, checkable, confirmed_share, score
+from dcbm.method.core.rows import TrainingData
 from dcbm.method.core.visibility import find_unseen
 
 _MAX_ROWS_FOR_RATES = 100_000
@@ -32,15 +33,16 @@ class Summary:
     unseen: dict[str, Unseen]  # the attributes that it cannot be shown to see
     abstaining_share: float | None  # of validation rows, if it has an error level
     confirmed_share: float | None = None  # of the explained ones: see `confirmed_share`
+    confirmed_interval: Interval | None = None  # 95%
 
 
 def summarise(model: FittedModel, problem: TrainingData, config: TrainConfig) -> Summary:
     encoding = model.encode_rows(problem.val)
     train, val = model.answer(model.encode_rows(problem.train.at_most(_MAX_ROWS_FOR_RATES))), model.answer(encoding)
-    corrected = explained_share = confirmed = leakage = None
+    corrected = explained_share = confirmed = interval = leakage = None
     if val.explanation:
         corrected = accuracy(model.answer(encoding, problem.val.concepts).labels, problem.val.labels)
-        explained_share, confirmed = _explained_and_confirmed(model, problem.val.at_most(_MAX_CONFIRMED_ROWS))
+        explained_share, confirmed, interval = _explained_and_confirmed(model, problem)
         leakage = model.leakage(problem)
     before, after = model.shared_information(problem) or (None, None)
     thresholds = zip(problem.classes, model.thresholds.tolist(), strict=True)
@@ -63,12 +65,19 @@ def summarise(model: FittedModel, problem: TrainingData, config: TrainConfig) ->
         unseen={name: "guessed" for name, own in zip(problem.attribute_names or [], is_unseen, strict=False) if own},
         abstaining_share=abstaining_share,
         confirmed_share=confirmed,
+        confirmed_interval=interval,
     )
 
 
-def _explained_and_confirmed(model: FittedModel, rows: Rows) -> tuple[float, float | None]:
+def _explained_and_confirmed(model: FittedModel, problem: TrainingData) -> tuple[float, float | None, Interval | None]:
+    some = slice(None, None, 1 + len(problem.val) // _MAX_CONFIRMED_ROWS)
+    rows = problem.val[some]
     encoding = model.encode_rows(rows)
     answer = model.answer(encoding)
     explained = model.explained(encoding, answer, model.unfamiliar(rows.features, rows.folds))
-    settled = model.settles(encoding, rows.concepts, answer.labels)
-    return explained.double().mean().item(), confirmed_share(explained, settled, rows.concepts)
+    interval = None
+    if (settled := model.settles(encoding, rows.concepts, answer.labels)) is not None:
+        counted = checkable(explained, rows.concepts).cpu()
+        subjects = torch.arange(len(rows)) if problem.val_subjects is None else problem.val_subjects[some].cpu()
+        interval = share_interval(settled.cpu()[counted].numpy(), subjects[counted].numpy())
+    return explained.double().mean().item(), confirmed_share(explained, settled, rows.concepts), interval

@@ -47,8 +47,12 @@ class Encoding:
             lambda part: part.mean(0, keepdim=True) if part.is_floating_point() else part.all(0, keepdim=True), self
         )
 
+    def with_folds(self, folds: Tensor | None) -> Self:
+        """The same rows, left to those members of a cross-fitted model."""
+        return self
+
     def numbers(self) -> Tensor:
-        """[rows, numbers]: all of it, side by side."""
+        """[rows, numbers]: all of an encoding without folds, side by side."""
         return torch.cat(self._tensors, 1)
 
     def with_numbers(self, numbers: Tensor) -> Self:
@@ -79,6 +83,7 @@ class Confirmation:
     hangs_on: Tensor | None = None  # the attribute on which that most depends, or -1
     obstacle: Tensor | None = None  # UNSURE, NOT_SEPARATED or ELSEWHERE
     base_rate: Tensor | None = None  # the label's probability with nothing known
+    shown_settle: Tensor | None = None  # whether the values that are shown settle the label
 
 
 @dataclass(frozen=True)
@@ -89,6 +94,4 @@ class Answer:
     concept_logits: Tensor  # [rows, concepts], after any corrections
     verdicts: Tensor  # [rows, concepts]: which count as present
     explanation: Explanation | None  # None if the label does not pass through the concepts
-    # What an expert said, where the next question depends on it.
-    told: Tensor | None = None
-    error_rates: Tensor | None = None
+    evidence: Tensor | None = None  # [rows, concepts]: the image's and an expert's together, once they have spoken

@@ -48,30 +48,33 @@ def confirm(
     logits = values @ support.weight.T + (support.bias - support.weight @ support.rates)
     settled = settles(logits, labels[:, None].expand(-1, DRAWS), base_logits).to(drawn.dtype)
     count = settled.sum(1)
-    chance = count / DRAWS
+    chance, shown_settle = count / DRAWS, settles(shown_logits, labels, base_logits)
     return Confirmation(
         explained=count > EXPLAINED_CONFIRMATION * DRAWS - 0.5,
         chance=chance,
         hangs_on=_hangs_on(drawn, settled, chance),
-        obstacle=_obstacle(chance, shown_logits, labels, base_logits),
+        obstacle=torch.where(
+            shown_settle | (chance >= _FAIR_CHANCE), UNSURE, _obstacle(shown_logits, labels, base_logits)
+        ),
         base_rate=base_logits.softmax(0)[labels],
+        shown_settle=shown_settle,
     )
 
 
 def _hangs_on(drawn: Tensor, settled: Tensor, chance: Tensor) -> Tensor:
     """[rows]: the attribute between whose values the confirmation varies most, or -1."""
-    counts, surplus = drawn.sum(3), (drawn * (settled - chance[:, None])).sum(3)
+    counts = drawn.sum(3)
+    surplus = (drawn * settled).sum(3) - counts * chance  # from whole numbers, so that ties fall alike everywhere
     between = (surplus.square() / counts.clamp(min=1)).sum(1)
     by_luck = (counts.clamp(max=1).sum(1) - 1) * chance * (1 - chance)  # which would favour those with many values
     dependence, attribute = ((between - by_luck) / DRAWS).max(0)
     return torch.where(dependence >= _LEAST_DEPENDENCE, attribute, -1)
 
 
-def _obstacle(chance: Tensor, shown_logits: Tensor, labels: Tensor, base_logits: Tensor) -> Tensor:
-    """[rows]: what keeps an answer from being explained."""
+def _obstacle(shown_logits: Tensor, labels: Tensor, base_logits: Tensor) -> Tensor:
+    """[rows]: why the values that are shown do not settle the label."""
     highest, rival = shown_logits.max(1)
     lead = highest - shown_logits.gather(1, labels[:, None])[:, 0]
     # A rival that leads only because it is commoner is not what the concepts point to.
     elsewhere = (lead > -math.log(_CLOSE)) & (lead - (base_logits[rival] - base_logits[labels]) >= _CLEAR_GAIN)
-    unsure = (chance >= _FAIR_CHANCE) | settles(shown_logits, labels, base_logits)
-    return torch.where(unsure, UNSURE, torch.where(elsewhere, ELSEWHERE, NOT_SEPARATED))
+    return torch.where(elsewhere, ELSEWHERE, NOT_SEPARATED)

@@ -1,6 +1,7 @@
 """The default model's answers for one batch, as plain mathematics. `model.py` deals with folds and with many rows."""
 
 from dataclasses import dataclass, replace
+from typing import Self
 
 import torch
 from torch import Tensor
@@ -23,6 +24,9 @@ class Sight(Encoding):
     label_logits: Tensor  # [rows, classes], with the values summed out; uncalibrated
     hidden: Tensor | None = None  # [rows, regions]: those that are not in the picture
     folds: Tensor | None = None  # as for `Rows`
+
+    def with_folds(self, folds: Tensor | None) -> Self:
+        return replace(self, folds=folds)
 
 
 @dataclass(frozen=True)
@@ -95,11 +99,12 @@ class Inference:
             concept_logits=self.attributes.by_concept(log_shares - log_shares[:, :1]),
             verdicts=verdicts,
             explanation=Explanation(alone, decide(alone.softmax(1), thresholds), js_divergence(alone, logits)),
+            evidence=None if told is None else posterior.evidence,
         )
 
     def confirm(self, sight: Sight, answer: Answer) -> Confirmation:
         assert answer.explanation
-        posterior = self._posterior(sight, answer.told, answer.error_rates)
+        posterior = self._behind(sight, answer)
         return confirm(posterior, self.support, self.base_logits, self.draws, answer.labels, answer.explanation.logits)
 
     def settles(self, sight: Sight, values: Tensor, labels: Tensor) -> Tensor:
@@ -117,11 +122,11 @@ class Inference:
         weight = self.support.weight
         return (weight[labels] - weight.mean(0)) * centred(values, self.support.rates)
 
-    def information(self, sight: Sight, told: Tensor | None, error_rates: Tensor | None, logits: Tensor) -> Tensor:
-        return self._posterior(sight, told, error_rates).information(logits, self.usual_error_rates)
+    def information(self, sight: Sight, answer: Answer) -> Tensor:
+        return self._behind(sight, answer).information(answer.logits, self.usual_error_rates)
 
-    def expected_change(self, sight: Sight, told: Tensor | None, error_rates: Tensor | None, logits: Tensor) -> Tensor:
-        return self._posterior(sight, told, error_rates).expected_change(logits, self.usual_error_rates)
+    def expected_change(self, sight: Sight, answer: Answer) -> Tensor:
+        return self._behind(sight, answer).expected_change(answer.logits, self.usual_error_rates)
 
     def answer_logits(self, sight: Sight, attribute: int) -> Tensor:
         is_value, errs = self.attributes.is_value[attribute, :, 0], self.usual_error_rates[attribute]
@@ -156,6 +161,11 @@ class Inference:
         heard = None if told is None else likelihoods(told, rates, self.attributes)
         logits, image = self.label_logits(sight), self._image_shares(sight)
         return Posterior(self.attributes, logits, image, self.class_shares, heard, self.evidence_weight)
+
+    def _behind(self, sight: Sight, answer: Answer) -> Posterior:
+        """The posterior that gave this answer, without weighing the expert's word again."""
+        evidence = self._evidence(sight) if answer.evidence is None else answer.evidence
+        return Posterior(self.attributes, answer.logits, value_shares(evidence, self.attributes), self.class_shares)
 
     def _image_shares(self, sight: Sight) -> Tensor:
         return value_shares(self._evidence(sight), self.attributes)

@@ -5,8 +5,8 @@ and many rows go a few at a time. `inference.py` has the mathematics.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import Any, Self, TypeVar
 
 import torch
@@ -95,8 +95,7 @@ class ValueModel(FittedModel[Sight]):
         return self.infer(Inference.sight, in_parts(self._run_members, features, folds))
 
     def answer(self, encoding: Sight, told: Tensor | None = None, error_rates: Tensor | None = None) -> Answer:
-        told, error_rates = _for_each_row(encoding, told, error_rates)
-        return replace(self.infer(Inference.answer, encoding, told, error_rates), told=told, error_rates=error_rates)
+        return self.infer(Inference.answer, encoding, *_for_each_row(encoding, told, error_rates))
 
     def confirm(self, encoding: Sight, answer: Answer) -> Confirmation:
         width = DRAWS * (self.attributes.slots.numel() + len(self.thresholds))
@@ -124,10 +123,10 @@ class ValueModel(FittedModel[Sight]):
 
     @property
     def policies(self) -> dict[str, Policy[Sight]]:
-        def policy(worth: Callable[..., Tensor]) -> Policy[Sight]:
-            return lambda sight, answer: self.infer(worth, sight, answer.told, answer.error_rates, answer.logits)
-
-        own = {"information": policy(Inference.information), "expected-change": policy(Inference.expected_change)}
+        own: dict[str, Policy[Sight]] = {
+            "information": partial(self.infer, Inference.information),
+            "expected-change": partial(self.infer, Inference.expected_change),
+        }
         return own | super().policies
 
     def leakage(self, data: TrainingData) -> Leakage:

@@ -54,9 +54,11 @@ def likelihoods(told: Tensor, error_rates: Tensor, attributes: Attributes) -> Te
     `told` is [rows, concepts] of 1, 0 or UNKNOWN, and `error_rates` [rows, attributes]. Silence has the chance 1.
     """
     allowed, values = attributes.allowed(told), attributes.is_value.sum(1, keepdim=True)
+    count = allowed.sum(1, keepdim=True)
+    slips = count / (values - 1).clamp(min=1)
     # However unsure, an answer is no worse than a guess, and so never counts against itself.
-    count, errs = allowed.sum(1, keepdim=True), error_rates.T[:, None].minimum(1 - 1 / values)
-    chances = torch.where(allowed, 1 - errs, errs * count / (values - 1).clamp(min=1))
+    errs = error_rates.T[:, None].minimum(1 / (1 + slips))
+    chances = torch.where(allowed, 1 - errs, errs * slips)
     return torch.where((count == values) | (count == 0), 1, chances)
 
 
@@ -77,6 +79,12 @@ class Posterior:
             return self.image_logits
         chances = self._overlaps / (self.image_shares.mT @ self.class_shares)
         return self.image_logits + self.weight * chances.log().sum(0)
+
+    @property
+    def evidence(self) -> Tensor:
+        """[rows, concepts]: the logits of the image's shares and the expert's word together."""
+        log_shares = self._shares.clamp(min=_FLOOR**2).log()
+        return self.attributes.by_concept(log_shares - log_shares[:, :1])
 
     def values(self, labels: Tensor) -> Tensor:
         """The probability of each value, averaged over the labels' probabilities, [rows, classes]."""

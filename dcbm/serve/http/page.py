@@ -2,7 +2,6 @@
 
 import base64
 import random
-from functools import lru_cache
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,7 +9,6 @@ from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import FileResponse
 from starlette.staticfiles import StaticFiles
 
-from dcbm.data.dataset import load_dataset, read_dataset_manifest
 from dcbm.data.images import read_image
 from dcbm.data.scans import AS_STORED
 from dcbm.errors import NotFoundError
@@ -22,8 +20,8 @@ from dcbm.serve.http import bodies
 from dcbm.serve.http.failures import documented
 from dcbm.serve.http.reviewers import NOT_CACHED, ImageChecksum, off_loop
 from dcbm.serve.http.routes import backend_of, served_model
+from dcbm.serve.replica.samples import samples_of
 from dcbm.store.base import Store
-from dcbm.store.versions import VersionIndex, parse_reference
 
 router = APIRouter(tags=["page"])
 
@@ -101,32 +99,18 @@ async def preview(
     return Response(picture, headers=NOT_CACHED, media_type="image/png")
 
 
-def _validation(store: Store, reference: str) -> list[tuple[str, str]]:
-    """Each image with its label. An erasure gives the version another table, which is then read."""
-    name, version = parse_reference(reference)
-    manifest = read_dataset_manifest(store, name, VersionIndex(store, "dataset").find(name, version))
-    return _validation_in(store, reference, manifest.rows)
-
-
-@lru_cache(maxsize=16)
-def _validation_in(store: Store, reference: str, _table: str) -> list[tuple[str, str]]:
-    dataset = load_dataset(store, reference)
-    return [(dataset.images[row], dataset.classes[dataset.labels[row]]) for row in dataset.rows_of("val")]
-
-
 def _draw(store: Store, manifest: ModelManifest) -> list[Sample]:
-    if manifest.imported or manifest.backbone.rendering.vector_width:
-        return []
-    rows, samples = _validation(store, manifest.dataset), []
+    rows, samples = samples_of(store, manifest), []
     for number in random.sample(range(len(rows)), min(len(rows), _SAMPLES_AT_ONCE)):
-        checksum, label = rows[number]
-        small = base64.b64encode(thumbnail(read_image(store, checksum), manifest.backbone.rendering)).decode()
-        samples.append(Sample(number=number, label=label, thumbnail=f"data:image/jpeg;base64,{small}"))
+        image, label, _ = rows[number]
+        small = base64.b64encode(thumbnail(read_image(store, image), manifest.backbone.rendering)).decode()
+        samples.append(Sample(number=number, image=image, label=label, thumbnail=f"data:image/jpeg;base64,{small}"))
     return samples
 
 
 def _sample(store: Store, manifest: ModelManifest, number: int) -> bytes:
-    rows = _validation(store, manifest.dataset)
+    rows = samples_of(store, manifest)
     if not 0 <= number < len(rows):
-        raise NotFoundError(f"There is no such sample. They are numbered from 0 to {len(rows) - 1}.")
-    return bare_picture(read_image(store, rows[number][0]), manifest.backbone.rendering)
+        which = f"They are numbered from 0 to {len(rows) - 1}." if rows else "This model has none."
+        raise NotFoundError(f"There is no such sample. {which}")
+    return bare_picture(read_image(store, rows[number].image), manifest.backbone.rendering)

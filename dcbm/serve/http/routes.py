@@ -21,6 +21,7 @@ from dcbm.messages import (
     RectifyRequest,
     Status,
 )
+from dcbm.method.core.rows import NO_FOLD
 from dcbm.models.predictor import Predictor
 from dcbm.serve.http.bodies import read_image, read_images, read_json, takes
 from dcbm.serve.http.failures import documented, problem_of
@@ -41,6 +42,9 @@ _PATHS_OF_GAPS: dict[str, Any] = {"gaps": {"__all__": {"sides": {"__all__": {"im
 
 Regions = Annotated[bool, Query(description="Add where the concepts were read.")]
 Marks = Annotated[str, Query(description="Where to read them instead, as JSON: a region to [x, y], or null if hidden.")]
+SampleImage = Annotated[
+    str | None, Query(description="If this is one of the samples, its `image`. It is then answered out of fold.")
+]
 
 
 def backend_of(request: Request) -> Backend:
@@ -69,13 +73,16 @@ async def intervene(request: Request, name: str) -> Response:
     responses=_IMAGE_FAILURES,
     openapi_extra=takes(PredictRequest, image=False),
 )
-async def predict(request: Request, name: str, regions: Regions = False, marks: Marks = "{}") -> Response:
+async def predict(
+    request: Request, name: str, regions: Regions = False, marks: Marks = "{}", sample: SampleImage = None
+) -> Response:
     """The label of one image, and the concepts behind it. The image is not kept."""
     backend, predictor = backend_of(request), served_model(request, name)
     places = predictor.places(_read_marks(marks))
     with backend.admit():
         upload = await read_image(request, predictor.rendering)
-        return _json(await backend.predict(predictor, upload, "predict", places if regions or places else None))
+        fold = await backend.fold_of(predictor, sample) if sample else NO_FOLD
+        return _json(await backend.predict(predictor, upload, "predict", places if regions or places else None, fold))
 
 
 @models.post(

@@ -13,6 +13,7 @@ from dcbm.serve.monitoring.recorder import Baseline, Report, Version
 _SECONDS = [ms / 1000 for ms in (0.5, 1, 2, 3, 4, 5, 7.5, 10, 15, 25, 50, 75, 100, 150, 250, 500, 750)]
 _SECONDS += [1, 1.5, 2.5, 5, 10, 30]
 _JS = (0.001, 0.003, 0.01, 0.03, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7)
+_CONFIRMATIONS = (0.095, 0.195, 0.395, 0.595, 0.795, 0.895, 1)  # it comes in hundredths, and 0.8 is explained
 _SIZES = (1, 2, 4, 8, 16, 32, 64, 128)
 _MODEL_ROUTES = ("predict", "predict_batch", "predict_case", "intervene", "rectify")
 _REMEMBERED_CORRECTIONS = 100_000
@@ -71,6 +72,10 @@ class Metrics:
         make, gauge = self._make, self._gauge
         self.predictions = make(Counter, "predictions", "Images, by the label that they were given.", "label")
         self.unexplained = make(Counter, "unexplained", "Images whose label the concepts do not explain.")
+        self.confirmation = make(
+            Histogram, "confirmation", "The chance that the true concepts settle the label.", buckets=_CONFIRMATIONS
+        )
+        self.hangs_on = make(Counter, "hangs_on", "Unexplained answers that hang on this concept or group.", "concept")
         self.unfamiliar = make(Counter, "unfamiliar", "Images unlike the training images.")
         self.abstentions = make(Counter, "abstentions", "Images that the model left to a person.")
         self.js = make(Histogram, "js_divergence", "Between the concepts' answer and the full one.", buckets=_JS)
@@ -78,6 +83,9 @@ class Metrics:
             Counter, "corrections", "Images on which a caller set this concept or group.", "concept"
         )
         self.expected_unexplained = gauge("validation_unexplained_ratio", "Share of validation rows not explained.")
+        self.expected_confirmed = gauge(
+            "validation_confirmed_ratio", "Share of the explained validation rows that their true concepts confirm."
+        )
         self.drift = gauge("drift", "Distance of the latest answers from those on training rows, 0 to 1.", "kind")
         self.window = gauge("drift_window_images", "How many of the latest images drift is measured on.")
         self.recent = gauge("recent_ratio", "Share of the latest images with this label or concept.", "kind", "name")
@@ -145,6 +153,7 @@ class Metrics:
             self.predictions.labels(*version, label)
         for attribute in baseline.attributes.values():
             self.corrections.labels(*version, attribute)
+            self.hangs_on.labels(*version, attribute)
         for route in _MODEL_ROUTES:
             for status in (200, 500, 503):
                 self.requests.labels(*version, route, status)
@@ -173,6 +182,8 @@ class Metrics:
         self.window.labels(*version).set(len(window))
         if baseline.unexplained is not None:
             self.expected_unexplained.labels(*version).set(baseline.unexplained)
+        if baseline.confirmed is not None:
+            self.expected_confirmed.labels(*version).set(baseline.confirmed)
         shares = [(self.training, "label", baseline.labels), (self.training, "concept", baseline.concepts)]
         if len(window):
             shares += [(self.recent, "label", window.label_shares()), (self.recent, "concept", window.concept_shares())]

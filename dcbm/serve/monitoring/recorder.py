@@ -27,6 +27,7 @@ class Baseline:
     attributes: dict[str, str]  # the column behind each name that a correction may use
     unexplained: float | None  # of validation rows
     accuracy: float = math.nan  # on those
+    confirmed: float | None = None  # of the explained ones
 
 
 @dataclass
@@ -70,6 +71,10 @@ class Recorder:
         if prediction.js is not None:
             report.counts["unexplained", *version] += not prediction.explained
             report.observations["js", *version].append(prediction.js)
+        if prediction.confirmation is not None:
+            report.observations["confirmation", *version].append(prediction.confirmation)
+        if prediction.hangs_on and not prediction.explained:
+            report.counts["hangs_on", *version, prediction.hangs_on] += 1
         report.verdicts.append((version, prediction.label, bytes(concept.present for concept in prediction.concepts)))
 
     def corrections(self, predictor: "Predictor", state: str, names: Iterable[str]) -> None:
@@ -114,4 +119,5 @@ def _baseline(predictor: "Predictor") -> Baseline:
         attributes={name: concept.attribute for concept in concepts for name in (concept.name, concept.attribute)},
         unexplained=None if summary.explained_share is None else 1 - summary.explained_share,
         accuracy=summary.validation.label_accuracy,
+        confirmed=summary.confirmed_share,
     )

@@ -15,6 +15,7 @@ from dcbm.backbones.located import PlacesByNumber
 from dcbm.data.pixel_budget import within_budget
 from dcbm.messages import InterveneRequest, RectifyRequest
 from dcbm.method.core.devices import best_device
+from dcbm.method.core.rows import NO_FOLD
 from dcbm.models.predictor import Predictor
 from dcbm.options.serving import ServiceSettings
 from dcbm.serve.monitoring.collector import Collector, Reporter, connect_directly
@@ -23,6 +24,7 @@ from dcbm.serve.monitoring.recorder import Recorder, Report, version_of
 from dcbm.serve.replica.batcher import Batcher, Corrector, Outcome, one_core_pool, use_cores
 from dcbm.serve.replica.catalog import Catalog
 from dcbm.serve.replica.chores import Chores
+from dcbm.serve.replica.samples import fold_of_sample
 from dcbm.serve.replica.shadowing import Shadowing
 from dcbm.serve.replica.upload import Upload
 from dcbm.store.workspace import open_workspace
@@ -78,19 +80,27 @@ class Backend:
             self._admitted -= images
 
     async def predict(
-        self, predictor: Predictor, upload: Upload, route: str, places: PlacesByNumber | None = None
+        self,
+        predictor: Predictor,
+        upload: Upload,
+        route: str,
+        places: PlacesByNumber | None = None,
+        fold: int = NO_FOLD,
     ) -> Prediction:
         """Call it inside `admit`. With `places`, even none, the answer has its regions."""
-        outcome = await self._answer(upload, predictor, places)
+        outcome = await self._answer(upload, predictor, places, fold)
         if places:  # the same image again, with an expert's help
             return outcome.prediction
         self.recorder.stages(predictor, route, outcome.seconds)
         self.recorder.prediction(predictor, outcome.prediction)
         if outcome.first_of_batch:
             self.recorder.batch(predictor, outcome.batch_size)
-        if candidate := self.catalog.candidates.get(predictor.name):
+        if fold == NO_FOLD and (candidate := self.catalog.candidates.get(predictor.name)):  # a sample is no fair test
             self._shadowing.offer(candidate, predictor, outcome, partial(self._answer, upload))
         return outcome.prediction
+
+    async def fold_of(self, predictor: Predictor, sample: str) -> int:
+        return await asyncio.to_thread(fold_of_sample, self.store, predictor.bundle.manifest, sample)
 
     async def predict_many(
         self, predictor: Predictor, uploads: list[Upload], route: str, regions: bool = False
@@ -129,11 +139,13 @@ class Backend:
             for predictor in self.catalog.served.values():
                 await self._batcher.predict(predictor, predictor.prepare(predictor.blank()))
 
-    async def _answer(self, upload: Upload, predictor: Predictor, places: PlacesByNumber | None = None) -> Outcome:
+    async def _answer(
+        self, upload: Upload, predictor: Predictor, places: PlacesByNumber | None = None, fold: int = NO_FOLD
+    ) -> Outcome:
         arrived, loop = time.perf_counter(), asyncio.get_running_loop()
         pixels, decoding = await loop.run_in_executor(self._decoders, within_budget, _prepare, predictor, upload)
         waited = time.perf_counter() - arrived - decoding
-        outcome = await self._batcher.predict(predictor, pixels, places)
+        outcome = await self._batcher.predict(predictor, pixels, places, fold)
         outcome.seconds.update(decode=decoding, queue=waited + outcome.seconds["queue"])
         return outcome
 

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from dcbm.answers import Prediction
 from dcbm.backbones.located import PlacesByNumber
+from dcbm.method.core.rows import NO_FOLD
 from dcbm.models.predictions import Case
 from dcbm.models.predictor import Predictor
 
@@ -42,10 +43,11 @@ class _Job:
     pixels: Tensor
     done: asyncio.Future[Outcome]
     places: PlacesByNumber | None  # None unless its regions are wanted
+    fold: int
     queued: float = field(default_factory=time.perf_counter)
 
     def goes_with(self, other: "_Job") -> bool:
-        return self.predictor is other.predictor and self.places == other.places
+        return self.predictor is other.predictor and (self.places, self.fold) == (other.places, other.fold)
 
 
 def one_core_pool(name: str, workers: int) -> ThreadPoolExecutor:
@@ -78,8 +80,10 @@ class Batcher:
         """How long the oldest running batch has run."""
         return max((time.perf_counter() - began for began in self._running.values()), default=0.0)
 
-    async def predict(self, predictor: Predictor, pixels: Tensor, places: PlacesByNumber | None = None) -> Outcome:
-        job = _Job(predictor, pixels, asyncio.get_running_loop().create_future(), places)
+    async def predict(
+        self, predictor: Predictor, pixels: Tensor, places: PlacesByNumber | None = None, fold: int = NO_FOLD
+    ) -> Outcome:
+        job = _Job(predictor, pixels, asyncio.get_running_loop().create_future(), places, fold)
         self._waiting.append(job)
         self._start_batches()
         return await job.done
@@ -130,7 +134,7 @@ def _run(batch: list[_Job]) -> list[Outcome]:
     pixels, places = [job.pixels for job in batch], batch[0].places
     features = predictor.extract(pixels, places)
     extracted = time.perf_counter()
-    predictions = predictor.predict_features(features, regions=places is not None)
+    predictions = predictor.predict_features(features, regions=places is not None, fold=batch[0].fold)
     shared = {"backbone": extracted - started, "head": time.perf_counter() - extracted}
     return [
         Outcome(prediction, {"queue": started - job.queued, **shared}, len(batch), job is batch[0], own)

@@ -50,5 +50,7 @@ def describe(predictor: Predictor, shadow: Candidate | None) -> ModelDescription
             **asdict(summary.validation),
             "corrected_accuracy": summary.corrected_accuracy,
             "explained_share": summary.explained_share,
+            "confirmed_share": summary.confirmed_share,
+            "confirmed_interval": summary.confirmed_interval,
         },
     )

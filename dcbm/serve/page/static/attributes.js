@@ -7,7 +7,7 @@ const SMALLEST_DOUBT = 0.03;
 /**
  * By name. Each has its `options`, the one that is the `verdict`, and the `push` of all its concepts together.
  * Given a model's description in place of a prediction, there is no verdict and no push. Nor is there a verdict on
- * what the model cannot see, until the expert has given it.
+ * what the model cannot see, until the expert has given it. That has only a `guess`, which is a word.
  */
 export function attributesOf(prediction) {
   const attributes = new Map();
@@ -20,6 +20,7 @@ export function attributesOf(prediction) {
     attribute.doubted ||= concept.doubted;
     attribute.unseen = concept.unseen;
     const isAsserted = !concept.unseen || concept.corrected;
+    if (!isAsserted) attribute.guess ??= optionsOf(concept).find((option) => option.present)?.word;
     attribute.options.push(...optionsOf(isAsserted ? concept : { ...concept, present: undefined }));
   }
   for (const attribute of attributes.values()) attribute.verdict = attribute.options.find((option) => option.present);

@@ -13,7 +13,6 @@ const HOW_BLIND = "Press to answer, and again to withdraw. The rest stay unknown
 const MODEL_LABELLED = "The model learned this concept from another model’s labels, not from people’s.";
 const UNSEEN = {
   guessed: "On held-out images the model was not clearly better at this than guessing.",
-  from_class: "On held-out images the model was not clearly better at this than reading it off its own label.",
   not_visible: "Its place is not visible in this picture, so the model could only infer it from the label.",
 };
 
@@ -131,8 +130,10 @@ function update(row, told, strongest) {
   const isDoubted = told !== undefined && work.current && work.weighsAnswers && now.doubted;
   mark(row.group, told === undefined ? now : attribute, told);
   row.group.classList.toggle("unsure", isUnsure);
-  row.pinned ||= told !== undefined;
-  const own = isUnsure ? "You are unsure." : isCertain ? "You insist." : noteOn(attribute, told);
+  row.pinned ||= told !== undefined || attribute.name === work.answer?.hangs_on;
+  const hangsOn = told === undefined && work.current && !work.answer?.explained && work.answer?.hangs_on === attribute.name;
+  const usual = noteOn(attribute, told) || (hangsOn ? "The explanation hangs on this." : "");
+  const own = isUnsure ? "You are unsure." : isCertain ? "You insist." : usual;
   say(row.note, isDoubted ? `${own} The model doubts it.`.trim() : own);
   row.note.classList.toggle("against", isDoubted || told === undefined);
   row.doubt.hidden = told === undefined || isCertain;

@@ -38,8 +38,8 @@ async function load(route, { source, place }) {
     const left = !$("desk").hidden && source && progress;
     begin(opened, null);
     if (left) showNotice(`The worklist ${left.name} stays as you left it. It is under Images.`);
-    const { name, datasetLabel } = opened.work.image;
-    history.replaceState({ name, datasetLabel }, "");
+    const { name, sample } = opened.work.image;
+    history.replaceState({ name, sample }, "");
   };
   return { route: { screen: "desk", image: opened.work.image.checksum }, draw };
 }
@@ -73,7 +73,7 @@ function begin(opened, reached) {
   on("confirmed", () => clearProblem(savingTask(image)));
   on("elsewhere", () => showNotice("You changed this review in another window. Discard shows what is stored."));
   $("picture").src = image.url;
-  const told = image.datasetLabel === undefined ? "" : `. The dataset says: ${plain(image.datasetLabel)}`;
+  const told = image.sample ? `. The dataset says: ${plain(image.sample.label)}` : "";
   say($("caption"), ($("caption").title = image.name + told));
   for (const task of ["answer", savingTask(image)]) clearProblem(task);
   showNotice(progress ? colleagueNote(progress) : "");

@@ -8,7 +8,7 @@ import * as service from "./service.js";
 
 const NO_FILE = "That was a link or some text, not a file. Save the image on your computer, then drop the file here.";
 
-/** `source` is {name, load, datasetLabel?}, where `load` resolves to a Blob. */
+/** `source` is {name, load, sample?}, where `load` resolves to a Blob. */
 export const openSource = (source, model) => go({ screen: "desk", model }, { source, name: source.name });
 
 export function acceptImages() {
@@ -61,8 +61,8 @@ export async function showSamples(model) {
   const draw = ++latestDraw;
   const samples = await service.samples(model).catch(() => []);
   if (draw !== latestDraw) return;
-  const button = ({ number, label, thumbnail }) => {
-    const source = { name: `Sample ${number}`, datasetLabel: label, load: () => service.sample(model, number) };
+  const button = ({ number, image, label, thumbnail }) => {
+    const source = { name: `Sample ${number}`, sample: { image, label }, load: () => service.sample(model, number) };
     return el("button", { onclick: () => openSource(source, model) }, el("img", { src: thumbnail, alt: source.name }));
   };
   $("samples").hidden = !samples.length;

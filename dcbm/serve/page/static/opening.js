@@ -5,26 +5,27 @@ import { latestSaid, Saving } from "./saving.js";
 import * as service from "./service.js";
 import { Work } from "./work.js";
 
-/** `source` is {name, load, datasetLabel?}, where `load` resolves to a Blob. */
-export async function openFile(bench, { name, load, datasetLabel }) {
+/** `source` is {name, load, sample?}, where `load` resolves to a Blob and `sample` is {image, label}. */
+export async function openFile(bench, { name, load, sample }) {
   const blob = await load();
   const asked = bench.findReading(blob);
   const [reading, first, description] = await Promise.all([
     asked,
-    unlessBlind(asked, () => service.predict(bench.model, blob)),
+    unlessBlind(asked, () => service.predict(bench.model, { blob, sample })),
     service.describe(bench.model),
   ]);
-  const image = { checksum: reading.image, name, datasetLabel, blob, url: await displayUrl(description, blob) };
+  const image = { checksum: reading.image, name, sample, blob, url: await displayUrl(description, blob) };
   return begin(bench, image, reading, description, first);
 }
 
-/** `image` is {checksum, name?, worklist?}. */
+/** `image` is {checksum, name?, worklist?, sample?}. */
 export async function openKept(bench, image) {
-  const asked = bench.reading(image);
+  const [asked, picture, { sample }] = [bench.reading(image), bench.picture(image), image];
+  const predict = async () => (sample ? service.predict(bench.model, { blob: await picture, sample }) : bench.prediction(image));
   const [reading, blob, first, description] = await Promise.all([
     asked,
-    bench.picture(image),
-    unlessBlind(asked, () => bench.prediction(image)),
+    picture,
+    unlessBlind(asked, predict),
     service.describe(bench.model),
   ]);
   const name = image.name ?? (reading.unsaved?.filename || "An image that you reviewed");

@@ -4,7 +4,7 @@ import { attempt, showNotice } from "./banners.js";
 import { $, confirmLoss, el, redraw, say } from "./dom.js";
 import { counted, deletionNote, plain, when } from "./words.js";
 
-const NOT_LEARNED = "The model never learns from a sample.";
+const NOT_LEARNED = "The model never learns from a review of a sample.";
 
 let saving = null;
 let goOn = null;
@@ -37,7 +37,7 @@ function verb() {
 
 function status() {
   const { work, reading, doing } = saving;
-  const sample = work.image.datasetLabel === undefined ? "" : NOT_LEARNED;
+  const sample = work.image.sample ? NOT_LEARNED : "";
   if (doing) return ["waiting", "", "Waiting for the service."];
   if (saving.unconfirmed) return ["unconfirmed", "Not confirmed.", "The service does not answer. The page keeps asking."];
   if (saving.isSaved) return ["saved", "Saved", `on ${when(reading.review.time)}, with the image. ${sample}`];

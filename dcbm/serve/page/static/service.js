@@ -27,8 +27,10 @@ export const samples = (model) => call(at(model, "/samples"));
 export const sample = (model, number) => call(at(model, `/samples/${number}`), {}, "blob");
 export const gapPicture = (model, image) => call(at(model, `/gaps/${image}`), {}, "blob");
 export const preview = (model, image) => call(`v1/preview?${new URLSearchParams({ model })}`, form("POST", { image }), "blob");
-export const predict = (model, image, marks = "{}") => {
-  return call(at(model, `/predict?${new URLSearchParams({ regions: true, marks })}`), form("POST", { image }));
+/** A sample is answered by the member of the model that did not train on it. */
+export const predict = (model, { blob, sample }, marks = "{}") => {
+  const query = new URLSearchParams(given({ regions: true, marks, sample: sample?.image }));
+  return call(at(model, `/predict?${query}`), form("POST", { image: blob }));
 };
 export const intervene = (model, body) => call(at(model, "/intervene"), json("POST", body));
 export const rectify = (model, body) => call(at(model, "/rectify"), json("POST", body));

@@ -36,8 +36,8 @@ function showReasons({ attributes, corrections }) {
 }
 
 function reasonItem(reason, side) {
-  const { name, verdict, size, yours } = reason;
-  const word = el("b", { className: yours ? "yours" : "" }, verdict?.word ?? "guessed");
+  const { name, verdict, guess, size, yours } = reason;
+  const word = el("b", { className: yours ? "yours" : "" }, verdict?.word ?? `guessed ${guess}`);
   const parts = [nameOf(reason), word, bar(size, side)];
   return el("li", {}, el("button", { value: name, onclick: () => revealConcept(name) }, ...parts));
 }
@@ -54,8 +54,8 @@ function showOdds({ log_odds: parts }) {
 function showSupport({ answer, description }) {
   const { concept_support: support, alike } = answer;
   $("alone").hidden = support === null;
-  const open = alike.length ? `do not rule out ${listed(alike.map(plain))}` : "no other label comes close";
-  say($("alone").firstChild, `Alone, the concepts give it ${percent(support)}, and ${open}.`);
+  const open = alike.length ? `not rule out ${listed(alike.map(plain))}` : "rule out every other label";
+  say($("alone").firstChild, `Were these values certain, they alone would give it ${percent(support)}, and would ${open}.`);
   const gap = gapOf(description, answer);
   $("to-gap").hidden = !gap;
   $("to-gap").onclick = () => showGaps(description, gap);

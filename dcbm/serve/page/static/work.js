@@ -19,7 +19,7 @@ export class Work extends EventTarget {
   #hidden;
   #placed = "{}"; // the marks that `first` was read with
 
-  /** `image` is {checksum, name, blob, url, worklist?, datasetLabel?}, and `description` the model's. */
+  /** `image` is {checksum, name, blob, url, worklist?, sample?}, and `description` the model's. */
   constructor(description, image, said, first) {
     super();
     Object.assign(this, { model: description.name, description, image, said, answered: null });
@@ -182,7 +182,7 @@ export class Work extends EventTarget {
     const before = this.version;
     const description = await service.describe(this.model);
     const places = this.#places(description);
-    const first = await service.predict(this.model, this.image.blob, places);
+    const first = await service.predict(this.model, this.image, places);
     this.#placed = places;
     this.description = description;
     this.#begin(first);
