@@ -104,6 +104,7 @@ _STEPS: dict[str, list[Step]] = {
     "dcbm.model": [_model_2, _model_3, _model_4],
     "dcbm.plan": [
         _unchanged,  # a column may hold masks
+        _unchanged,  # it may say what the rows of one image are
     ],
     "dcbm.review": [
         _adding(revision=0, unsure=[], blind=None, settles=[], sketch=None),

@@ -13,7 +13,7 @@ import numpy as np
 from dcbm.data.concepts import read_yes_no
 from dcbm.data.importing.findings import Findings
 from dcbm.data.importing.plan import AS_LIST, ColumnPlan, Plan
-from dcbm.data.importing.table import Column, Table
+from dcbm.data.importing.table import Column, RowSelection, Table
 from dcbm.data.spelling import MARKS, clean, fold, listing, plain_number, roughly
 
 _LESS_USUAL = dict.fromkeys((*MARKS, "t"), True) | {"f": False, "": False}
@@ -41,9 +41,9 @@ def renamed(values: Iterable[str], renames: Mapping[str, str]) -> list[str]:
     return [clean(renames.get(value, folded.get(fold(value), value))) for value in values]
 
 
-def unify(column: Column, findings: Findings) -> Column:
-    """Give all spellings of a value the commonest one, and say so."""
-    counts = column.counts()
+def unify(column: Column, findings: Findings, rows: RowSelection | None = None) -> Column:
+    """Give all spellings of a value the commonest one among `rows`, and say so."""
+    counts = (column if rows is None else column.take(rows)).counts()
     spellings: dict[str, list[str]] = {}
     for value in sorted(counts, key=lambda value: (-counts[value], len(value), value.swapcase())):
         spellings.setdefault(fold(value), []).append(value)

@@ -1,6 +1,6 @@
-"""What a stage of an import has to tell the user: bad rows, warnings and notes."""
+"""What a stage of an import has to tell the user: bad rows, questions, warnings and notes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -39,6 +39,26 @@ class BadRowsError(DCBMError):
         return f"{rows} cannot be imported.\n{lines}Nothing was stored. {fix}\n{self.advice}".rstrip()
 
 
+@dataclass(frozen=True)
+class Question:
+    """Something that the table can mean in several ways, and that the user can settle."""
+
+    text: str  # what is unclear, and the flag or the line of the plan that settles it
+    columns: tuple[str, ...] = ()  # those that it is about
+    remark: str = ""  # the short form, for the comment beside each of them in a written plan
+
+
+class UndecidedError(DCBMError):
+    """The table can be read in several ways, and a wrong guess would corrupt the dataset."""
+
+    def __init__(self, questions: Sequence[Question], advice: str = "") -> None:
+        super().__init__(questions, advice)
+        self.questions, self.advice = questions, advice
+
+    def __str__(self) -> str:
+        return "\n".join([*(question.text for question in self.questions), self.advice]).rstrip()
+
+
 @dataclass
 class Findings:
     """Each stage starts its own, and returns it with its result."""
@@ -47,6 +67,7 @@ class Findings:
     warnings: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     points_to_plan: bool = False  # an edit of the plan may mend one of them, so the user is told how to get it
+    questions: list[Question] = field(default_factory=list)
 
     def __add__(self, other: "Findings") -> "Findings":
         return Findings(
@@ -54,7 +75,16 @@ class Findings:
             self.warnings + other.warnings,
             self.notes + other.notes,
             self.points_to_plan or other.points_to_plan,
+            self.questions + other.questions,
         )
+
+    def ask(self, columns: Iterable[str], text: str, remark: str = "") -> None:
+        """The import stops until this is answered."""
+        self.questions.append(Question(text, tuple(columns), remark))
+
+    def refuse_questions(self) -> None:
+        if self.questions:
+            raise UndecidedError(self.questions)
 
     def reject(self, table: Table, row: int, column: str, message: str) -> None:
         source = table.sources[table.source_of[row]]

@@ -7,9 +7,8 @@ from pathlib import Path
 from dcbm.data.dataset import Dataset
 from dcbm.data.importing.apply.dataset import Applied, apply_plan
 from dcbm.data.importing.apply.pictures import Picture
-from dcbm.data.importing.findings import BadRowsError, Findings
+from dcbm.data.importing.findings import BadRowsError, Findings, UndecidedError
 from dcbm.data.importing.infer.inference import Inference, Roles, infer_plan
-from dcbm.data.importing.infer.questions import UndecidedError
 from dcbm.data.importing.plan import Plan
 from dcbm.data.importing.plan_file import HOW_TO_EDIT, check_plan_target, read_plan, write_plan
 from dcbm.data.importing.plan_history import PlanRecord, changes, last_plan
@@ -104,6 +103,9 @@ def _apply(store: Store, name: str, sheet: Sheet, inference: Inference, options:
         raise UndecidedError(inference.questions, _hand_over(plan, inference, options, is_needed=True))
     try:
         return apply_plan(store, name, sheet, plan)
+    except UndecidedError as error:
+        error.advice = _hand_over(plan, inference, options, is_needed=True)
+        raise
     except BadRowsError as error:
         error.advice = _hand_over(plan, inference, options, error.points_to_plan)
         raise

@@ -156,6 +156,7 @@ class Plan(_Section):
     unknown: Words = []
     blank: Blank = "unknown"
     decimal: Literal[".", ","] | None = None  # in a text file, for numbers such as 1.250
+    repeated_rows: Literal["findings", "readings"] | None = None  # what the rows of one image are, where they differ
     split_lists: ListKey | None = None
     range: tuple[FiniteFloat, FiniteFloat] | None = None
     channels: Annotated[tuple[int, ...], BeforeValidator(_as_list)] | None = None

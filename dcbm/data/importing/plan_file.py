@@ -102,6 +102,7 @@ def plan_text(plan: Plan, remarks: Mapping[str, list[str]], has_lists: bool = Fa
         _setting("header_rows", plan.header_rows, "2", "if a row of titles is above the names of the columns"),
         f"unknown: {as_yaml(plan.unknown)}  # words that mean unknown in every concept, besides ?, NA and the like",
         f"blank: {plan.blank}  # or no: what a blank means where a column of yes and no does not say",
+        _setting("repeated_rows", plan.repeated_rows, "findings", "or readings: what several rows of one image are"),
         _setting("range", plan.range, "[0, 4095]", "black and white, in images of more than 8 bits"),
         _setting("channels", plan.channels, "[1, 2, 3]", "a TIFF's bands or pages to show as red, green and blue"),
     ]

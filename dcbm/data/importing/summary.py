@@ -146,7 +146,7 @@ def _about_overlap(dataset: Dataset) -> Iterator[str]:
             f"{listing((dataset.paths[row] for row in rows), 4)}. Keep one copy of each."
         )
     elif repeats := len(dataset.images) - len(set(dataset.images)):
-        yield f"The same image is listed more than once ({counted(repeats, 'extra row')}), so it counts more than once."
+        yield f"Several files hold the same image ({counted(repeats, 'extra row')}), so it counts more than once."
     if rows := _disagreeing(dataset.images, dataset.labels.tolist()):
         yield f"The same image has two labels: {listing((dataset.paths[row] for row in rows), 4)}."
     if dataset.subjects and (rows := _disagreeing(case_numbers(dataset.subjects).tolist(), splits)):

@@ -80,6 +80,12 @@ class Column:
                 counts[key(value)] += count
         return counts
 
+    def numbers(self, key: Callable[[str], str]) -> NDArray[np.int64]:
+        """[rows], the position of the first value with the same `key`, or -1 where that is empty."""
+        firsts = {"": -1}
+        numbers = [firsts.setdefault(key(value), position) for position, value in enumerate(self.values)]
+        return np.array(numbers, dtype=np.int64)[self.codes]
+
     def respelled(self, values: Iterable[str]) -> "Column":
         """With these in place of `values`, one for one."""
         return replace(self, array=Column.coded(self.name, list(values), self.codes).array)

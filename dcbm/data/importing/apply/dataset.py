@@ -7,10 +7,11 @@ from numpy.typing import NDArray
 
 from dcbm.data.dataset import Dataset, earlier_splits, has_marks
 from dcbm.data.erasures import Erased, read_erased
+from dcbm.data.importing.apply.cases import check_cases, join_attributes, join_cells, join_marks, join_splits
 from dcbm.data.importing.apply.concepts import Attribute, concepts_of, read_attributes, read_slices, values_of
 from dcbm.data.importing.apply.marks import marks_summary, read_marks
 from dcbm.data.importing.apply.pictures import Look, Picture, check_pictures, guess_range, warn_of_images
-from dcbm.data.importing.apply.rows import Rows, read_rows
+from dcbm.data.importing.apply.rows import Cases, Rows, read_rows
 from dcbm.data.importing.apply.splits import Splits, complete_splits, given_splits
 from dcbm.data.importing.cells import unify
 from dcbm.data.importing.findings import BadRowsError, Findings
@@ -43,22 +44,26 @@ def apply_plan(store: Store, name: str, sheet: Sheet, plan: Plan) -> Applied:
     attributes = read_attributes(rows, sheet.per_class, plan, findings)
     slices = read_slices(plan, rows.table, findings)
     given, given_by = given_splits(sheet, rows, plan, findings)
+    check_cases(rows, attributes, plan, findings)
+    findings.refuse_questions()
     pictures = _sound_pictures(rows, options, findings)
     _check_table(rows.labels, attributes, given, np.unique([picture.row for picture in pictures]))
 
     looks = check_pictures(store, rows.table, pictures, plan.rendering, findings)
     _reject_erased(read_erased(store), name, rows, pictures, findings)
-    pictures = _sound_pictures(rows, options, findings)
+    listed = _sound_pictures(rows, options, findings)
 
-    subjects = _subjects(rows, pictures, findings) if rows.subjects or len(plan.named("image")) > 1 else None
-    dataset = _assemble(name, pictures, rows.labels, attributes, slices, subjects, findings)
-    given = given[[picture.row for picture in pictures]]
+    cases = Cases.of(listed)
+    subjects = _subjects(rows, cases, findings) if rows.subjects or len(plan.named("image")) > 1 else None
+    dataset = _assemble(name, cases, rows.labels, join_attributes(cases, attributes, plan), slices, subjects, findings)
+    pictures, given = cases.pictures, join_splits(cases, given, findings)
     splits = complete_splits(dataset, given, earlier_splits(store, name), options, findings)
     _check_trained(dataset.classes, {dataset.classes[label] for label in set(dataset.labels[splits == "train"])})
 
     plan = _with_range(plan, [looks[picture.checksum] for picture in pictures], splits, findings)
     warn_of_images(pictures, looks, plan.rendering, findings)
-    if marks := read_marks(sheet, rows.table, pictures, dataset.concepts, plan, findings):
+    if marks := read_marks(sheet, rows.table, listed, dataset.concepts, plan, findings):
+        marks = join_marks(cases, marks)
         marks_summary(marks, splits, findings)
     elif has_marks(store, name):
         findings.warnings.append("The last version has marks, and this one has none. Give --marks to keep them.")
@@ -128,20 +133,21 @@ def _check_trained(classes: list[str], trained: set[str]) -> None:
 
 def _assemble(
     name: str,
-    pictures: list[Picture],
+    cases: Cases,
     labels: Column,
     attributes: list[Attribute],
     slices: list[Column],
     subjects: list[str] | None,
     findings: Findings,
 ) -> Dataset:
-    """One dataset row per picture, with its splits still to come."""
-    rows = np.array([picture.row for picture in pictures], dtype=np.intp)
-    labels = unify(labels.take(rows), findings)
+    """One dataset row for each case, with its splits still to come. `attributes` are joined already."""
+    pictures, labels = cases.pictures, join_cells(cases, unify(labels, findings, cases.rows))
     classes = _classes(labels)
     positions = {label: position for position, label in enumerate(classes)}
-    attributes = [attribute.take(rows) for attribute in attributes]
-    metadata = {column.name: unify(column.take(rows), findings).cells() for column in slices}
+    metadata = {
+        column.name: join_cells(cases, unify(column, findings, cases.rows), blank_if_mixed=True).cells()
+        for column in slices
+    }
     return Dataset(
         name=name,
         classes=classes,
@@ -149,15 +155,19 @@ def _assemble(
         images=[picture.checksum for picture in pictures],
         paths=[picture.path for picture in pictures],
         labels=labels.each(lambda label: positions.get(label, -1), np.int64),
-        concept_values=values_of(attributes, len(rows)),
+        concept_values=values_of(attributes, len(pictures)),
         splits=np.array([], dtype=np.str_),
         subjects=subjects,
         metadata={column: [cell or None for cell in cells] for column, cells in metadata.items()},
     )
 
 
-def _subjects(rows: Rows, pictures: list[Picture], findings: Findings) -> list[str]:
+def _subjects(rows: Rows, cases: Cases, findings: Findings) -> list[str]:
     """A row without a subject is its own, named after its first image, so that its views stay together."""
-    cells = unify(rows.subjects, findings).cells() if rows.subjects else [""] * len(rows.table)
-    first = {picture.row: picture.checksum[:16] for picture in reversed(pictures)}
-    return [cells[picture.row] or f"image {first[picture.row]}" for picture in pictures]
+    pictures = cases.pictures
+    cells = join_cells(cases, unify(rows.subjects, findings)).cells() if rows.subjects else [""] * len(pictures)
+    first = dict(zip(cases.rows[::-1].tolist(), cases.case_of[::-1].tolist(), strict=True))
+    return [
+        cell or f"image {pictures[first[picture.row]].checksum[:16]}"
+        for cell, picture in zip(cells, pictures, strict=True)
+    ]

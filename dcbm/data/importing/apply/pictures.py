@@ -1,11 +1,11 @@
 """The images that a table names: finding them, decoding each to see what is wrong or lost, and storing them."""
 
 import hashlib
+import os
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from os import cpu_count
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -27,7 +27,7 @@ from dcbm.errors import DCBMError
 from dcbm.store.base import Store
 from dcbm.store.blobs import sha256
 
-DECODERS = min(8, cpu_count() or 1)
+DECODERS = min(8, os.cpu_count() or 1)
 _WRITERS = 16  # they mostly wait, for the disk or the network
 _BATCH = 512
 
@@ -48,6 +48,11 @@ class Picture:
     checksums: tuple[str, ...] = ()  # all by which the workspace may know it
     stored: bool = False
     vector: NDArray[Any] | None = None  # in place of a file
+
+    @property
+    def file(self) -> str | int:
+        """Equal for the rows of one image. Each vector is its own."""
+        return self.row if self.vector is not None else os.path.join(self.folder, self.path)  # noqa: PTH118 - faster
 
     @property
     def is_tiff(self) -> bool:

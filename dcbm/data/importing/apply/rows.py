@@ -1,12 +1,15 @@
-"""Each row's label, subject and image files. No image is opened here."""
+"""Each row's label, subject and image files, and which rows are of one image. No image is opened here."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dcbm.common.words import counted
+from dcbm.data.concepts import UNKNOWN
 from dcbm.data.importing.apply.pictures import Picture, find_pictures, vector_pictures
 from dcbm.data.importing.cells import cut_into_bins, renamed, truth_reader
 from dcbm.data.importing.findings import Findings
@@ -30,6 +33,53 @@ class Rows:
     labels: Column
     subjects: Column | None
     pictures: list[Picture]
+
+
+@dataclass(frozen=True)
+class Cases:
+    """One for each image file, which a table may list once for each box, finding or reader.
+
+    The methods take a number for each row of the table, UNKNOWN where it has no say, and give one for each case.
+    """
+
+    pictures: list[Picture]  # each case's first
+    rows: NDArray[np.intp]  # [listed pictures], the table's row
+    case_of: NDArray[np.intp]  # [listed pictures], positions in `pictures`
+
+    @classmethod
+    def of(cls, listed: Sequence[Picture]) -> Self:
+        numbers: dict[object, int] = {}
+        case_of = np.array([numbers.setdefault(picture.file, len(numbers)) for picture in listed], dtype=np.intp)
+        firsts = np.unique(case_of, return_index=True)[1].tolist()
+        return cls([listed[first] for first in firsts], np.array([p.row for p in listed], dtype=np.intp), case_of)
+
+    @property
+    def has_repeats(self) -> bool:
+        return len(self.pictures) < len(self.rows)
+
+    def highest(self, numbers: NDArray[Any]) -> NDArray[np.int64]:
+        highest = np.full(len(self.pictures), UNKNOWN, dtype=np.int64)
+        np.maximum.at(highest, self.case_of, numbers[self.rows].astype(np.int64))
+        return highest
+
+    def lowest(self, numbers: NDArray[Any]) -> NDArray[np.int64]:
+        lowest, own = self.highest(numbers), numbers[self.rows].astype(np.int64)
+        np.minimum.at(lowest, self.case_of[own != UNKNOWN], own[own != UNKNOWN])
+        return lowest
+
+    def differ(self, numbers: NDArray[Any]) -> NDArray[np.bool_]:
+        return self.lowest(numbers) < self.highest(numbers)
+
+    def commonest(self, numbers: NDArray[Any]) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
+        """And whether another number is as common."""
+        own = numbers[self.rows].astype(np.int64)
+        width = own.max(initial=0) + 1
+        pairs, votes = np.unique((self.case_of * width + own)[own != UNKNOWN], return_counts=True)
+        (cases, values), most = np.divmod(pairs, width), np.zeros(len(self.pictures), dtype=np.int64)
+        np.maximum.at(most, cases, votes)
+        wins, commonest = votes == most[cases], np.full(len(self.pictures), UNKNOWN, dtype=np.int64)
+        np.maximum.at(commonest, cases[wins], values[wins])
+        return commonest, np.bincount(cases[wins], minlength=len(self.pictures)) > 1
 
 
 def read_rows(sheet: Sheet, plan: Plan, findings: Findings) -> Rows:

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -69,11 +69,12 @@ def _from_lists(sheet: Sheet, rows: Rows, plan: Plan, findings: Findings) -> tup
     table, indexes = rows.table, row_indexes(sheet, rows, plan)
     splits = np.full(len(table), OPEN, dtype=np.int8)
     lists, titles = split_lists(sheet.options), []
+    files = {picture.row: picture.file for picture in rows.pictures}
     for split, path in lists:
         listed = read_list(path, sheet.options)
         column, (index, *_) = best_fit(listed, indexes)
         titles += [] if index.title in titles else [index.title]
-        for row in _listed_rows(listed, column, index, findings):
+        for row in _listed_rows(listed, column, index, files, findings):
             if splits[row] not in (OPEN, split):
                 findings.reject(table, row, "", f"It is listed for both {SPLITS[splits[row]]} and {SPLITS[split]}.")
             splits[row] = split
@@ -149,13 +150,15 @@ def _cell_keys(column: Column, kept_row: list[int]) -> Keys:
     return keys
 
 
-def _listed_rows(listed: Table, column: Column, index: RowIndex, findings: Findings) -> list[int]:
+def _listed_rows(
+    listed: Table, column: Column, index: RowIndex, files: Mapping[int, object], findings: Findings
+) -> list[int]:
     rows: list[int] = []
     for position, cell in enumerate(column.cells()):
         entry = entry_key(cell)
         found = index.rows.get(entry, set()) if entry else set()
         is_header = position == 0 and not any(character.isdigit() or character == "." for character in cell)
-        if index.of_images and len(found) > 1 and "/" not in entry:
+        if index.of_images and len({files.get(row) for row in found}) > 1 and "/" not in entry:
             findings.reject(listed, position, "", f"{cell!r} fits {len(found)} rows. Give its folder too.")
         elif not found and cell and not is_header:
             findings.reject(listed, position, "", f"{cell[:200]!r} is not in the table, by {index.title}.")

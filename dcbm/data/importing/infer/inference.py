@@ -3,10 +3,10 @@
 from dataclasses import dataclass, field
 
 from dcbm.data.importing.apply.rows import read_rows
-from dcbm.data.importing.findings import Findings
+from dcbm.data.importing.findings import Findings, Question
 from dcbm.data.importing.infer.concepts import guess_concepts
 from dcbm.data.importing.infer.flags import stated_plan, with_label_map
-from dcbm.data.importing.infer.questions import Inquiry, Question
+from dcbm.data.importing.infer.questions import Inquiry
 from dcbm.data.importing.infer.roles import guess_images, guess_label, guess_subject
 from dcbm.data.importing.infer.splits import guess_split, question_lists
 from dcbm.data.importing.plan import Plan
