@@ -43,9 +43,9 @@ def bare(store: Store, record: BackboneRecord, images: list[str], bfloat16: bool
     return batches * len(pixels) / (time.perf_counter() - began), features
 
 
-def stamped(function: Callable[[Any], Any], shard: list[str]) -> tuple[int, float, Any]:
+def stamped(function: Callable[[Any], Any], shard: list[str]) -> tuple[int, float, int, Any]:
     done = function(shard)
-    return os.getpid(), time.time(), done
+    return os.getpid(), time.time(), len(shard), done
 
 
 def steady_rate(source: Store, record: BackboneRecord, images: list[str], spread: Any) -> float:
@@ -53,15 +53,15 @@ def steady_rate(source: Store, record: BackboneRecord, images: list[str], spread
     ends: dict[int, list[tuple[float, int]]] = {}
 
     def timed_map(function: Callable[[Any], Any], shards: Iterable[Any]) -> Iterable[Any]:
-        for process, at, done in spread(partial(stamped, function), shards):
-            ends.setdefault(process, []).append((at, done))
+        for process, at, count, done in spread(partial(stamped, function), shards):
+            ends.setdefault(process, []).append((at, count))
             yield done
 
     with tempfile.TemporaryDirectory() as folder:
         store = open_workspace(folder)
         store.create(record.weights, source.read(record.weights))
         features_of(store, record, [put_image(store, read_image(source, image)) for image in images], map=timed_map)
-    return sum(sum(done for _, done in each[1:]) / (each[-1][0] - each[0][0]) for each in ends.values())
+    return sum(sum(count for _, count in each[1:]) / (each[-1][0] - each[0][0]) for each in ends.values())
 
 
 def main() -> None:
