@@ -107,7 +107,7 @@ def received(monkeypatch):
     return received
 
 
-@pytest.mark.parametrize(("name", "command"), commands(), ids=dict(commands()))
+@pytest.mark.parametrize(("name", "command"), list(commands()), ids=dict(commands()))
 def test_every_flag_reaches_its_option_and_no_other(received, name, command):
     model, required = model_of(command.callback), name.split()
     for parameter in (parameter for parameter in command.params if parameter.required):
