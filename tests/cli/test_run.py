@@ -10,7 +10,11 @@ from support.tiny import write_backbone
 from support.waiting import eventually
 
 import dcbm
+from dcbm.data.dataset import load_dataset
 from dcbm.data.demo import write_demo
+from dcbm.models.bundles import load_bundle
+from dcbm.models.samples import out_of_fold
+from dcbm.store.workspace import open_workspace
 
 
 @pytest.mark.slow
@@ -24,11 +28,17 @@ def test_the_demo_goes_from_pictures_to_answers_through_a_real_backbone(tmp_path
     scores, tour = result["evaluation"], result["tour"]
     assert scores["label_accuracy"] > 0.6 > result["evaluation"]["commonest"]["label_accuracy"]
     assert scores["intervention"]["curve"][-1]["label_accuracy"] > scores["label_accuracy"]
+    assert scores["confirmed_share"] > 0.7
     assert set(tour["statuses"].values()) == {200}
     assert (
         tour["intervention"]["probabilities"][tour["true_label"]]
         > tour["prediction"]["probabilities"][tour["true_label"]]
     )
+    store = open_workspace(tmp_path)
+    dataset = load_dataset(store, "demo")
+    held_out, places = out_of_fold(store, load_bundle(store, "demo").manifest, dataset)
+    stored = held_out.probabilities[places[dataset.paths.index(tour["image"])]].tolist()
+    assert [tour["prediction"]["probabilities"][name] for name in dataset.classes] == pytest.approx(stored, abs=0.01)
 
 
 @pytest.mark.slow

@@ -35,7 +35,7 @@ for told in json.loads(sys.argv[2]):
     feed = {"pixels": pixels, "corrections": corrections}
     values = session.run(None, {each.name: feed[each.name] for each in session.get_inputs()})
     answers.append({each.name: value.tolist() for each, value in zip(session.get_outputs(), values)})
-print(json.dumps([about["classes"], answers]))
+print(json.dumps([about["classes"], about["attributes"], answers]))
 """
 
 
@@ -59,11 +59,12 @@ def test_onnx_runtime_alone_gives_the_models_answers(settings, workspace, tmp_pa
     assert exported["largest_difference"] < 1e-3
     data = (tmp_path / "model.onnx").read_bytes()
     assert str(ROOT).encode() not in data
-    assert predictor.bundle.model.remembered[0].numpy().tobytes() not in data
+    assert predictor.bundle.model.familiarity.remembered[0].numpy().tobytes() not in data
 
     told = TOLD if predictor.concepts else [{}]
     command = [sys.executable, "-c", ALONE, tmp_path / "model.onnx", json.dumps(told), *files]
-    classes, answers = json.loads(subprocess.check_output(command))
+    classes, attributes, answers = json.loads(subprocess.check_output(command))
+    assert ("confirmation" in answers[0]) == ("error_level" in settings)
     for corrections, given in zip(told, answers, strict=True):
         expected = [predictor.intervene(file, corrections) for file in files]
         assert [classes[label] for label in given["label"]] == [each.label for each in expected]
@@ -71,8 +72,12 @@ def test_onnx_runtime_alone_gives_the_models_answers(settings, workspace, tmp_pa
         assert np.allclose(given["probabilities"], probabilities, atol=1e-4)
         if predictor.concepts:
             assert given["concepts"] == [[concept.present for concept in each.concepts] for each in expected]
-            assert given["explained"] == [each.explained for each in expected]
         for row, each in enumerate(expected):
+            if predictor.concepts and not each.unfamiliar:
+                assert given["explained"][row] == each.explained
+            if each.confirmation is not None:
+                assert given["confirmation"][row] == pytest.approx(each.confirmation)
+                assert [*attributes, None][given["hangs_on"][row]] == each.hangs_on
             if "error_level" in settings and not each.unfamiliar:
                 assert set(np.array(classes)[given["candidates"][row]]) == set(each.candidates)
 

@@ -39,7 +39,8 @@ def test_values_that_settle_the_label_explain_it(whole):
     answer = whole.predict(BARRED)
     assert (answer.label, answer.explained, answer.alike, answer.leakage) == ("red barred", True, [], None)
     assert answer.concept_support > 0.9
-    assert answer.explanation.startswith("These concepts alone give red barred")
+    assert answer.explanation.startswith("These concepts give red barred. The chance that an expert would confirm")
+    assert answer.confirmation >= 0.8
     assert max(answer.concepts[3:], key=lambda concept: concept.contribution).name == "bar"
 
 
@@ -47,7 +48,8 @@ def test_values_that_two_classes_share_do_not(twins):
     answer = twins.predict(BARRED)
     assert (answer.label, answer.explained, answer.alike) == ("red barred", False, ["red plain"])
     assert answer.concept_support == pytest.approx(0.5, abs=0.1)
-    assert "equally. The choice rests on something that they do not describe." in answer.explanation
+    assert answer.explanation.startswith("These concepts do not clearly separate red barred from red plain.")
+    assert answer.confirmation < 0.2
     assert answer.log_odds.concepts == pytest.approx(logit(answer.concept_support), abs=1e-3)
     assert answer.log_odds.concepts + answer.log_odds.rest == pytest.approx(
         logit(answer.probabilities["red barred"]), abs=0.02
@@ -120,7 +122,7 @@ def test_the_commands_say_it_in_words(workspace, twins, whole, tmp_path):
     shared = ["twins@1", tmp_path / "a.png", "--workspace", workspace.path]
     printed = dcbm_command("predict", *shared, tmp_path / "b.png", "--case").out
     assert "One case in 2 views: red barred" in printed
-    assert "equally" in printed
+    assert "do not clearly separate" in printed
     assert "No question is worth asking" in printed
     printed = dcbm_command("intervene", "tiny@1", *shared[1:], "--set", "bar=no", "--confidence", "bar=1", "--json")
     assert printed.json["label"] == "red plain"

@@ -4,6 +4,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+from support.command import dcbm_command
 from support.stored import FOLDER, answers, fine_tune, sweep_on_timm
 
 import dcbm
@@ -23,6 +24,9 @@ DUMMY_CHOICES = {
     "values": {"decoupler", "intervention_values", "rectifier", "rectifier_strength"},
     "logits": {"hidden_dim", "evidence_weight", "class_weight"},
 }
+
+# The default model's explanations follow today's rule, whichever release trained it.
+EXPLANATION = {"explained", "explanation", "explicit_label", "js", "concept_support", "alike", "log_odds"}
 
 
 @pytest.fixture(params=sorted(FOLDER.glob("workspace-*.tar.xz")), ids=lambda path: path.name)
@@ -56,7 +60,31 @@ def assert_holds(expected, found, path=""):
 def test_a_released_workspace_gives_its_answers(unpacked):
     expected, found = json.loads(Path("answers.json").read_text()), answers()
     found["report"] = [section for section in found["report"] if section in expected["report"]]  # it may gain some
+    for version in (version for listing in expected["models"] for version in listing["versions"]):
+        said, now = expected[version["model"]], found[version["model"]]
+        if now["predict"]["concept_support"] is not None:
+            without_old_explanations(version["summary"], [said["predict"], said["intervene"]])
+        for new in (now["predict"], now["intervene"]):
+            if new["concept_support"] is not None and not new["unfamiliar"]:
+                assert new["explained"] == (new["confirmation"] >= 0.8)
     assert_holds(expected, found)
+
+
+def without_old_explanations(summary, predictions):
+    del summary["explained_share"]
+    for prediction in predictions:
+        for name in EXPLANATION:
+            del prediction[name]
+        for concept in prediction["concepts"]:
+            del concept["contribution"], concept["doubted"]
+
+
+@only(SECOND)
+def test_versions_of_an_earlier_release_are_listed_as_outdated(unpacked):
+    new = dcbm.train("calls", epochs=1).model
+    (listing,) = dcbm_command("models", "calls", "--json").json
+    assert {each["model"]: each["outdated"] for each in listing["versions"]} == {"calls@1": True, new: False}
+    assert "Outdated, so train again: calls@1.\nAn earlier release trained" in dcbm_command("models", "calls").out
 
 
 def record_kinds():
@@ -76,6 +104,8 @@ def test_every_record_opens_whole_and_can_be_written_again(unpacked):
         if kind.FORMAT == "dcbm.model":
             dummies = DUMMY_CHOICES[record.config["head"]]
             body["choices"] = {name: value for name, value in body["choices"].items() if name not in dummies}
+            if record.config["head"] == "values":  # it was counted by another rule
+                body["summary"]["explained_share"] = None
         written = encode_record(record)
         assert_holds(body, json.loads(written)["body"], str(file))
         assert encode_record(parse_record(written, kind, file.name)) == written

@@ -12,7 +12,7 @@ class Scripted(LogitModel):
     def __init__(self, by_concepts=True):
         torch.nn.Module.__init__(self)
         self.decides_by_concepts, self.attributes = by_concepts, Attributes(5)
-        self.thresholds, self.familiar_limit = torch.full((2,), torch.inf), torch.tensor(10.0)
+        self.thresholds = torch.full((2,), torch.inf)
 
     def encode(self, features, folds=None):
         return Concepts(features, features)
@@ -20,8 +20,8 @@ class Scripted(LogitModel):
     def classify(self, encoding, concept_logits):
         return encoding.logits[:, :2], encoding.logits[:, 2:4]
 
-    def neighbour_distance(self, features):
-        return features[:, 4]
+    def strangeness(self, features):
+        return features[:, 4] / 10
 
 
 ROWS = torch.tensor([[5, 0, 5, 0, 9], [0.3, 0, 0.3, 0, 9], [5, 0, 0, 1, 9], [5, 0, 5, 0, 11], [0.3, 0, 0, 1, 11]])
@@ -30,7 +30,7 @@ ROWS = torch.tensor([[5, 0, 5, 0, 9], [0.3, 0, 0.3, 0, 9], [5, 0, 0, 1, 9], [5, 
 def test_each_reason_is_named_and_together_they_rank_highest():
     needs = needs_of(Scripted(), ROWS)
     every = ["uncertain", "unexplained", "drifting"]
-    assert [needs.reasons(row) for row in range(5)] == [[], *([reason] for reason in every), every]
+    assert [needs.reasons(row) for row in range(5)] == [[], every[:1], every[1:2], every[1:], every]
     assert (needs.priority.argmin(), needs.priority.argmax()) == (0, 4)
 
 

@@ -56,8 +56,9 @@ class Patient:
         self.needles = [self.id.encode(), dataset.paths[row].encode(), *map(bytes.fromhex, self.checksums)]
         for model in models:
             features = features_of(store, model.bundle.manifest.backbone, self.checksums)
-            remembered, rescale = model.bundle.model.remembered, model.bundle.model.network.scaler.rescale
-            nearest = remembered[torch.cdist(rescale(torch.from_numpy(features)), remembered).argmin(1)]
+            familiarity = model.bundle.model.familiarity
+            distances = torch.cdist(familiarity.standardise(torch.from_numpy(features)), familiarity.remembered)
+            nearest = familiarity.remembered[distances.argmin(1)]
             self.needles += [vector.tobytes() for vector in (*features, *nearest.numpy())]
 
         later, waiting, opened = (picture("green", seed=seed) for seed in (7001, 7002, 7003))
@@ -116,7 +117,7 @@ def test_nothing_of_the_subject_is_left_and_the_rest_is_whole(anywhere):
 
     assert patient.found_in(store) == set()
     assert answers(store) == before
-    assert len(dcbm.load("tiny@1", workspace=store.uri).bundle.model.remembered) == 178
+    assert len(dcbm.load("tiny@1", workspace=store.uri).bundle.model.familiarity.remembered) == 178
     for version in (1, 2):
         dataset = load_dataset(store, f"tiny@{version}")
         assert len([read_image(store, image) for image in dataset.images]) == 237 + version
@@ -167,7 +168,7 @@ def test_an_erasure_that_is_cut_short_at_any_step_is_finished_by_the_next(store,
                 pass
         assert dcbm.erase("tiny", subject=patient.id, workspace=copy.uri).models == ["tiny@1", "tiny@2"]
         assert patient.found_in(copy) == set(), steps
-        assert len(dcbm.load("tiny@1", workspace=copy.uri).bundle.model.remembered) == 178
+        assert len(dcbm.load("tiny@1", workspace=copy.uri).bundle.model.familiarity.remembered) == 178
     assert 20 < steps < 190
     assert answers(copy) == before
 
@@ -208,7 +209,9 @@ def test_an_archive_forgets_them_too_and_an_old_one_is_refused(store, tmp_path):
     archive = dcbm.export_model("tiny", tmp_path / "model.zip", workspace=store.uri)
     dcbm.import_model(archive, name="copy", workspace=store.uri)
     assert "copy@1" in dcbm.erase("tiny", subject="subject 0", workspace=store.uri).models
-    remembered = [dcbm.load(model, workspace=store.uri).bundle.model.remembered for model in ("tiny", "copy@1")]
+    remembered = [
+        dcbm.load(model, workspace=store.uri).bundle.model.familiarity.remembered for model in ("tiny", "copy@1")
+    ]
     assert np.array_equal(*remembered)
     with pytest.raises(dcbm.DCBMError, match="has been erased here"):
         dcbm.import_model(archive, name="again", workspace=store.uri)

@@ -132,7 +132,7 @@ def test_a_running_service_forgets_an_erased_subject(service):
     eventually(lambda: service.dataset.images[row] not in service.gap_images(), 30)
     held = service.backend.catalog.served["traits"].bundle
     assert f'"{service.dataset.paths[row]}"' not in held.manifest.model_dump_json()
-    assert len(held.model.remembered) < len(before.model.remembered)
+    assert len(held.model.familiarity.remembered) < len(before.model.familiarity.remembered)
     service.backend.catalog.load()
     assert service.backend.catalog.served["traits"].bundle is held
 

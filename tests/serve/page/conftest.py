@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 from support.browser import Link, chromium, obedient_copy, visit
 from support.service import application, force_release, serving
 from support.tiny import QUICK
@@ -37,7 +38,7 @@ def path(released, tmp_path_factory):
     options = QUICK | {"backbone": released.backbone, "workspace": path, "rectifier": "bayes"}
     with pytest.MonkeyPatch.context() as patch:
         # Random concepts would all be unseen, and the page would have no answers to rank or to suspect.
-        patch.setattr("dcbm.training.run.find_unseen", lambda model, _: model.unseen)
+        patch.setattr("dcbm.models.summary.find_unseen", lambda *_: torch.zeros(112, dtype=torch.bool))
         dcbm.train("wide", intervention_values="percentiles", **options)
     for name in ("traits", "wide"):
         force_release(path, name, 1)

@@ -9,7 +9,19 @@ import numpy as np
 import pytest
 from PIL import Image
 from playwright.sync_api import expect
-from support.browser import choice, in_sight, keys, label_button, needs_chromium, on_screen, opened, pick, press, saved
+from support.browser import (
+    choice,
+    in_sight,
+    keys,
+    label_button,
+    needs_chromium,
+    on_screen,
+    opened,
+    pick,
+    press,
+    saved,
+    settled,
+)
 from support.tiny import picture
 
 import dcbm
@@ -42,8 +54,8 @@ def row(page, concept):
 def test_an_unexplained_answer_is_put_in_words_with_both_parts_of_its_odds(page, client):
     answer = client.predict(BARRED)
     opened(page, BARRED)
-    expect(page.locator("#explained")).to_have_text(re.compile(r"^Not explained\. These concepts fit red .* equally\."))
-    support = f"give it {percent(answer.concept_support)}, and do not rule out Red plain."
+    expect(page.locator("#explained")).to_contain_text("Not explained. These concepts do not clearly separate red")
+    support = f"give it {percent(answer.concept_support)}, and would not rule out Red plain."
     expect(page.locator("#alone")).to_contain_text(support)
     shown = [text.split(" to ") for text in page.locator("#odds b").all_inner_texts()]
     concepts, rest = (float(one) / float(other) for one, other in shown)
@@ -52,7 +64,7 @@ def test_an_unexplained_answer_is_put_in_words_with_both_parts_of_its_odds(page,
     assert concepts * rest == pytest.approx(chance / (1 - chance), rel=0.1)
 
     opened(page, BLUE)
-    expect(page.locator("#explained")).to_contain_text("Explained. These concepts alone give blue")
+    expect(page.locator("#explained")).to_contain_text("Explained. These concepts give blue")
     expect(page.locator("#question")).to_contain_text("No question is worth asking")
     for part in ("#to-gap", "#threshold", "#abstains", "#question button"):
         expect(page.locator(part)).to_be_hidden()
@@ -109,7 +121,7 @@ def test_a_concept_that_the_model_cannot_see_is_asked_for_and_never_asserted(pag
         expect(place).to_contain_text("Scent not seen")
         expect(place.locator(".guess")).to_have_count(0)
     expect(scent).to_contain_text("Can you?")
-    expect(page.locator("#why")).not_to_contain_text("Scent")
+    expect(page.locator("#why")).to_contain_text(re.compile("Scent not seenguessed (yes|no)"))
     press(page, label_button(page, "Sweet green"))
     expect(page.locator("#suspects")).not_to_contain_text("Scent")
     press(page, page.locator("#confirm-rest"))
@@ -118,6 +130,7 @@ def test_a_concept_that_the_model_cannot_see_is_asked_for_and_never_asserted(pag
     press(page, choice(page, "Scent", "yes"))
     expect(page.locator("#for")).to_contain_text("Scent not seenyes")
     expect(page.locator("#explained")).to_contain_text("Explained.")
+    expect(page.locator("#rows")).not_to_contain_text("doubts")
     expect(page.locator("#question")).to_contain_text("You have answered them all")
 
 
@@ -145,6 +158,41 @@ def test_an_answer_counts_for_less_when_unsure_and_for_more_when_insisted_on(pag
     page.reload()
     expect(row(page, "Colour")).to_contain_text("You insist.")
     assert shows(BLUE, {"colour": "red"}, {"colour": 1}) != usual
+
+
+def test_an_unsure_answer_that_the_image_outweighs_is_shown_as_given(page):
+    opened(page, BLUE)
+    press(page, choice(page, "Colour", "red"))
+    keys(page, "u")
+    expect(row(page, "Colour")).to_contain_text("You are unsure. The model doubts it.")
+    expect(page.locator("#against")).to_contain_text("Colourred")
+    expect(page.locator("#explained")).not_to_contain_text("These concepts give")
+
+
+def test_the_concept_that_an_explanation_hangs_on_is_marked(page, client):
+    unsure = client.predict(BLUE).model_dump() | {"explained": False, "hangs_on": "dot"}
+    page.route("**/predict?*", lambda route: route.fulfill(json=unsure))
+    opened(page, BLUE)
+    expect(page.locator("#rows li", has_text="The explanation hangs on this.")).to_contain_text("Dot")
+
+
+def test_a_sample_is_answered_out_of_fold_also_after_a_reload(page, url, client):
+    sample = httpx.get(f"{url}/v1/models/traits/samples", trust_env=False).json()[0]
+    image = httpx.get(f"{url}/v1/models/traits/samples/{sample['number']}", trust_env=False).content
+    expected = client.predict(image, sample=sample["image"])
+    assert expected.probabilities != client.predict(image).probabilities
+    page.route("**/samples", lambda route: route.fulfill(json=[sample]))
+    page.reload()
+    expect(page.locator("#sample-list button")).to_have_count(1)
+    for step in (page.locator("#sample-list button").click, page.reload):
+        with page.expect_response("**/predict?*") as answered:
+            step()
+        assert answered.value.json()["probabilities"] == pytest.approx(expected.probabilities, abs=1e-6)
+        settled(page)
+        if step != page.reload:
+            press(page, choice(page, "Scent", "yes"))
+            keys(page, "1", "Control+s")
+            saved(page)
 
 
 def test_a_head_that_reads_logits_shows_its_leakage_and_a_baseline_explains_nothing(start, client):
