@@ -5,31 +5,36 @@ import math
 import re
 import struct
 import warnings
+import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 from PIL import ExifTags, Image, PngImagePlugin, UnidentifiedImageError
-from pillow_heif import register_heif_opener
 
+from dcbm.common.extras import require_extra
 from dcbm.data.metadata import bare_heif, bare_jpeg, bare_png, bare_webp
 from dcbm.data.scans import (
     AS_STORED,
+    NO_CAUTION,
+    Caution,
     ImageTooLargeError,
     NotAnImageError,
     Rendering,
     Samples,
     Scan,
     UnreadableImageError,
+    caution_if,
     check_size,
     damaged,
     measured,
-    only_first,
     too_many_pixels,
     unsupported,
 )
 from dcbm.data.vectors import Vector, is_vector, read_vector
+from dcbm.errors import DCBMError
 
 MAX_BYTES = 200_000_000
 FORMAT_NAMES = "JPEG, PNG, TIFF, WebP, BMP, HEIC or DICOM"
@@ -38,11 +43,24 @@ SUFFIXES = (
     *(".heic", ".heif", ".dcm", ".dicom"),
 )
 
-_PILLOW_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "HEIF")
+_PILLOW_FORMATS = ("JPEG", "PNG", "WEBP", "BMP")
+_HEIF = re.compile(rb"....ftyp(?:hei[cxms]|hev[cxms]|m[is]f1)", re.DOTALL)
+# Without its preamble, a file starts with a tag of group 2 or 8, and then its two-letter type or a short length.
+_BARE_DICOM = re.compile(rb"(?:DICM)?[\x02\x08]\0.\0(?:[A-Z]{2}|.\0\0\0)|\0\x08\0.[A-Z]{2}", re.DOTALL)
+_OTHER_FORMATS = {
+    "a NIfTI file": rb".{344}n[+i]1\0|....n[+i]2\0",
+    "an NRRD file": rb"NRRD000",
+    "a GIF": rb"GIF8[79]a",
+    "a PDF": rb"%PDF-",
+    "an AVIF image": rb"....ftypavi[fs]",
+    "a JPEG 2000 image": rb"\0\0\0\x0cjP  |\xff\x4f\xff\x51",
+}
 _SIGNATURE = re.compile(rb"\xff\xd8\xff|\x89PNG|RIFF....WEBP|BM....\x00{4}|....ftyphei[cx]", re.DOTALL)
 _DEEP_JPEG = re.compile(rb"\xff[\xc1-\xc3\xc9-\xcb]\x00[\x0b\x11][\x09-\x10]")  # a frame header with 9 to 16 bits
 _DEEP_COLOUR_PNG = {b"\x10\x02": "RGB", b"\x10\x04": "LA", b"\x10\x06": "RGBA"}  # by bit depth and colour type
 _ENOUGH_SIDE = 1024  # no backbone looks closer
+_FEW_LEVELS = 16  # of 256
+_STRAY_SHARE = 0.005  # of a scan's pixels, at either end: hot pixels, and letters burned in
 _STRIP_PIXELS = 2_000_000
 # ImageOps.exif_transpose also writes the EXIF block back, and fails on tags that it cannot write.
 _TURNS: dict[object, Image.Transpose] = {
@@ -55,7 +73,6 @@ _TURNS: dict[object, Image.Transpose] = {
     8: Image.Transpose.ROTATE_90,
 }
 
-register_heif_opener()
 # Blocks of this size go back to the system when freed. Smaller ones would stay with each thread that has decoded.
 Image.core.set_block_size(2**26)
 # Slide scanners embed colour profiles of several megabytes, and Pillow stops at one.
@@ -78,6 +95,28 @@ def decode_input(data: bytes, name: str, rendering: Rendering) -> Image.Image | 
     return read_vector(data, width, name) if width else decode_image(data, name, rendering)
 
 
+def decode_with_cautions(
+    given: bytes | Image.Image, name: str, rendering: Rendering
+) -> tuple[Image.Image | Vector, Caution]:
+    """As `decode_input` or `normalise_image`, with what whoever reads the answer should know."""
+    if isinstance(given, bytes) and rendering.vector_width:
+        return read_vector(given, rendering.vector_width, name), NO_CAUTION
+    scan = read_scan(given, name, rendering) if isinstance(given, bytes) else _scan_of(given)
+    picture = render(scan, name, rendering)
+    return picture, cautions_of(scan, picture)
+
+
+def cautions_of(scan: Scan, picture: Image.Image) -> Caution:
+    """A deep scan is blank if nearly all of it lies within a few levels. Any other picture, if it is all but black."""
+    counts = np.reshape(picture.histogram(), (3, 256)).cumsum(1)
+    if scan.deep_samples:
+        darkest, brightest = ((counts <= share * counts[:, -1:]).sum(1) for share in (_STRAY_SHARE, 1 - _STRAY_SHARE))
+        is_blank = (brightest - darkest).max() <= _FEW_LEVELS
+    else:
+        is_blank = (counts[:, _FEW_LEVELS] == counts[:, -1]).all()
+    return scan.cautions | caution_if(is_blank, Caution.BLANK)
+
+
 def normalise_image(image: Image.Image, name: str = "The image", rendering: Rendering = AS_STORED) -> Image.Image:
     """What `decode_image` does once the pixels are in memory. The caller's image is left as it is."""
     return render(_scan_of(image), name, rendering)
@@ -89,16 +128,16 @@ def read_scan(data: bytes, name: str, rendering: Rendering, *, whole: bool = Fal
     if rendering.vector_width:
         raise NotAnImageError("The model was trained on features. It takes vectors, and has no pictures to show.")
     if is_vector(data):
-        raise NotAnImageError(f"{name} is an array of numbers, where an image file is needed.")
+        raise NotAnImageError(f"{name} is a NumPy array, where an image is needed. Save the picture as PNG or TIFF.")
     with _as_damage(name):
         if is_dicom(data):
             from dcbm.data.dicom import read_dicom
 
-            return read_dicom(data, name, own_window=rendering.range is None)
+            return read_dicom(data, name, rendering)
         if is_tiff(data):
             from dcbm.data.tiff import read_tiff
 
-            return read_tiff(data, name, rendering.channels)
+            return read_tiff(data, name, rendering)
         return _read_with_pillow(data, name, whole)
 
 
@@ -110,13 +149,28 @@ def render(scan: Scan, name: str, rendering: Rendering) -> Image.Image:
     rgb = Image.new("RGB", (math.ceil(width / factor), math.ceil(height / factor)))
     rows = factor * math.ceil(_STRIP_PIXELS / (factor * max(1, width)))
     with _as_damage(name):
+        limits = _limits(scan, rendering)
         for top in range(0, height, rows):
             if isinstance(pixels, Samples):
-                strip = replace(pixels, values=pixels.values[top : top + rows]).to_image(rendering.range, name)
+                strip = replace(pixels, values=pixels.values[top : top + rows]).to_image(limits, name)
             else:
                 strip = pixels.crop((0, top, width, min(height, top + rows)))
             rgb.paste(_on_white(strip).reduce(factor), (0, top // factor))
         return upright(rgb, scan.orientation)
+
+
+def _limits(scan: Scan, rendering: Rendering) -> tuple[float, float] | None:
+    """Black and white for a deep image without a window. None leaves them to its file."""
+    chosen, samples = rendering.range or rendering.windowless_range, scan.pixels
+    # No import chose for DICOM files if it met none. Where its bits are a poor guide, one is then shown as in viewers.
+    is_unforeseen = scan.is_dicom and not (chosen or rendering.redrawn or rendering.as_in_0_2)
+    if chosen != "own" and not is_unforeseen:
+        return chosen
+    if not (isinstance(samples, Samples) and samples.deep and (extremes := samples.extremes())):
+        return None
+    (lowest, highest), (black, white) = extremes, samples.full_range
+    fits = black <= lowest and highest <= white and not 0 < 4 * (highest - lowest) <= white - black
+    return None if is_unforeseen and fits else (lowest, highest if highest > lowest else lowest + 1)
 
 
 def upright(image: Image.Image, orientation: object) -> Image.Image:
@@ -168,7 +222,7 @@ def stored_with_metadata(data: bytes, name: str = "The image") -> bytes:
 
 
 def is_dicom(data: bytes) -> bool:
-    return data[128:132] == b"DICM"
+    return data[128:132] == b"DICM" or bool(_BARE_DICOM.match(data))
 
 
 def is_tiff(data: bytes) -> bool:
@@ -203,7 +257,7 @@ def _read_with_pillow(data: bytes, name: str, whole: bool) -> Scan:
     image = _open(data, name)
     check_size(image.width, image.height, name)
     # A JPEG's further pictures are previews and depth maps.
-    cautions = () if image.format == "MPO" else only_first(getattr(image, "n_frames", 1), "frame")
+    cautions = caution_if(image.format != "MPO" and getattr(image, "n_frames", 1) > 1, Caution.FIRST_FRAME)
     if image.format == "PNG" and (mode := _DEEP_COLOUR_PNG.get(data[24:26])):
         from imagecodecs import png_decode  # Pillow would keep only the upper 8 bits
 
@@ -216,10 +270,12 @@ def _read_with_pillow(data: bytes, name: str, whole: bool) -> Scan:
 
 def _open(data: bytes, name: str) -> Image.Image:
     try:
-        return Image.open(io.BytesIO(data), formats=_PILLOW_FORMATS)
+        return Image.open(io.BytesIO(data), formats=_heif_format(name) if _HEIF.match(data) else _PILLOW_FORMATS)
     except Image.DecompressionBombError:
         raise too_many_pixels(name) from None
     except UnidentifiedImageError:
+        if other := _other_format(data):
+            raise unsupported(name, other) from None
         if not _SIGNATURE.match(data):
             what = f"is not a {FORMAT_NAMES} image" if data else "is empty"
             raise NotAnImageError(f"{name} {what}. Save the picture as JPEG or PNG.") from None
@@ -234,7 +290,30 @@ def _open(data: bytes, name: str) -> Image.Image:
         raise
 
 
-def _scan_of(image: Image.Image, cautions: tuple[str, ...] = ()) -> Scan:
+def _heif_format(name: str) -> tuple[str, ...]:
+    try:
+        require_extra("heic")
+    except DCBMError as error:
+        raise NotAnImageError(f"{name} is a HEIC image. {error}") from None
+    _register_heif()
+    return ("HEIF",)
+
+
+@cache
+def _register_heif() -> None:
+    from pillow_heif import register_heif_opener
+
+    register_heif_opener()
+
+
+def _other_format(data: bytes) -> str | None:
+    start = data[:4096]
+    with suppress(zlib.error):
+        start = zlib.decompressobj(zlib.MAX_WBITS | 16).decompress(start, 512)  # as in .nii.gz
+    return next((what for what, signature in _OTHER_FORMATS.items() if re.match(signature, start, re.DOTALL)), None)
+
+
+def _scan_of(image: Image.Image, cautions: Caution = NO_CAUTION) -> Scan:
     image.load()  # first, because Pillow turns a TIFF as it loads it, and drops its tag
     pixels = measured(np.asarray(image), "L") if image.mode.startswith(("I", "F")) else image
     return Scan(pixels, _orientation(image), cautions=cautions)

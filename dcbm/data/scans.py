@@ -1,7 +1,9 @@
 """An image file's pixels as they were measured, and how they become the 8-bit picture that a model sees."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from enum import Flag, auto
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -37,15 +39,47 @@ class Rendering:
     range: tuple[float, float] | None = None  # black and white, in images of more than 8 bits
     channels: tuple[int, ...] | None = None  # a TIFF's bands or pages, from 1: grey, or red, green and blue
     vector_width: int | None = None  # its rows are vectors of so many features, and no images
+    windowless_range: tuple[float, float] | Literal["own"] | None = None  # like `range`, but spares DICOM's windows
+    # Release 0.2 drew some DICOM and OME-TIFF files wrongly. What it stored keeps that drawing, and its cached features.
+    as_in_0_2: bool = field(default=False, compare=False)
+    redrawn: bool = False  # it has files of those kinds, and so shares no cache with the old drawing
 
     def __post_init__(self) -> None:
-        if self.range and not (all(map(math.isfinite, self.range)) and self.range[0] < self.range[1]):
-            raise ValueError("range takes the value for black and a higher one for white, such as [0, 4095]")
+        for key, limits in (("range", self.range), ("windowless_range", self.windowless_range)):
+            if limits and limits != "own" and not (all(map(math.isfinite, limits)) and limits[0] < limits[1]):
+                raise ValueError(f"{key} takes the value for black and a higher one for white, such as [0, 4095]")
         if self.channels is not None and not (1 <= len(self.channels) <= 3 and min(self.channels) >= 1):
             raise ValueError("channels takes one to three numbers, counted from 1, such as [3, 2, 1]")
 
 
 AS_STORED = Rendering()
+
+
+class Caution(Flag):
+    """Why a picture may not be what its file was meant to show. A prediction's state has room for seven."""
+
+    FIRST_FRAME = auto()
+    FIRST_PAGE = auto()
+    FIRST_CHANNELS = auto()
+    PALED = auto()
+    ONE_OF_A_SET = auto()
+    BLANK = auto()
+
+    @property
+    def clauses(self) -> list[str]:
+        """Each completes "In 3 images, ..."."""
+        return [_CLAUSES[each] for each in self]
+
+
+NO_CAUTION = Caution(0)
+_CLAUSES = {
+    Caution.FIRST_FRAME: "only the first of several frames is used",
+    Caution.FIRST_PAGE: "only the first of several pages is used",
+    Caution.FIRST_CHANNELS: "only the first few of the channels are used",
+    Caution.PALED: "the last band is tagged as transparency, and pales most of the picture",
+    Caution.ONE_OF_A_SET: "the channels or planes that lie in the other files of an OME-TIFF set are missing",
+    Caution.BLANK: "the picture comes out nearly blank",
+}
 
 
 @dataclass(frozen=True)
@@ -60,10 +94,13 @@ class Samples:
     def has_alpha(self) -> bool:
         return self.mode in ("LA", "RGBA", "RGBa")
 
-    def extremes(self) -> tuple[float, float] | None:
-        """The lowest and the highest value measured. Floats mark missing data as not a number."""
+    def measurements(self) -> NDArray[Any]:
+        """Without transparency, and without the missing data and padding that floats mark as not finite."""
         values = self.values[..., :-1] if self.has_alpha else self.values
-        values = values[np.isfinite(values)] if values.dtype.kind == "f" else values
+        return values[np.isfinite(values)] if values.dtype.kind == "f" else values
+
+    def extremes(self) -> tuple[float, float] | None:
+        values = self.measurements()
         return (float(values.min()), float(values.max())) if values.size else None
 
     def to_image(self, chosen_range: tuple[float, float] | None, name: str) -> Image.Image:
@@ -97,8 +134,15 @@ class Samples:
 class Scan:
     pixels: Image.Image | Samples
     orientation: object = None  # as in EXIF
-    windowed: bool = False  # a deep DICOM image, shown in its own window
-    cautions: tuple[str, ...] = ()  # each completes "In 3 images, ..."
+    cautions: Caution = NO_CAUTION
+    unwindowed: Samples | None = None  # of a deep DICOM image that is shown in its own window
+    is_dicom: bool = False
+    burned_in: str = ""  # why it may show a patient's name; it completes "In 3 images, ..."
+
+    @property
+    def deep_samples(self) -> Samples | None:
+        """The values that a window or a range must bring down to 8 bits, if it has such."""
+        return self.pixels if isinstance(self.pixels, Samples) and self.pixels.deep else self.unwindowed
 
 
 def measured(values: NDArray[np.generic], mode: str, bits: int = 16, inverted: bool = False) -> Samples:
@@ -108,8 +152,8 @@ def measured(values: NDArray[np.generic], mode: str, bits: int = 16, inverted: b
     return Samples(bands, mode, (0, white), deep=bits > 8 or values.dtype.kind == "i", inverted=inverted)
 
 
-def only_first(count: int, part: str) -> tuple[str, ...]:
-    return (f"only the first of several {part}s is used",) if count > 1 else ()
+def caution_if(condition: object, caution: Caution) -> Caution:
+    return caution if condition else NO_CAUTION
 
 
 def check_size(width: int, height: int, name: str) -> None:

@@ -4,6 +4,7 @@ import io
 import json
 import logging
 import math
+import re
 from typing import Any
 
 import numpy as np
@@ -13,14 +14,16 @@ from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, TIFF, TiffFile, Tiff
 from dcbm.data.pixel_budget import wait_for_room
 from dcbm.data.scans import (
     MAX_PIXELS,
+    Caution,
     ImageTooLargeError,
     NotAnImageError,
+    Rendering,
     Samples,
     Scan,
+    caution_if,
     check_size,
     damaged,
     measured,
-    only_first,
     unsupported,
 )
 from dcbm.data.tiff_copy import copy_pages, pages_of_series, segments
@@ -36,31 +39,33 @@ _COLOUR_MODES: dict[int, str] = {
     PHOTOMETRIC.YCBCR: "YCbCr",
     PHOTOMETRIC.CIELAB: "LAB",
 }
-_CHOOSE = "To choose, give `channels` in the plan"
+_OME_FILE = re.compile(r"<(?:\w+:)?UUID\b[^<>]*>[^<]*")  # where a plane lies
 
 # It logs what it finds odd in a file. What matters is raised.
 logging.getLogger("tifffile").addHandler(logging.NullHandler())
 
 
-def read_tiff(data: bytes, name: str, channels: tuple[int, ...] | None) -> Scan:
-    with TiffFile(io.BytesIO(data)) as file:
+def read_tiff(data: bytes, name: str, rendering: Rendering) -> Scan:
+    channels, is_part = rendering.channels, _is_one_of_a_set(data)
+    with _opened(data, alone=is_part and not rendering.as_in_0_2) as file:
         page = file.pages.first
         mode = _check_page(page, len(data), name)
         bands, pages = _read_bands(file, name, pages_are_bands=channels is not None and mode == "L")
-        cautions = tuple(f"{caution}. {_CHOOSE}" for caution in only_first(pages, "page"))
+        cautions = caution_if(pages > 1, Caution.FIRST_PAGE) | caution_if(is_part, Caution.ONE_OF_A_SET)
         if mode == "P":
             samples = _from_palette(bands[..., 0], page)
         elif channels and bands.shape[2] > 1 and mode in ("L", "RGB"):
             samples = _chosen(bands, channels, page, name)
         else:
             samples, about_bands = _usual(bands, mode, page)
-            cautions += about_bands
+            cautions |= about_bands
         return Scan(samples, page.tags.valueof("Orientation"), cautions=cautions)
 
 
 def bare_tiff(data: bytes, name: str) -> bytes:
     """The pages that `read_tiff` can use, without metadata. A slide's label, which is a page of another size, goes."""
-    with TiffFile(io.BytesIO(data)) as file:
+    is_part = _is_one_of_a_set(data)
+    with _opened(data, alone=is_part) as file:
         series, first = file.series[0], file.pages.first
         _check_page(first, len(data), name)
         if _axes_with_bands(series):  # this takes the place of OME's or ImageJ's description, which holds much more
@@ -70,13 +75,25 @@ def bare_tiff(data: bytes, name: str) -> bytes:
             pages = [page.aspage() for page in file.pages]
             alike = [page for page in pages if page is first or (page.shape == first.shape and not page.is_reduced)]
             bare = copy_pages(data, [(page, segments(data, page)) for page in alike])
-    if not _same_bands(data, bare, name):
+    if not _same_bands(data, bare, name, alone=is_part):
         raise unsupported(name, "a TIFF whose picture cannot be separated from its metadata")
     return bare
 
 
-def _same_bands(one: bytes, other: bytes, name: str) -> bool:
-    with TiffFile(io.BytesIO(one)) as file, TiffFile(io.BytesIO(other)) as other_file:
+def _is_one_of_a_set(data: bytes) -> bool:
+    """OME-TIFF may spread one image over files, as with one for each channel."""
+    with TiffFile(io.BytesIO(data)) as file:
+        description = file.ome_metadata or ""
+    return "BinaryOnly" in description or len(set(_OME_FILE.findall(description))) > 1
+
+
+def _opened(data: bytes, alone: bool) -> TiffFile:
+    """`alone` gives the file's own pages. By its OME description, the other files' would be there too, all black."""
+    return TiffFile(io.BytesIO(data), is_ome=False if alone else None)
+
+
+def _same_bands(one: bytes, other: bytes, name: str, alone: bool) -> bool:
+    with _opened(one, alone) as file, TiffFile(io.BytesIO(other)) as other_file:
         bands, other_bands = (_read_bands(each, name, pages_are_bands=False)[0] for each in (file, other_file))
     return np.array_equal(bands, other_bands, equal_nan=bands.dtype.kind == "f")
 
@@ -122,7 +139,8 @@ def _read_bands(file: TiffFile, name: str, pages_are_bands: bool) -> tuple[NDArr
         bands, planes = _first_picture(first.asarray(maxworkers=1), first.axes)
     except NotImplementedError:
         raise unsupported(name, "a TIFF with a rare way to pack its samples") from None
-    return bands, max(planes, len(pages), series.size // first.size)
+    pictures = [page for page in pages if 2 * page.size > first.size]  # and no thumbnail or slide's label
+    return bands, max(planes, len(pictures), series.size // first.size)
 
 
 def _axes_with_bands(series: TiffPageSeries) -> str | None:
@@ -157,24 +175,21 @@ def _chosen(bands: NDArray[np.generic], channels: tuple[int, ...], page: TiffPag
     return _samples(chosen, "L" if len(channels) == 1 else "RGB", page)
 
 
-def _usual(bands: NDArray[Any], mode: str, page: TiffPage) -> tuple[Samples, tuple[str, ...]]:
+def _usual(bands: NDArray[Any], mode: str, page: TiffPage) -> tuple[Samples, Caution]:
     """The bands that the tags describe; of grey ones, the first three as red, green and blue."""
     count, colours = bands.shape[2], {"L": 1, "CMYK": 4}.get(mode, 3)
     extra = page.extrasamples[0] if page.extrasamples else EXTRASAMPLE.UNASSALPHA if mode == "RGB" else None
     if mode in ("L", "RGB") and count == colours + 1 and extra in (EXTRASAMPLE.ASSOCALPHA, EXTRASAMPLE.UNASSALPHA):
         samples = _samples(bands, "RGBa" if (mode, extra) == ("RGB", EXTRASAMPLE.ASSOCALPHA) else f"{mode}A", page)
         see_through = (bands[..., -1] > 0) & (bands[..., -1] < samples.full_range[1])
-        caution = (
-            "the last band is tagged as transparency, and pales most of the picture. If it is a measurement, such as "
-            f"near infrared, write `channels: {list(range(1, count))}` in the plan"
-        )
-        return samples, (caution,) if see_through.mean() > 0.5 else ()
+        return samples, caution_if(see_through.mean() > 0.5, Caution.PALED)
     if mode == "L" and count > 1:
         colours = min(count, 3)
         samples = _chosen(bands, tuple(range(1, colours + 1)), page, "")
     else:
         samples = _samples(bands[..., :colours], mode, page)
-    return samples, (f"only the first {colours} of {count} channels are used. {_CHOOSE}",) if count > colours else ()
+    dropped = bands[..., colours:]
+    return samples, caution_if(dropped.size and dropped.min() != dropped.max(), Caution.FIRST_CHANNELS)
 
 
 def _samples(bands: NDArray[np.generic], mode: str, page: TiffPage) -> Samples:

@@ -29,7 +29,7 @@ class FolderStore(Store):
         self._landmark = next((self.root / name for name in _LANDMARKS if _is_folder(self.root / name)), None)
 
     def _create(self, key: str, data: bytes) -> bool:
-        return self._write(key, data, os.link)
+        return self._write(key, data, _link)
 
     def _replace(self, key: str, data: bytes) -> None:
         self._write(key, data, os.replace)
@@ -143,6 +143,15 @@ class FolderStore(Store):
             raise NotFoundError(f"{key} is missing from the workspace {self.uri}.") from None
         except OSError as error:
             raise StoreError(f"Cannot read {key} in the workspace {self.uri}: {error.strerror}.") from error
+
+
+def _link(draft: Path, path: Path) -> None:
+    """NFS repeats a request whose reply was lost, and then reports an error for a link that it has made."""
+    try:
+        os.link(draft, path)
+    except OSError:
+        if draft.stat().st_nlink < 2:
+            raise
 
 
 def _entries(path: Path, folder: str) -> Iterator[tuple[str, os.DirEntry[str]]]:
