@@ -109,6 +109,11 @@ class Prediction(BaseModel):
         description="The labels that it cannot exclude at its error level, likeliest first. All of them for an "
         "unfamiliar image; otherwise none, if it has no error level.",
     )
+    cautions: list[str] = Field(
+        default=[],
+        description="Sentences on what the model was not shown of the file, as when it has several frames or comes "
+        "out nearly blank.",
+    )
     regions: list[Region] | None = Field(
         None, description="Only on request. Empty for a model without marks.", exclude_if=lambda value: value is None
     )
@@ -132,6 +137,7 @@ class Prediction(BaseModel):
             rows,
         ) + html_paragraphs(
             [
+                *self.cautions,
                 self.explanation,
                 f"It leaves this case to a person, since it {handed_over}." if self.abstains else None,
                 self.suggestion and f"Most worth checking next: {self.suggestion}",
@@ -158,12 +164,13 @@ class Rectification(BaseModel):
     label: str
     suspects: list[Suspect] = Field(description="Every uncorrected concept, by how far its probability moved.")
     reached: bool = Field(description="With the rectified concepts the model gives the label.")
+    cautions: list[str] = Field(default=[], description="As in a prediction.")
 
     def _repr_html_(self) -> str:
         rows = [(one.name, f"{one.before:.1%}", f"{one.after:.1%}", "flips" * one.flipped) for one in self.suspects]
         outcome = "With these concepts the model gives that label." if self.reached else "The cause lies outside them."
         headers = ["Concept", "Predicted", "Given the label", "Verdict"]
-        return html_table(f"If the label is {self.label}:", headers, rows) + html_paragraphs([outcome])
+        return html_table(f"If the label is {self.label}:", headers, rows) + html_paragraphs([*self.cautions, outcome])
 
 
 class GapImage(BaseModel):

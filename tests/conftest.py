@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
+from pillow_heif import register_heif_opener
 from support.s3 import needs_seaweed, seaweed
 
 from dcbm.common.processes import collect_garbage_rarely
@@ -19,6 +20,7 @@ os.environ["DCBM_PRECISION"] = "float32"  # or a service's answers would change 
 # A background job ignores Ctrl-C and passes that on, and some tests press it.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 collect_garbage_rarely()
+register_heif_opener()  # some tests write HEIC files
 
 # A service finds its free ports some seconds before it binds them, so two services must not start at the same moment.
 STARTS_A_SERVICE = ("test_live.py", "test_bad_days.py", "test_reviews_live.py", "test_run.py")

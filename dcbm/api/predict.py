@@ -41,6 +41,7 @@ _COLUMNS = {
     "abstains": pa.bool_(),
     "candidates": pa.string(),
     "unseen": pa.string(),
+    "cautions": pa.string(),
     "model": pa.string(),
     "version": pa.int64(),
     "error": pa.string(),
@@ -87,11 +88,12 @@ def predict_files(
 
 
 def _predict(predictor: Predictor, files: list[Path], regions: bool, overlays: PathLike | None) -> Iterator[FileResult]:
-    for number, (file, features) in enumerate(features_of_files(predictor, files, "Predicting", regions=regions), 1):
+    extracted = features_of_files(predictor, files, "Predicting", regions=regions)
+    for number, (file, features, cautions) in enumerate(extracted, 1):
         if isinstance(features, str):
             yield FileFailure(image=shown(file), error=features)
             continue
-        (prediction,) = predictor.predict_features(features, regions)
+        (prediction,) = predictor.predict_features(features, regions, [cautions])
         if overlays is not None:
             image = cast(Image.Image, decode_file(predictor.rendering, file))
             write_overlays(Path(overlays).expanduser(), f"{number}-{file.stem}", image, prediction.regions or [])
@@ -121,6 +123,7 @@ def _row(result: FileResult) -> dict[str, Any]:
             "alike": "; ".join(result.alike),
             "candidates": "; ".join(result.candidates),
             "unseen": "; ".join(unseen),
+            "cautions": " ".join(result.cautions),
         }
         row["probability"] = result.probabilities[result.label]
         row |= {f"probability:{label}": probability for label, probability in result.probabilities.items()}

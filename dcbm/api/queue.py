@@ -78,7 +78,7 @@ def review_queue(model: str, images: PathLike | Sequence[PathLike], *, options: 
         _check_worklist(target, min(len(files), options.top or len(files)))
     unreadable: list[str] = []
     ranked: list[tuple[Path, QueuedImage]] = []
-    for file, features in features_of_files(predictor, files, "Ranking", _known(store, predictor)) if files else ():
+    for file, features, _ in features_of_files(predictor, files, "Ranking", _known(store, predictor)) if files else ():
         if isinstance(features, str):
             unreadable.append(features)
         else:

@@ -23,7 +23,7 @@ from dcbm.backbones.hubs import HUB_FAMILIES, download
 from dcbm.backbones.located import LocatorRecord, PlacesByNumber, locate
 from dcbm.backbones.networks import Network, Preprocessing, Unchanged, UnfitBackboneError
 from dcbm.data.decoding import decode_input
-from dcbm.data.scans import AS_STORED, Rendering
+from dcbm.data.scans import Rendering
 from dcbm.data.vectors import Vector
 from dcbm.errors import DCBMError
 from dcbm.method.core.devices import seeded
@@ -58,6 +58,8 @@ class BackboneRecord(Record):
     @property
     def id(self) -> str:
         """The same for two backbones exactly when they give the same features."""
+        if self.rendering.as_in_0_2:  # the same features, or else the other is `redrawn`
+            return self.with_rendering(replace(self.rendering, as_in_0_2=False)).id
         return digest(self.model_dump(mode="json", exclude={"name"} if self.locator else {"name", "locator"}))
 
     @property
@@ -89,7 +91,10 @@ class BackboneRecord(Record):
     def _without_usual_rendering(self, preprocessing: Preprocessing) -> dict[str, Any]:
         """`id` is a digest of this form. Sweeps and caches are stored under ids, so the form must not change."""
         fields = asdict(preprocessing)
-        if preprocessing.rendering == AS_STORED:
+        for later in ("windowless_range", "as_in_0_2", "redrawn"):
+            if not fields["rendering"][later]:
+                del fields["rendering"][later]
+        if not any(fields["rendering"].values()):
             del fields["rendering"]
         return fields
 

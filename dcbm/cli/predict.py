@@ -108,6 +108,7 @@ def rectify(
 def show_prediction(prediction: "Prediction", heading: str) -> None:
     others = [(label, share) for label, share in prediction.probabilities.items() if label != prediction.label]
     print(f"{heading}: {_verdict(prediction)}")
+    _show_cautions(prediction.cautions)
     if prediction.abstains and not prediction.unfamiliar:
         print(f"It leaves this case to a person, since it cannot exclude {joined(prediction.candidates, 'or')}.")
     print("Other labels: " + ", ".join(f"{label} ({percent(share)})" for label, share in others[:3]))
@@ -131,6 +132,7 @@ def show_prediction(prediction: "Prediction", heading: str) -> None:
 
 
 def show_rectification(rectification: "Rectification") -> None:
+    _show_cautions(rectification.cautions)
     moved = [suspect for suspect in rectification.suspects if abs(suspect.after - suspect.before) >= 0.005]
     if moved:
         print(f"If the label is {rectification.label}, these concepts are the likeliest to be wrong:")
@@ -177,6 +179,11 @@ def _show_files(results: Iterable["FileResult"]) -> None:
     leakage = first[0].leakage if first else None
     explained = "Explained" if leakage is None else f"Explained (leakage {100 * leakage:z.0f} points)"
     print_table(("Image", "Label", "Probability", explained, "Unfamiliar", "Abstains"), rows)
+
+
+def _show_cautions(cautions: list[str]) -> None:
+    for caution in cautions:
+        print(f"Caution: {caution}")
 
 
 def _show_concepts(concepts: list["ConceptAnswer"]) -> None:

@@ -4,7 +4,12 @@ from importlib.util import find_spec
 
 from dcbm.errors import DCBMError
 
-_MODULES = {"heic": ("pillow_heif",), "onnx": ("onnx", "onnxruntime", "onnxscript"), "mlflow": ("mlflow",), "tensorboard": ("tensorboard",),}
+_MODULES = {
+    "heic": ("pillow_heif",),
+    "onnx": ("onnx", "onnxruntime", "onnxscript"),
+    "mlflow": ("mlflow",),
+    "tensorboard": ("tensorboard",),
+}
 
 
 def require_extra(extra: str) -> None:

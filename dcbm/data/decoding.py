@@ -55,12 +55,12 @@ _OTHER_FORMATS = {
     "an AVIF image": rb"....ftypavi[fs]",
     "a JPEG 2000 image": rb"\0\0\0\x0cjP  |\xff\x4f\xff\x51",
 }
-_SIGNATURE = re.compile(rb"\xff\xd8\xff|\x89PNG|RIFF....WEBP|BM....\x00{4}|....ftyphei[cx]", re.DOTALL)
+_SIGNATURE = re.compile(rb"\xff\xd8\xff|\x89PNG|RIFF....WEBP|BM....\x00{4}|....ftyphei[cx]|.\x08\0.\0CS", re.DOTALL)
 _DEEP_JPEG = re.compile(rb"\xff[\xc1-\xc3\xc9-\xcb]\x00[\x0b\x11][\x09-\x10]")  # a frame header with 9 to 16 bits
 _DEEP_COLOUR_PNG = {b"\x10\x02": "RGB", b"\x10\x04": "LA", b"\x10\x06": "RGBA"}  # by bit depth and colour type
 _ENOUGH_SIDE = 1024  # no backbone looks closer
 _FEW_LEVELS = 16  # of 256
-_STRAY_SHARE = 0.005  # of a scan's pixels, at either end: hot pixels, and letters burned in
+STRAY_SHARE = 0.005  # of a scan's pixels, at either end: hot pixels, and letters burned in
 _STRIP_PIXELS = 2_000_000
 # ImageOps.exif_transpose also writes the EXIF block back, and fails on tags that it cannot write.
 _TURNS: dict[object, Image.Transpose] = {
@@ -110,7 +110,7 @@ def cautions_of(scan: Scan, picture: Image.Image) -> Caution:
     """A deep scan is blank if nearly all of it lies within a few levels. Any other picture, if it is all but black."""
     counts = np.reshape(picture.histogram(), (3, 256)).cumsum(1)
     if scan.deep_samples:
-        darkest, brightest = ((counts <= share * counts[:, -1:]).sum(1) for share in (_STRAY_SHARE, 1 - _STRAY_SHARE))
+        darkest, brightest = ((counts <= share * counts[:, -1:]).sum(1) for share in (STRAY_SHARE, 1 - STRAY_SHARE))
         is_blank = (brightest - darkest).max() <= _FEW_LEVELS
     else:
         is_blank = (counts[:, _FEW_LEVELS] == counts[:, -1]).all()

@@ -12,11 +12,19 @@ import pydicom
 from numpy.typing import NDArray
 from pydicom import Dataset, FileMetaDataset, uid
 from pydicom.encaps import encapsulate, generate_frames
-from pydicom.pixels import (apply_color_lut, apply_modality_lut, apply_voi, apply_windowing, convert_color_space, get_decoder, pixel_array)
+from pydicom.pixels import (
+    apply_color_lut,
+    apply_modality_lut,
+    apply_voi,
+    apply_windowing,
+    convert_color_space,
+    get_decoder,
+    pixel_array,
+)
 from pydicom.pixels.decoders.base import DecodeRunner
 
 from dcbm.data.metadata import bare_stream
-from dcbm.data.scans import (Caution, NotAnImageError, Rendering, Samples, Scan, caution_if, check_size, unsupported)
+from dcbm.data.scans import Caution, NotAnImageError, Rendering, Samples, Scan, caution_if, check_size, unsupported
 
 _PIXEL_TAGS = ("PixelData", "FloatPixelData", "DoubleFloatPixelData")
 _COLOURS = ("Red", "Green", "Blue")
@@ -33,9 +41,7 @@ _PLAIN_TAGS = (
     *_PALETTE_TAGS,
     *_PIXEL_TAGS,
 )
-_PADDING_TAGS = [
-    (f"{kind}PixelPaddingValue", f"{kind}PixelPaddingRangeLimit") for kind in ("", "Float", "DoubleFloat")
-]
+_PADDING_TAGS = [(f"{kind}PixelPaddingValue", f"{kind}PixelPaddingRangeLimit") for kind in ("", "Float", "DoubleFloat")]
 _TAGS_SINCE_0_3 = ("PresentationLUTShape", *(keyword for pair in _PADDING_TAGS for keyword in pair))
 _TABLES = ("ModalityLUTSequence", "VOILUTSequence")
 _FRAME_GROUPS = ("SharedFunctionalGroupsSequence", "PerFrameFunctionalGroupsSequence")

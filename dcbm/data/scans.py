@@ -40,7 +40,7 @@ class Rendering:
     channels: tuple[int, ...] | None = None  # a TIFF's bands or pages, from 1: grey, or red, green and blue
     vector_width: int | None = None  # its rows are vectors of so many features, and no images
     windowless_range: tuple[float, float] | Literal["own"] | None = None  # like `range`, but spares DICOM's windows
-    # Release 0.2 drew some DICOM and OME-TIFF files wrongly. What it stored keeps that drawing, and its cached features.
+    # Release 0.2 drew some DICOM and OME-TIFF files wrongly. What it stored keeps that drawing, and its cache.
     as_in_0_2: bool = field(default=False, compare=False)
     redrawn: bool = False  # it has files of those kinds, and so shares no cache with the old drawing
 
@@ -69,6 +69,10 @@ class Caution(Flag):
     def clauses(self) -> list[str]:
         """Each completes "In 3 images, ..."."""
         return [_CLAUSES[each] for each in self]
+
+    @property
+    def sentences(self) -> list[str]:
+        return [f"{clause[0].upper()}{clause[1:]}." for clause in self.clauses]
 
 
 NO_CAUTION = Caution(0)

@@ -56,6 +56,7 @@ def metadata(bundle: Bundle) -> dict[str, str]:
             "resize": preprocessing.resize,
             "ground": "white",
             "range": preprocessing.rendering.range,
+            "windowless_range": preprocessing.rendering.windowless_range,
             "channels": preprocessing.rendering.channels,
         },
     }

@@ -2,8 +2,8 @@
 
 import logging
 import os
+from collections import defaultdict
 from collections.abc import Iterator
-from functools import partial
 from pathlib import Path
 
 from PIL import Image
@@ -13,7 +13,7 @@ from dcbm.common.progress import progress
 from dcbm.common.words import counted, joined
 from dcbm.data.decoding import FORMAT_NAMES, decode_input
 from dcbm.data.images import checksums_of, is_image_file, read_image_file, visible_files
-from dcbm.data.scans import Rendering, UnreadableImageError
+from dcbm.data.scans import Caution, Rendering, UnreadableImageError
 from dcbm.data.vectors import SUFFIX, Vector
 from dcbm.errors import DCBMError
 from dcbm.models.predictor import Predictor
@@ -47,23 +47,29 @@ def find_images(given: list[str], rendering: Rendering) -> list[Path]:
 
 def features_of_files(
     predictor: Predictor, files: list[Path], activity: str, known: set[str] | None = None, regions: bool = False
-) -> Iterator[tuple[Path, Tensor | str]]:
-    """Each file with its features, or with why it cannot be read. It is an error if none can.
+) -> Iterator[tuple[Path, Tensor | str, Caution]]:
+    """Each file with its features and cautions, or with why it cannot be read. It is an error if none can.
 
     Given `known` checksums, files with one of them are left out, and so are second copies.
     """
     pending = (file for file in progress(activity, files, unit="image") if known is None or _is_new(file, known))
-    failures = []
-    for file, features in predictor.extract_each(pending, partial(decode_file, predictor.rendering), regions):
+    failures, cautioned = [], defaultdict[str, list[str]](list)
+
+    def read(file: Path) -> tuple[Tensor, Caution]:
+        return predictor.read(read_image_file(file, shown(file)), shown(file))
+
+    for file, features, cautions in predictor.extract_each(pending, read, regions):
         if isinstance(features, UnreadableImageError):
             failures.append(str(features))
-            yield file, str(features)
-        else:
-            yield file, features
+        for clause in cautions.clauses:
+            cautioned[clause].append(shown(file))
+        yield file, str(features) if isinstance(features, UnreadableImageError) else features, cautions
     if len(failures) == len(files):
         raise DCBMError("\n".join(failures))
     for failure in failures:
         logger.warning("Skipped: %s", failure)
+    for clause, names in cautioned.items():
+        logger.warning("In %s (%s), %s.", counted(len(names), "image"), joined(names, most=_MAX_NAMED), clause)
 
 
 def shown(file: Path) -> str:

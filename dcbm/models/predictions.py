@@ -8,6 +8,7 @@ from torch import Tensor
 
 from dcbm.answers import Prediction
 from dcbm.data.concepts import attributes
+from dcbm.data.scans import NO_CAUTION, Caution
 from dcbm.method.core.answers import Answer, Encoding
 from dcbm.method.core.rows import UNKNOWN
 from dcbm.models.bundles import Bundle
@@ -22,6 +23,7 @@ class Case(NamedTuple):
     unfamiliar: bool
     told: Tensor
     error_rates: Tensor | None = None  # in place of the model's own
+    cautions: Caution = NO_CAUTION
 
 
 class PredictionWriter:
@@ -63,6 +65,7 @@ class PredictionWriter:
                 "unfamiliar": case.unfamiliar,
                 "suggestion": suggestion,
                 "state": case.state,
+                "cautions": case.cautions.sentences,
             }
             if label != order[0]:
                 fields["threshold"] = self._bundle.manifest.summary.thresholds.get(self._classes[label])

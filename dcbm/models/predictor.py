@@ -2,8 +2,9 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, reduce
 from itertools import islice
+from operator import or_
 from pathlib import Path
 from typing import TypeVar, cast
 
@@ -26,10 +27,10 @@ from dcbm.answers import (
 from dcbm.backbones.backbone import Backbone, LocatingBackbone, load_backbone
 from dcbm.backbones.located import PlacesByNumber
 from dcbm.data.concepts import CorrectionReader, attributes
-from dcbm.data.decoding import decode_input, normalise_image
+from dcbm.data.decoding import decode_with_cautions
 from dcbm.data.images import read_image_file
 from dcbm.data.marks import check_place
-from dcbm.data.scans import Rendering, UnreadableImageError
+from dcbm.data.scans import NO_CAUTION, Caution, Rendering, UnreadableImageError
 from dcbm.data.vectors import Vector, read_vector
 from dcbm.errors import DCBMError, unknown_name
 from dcbm.method.core.answers import Encoding
@@ -89,15 +90,16 @@ class Predictor:
             return self.combine(self.predict_many(image))
         if marks:
             places = self.places(marks)
-            return self.predict_features(self.extract([self.prepare(cast(ImageLike, image))], places), regions)[0]
+            pixels, cautions = self.read(cast(ImageLike, image))
+            return self.predict_features(self.extract([pixels], places), regions, [cautions])[0]
         return self.predict_many([cast(ImageLike, image)], regions=regions)[0]
 
     def predict_many(self, images: Iterable[ImageLike], *, regions: bool = False) -> list[Prediction]:
         predictions = []
-        for _, features in self.extract_each(images, lambda image: image, regions):
+        for _, features, cautions in self.extract_each(images, self.read, regions):
             if isinstance(features, UnreadableImageError):
                 raise features
-            predictions += self.predict_features(features, regions)
+            predictions += self.predict_features(features, regions, [cautions])
         return predictions
 
     def intervene(
@@ -131,8 +133,9 @@ class Predictor:
         """One answer for a case, from the predictions for its views. It is unfamiliar if any of them is."""
         if not views:
             raise DCBMError("A case needs at least one image.")
-        case = Encoding.joined([self._states.read(view.state)[0] for view in views]).of_case()
-        return self.answer([self._first_case(case, any(view.unfamiliar for view in views))])[0]
+        encodings, unfamiliar, cautions = zip(*(self._states.read(view.state) for view in views), strict=True)
+        case = self._first_case(Encoding.joined(encodings).of_case(), any(unfamiliar), reduce(or_, cautions))
+        return self.answer([case])[0]
 
     def blank(self) -> ImageLike:
         """Something of the kind that the model takes, to try it on."""
@@ -140,7 +143,12 @@ class Predictor:
         return [0.0] * width if width else Image.new("RGB", (64, 64), "grey")
 
     def prepare(self, image: ImageLike) -> Tensor:
-        return self.backbone.prepare(_decode(image, self.rendering))
+        return self.read(image)[0]
+
+    def read(self, image: ImageLike, name: str = "The image") -> tuple[Tensor, Caution]:
+        """The backbone's input, and what the answer must say of it."""
+        decoded, cautions = _decode(image, name, self.rendering)
+        return self.backbone.prepare(decoded), cautions
 
     def places(self, marks: Places) -> PlacesByNumber:
         for name, place in marks.items():
@@ -157,24 +165,31 @@ class Predictor:
         return torch.cat([features, found.presence, found.maps.flatten(1)], 1)
 
     def extract_each(
-        self, items: Iterable[Item], load: Callable[[Item], ImageLike], regions: bool = False
-    ) -> Iterator[tuple[Item, Tensor | UnreadableImageError]]:
+        self, items: Iterable[Item], read: Callable[[Item], tuple[Tensor, Caution]], regions: bool = False
+    ) -> Iterator[tuple[Item, Tensor | UnreadableImageError, Caution]]:
         """Each item with its features, [1, width], or with why it has none. The backbone takes them in batches."""
         pending = iter(items)
         while batch := list(islice(pending, _BATCH)):
-            pixels, errors = [], {}
+            pixels, errors, cautions = [], {}, [NO_CAUTION] * len(batch)
             for position, item in enumerate(batch):
                 try:
-                    pixels.append(self.prepare(load(item)))
+                    own, cautions[position] = read(item)
+                    pixels.append(own)
                 except UnreadableImageError as error:
                     errors[position] = error
             features = iter(self.extract(pixels, {} if regions else None).split(1) if pixels else ())
-            yield from ((item, errors.get(position) or next(features)) for position, item in enumerate(batch))
+            for position, item in enumerate(batch):
+                yield item, errors.get(position) or next(features), cautions[position]
 
-    def predict_features(self, features: Tensor, regions: bool = False) -> list[Prediction]:
+    def predict_features(
+        self, features: Tensor, regions: bool = False, cautions: Sequence[Caution] = ()
+    ) -> list[Prediction]:
         features, rest = features.tensor_split([self.bundle.manifest.backbone.width], 1)
         encoding, flags = self._model.encode(features), self._model.unfamiliar(features).tolist()
-        predictions = self.answer([self._first_case(encoding[row : row + 1], flag) for row, flag in enumerate(flags)])
+        cautions = cautions or [NO_CAUTION] * len(flags)
+        predictions = self.answer(
+            [self._first_case(encoding[row : row + 1], flag, cautions[row]) for row, flag in enumerate(flags)]
+        )
         for prediction, own in zip(predictions, rest, strict=True) if regions else ():
             prediction.regions = self.regions_in(own)
         return predictions
@@ -205,13 +220,13 @@ class Predictor:
 
     def case(self, state: str, concepts: Corrections, confidence: Confidence | None = None) -> Case:
         """Raises all that can be wrong with a correction, so that `answer` may take many at once."""
-        (encoding, unfamiliar), told = self._states.read(state), self._told(concepts)
-        return Case(state, encoding, unfamiliar, told, self._error_rates(told, confidence))
+        (encoding, unfamiliar, cautions), told = self._states.read(state), self._told(concepts)
+        return Case(state, encoding, unfamiliar, told, self._error_rates(told, confidence), cautions)
 
     def rectify_state(
         self, state: str, label: str, concepts: Corrections | None = None, confidence: Confidence | None = None
     ) -> Rectification:
-        model, (encoding, _) = self._model, self._states.read(state)
+        model, (encoding, _, cautions) = self._model, self._states.read(state)
         position, told = self._class_position(label), self._told(concepts or {})
         error_rates = self._error_rates(told, confidence)
         start = model.answer(encoding, told, error_rates)
@@ -227,10 +242,18 @@ class Predictor:
         ]
         suspects.sort(key=lambda suspect: -abs(suspect.after - suspect.before))
         reached = int(rectified.labels) == position
-        return Rectification(model=self.name, version=self.version, label=label, suspects=suspects, reached=reached)
+        return Rectification(
+            model=self.name,
+            version=self.version,
+            label=label,
+            suspects=suspects,
+            reached=reached,
+            cautions=cautions.sentences,
+        )
 
-    def _first_case(self, encoding: Encoding, unfamiliar: bool) -> Case:
-        return Case(self._states.write(encoding, unfamiliar), encoding, unfamiliar, self._nothing_told)
+    def _first_case(self, encoding: Encoding, unfamiliar: bool, cautions: Caution) -> Case:
+        state = self._states.write(encoding, unfamiliar, cautions)
+        return Case(state, encoding, unfamiliar, self._nothing_told, cautions=cautions)
 
     def _error_rates(self, told: Tensor, confidence: Confidence | None) -> Tensor | None:
         """[1, attributes], or None for the model's own."""
@@ -263,15 +286,13 @@ class Predictor:
         return self.classes.index(label)
 
 
-def _decode(image: ImageLike, rendering: Rendering) -> Image.Image | Vector:
+def _decode(image: ImageLike, name: str, rendering: Rendering) -> tuple[Image.Image | Vector, Caution]:
     if isinstance(image, str | os.PathLike):
-        return decode_input(read_image_file(Path(image), str(image)), str(image), rendering)
+        return decode_with_cautions(read_image_file(Path(image), str(image)), str(image), rendering)
     if rendering.vector_width:
-        return read_vector(image, rendering.vector_width)
-    if isinstance(image, Image.Image):
-        return normalise_image(image, rendering=rendering)
-    if isinstance(image, bytes):
-        return decode_input(image, "The image", rendering)
+        return read_vector(image, rendering.vector_width, name), NO_CAUTION
+    if isinstance(image, Image.Image | bytes):
+        return decode_with_cautions(image, name, rendering)
     raise UnreadableImageError(
         f"The model takes an image, not a {type(image).__name__}. Give a path, a file's bytes or a PIL image."
     )

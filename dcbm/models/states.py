@@ -7,6 +7,7 @@ import zlib
 import numpy as np
 import torch
 
+from dcbm.data.scans import NO_CAUTION, Caution
 from dcbm.errors import DCBMError, StaleStateError
 from dcbm.method.core.answers import Encoding
 from dcbm.models.bundles import Bundle
@@ -17,7 +18,7 @@ _LARGEST_VALUE = 1e6  # no image gets near it, and the heads stay finite below i
 
 
 class StateCodec:
-    """Base64 of the model's identity, the unfamiliar flag, the encoding and a CRC."""
+    """Base64 of the model's identity, a byte of flags (unfamiliar, and the cautions), the encoding and a CRC."""
 
     def __init__(self, bundle: Bundle) -> None:
         self._reference = bundle.reference
@@ -25,12 +26,12 @@ class StateCodec:
         self._blank = bundle.model.blank_encoding()
         self._width = self._blank.numbers().shape[1]
 
-    def write(self, encoding: Encoding, unfamiliar: bool) -> str:
+    def write(self, encoding: Encoding, unfamiliar: bool, cautions: Caution = NO_CAUTION) -> str:
         values = encoding.numbers()[0].numpy()
-        body = self._identity + bytes([unfamiliar]) + values.astype("<f4").tobytes()
+        body = self._identity + bytes([unfamiliar | cautions.value << 1]) + values.astype("<f4").tobytes()
         return base64.urlsafe_b64encode(body + zlib.crc32(body).to_bytes(_CRC_BYTES)).decode()
 
-    def read(self, state: str) -> tuple[Encoding, bool]:
+    def read(self, state: str) -> tuple[Encoding, bool, Caution]:
         malformed = DCBMError("The state is malformed. Send it exactly as predict returned it.")
         try:
             data = base64.b64decode(state, altchars=b"-_", validate=True)
@@ -46,4 +47,7 @@ class StateCodec:
         values = np.frombuffer(body, "<f4", offset=_IDENTITY_BYTES + 1).astype(np.float32)
         if not (np.abs(values) < _LARGEST_VALUE).all():
             raise malformed
-        return self._blank.with_numbers(torch.from_numpy(values)[None]), bool(body[_IDENTITY_BYTES])
+        cautions, unfamiliar = divmod(body[_IDENTITY_BYTES], 2)
+        if cautions > (~NO_CAUTION).value:
+            raise malformed
+        return self._blank.with_numbers(torch.from_numpy(values)[None]), bool(unfamiliar), Caution(cautions)

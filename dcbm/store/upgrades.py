@@ -37,6 +37,11 @@ def _dataset_2(body: Body) -> Body:
     return {"rendering": as_stored} | body | {"concepts": _with_scales(body["concepts"])}
 
 
+def _drawn_as_before(holder: Body) -> Body:
+    """Some DICOM and OME-TIFF files are drawn otherwise since. What learnt from the old pixels goes on getting them."""
+    return holder | {"rendering": holder.get("rendering", {}) | {"as_in_0_2": True}}
+
+
 def _model_2(body: Body) -> Body:
     """The head that reads values came, with its out-of-fold answers and its gaps."""
     return {"held_out": None, "gaps": None} | body
@@ -59,6 +64,10 @@ def _model_4(body: Body) -> Body:
     Until now, erasing and exporting wrote a model in the newest version and left its settings as they were. So a
     record of version 3 may lack every setting that the first release lacked.
     """
+    body = body | {
+        name: body[name] | {"preprocessing": _drawn_as_before(body[name]["preprocessing"])}
+        for name in ("backbone", "base_backbone")
+    }
     as_without_them = {
         "head": "logits",
         "cross_fit": 0,
@@ -100,10 +109,12 @@ _STEPS: dict[str, list[Step]] = {
     "dcbm.dataset": [
         _dataset_2,
         _unchanged,  # its table may have a column of marks
+        _drawn_as_before,
     ],
     "dcbm.model": [_model_2, _model_3, _model_4],
     "dcbm.plan": [
         _unchanged,  # a column may hold masks
+        _adding(windowless_range=None, accept=[], inside=None),
     ],
     "dcbm.review": [
         _adding(revision=0, unsure=[], blind=None, settles=[], sketch=None),

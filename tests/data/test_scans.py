@@ -82,13 +82,13 @@ def test_tiffs_that_pillow_reads_well_are_read_alike(mode, compression):
 @pytest.mark.parametrize(
     ("data", "caution"),
     [
-        (tiff(FIVE, photometric="minisblack", planarconfig="contig"), "only the first 3 of 5 channels"),
+        (tiff(FIVE, photometric="minisblack", planarconfig="contig"), "only the first few of the channels"),
         (tiff(FIVE.transpose(2, 0, 1)), "only the first of several pages"),
         (tiff(FIVE[..., :4], photometric="rgb"), "tagged as transparency"),
     ],
 )
 def test_dropped_channels_are_named_and_can_be_chosen(data, caution):
-    assert caution in read_scan(data, "", AS_STORED).cautions[0]
+    assert caution in read_scan(data, "", AS_STORED).cautions.clauses[0]
     assert np.array_equal(shown(data, channels=(4, 3, 1)), FIVE[..., [3, 2, 0]])
     assert np.array_equal(shown(data, channels=(2,))[..., 0], FIVE[..., 1])
     with pytest.raises(NotAnImageError, match="asks for channel 6"):
@@ -182,7 +182,7 @@ def test_no_dicom_tag_reaches_the_workspace(tmp_path):
     for checksum, data in zip(dataset.images, files.values(), strict=True):
         assert SECRET.encode() in data
         assert np.array_equal(shown(read_image(desk.store, checksum)), shown(data))
-    assert dataset.rendering == AS_STORED
+    assert dataset.rendering == Rendering(redrawn=True)
     assert {path.name for path in image_files(tmp_path) if path.parent == tmp_path} == set(files)
 
 
@@ -197,7 +197,7 @@ def test_the_range_comes_from_training_images_and_stays_with_the_dataset(tmp_pat
     assert desk.save(dimmer)[1].rendering.range == (0, 4095)
     result, dataset = desk.save(dimmer, plan=desk.plan("range: [0, 65535]"))
     assert (result.dataset, dataset.rendering.range) == ("pets@3", (0, 65535))
-    assert any("under 16 grey levels" in warning for warning in result.warnings)
+    assert any("nearly blank" in warning for warning in result.warnings)
 
 
 def test_floats_of_any_scale_get_a_range(tmp_path):
@@ -213,7 +213,7 @@ def test_floats_of_any_scale_get_a_range(tmp_path):
 def test_files_that_differ_only_in_a_dropped_page_are_named(tmp_path):
     desk = Desk(tmp_path)
     table = scans(desk, {f"{row}.tif": tiff(np.stack([GREY, GREY + row])) for row in range(4)})
-    warnings = "\n".join(desk.describe(table).warnings)
+    warnings = "\n".join(desk.describe(table, plan=desk.plan("accept: first page")).warnings)
     assert "only the first of several pages" in warnings
     assert "Different files decode to one picture (4 files)" in warnings
     assert not any(

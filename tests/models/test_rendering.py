@@ -131,3 +131,28 @@ def test_files_that_are_passed_over_are_counted_and_named(folder, tmp_path, comm
     outcome = dcbm_command(command, "scans", tmp_path, "--json", "--workspace", folder / "workspace")
     assert len(outcome.json["images"] if command == "queue" else outcome.json) == 2
     assert f"Passed over 2 files of another kind: {tmp_path}/clip.gif and {tmp_path}/notes.txt." in outcome.err
+
+
+FRAMES, BLANK = "Only the first of several frames is used.", "The picture comes out nearly blank."
+
+
+def test_an_answer_says_what_the_model_was_not_shown(folder, model, http, tmp_path):
+    film, dark = (
+        dicom(np.stack([pixels(seen(row))[..., 0] for row in (0, 1)]), bits=8),
+        dicom(pixels(seen(0))[..., 0] // np.uint16(2)),
+    )
+    assert model.predict(scan(0)).cautions == []
+    assert model.predict([film, scan(0), dark]).cautions == [FRAMES, BLANK]
+    first = http.post(f"{URL}/predict", files={"image": film}).json()
+    corrected = http.post(f"{URL}/intervene", json={"state": first["state"], "concepts": {"bar": True}}).json()
+    assert first["cautions"] == corrected["cautions"] == [FRAMES]
+
+    (tmp_path / "film.dcm").write_bytes(film)
+    (tmp_path / "dark.dcm").write_bytes(dark)
+    where = ("--workspace", folder / "workspace")
+    for command, *more in (["predict"], ["intervene", "--set", "bar=yes"], ["rectify", "--label", "red"]):
+        assert f"Caution: {FRAMES}" in dcbm_command(command, "scans", tmp_path / "film.dcm", *more, *where).out
+    for command in ("queue", "predict"):
+        assert "dark.dcm), the picture comes out nearly blank." in dcbm_command(command, "scans", tmp_path, *where).err
+    dcbm_command("predict", "scans", tmp_path, "--output", tmp_path / "answers.csv", *where)
+    assert BLANK in (tmp_path / "answers.csv").read_text().splitlines()[1]

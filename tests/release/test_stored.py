@@ -8,6 +8,7 @@ from support.stored import FOLDER, answers, fine_tune, sweep_on_timm
 
 import dcbm
 from dcbm.data.dataset import load_dataset
+from dcbm.data.scans import Rendering
 from dcbm.errors import DCBMError
 from dcbm.report.decision_rule import decision_rule
 from dcbm.store.records import Record, encode_record, parse_record
@@ -91,6 +92,15 @@ def test_a_backbone_keeps_the_id_that_its_features_and_sweeps_are_stored_under(u
     models = [dcbm.load(version.model) for listing in dcbm.list_models() for version in listing.versions]
     ids = {model.bundle.manifest.base_backbone.id for model in models if not model.bundle.manifest.imported}
     assert ids <= {folder.name for folder in stored_files("features/*")}
+
+
+@only(FIRST, SECOND)
+def test_a_release_keeps_its_drawing_of_dicom_and_shares_only_the_cache_of_other_images(unpacked):
+    erase_a_training_row()  # which writes both again
+    backbone = dcbm.load("flowers@1").bundle.manifest.backbone
+    assert backbone.rendering.as_in_0_2
+    assert load_dataset(open_workspace(None), "flowers@1").rendering.as_in_0_2
+    assert backbone.with_rendering(Rendering()).id == backbone.id != backbone.with_rendering(Rendering(redrawn=True)).id
 
 
 @only(FIRST_UNFINISHED)

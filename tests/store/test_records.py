@@ -1,4 +1,6 @@
+import errno
 import json
+import os
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -21,6 +23,21 @@ def test_racing_writers_each_get_their_own_number(store):
     assert sorted(numbers) == list(range(1, 25))
     assert [read_record(store, f"erasures/{number}.json", Note).text for number in numbers] == list(map(str, range(24)))
     assert len(list((store.root / "erasures").iterdir())) == 24
+
+
+@pytest.mark.parametrize("code", [errno.EEXIST, errno.EIO])
+def test_a_link_that_succeeds_and_reports_an_error_writes_a_record_once(store, monkeypatch, code):
+    link, errors = os.link, [OSError(code, os.strerror(code))]
+
+    def as_on_nfs(draft, path):
+        link(draft, path)
+        if errors and path.suffix == ".json":
+            raise errors.pop()
+
+    monkeypatch.setattr(os, "link", as_on_nfs)
+    assert append_record(store, "erasures", Note(text="once")) == 1
+    assert not write_record(store, "erasures/1.json", Note(text="twice"))
+    assert (store.children("erasures"), errors) == (["1.json"], [])
 
 
 @pytest.mark.parametrize(

@@ -39,6 +39,10 @@ class BadRowsError(DCBMError):
         return f"{rows} cannot be imported.\n{lines}Nothing was stored. {fix}\n{self.advice}".rstrip()
 
 
+class DoubtfulPixelsError(DCBMError):
+    """Images or masks may not be read as they were meant. The message gives the lines of a plan that settle it."""
+
+
 @dataclass
 class Findings:
     """Each stage starts its own, and returns it with its result."""

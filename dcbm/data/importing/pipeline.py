@@ -7,7 +7,7 @@ from pathlib import Path
 from dcbm.data.dataset import Dataset
 from dcbm.data.importing.apply.dataset import Applied, apply_plan
 from dcbm.data.importing.apply.pictures import Picture
-from dcbm.data.importing.findings import BadRowsError, Findings
+from dcbm.data.importing.findings import BadRowsError, DoubtfulPixelsError, Findings
 from dcbm.data.importing.infer.inference import Inference, Roles, infer_plan
 from dcbm.data.importing.infer.questions import UndecidedError
 from dcbm.data.importing.plan import Plan
@@ -94,7 +94,12 @@ def _starting_plan(earlier: PlanRecord | None, options: ImportOptions) -> Plan:
     if earlier is None:
         return Plan()
     # Whatever is guessed afresh, the same picture must look the same in every version.
-    return earlier.plan if earlier.approved else Plan(range=earlier.plan.range, channels=earlier.plan.channels)
+    plan = earlier.plan
+    return (
+        plan
+        if earlier.approved
+        else Plan(range=plan.range, windowless_range=plan.windowless_range, channels=plan.channels)
+    )
 
 
 def _apply(store: Store, name: str, sheet: Sheet, inference: Inference, options: ImportOptions) -> Applied:
@@ -108,7 +113,7 @@ def _apply(store: Store, name: str, sheet: Sheet, inference: Inference, options:
         error.advice = _hand_over(plan, inference, options, error.points_to_plan)
         raise
     except DCBMError as error:
-        if advice := _hand_over(plan, inference, options, is_needed=False):
+        if advice := _hand_over(plan, inference, options, is_needed=isinstance(error, DoubtfulPixelsError)):
             error.args = (f"{error}\n{advice}",)
         raise
 

@@ -13,6 +13,7 @@ from dcbm.data.spelling import UNKNOWN_WORDS, fold
 AS_LIST = "list"  # the separator of cells such as ["veil", "ulcer"]
 
 Role = Literal["image", "label", "split", "subject", "concept", "mask", "metadata", "ignore", "undecided"]
+Accepted = Literal["first frame", "first page", "first channels", "transparency", "one file", "blank"]
 Kind = Literal["yes/no", "categories", "several values", "bins"]
 
 
@@ -158,13 +159,16 @@ class Plan(_Section):
     decimal: Literal[".", ","] | None = None  # in a text file, for numbers such as 1.250
     split_lists: ListKey | None = None
     range: tuple[FiniteFloat, FiniteFloat] | None = None
+    windowless_range: tuple[FiniteFloat, FiniteFloat] | Literal["own"] | None = None
     channels: Annotated[tuple[int, ...], BeforeValidator(_as_list)] | None = None
+    accept: Annotated[list[Accepted], BeforeValidator(_as_list)] = []  # what the import would ask about images
+    inside: Annotated[list[FiniteFloat], BeforeValidator(_as_list)] | None = Field(None, min_length=1)  # of masks
     columns: dict[str, ColumnPlan] = {}
     class_columns: dict[str, ColumnPlan] = {}  # of the table with concepts per class
 
     @property
     def rendering(self) -> Rendering:
-        return Rendering(self.range, self.channels)
+        return Rendering(self.range, self.channels, windowless_range=self.windowless_range, redrawn=True)
 
     @property
     def subject_source(self) -> str | None:
@@ -194,7 +198,7 @@ class Plan(_Section):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        Rendering(self.range, self.channels)
+        Rendering(self.range, self.channels, windowless_range=self.windowless_range)
         subjects = [name for name, column in self.columns.items() if column.role == "subject" or column.subject]
         for role, names in (("split", self.named("split")), ("subject", subjects)):
             if len(names) > 1:

@@ -68,8 +68,8 @@ def _explain(error: Mapping[str, Any], lines: dict[Place, int], path: Path) -> s
         return f"{where}: {unknown_name('key', key, section.model_fields)}"
     if error["type"] == "value_error":
         return f"{where}: {error['ctx']['error']}."
-    if place[:1] == ("range",):
-        return f"{where}: range takes two numbers, for black and white, such as [0, 4095]."
+    if place[:1] in (("range",), ("windowless_range",)):
+        return f"{where}: {place[0]} takes two numbers, for black and white, such as [0, 4095]."
     if error["type"] == "missing":
         return f"{where}: it has no role. Write one, as in {{role: concept}}."
     if error["type"] in ("model_type", "dict_type"):
@@ -105,6 +105,12 @@ def plan_text(plan: Plan, remarks: Mapping[str, list[str]], has_lists: bool = Fa
         _setting("range", plan.range, "[0, 4095]", "black and white, in images of more than 8 bits"),
         _setting("channels", plan.channels, "[1, 2, 3]", "a TIFF's bands or pages to show as red, green and blue"),
     ]
+    seldom = {
+        "windowless_range": "like range, where a file has no DICOM window",
+        "accept": "what is meant so, about the images",
+        "inside": "the values of a mask that are inside it",
+    }
+    lines += [_setting(key, getattr(plan, key), "", remark) for key, remark in seldom.items() if getattr(plan, key)]
     if plan.decimal:
         lines.append(f"decimal: {plan.decimal!r}  # in numbers such as 1{plan.decimal}250, where it may mark thousands")
     if has_lists or plan.split_lists:

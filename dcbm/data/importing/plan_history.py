@@ -40,7 +40,7 @@ def changes(old: Plan, new: Plan, source: str) -> Iterator[str]:
             yield f"{source} has {entry(name, before)}, and this import has no such column."
         elif after and before.role != "undecided" and _differs(before, after):
             yield f"{source} has {entry(name, before)}, and this import reads {entry(name, after)}."
-    for key in ("unknown", "blank", "decimal", "split_lists", "range", "channels"):
+    for key in ("unknown", "blank", "decimal", "split_lists", "range", "windowless_range", "channels", "inside"):
         if (was := getattr(old, key)) != (now := getattr(new, key)):
             yield f"{source} has `{key}: {was or 'none'}`, and this import has `{key}: {now or 'none'}`."
 

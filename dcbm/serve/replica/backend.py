@@ -13,6 +13,7 @@ from torch import Tensor
 from dcbm.answers import Corrections, Prediction, Rectification
 from dcbm.backbones.located import PlacesByNumber
 from dcbm.data.pixel_budget import within_budget
+from dcbm.data.scans import Caution
 from dcbm.messages import InterveneRequest, RectifyRequest
 from dcbm.method.core.devices import best_device
 from dcbm.models.predictor import Predictor
@@ -131,9 +132,11 @@ class Backend:
 
     async def _answer(self, upload: Upload, predictor: Predictor, places: PlacesByNumber | None = None) -> Outcome:
         arrived, loop = time.perf_counter(), asyncio.get_running_loop()
-        pixels, decoding = await loop.run_in_executor(self._decoders, within_budget, _prepare, predictor, upload)
+        pixels, cautions, decoding = await loop.run_in_executor(
+            self._decoders, within_budget, _prepare, predictor, upload
+        )
         waited = time.perf_counter() - arrived - decoding
-        outcome = await self._batcher.predict(predictor, pixels, places)
+        outcome = await self._batcher.predict(predictor, pixels, places, cautions)
         outcome.seconds.update(decode=decoding, queue=waited + outcome.seconds["queue"])
         return outcome
 
@@ -151,6 +154,6 @@ class Backend:
             self.log.flush()
 
 
-def _prepare(predictor: Predictor, upload: Upload) -> tuple[Tensor, float]:
+def _prepare(predictor: Predictor, upload: Upload) -> tuple[Tensor, Caution, float]:
     started = time.perf_counter()
-    return predictor.prepare(upload.read()), time.perf_counter() - started
+    return *predictor.read(upload.read()), time.perf_counter() - started

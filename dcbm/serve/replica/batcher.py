@@ -12,6 +12,7 @@ from torch import Tensor
 
 from dcbm.answers import Prediction
 from dcbm.backbones.located import PlacesByNumber
+from dcbm.data.scans import NO_CAUTION, Caution
 from dcbm.models.predictions import Case
 from dcbm.models.predictor import Predictor
 
@@ -42,6 +43,7 @@ class _Job:
     pixels: Tensor
     done: asyncio.Future[Outcome]
     places: PlacesByNumber | None  # None unless its regions are wanted
+    cautions: Caution
     queued: float = field(default_factory=time.perf_counter)
 
     def goes_with(self, other: "_Job") -> bool:
@@ -78,8 +80,10 @@ class Batcher:
         """How long the oldest running batch has run."""
         return max((time.perf_counter() - began for began in self._running.values()), default=0.0)
 
-    async def predict(self, predictor: Predictor, pixels: Tensor, places: PlacesByNumber | None = None) -> Outcome:
-        job = _Job(predictor, pixels, asyncio.get_running_loop().create_future(), places)
+    async def predict(
+        self, predictor: Predictor, pixels: Tensor, places: PlacesByNumber | None = None, cautions: Caution = NO_CAUTION
+    ) -> Outcome:
+        job = _Job(predictor, pixels, asyncio.get_running_loop().create_future(), places, cautions)
         self._waiting.append(job)
         self._start_batches()
         return await job.done
@@ -130,7 +134,7 @@ def _run(batch: list[_Job]) -> list[Outcome]:
     pixels, places = [job.pixels for job in batch], batch[0].places
     features = predictor.extract(pixels, places)
     extracted = time.perf_counter()
-    predictions = predictor.predict_features(features, regions=places is not None)
+    predictions = predictor.predict_features(features, places is not None, [job.cautions for job in batch])
     shared = {"backbone": extracted - started, "head": time.perf_counter() - extracted}
     return [
         Outcome(prediction, {"queue": started - job.queued, **shared}, len(batch), job is batch[0], own)

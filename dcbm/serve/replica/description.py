@@ -37,7 +37,7 @@ def describe(predictor: Predictor, shadow: Candidate | None) -> ModelDescription
         error_rates=error_rates,
         gaps=manifest.gaps,
         rendering=RenderingDescription(range=shown.range, channels=shown.channels)
-        if shown.range or shown.channels
+        if shown.range or shown.windowless_range or shown.channels
         else None,
         device=device_name(best_device()),
         regions=predictor.regions,

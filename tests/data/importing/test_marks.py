@@ -1,4 +1,5 @@
 import io
+import re
 
 import numpy as np
 import pytest
@@ -63,6 +64,46 @@ def palette():
 def test_a_mask_means_the_same_however_it_was_saved(imported, tmp_path, suffix, make):
     make().save(tmp_path / f"mask.{suffix}")
     assert is_the_box(imported(["0.png", "*", "", "", f"mask.{suffix}"])[0][0][0])
+
+
+def trimap(inside, ground, border):
+    values = np.full(INSIDE.shape, ground, np.uint8)
+    values[8:24, 60:84], values[10:22, 62:82] = border, inside
+    return values
+
+
+@pytest.mark.parametrize(
+    ("file", "values"),
+    [
+        ("mask.png", trimap(1, 2, 3)),
+        ("mask.png", trimap(0, 255, 0)),
+        ("mask.png", ~INSIDE),
+        ("mask.jpg", trimap(0, 255, 0)),
+        ("mask.png", np.dstack([trimap(255, 255, 255), *[trimap(0, 255, 0)] * 2])),
+    ],
+    ids=["a trimap", "black on white", "of one bit", "as a JPEG", "red on white"],
+)
+def test_a_mask_whose_ground_is_not_black_stops_the_import_with_the_line_that_reads_it(
+    imported, tmp_path, file, values
+):
+    Image.fromarray(values).save(tmp_path / file)
+    with pytest.raises(DCBMError, match="1 mask of 1") as stop:
+        imported(["0.png", "*", "", "", file], skip_bad_rows=True)
+    (tmp_path / "plan.yaml").write_text(re.search("`(inside: .*)`", str(stop.value))[1])
+    assert is_the_box(imported(["0.png", "*", "", "", file], plan=tmp_path / "plan.yaml")[0][0][0])
+    (tmp_path / "plan.yaml").write_text("inside: 150")
+    with pytest.raises(DCBMError, match="No mask has a value"):
+        imported(["0.png", "*", "", "", file], plan=tmp_path / "plan.yaml")
+
+
+def test_among_sound_masks_a_full_one_passes_and_an_inverted_one_does_not(imported, tmp_path):
+    for name, values in {"sound": INSIDE, "full": INSIDE | True, "inverted": ~INSIDE}.items():
+        Image.fromarray(values).save(tmp_path / f"{name}.png")
+    sound = [[f"{row}.png", "*", "", "", "sound.png"] for row in range(3)]
+    assert imported(*sound, ["3.png", "*", "", "", "full.png"])[0][3][0].hits().all()
+    for marks in ([*sound, ["3.png", "*", "", "", "inverted.png"]], [["3.png", "*", "", "", "full.png"]]):
+        with pytest.raises(DCBMError, match=f"1 mask of .*{marks[-1][-1]}"):
+            imported(*marks)
 
 
 def test_a_mask_column_and_a_turned_image(imported, tmp_path):

@@ -39,6 +39,13 @@ def row(page, concept):
     return page.locator("#rows li").filter(has=page.get_by_role("group", name=concept, exact=True))
 
 
+def test_an_answer_from_the_first_frame_of_a_file_says_so(page):
+    film, (first, second) = io.BytesIO(), (Image.open(io.BytesIO(each)) for each in (GREEN, BLUE))
+    first.save(film, "PNG", save_all=True, append_images=[second])
+    opened(page, film.getvalue())
+    expect(page.locator("#cautions")).to_have_text("Mind the picture. Only the first of several frames is used.")
+
+
 def test_an_unexplained_answer_is_put_in_words_with_both_parts_of_its_odds(page, client):
     answer = client.predict(BARRED)
     opened(page, BARRED)

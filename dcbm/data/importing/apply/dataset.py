@@ -5,16 +5,18 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from dcbm.data.dataset import Dataset, earlier_splits, has_marks
+from dcbm.data.dataset import Dataset, EarlierSplits, earlier_splits, has_marks
 from dcbm.data.erasures import Erased, read_erased
 from dcbm.data.importing.apply.concepts import Attribute, concepts_of, read_attributes, read_slices, values_of
 from dcbm.data.importing.apply.marks import marks_summary, read_marks
-from dcbm.data.importing.apply.pictures import Look, Picture, check_pictures, guess_range, warn_of_images
+from dcbm.data.importing.apply.pictures import Picture, check_pictures
 from dcbm.data.importing.apply.rows import Rows, read_rows
+from dcbm.data.importing.apply.showing import check_shown, with_range
 from dcbm.data.importing.apply.splits import Splits, complete_splits, given_splits
 from dcbm.data.importing.cells import unify
 from dcbm.data.importing.findings import BadRowsError, Findings
 from dcbm.data.importing.plan import Plan
+from dcbm.data.importing.plan_history import last_plan
 from dcbm.data.importing.read.lists import OPEN, TRAIN
 from dcbm.data.importing.read.sheet import Sheet
 from dcbm.data.importing.table import Column, check_limit
@@ -53,17 +55,18 @@ def apply_plan(store: Store, name: str, sheet: Sheet, plan: Plan) -> Applied:
     subjects = _subjects(rows, pictures, findings) if rows.subjects or len(plan.named("image")) > 1 else None
     dataset = _assemble(name, pictures, rows.labels, attributes, slices, subjects, findings)
     given = given[[picture.row for picture in pictures]]
-    splits = complete_splits(dataset, given, earlier_splits(store, name), options, findings)
+    splits = complete_splits(dataset, given, _earlier_splits(store, name, pictures), options, findings)
     _check_trained(dataset.classes, {dataset.classes[label] for label in set(dataset.labels[splits == "train"])})
 
-    plan = _with_range(plan, [looks[picture.checksum] for picture in pictures], splits, findings)
-    warn_of_images(pictures, looks, plan.rendering, findings)
+    is_users_range = bool(plan.range or plan.windowless_range) and _is_users_plan(store, name, options)
+    plan = with_range(plan, [looks[picture.checksum] for picture in pictures], splits, findings)
+    rendering = check_shown(pictures, looks, plan, is_users_range, findings)
     if marks := read_marks(sheet, rows.table, pictures, dataset.concepts, plan, findings):
         marks_summary(marks, splits, findings)
     elif has_marks(store, name):
         findings.warnings.append("The last version has marks, and this one has none. Give --marks to keep them.")
 
-    rendering = plan.rendering if options.features is None else Rendering(vector_width=options.features.shape[1])
+    rendering = rendering if options.features is None else Rendering(vector_width=options.features.shape[1])
     made = f"made with seed {options.split_seed}, or kept from earlier versions"
     rest = f"; the rest {made}" if (given == OPEN).any() else ""
     split_source = made if given_by is None else f"from {given_by}{rest}"
@@ -82,14 +85,15 @@ def _sound_pictures(rows: Rows, options: ImportOptions, findings: Findings) -> l
     return [picture for picture in rows.pictures if sound[picture.row]]
 
 
-def _with_range(plan: Plan, looks: list[Look], splits: NDArray[np.str_], findings: Findings) -> Plan:
-    shown = plan.range or guess_range([looks[row] for row in np.flatnonzero(splits == "train")], looks)
-    if shown and any(look.extremes for look in looks):
-        findings.notes.append(
-            f"Images of more than 8 bits are shown from {shown[0]:g} (black) to {shown[1]:g} (white), in training "
-            "and by the model. To change that, set `range` in the plan."
-        )
-    return plan.replace(range=shown)
+def _earlier_splits(store: Store, name: str, pictures: list[Picture]) -> EarlierSplits:
+    """An image keeps its split, by whichever of its checksums it was known."""
+    earlier = earlier_splits(store, name)
+    known = {p.checksum: earlier.images[one] for p in pictures for one in p.checksums if one in earlier.images}
+    return replace(earlier, images=known | earlier.images)
+
+
+def _is_users_plan(store: Store, name: str, options: ImportOptions) -> bool:
+    return options.plan is not None or bool((earlier := last_plan(store, name)) and earlier.approved)
 
 
 def _reject_erased(erased: Erased, name: str, rows: Rows, pictures: list[Picture], findings: Findings) -> None:

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,19 +15,21 @@ from dcbm.data.concepts import Concept
 from dcbm.data.decoding import read_scan, upright, upright_size
 from dcbm.data.images import read_image_file
 from dcbm.data.importing.apply.pictures import DECODERS, Picture, in_threads
-from dcbm.data.importing.findings import BadRowsError, Findings
+from dcbm.data.importing.findings import BadRowsError, DoubtfulPixelsError, Findings
 from dcbm.data.importing.plan import Plan
 from dcbm.data.importing.read.folders import ImageFolder, ImageNotFoundError, image_folders
 from dcbm.data.importing.read.sheet import Sheet
 from dcbm.data.importing.read.tables import read_table
 from dcbm.data.importing.table import Table
 from dcbm.data.marks import MAX_REGIONS, Mark, Marks, check_region
-from dcbm.data.scans import AS_STORED, Rendering, Samples
-from dcbm.data.spelling import fold
+from dcbm.data.scans import AS_STORED, Samples
+from dcbm.data.spelling import fold, listing
 from dcbm.errors import DCBMError
 from dcbm.options.importing import ImportOptions
 
 _SHAPE = "A table of marks has the columns image and concepts, and either x and y or mask."
+_WHOLE_EDGE = 0.9  # a mask that holds this share of the picture's edge has most likely taken the ground
+_JPEG_ERROR = 48  # in grey levels
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,16 @@ class _Entry:
     folders: Sequence[ImageFolder] = ()  # where the mask may be
 
 
+@dataclass(frozen=True)
+class _Cover:
+    """How much of its picture a mask holds, as it was read."""
+
+    file: str
+    share: float
+    of_edge: float
+    levels: dict[float, float]  # its commonest values with their shares, the ground's first
+
+
 def read_marks(
     sheet: Sheet, table: Table, pictures: list[Picture], concepts: list[Concept], plan: Plan, findings: Findings
 ) -> list[Marks] | None:
@@ -56,24 +69,26 @@ def read_marks(
     entries = [*_in_columns(table, pictures, plan, sheet.folders), *_in_table(pictures, sheet.folders, options, own)]
     spellings = {fold(entry.region): entry.region for entry in reversed(entries)}
 
-    def read(entry: _Entry) -> Mark | DCBMError:
+    def read(entry: _Entry) -> tuple[Mark, _Cover | None] | DCBMError:
         try:
             check_region(entry.region, concepts)
-            return _mark(
-                replace(entry, region=spellings[fold(entry.region)]), pictures[entry.pictures[0]], plan.rendering
-            )
+            return _mark(replace(entry, region=spellings[fold(entry.region)]), pictures[entry.pictures[0]], plan)
         except DCBMError as error:
             return error
 
     marks: list[Marks] = [()] * len(pictures)
-    for entry, mark in zip(entries, in_threads("Reading marks", read, entries, DECODERS), strict=True):
-        if isinstance(mark, DCBMError):
-            own.reject(entry.table, entry.row, "", str(mark))
+    covers = []
+    for entry, outcome in zip(entries, in_threads("Reading marks", read, entries, DECODERS), strict=True):
+        if isinstance(outcome, DCBMError):
+            own.reject(entry.table, entry.row, "", str(outcome))
             continue
+        mark, cover = outcome
+        covers += [cover] if cover else []
         for position in entry.pictures:
             marks[position] += (mark,) * (mark not in marks[position])
     if own.problems and not options.skip_bad_rows:
         raise BadRowsError(sorted(own.problems))
+    _check_covers(covers, plan)
     findings.warnings += [f"A mark was left out. {problem}" for problem in sorted(own.problems)]
     if len(regions := {mark.region for each in marks for mark in each}) > MAX_REGIONS:
         raise DCBMError(f"The marks name {len(regions)} regions, and the limit is {MAX_REGIONS}. Join some with a *.")
@@ -147,17 +162,17 @@ def _find(typed: str, folders: Sequence[ImageFolder]) -> Path:
     raise first
 
 
-def _mark(entry: _Entry, picture: Picture, rendering: Rendering) -> Mark:
+def _mark(entry: _Entry, picture: Picture, plan: Plan) -> tuple[Mark, _Cover | None]:
     if entry.mask and (entry.x or entry.y):
         raise DCBMError("It has both a point and a mask. Keep one.")
     if entry.mask:
         name = f"The mask {entry.mask!r}"
-        inside = _inside(read_image_file(_find(entry.mask, entry.folders), name), name)
-        _check_shape(inside, upright_size(picture.read(), repr(picture.path), rendering), name)
-        return Mark.of_mask(entry.region, inside)
+        inside, levels = _read_mask(read_image_file(_find(entry.mask, entry.folders), name), name, plan.inside)
+        _check_shape(inside, upright_size(picture.read(), repr(picture.path), plan.rendering), name)
+        return Mark.of_mask(entry.region, inside), _Cover(entry.mask, inside.mean(), _edge(inside).mean(), levels)
     if entry.x or entry.y:
-        return Mark(entry.region, _fraction(entry.x, "x"), _fraction(entry.y, "y"))
-    return Mark(entry.region)
+        return Mark(entry.region, _fraction(entry.x, "x"), _fraction(entry.y, "y")), None
+    return Mark(entry.region), None
 
 
 def _fraction(cell: str, axis: str) -> float:
@@ -170,8 +185,8 @@ def _fraction(cell: str, axis: str) -> float:
     return value
 
 
-def _inside(data: bytes, name: str) -> NDArray[np.bool_]:
-    """Whatever is not black, transparent, or a palette's first colour."""
+def _read_mask(data: bytes, name: str, chosen: list[float] | None) -> tuple[NDArray[np.bool_], dict[float, float]]:
+    """Unless values are `chosen`, inside is whatever is not black, transparent, or a palette's first colour."""
     scan = read_scan(data, name, AS_STORED, whole=True)
     if isinstance(pixels := scan.pixels, Samples):
         values, has_alpha = pixels.values, pixels.has_alpha
@@ -179,9 +194,55 @@ def _inside(data: bytes, name: str) -> NDArray[np.bool_]:
         values, has_alpha = np.atleast_3d(np.asarray(pixels)), pixels.mode in ("LA", "RGBA")
     if has_alpha:
         values = values[..., :-1] if values[..., -1].all() else values[..., -1:]
-    level = values.max(2)
+    level = values[..., 0] if values.shape[2] == 1 else values.mean(2, np.float32).round()
+    level = level * np.uint8(255) if level.dtype == bool else level
     is_lossy = data.startswith(b"\xff\xd8")  # a JPEG's black is not quite 0
-    return np.asarray(upright(Image.fromarray(level > (level.max() / 2 if is_lossy else 0)), scan.orientation))
+    if chosen:
+        error = _JPEG_ERROR if is_lossy else 1e-3
+        inside = np.any([np.isclose(level, value, rtol=0, atol=error) for value in chosen], 0)
+    else:
+        inside = (brightest := values.max(2)) > (brightest.max() / 2 if is_lossy else 0)
+    return np.asarray(upright(Image.fromarray(inside), scan.orientation)), _levels(level)
+
+
+def _levels(level: NDArray[Any]) -> dict[float, float]:
+    """The ground is what most of the edge has."""
+    step = max(1, min(level.shape) // 256)
+    (values, counts), (at_edge, often) = (
+        np.unique(v, return_counts=True) for v in (level[::step, ::step], _edge(level))
+    )
+    shares = {float(values[each]): counts[each] / counts.sum() for each in np.argsort(-counts)[:4]}
+    return {float(at_edge[often.argmax()]): 0.0} | shares
+
+
+def _edge(values: NDArray[Any]) -> NDArray[Any]:
+    return np.concatenate([values[0], values[-1], values[:, 0], values[:, -1]])
+
+
+def _check_covers(covers: list[_Cover], plan: Plan) -> None:
+    """A trimap, or a mask on a white ground, would be read as the whole picture and then be found everywhere."""
+    marked = [cover for cover in covers if cover.share]
+    if plan.inside and covers and not marked:
+        raise DoubtfulPixelsError(f"No mask has a value that the plan calls `inside`. {_values_in(covers[0])}")
+    # A thing may fill its picture now and then, and that mask has one value. Hardly any dataset has mostly such.
+    doubtful = [cover for cover in marked if cover.of_edge >= _WHOLE_EDGE and len(cover.levels) > 1]
+    if 2 * len(wide := [cover for cover in marked if cover.of_edge > 0.5 or cover.share > 0.9]) > len(marked):
+        doubtful = sorted(wide, key=lambda cover: len(cover.levels) == 1)
+    if plan.inside or not doubtful:
+        return
+    ground, *others = (f"{value:g}" for value in doubtful[0].levels)
+    likely = others[:1] if len(others) > 2 else others or [ground]  # more values are those of soft edges
+    raise DoubtfulPixelsError(
+        f"With all that is not black taken as inside, {counted(len(doubtful), 'mask')} of {len(covers):,} "
+        f"({listing([cover.file for cover in doubtful], 3)}) would hold most of the picture or of its edge. "
+        f"{_values_in(doubtful[0])} Say in the plan which values are inside, in all masks, as in "
+        f"`inside: [{', '.join(likely)}]`. If the masks differ in that, save them all white on black."
+    )
+
+
+def _values_in(cover: _Cover) -> str:
+    shares = ", ".join(f"{value:g} ({share:.0%})" for value, share in cover.levels.items())
+    return f"{cover.file!r} has the values {shares}, with the first at its edge."
 
 
 def _check_shape(inside: NDArray[np.bool_], size: tuple[int, ...], name: str) -> None:

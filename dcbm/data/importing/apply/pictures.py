@@ -1,7 +1,6 @@
 """The images that a table names: finding them, decoding each to see what is wrong or lost, and storing them."""
 
 import hashlib
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -14,14 +13,12 @@ from numpy.typing import NDArray
 
 from dcbm.common.arrays import array_file
 from dcbm.common.progress import progress
-from dcbm.common.words import counted
-from dcbm.data.decoding import read_scan, render, storable
-from dcbm.data.images import checksums_of, holds_image, image_key, put_image, read_image_file
+from dcbm.data.decoding import cautions_of, is_dicom, read_scan, render, storable
+from dcbm.data.images import checksums_of, holds_image, image_key, put_image, read_image, read_image_file
 from dcbm.data.importing.findings import Findings
 from dcbm.data.importing.read.folders import ImageFolder, ImageNotFoundError
 from dcbm.data.importing.table import Column, Table
-from dcbm.data.scans import Rendering, Samples, Scan, UnreadableImageError
-from dcbm.data.spelling import listing
+from dcbm.data.scans import NO_CAUTION, Caution, Rendering, UnreadableImageError
 from dcbm.data.vectors import read_vector
 from dcbm.errors import DCBMError
 from dcbm.store.base import Store
@@ -30,9 +27,6 @@ from dcbm.store.blobs import sha256
 DECODERS = min(8, cpu_count() or 1)
 _WRITERS = 16  # they mostly wait, for the disk or the network
 _BATCH = 512
-
-_UNUSED_BITS = 2  # with so many to spare, a range is chosen
-_FEW_LEVELS = 16  # of 256
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -64,11 +58,22 @@ class Picture:
 class Look:
     """What decoding one image showed."""
 
-    cautions: tuple[str, ...] = ()
+    cautions: Caution = NO_CAUTION
+    burned_in: str = ""
+    redrawn: bool = False  # see `Rendering`
     windowed: bool = False
-    extremes: tuple[float, float] | None = None  # these two only if a range applies to it
+    extremes: tuple[float, float] | None = None  # these two only if it has more than 8 bits
     full_range: tuple[float, float] = (0, 0)
     digest: bytes | None = None  # of the picture; None until the range is known
+
+    @property
+    def needs_range(self) -> bool:
+        return self.extremes is not None and not self.windowed
+
+    @property
+    def has_contrast(self) -> bool:
+        """Whether it is a deep scan of which some range would show something."""
+        return self.extremes is not None and self.extremes[0] < self.extremes[1]
 
 
 def find_pictures(
@@ -114,12 +119,11 @@ def check_pictures(
         try:
             data = picture.read()
             picture.checksums = checksums_of(data, repr(picture.path))
-            # An image that the workspace holds with its metadata keeps that checksum, and with it its split.
-            held = next((one for one in dict.fromkeys(picture.checksums[::-1]) if holds_image(store, one)), None)
+            held = _held_copy(store, picture.checksums, data)
             picture.checksum, picture.stored = held or picture.checksums[0], held is not None
             if picture.vector is not None:
                 return Look(digest=picture.checksum.encode())
-            return _look(read_scan(data, repr(picture.path), rendering), repr(picture.path), rendering)
+            return look_at(picture, data, rendering, is_final=bool(rendering.range or rendering.windowless_range))
         except UnreadableImageError as error:
             return str(error)
 
@@ -133,87 +137,28 @@ def check_pictures(
     return looks
 
 
-def _look(scan: Scan, name: str, rendering: Rendering) -> Look:
-    look, samples = Look(scan.cautions, scan.windowed), scan.pixels
-    if isinstance(samples, Samples) and samples.deep:
+def _held_copy(store: Store, checksums: tuple[str, ...], data: bytes) -> str | None:
+    """An image that the workspace holds with its metadata keeps that checksum, unless the copy lacks a DICOM tag."""
+    bare, with_metadata = checksums
+    if with_metadata != bare and holds_image(store, with_metadata):
+        lacks_tag = is_dicom(data) and sha256(storable(read_image(store, with_metadata))) != bare
+        if not lacks_tag:
+            return with_metadata
+    return bare if holds_image(store, bare) else None
+
+
+def look_at(picture: Picture, data: bytes, rendering: Rendering, is_final: bool = True) -> Look:
+    """Until the rendering is final, an image that needs a range is only measured."""
+    scan = read_scan(data, repr(picture.path), rendering)
+    redrawn = scan.is_dicom or Caution.ONE_OF_A_SET in scan.cautions
+    look = Look(burned_in=scan.burned_in, redrawn=redrawn, windowed=scan.unwindowed is not None)
+    if samples := scan.deep_samples:
         look = replace(look, extremes=samples.extremes(), full_range=samples.full_range)
-        if rendering.range is None:
-            return look
-    return replace(look, digest=_digest(scan, name, rendering))
-
-
-def _digest(scan: Scan, name: str, rendering: Rendering) -> bytes:
-    picture = render(scan, name, rendering)
-    return hashlib.sha1(repr(picture.size).encode() + picture.tobytes(), usedforsecurity=False).digest()
-
-
-def guess_range(training: Sequence[Look], everything: Sequence[Look]) -> tuple[float, float] | None:
-    """None where the files' own range will do. Held-out images count only if they could not be shown otherwise."""
-    extremes = np.array([look.extremes for look in training if look.extremes])
-    outside = [look.extremes for look in everything if look.extremes and not _within(look.extremes, look.full_range)]
-    if outside:
-        values = extremes if len(extremes) and np.ptp(extremes) else np.array(outside)
-        return min(0.0, float(values.min())), max(1.0, float(values.max()))
-    if not len(extremes) or any(look.windowed for look in everything):  # a range would replace their windows
-        return None
-    if any(look.full_range == (0, 1) for look in everything):  # floats from 0 to 1 have a scale already
-        return None
-    lowest, highest = float(extremes.min()), float(extremes.max())
-    black, white = (lowest, highest) if lowest < 0 else (0.0, 2.0 ** int(highest).bit_length() - 1)
-    widest = max(look.full_range[1] - look.full_range[0] for look in training)
-    return (black, white) if 0 < (white - black) * 2**_UNUSED_BITS <= widest else None
-
-
-def warn_of_images(
-    pictures: Sequence[Picture], looks: dict[str, Look], rendering: Rendering, findings: Findings
-) -> None:
-    files = {picture.checksum: picture for picture in pictures}
-    by_caution: dict[str, list[str]] = defaultdict(list)
-    for checksum, picture in files.items():
-        cautions, about_range = looks[checksum].cautions, _about_range(looks[checksum], rendering)
-        findings.points_to_plan |= bool(about_range or (cautions and picture.is_tiff))
-        for caution in (*cautions, *about_range):
-            by_caution[caution].append(picture.path)
-    findings.warnings += [
-        f"In {counted(len(paths), 'image')} ({listing(paths, 3)}), {caution}." for caution, paths in by_caution.items()
-    ]
-    if twins := _same_pictures(list(files.values()), looks, rendering):
-        findings.points_to_plan = True
-        findings.warnings.append(
-            f"Different files decode to one picture ({counted(sum(map(len, twins)), 'file')}): "
-            f"{'; '.join(listing(paths, 3) for paths in twins[:3])}. If they are copies, keep one, since they may be "
-            "in two splits. If not, set `range` or `channels` in the plan."
-        )
-
-
-def _about_range(look: Look, rendering: Rendering) -> list[str]:
-    if look.extremes is None:
-        return []
-    black, white = limits = rendering.range or look.full_range
-    fix = "To change that, set `range` in the plan"
-    if not _within(look.extremes, limits):
-        return [f"values outside {black:g} to {white:g} are shown as plain black or white. {fix}"]
-    if 0 < (look.extremes[1] - look.extremes[0]) * 256 < _FEW_LEVELS * (white - black):
-        return [f"the range {black:g} to {white:g} leaves under {_FEW_LEVELS} grey levels, so little shows. {fix}"]
-    return []
-
-
-def _same_pictures(files: list[Picture], looks: dict[str, Look], rendering: Rendering) -> list[list[str]]:
-    def digest(picture: Picture) -> bytes:
-        name = repr(picture.path)
-        return _digest(read_scan(picture.read(), name, rendering), name, rendering)
-
-    waiting = [picture for picture in files if looks[picture.checksum].digest is None]
-    late = in_threads("Checking the range", digest, waiting, DECODERS)
-    digests = dict(zip((picture.checksum for picture in waiting), late, strict=True))
-    paths: dict[bytes, list[str]] = defaultdict(list)
-    for picture in files:
-        paths[looks[picture.checksum].digest or digests[picture.checksum]].append(picture.path)
-    return [own for own in paths.values() if len(own) > 1]
-
-
-def _within(values: tuple[float, float], limits: tuple[float, float]) -> bool:
-    return limits[0] <= values[0] and values[1] <= limits[1]
+    if look.needs_range and not is_final:
+        return look
+    shown = render(scan, repr(picture.path), rendering)
+    digest = hashlib.sha1(repr(shown.size).encode() + shown.tobytes(), usedforsecurity=False).digest()
+    return replace(look, cautions=cautions_of(scan, shown), digest=digest)
 
 
 def store_pictures(store: Store, pictures: Sequence[Picture]) -> None:

@@ -17,6 +17,7 @@ export function showAnswer(work) {
   say($("sureness"), percent(answer.probabilities[answer.label]));
   say($("before"), isMoved ? `Before: ${inWords(first)}.` : "");
   showSentence($("threshold"), threshold(answer));
+  showSentence($("cautions"), answer.cautions.length ? ["Mind the picture.", answer.cautions.join(" ")] : null);
   showSentence($("abstains"), abstention(answer));
   showSentence($("explained"), explanation(answer));
   $("explained").classList.toggle("against", !answer.explained);
