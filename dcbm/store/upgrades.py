@@ -114,7 +114,7 @@ _STEPS: dict[str, list[Step]] = {
     "dcbm.model": [_model_2, _model_3, _model_4],
     "dcbm.plan": [
         _unchanged,  # a column may hold masks
-        _adding(windowless_range=None, accept=[], inside=None),
+        _unchanged,  # it may say what the rows of one image are, and more about pictures and masks
     ],
     "dcbm.review": [
         _adding(revision=0, unsure=[], blind=None, settles=[], sketch=None),

@@ -157,6 +157,7 @@ class Plan(_Section):
     unknown: Words = []
     blank: Blank = "unknown"
     decimal: Literal[".", ","] | None = None  # in a text file, for numbers such as 1.250
+    repeated_rows: Literal["findings", "readings"] | None = None  # what the rows of one image are, where they differ
     split_lists: ListKey | None = None
     range: tuple[FiniteFloat, FiniteFloat] | None = None
     windowless_range: tuple[FiniteFloat, FiniteFloat] | Literal["own"] | None = None

@@ -15,7 +15,7 @@ from dcbm.data.concepts import Concept
 from dcbm.data.decoding import read_scan, upright, upright_size
 from dcbm.data.images import read_image_file
 from dcbm.data.importing.apply.pictures import DECODERS, Picture, in_threads
-from dcbm.data.importing.findings import BadRowsError, DoubtfulPixelsError, Findings
+from dcbm.data.importing.findings import BadRowsError, Findings, Question, UndecidedError
 from dcbm.data.importing.plan import Plan
 from dcbm.data.importing.read.folders import ImageFolder, ImageNotFoundError, image_folders
 from dcbm.data.importing.read.sheet import Sheet
@@ -223,7 +223,7 @@ def _check_covers(covers: list[_Cover], plan: Plan) -> None:
     """A trimap, or a mask on a white ground, would be read as the whole picture and then be found everywhere."""
     marked = [cover for cover in covers if cover.share]
     if plan.inside and covers and not marked:
-        raise DoubtfulPixelsError(f"No mask has a value that the plan calls `inside`. {_values_in(covers[0])}")
+        raise UndecidedError([Question(f"No mask has a value that the plan calls `inside`. {_values_in(covers[0])}")])
     # A thing may fill its picture now and then, and that mask has one value. Hardly any dataset has mostly such.
     doubtful = [cover for cover in marked if cover.of_edge >= _WHOLE_EDGE and len(cover.levels) > 1]
     if 2 * len(wide := [cover for cover in marked if cover.of_edge > 0.5 or cover.share > 0.9]) > len(marked):
@@ -232,12 +232,13 @@ def _check_covers(covers: list[_Cover], plan: Plan) -> None:
         return
     ground, *others = (f"{value:g}" for value in doubtful[0].levels)
     likely = others[:1] if len(others) > 2 else others or [ground]  # more values are those of soft edges
-    raise DoubtfulPixelsError(
+    text = (
         f"With all that is not black taken as inside, {counted(len(doubtful), 'mask')} of {len(covers):,} "
         f"({listing([cover.file for cover in doubtful], 3)}) would hold most of the picture or of its edge. "
         f"{_values_in(doubtful[0])} Say in the plan which values are inside, in all masks, as in "
         f"`inside: [{', '.join(likely)}]`. If the masks differ in that, save them all white on black."
     )
+    raise UndecidedError([Question(text)])
 
 
 def _values_in(cover: _Cover) -> str:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from dcbm.common.words import counted
 from dcbm.data.decoding import STRAY_SHARE, read_scan
 from dcbm.data.importing.apply.pictures import DECODERS, Look, Picture, in_threads, look_at
-from dcbm.data.importing.findings import DoubtfulPixelsError, Findings
+from dcbm.data.importing.findings import Findings, Question, UndecidedError
 from dcbm.data.importing.plan import Accepted, Plan
 from dcbm.data.scans import Caution, Rendering
 from dcbm.data.spelling import listing
@@ -88,9 +88,9 @@ def check_shown(
             findings.warnings.append(_said_of(found, *caution.clauses))
         else:
             accept = f"If it is meant so, write `accept: [{', '.join([*plan.accept, word])}]` in the plan."
-            questions.append(f"{_said_of(found, *caution.clauses)} {remedy} {accept}")
+            questions.append(Question(f"{_said_of(found, *caution.clauses)} {remedy} {accept}"))
     if questions:
-        raise DoubtfulPixelsError("\n".join(questions))
+        raise UndecidedError(questions)
     _warn(files, looks, rendering, findings)
     return replace(rendering, redrawn=any(looks[picture.checksum].redrawn for picture in files))
 
