@@ -55,6 +55,15 @@ def lossless(values, **options):
     return compressed(uid.JPEGLosslessSV1, imagecodecs.jpeg8_encode(values, lossless=True, **options))
 
 
+def with_jfif(values):
+    """Lossless, with the marker and the numbered bands that make a JPEG reader expect luma and chroma."""
+    frame = bytearray(imagecodecs.jpeg8_encode(values, lossless=True))
+    header, scan = frame.index(b"\xff\xc3") + 10, frame.index(b"\xff\xda") + 5
+    frame[header : header + 9 : 3] = frame[scan : scan + 6 : 2] = b"\1\2\3"
+    frame[2 : frame.index(b"\xff\xc3")] = b"\xff\xe0\0\x10JFIF\0\1\1\0\0\1\0\1\0\0"
+    return compressed(uid.JPEGLosslessSV1, bytes(frame))
+
+
 def as_floats(tags):
     for keyword in ("PixelData", "BitsStored", "HighBit", "PixelRepresentation"):
         delattr(tags, keyword)
@@ -117,11 +126,10 @@ def test_each_form_of_one_grey_picture(kind, tmp_path):
 
 def test_each_form_of_one_colour_picture():
     luma_and_chroma, deep = np.array(Image.fromarray(RGB).convert("YCbCr")), RGB.astype(np.uint16) * 257
-    marked = {"colorspace": "YCbCr", "outcolorspace": "YCbCr"}  # which writes a JFIF marker
     for data in (
         dicom(RGB, "RGB", 8, change=lossless(RGB)),
-        dicom(RGB, "RGB", 8, change=lossless(RGB, **marked)),
-        dicom(RGB, "YBR_FULL", 8, change=lossless(luma_and_chroma, **marked)),
+        dicom(RGB, "RGB", 8, change=with_jfif(RGB)),
+        dicom(RGB, "YBR_FULL", 8, change=with_jfif(luma_and_chroma)),
         dicom(deep, "RGB", 16, change=lossless(deep, bitspersample=16)),
         dicom(deep, "RGB", 16, change=compressed(uid.JPEG2000Lossless, imagecodecs.jpeg2k_encode(deep, level=0))),
         dicom(RGB, "RGB", 8, change=compressed(uid.HTJ2KLossless, imagecodecs.htj2k_encode(RGB, reversible=True))),

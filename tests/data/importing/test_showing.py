@@ -103,8 +103,8 @@ def one_of_a_set(row, channel=1):
     )
     description = (
         '<?xml version="1.0"?><OME xmlns="http://www.openmicroscopy.org/Schemas/OME/2016-06" '
-        f'UUID="urn:uuid:{channel}"><Image ID="Image:0"><Pixels ID="Pixels:0" DimensionOrder="XYCZT" Type="uint8" SizeX="32" SizeY="32" SizeC="2" '
-        f'SizeZ="1" SizeT="1">{planes}</Pixels></Image></OME>'
+        f'UUID="urn:uuid:{channel}"><Image ID="Image:0"><Pixels ID="Pixels:0" DimensionOrder="XYCZT" Type="uint8" '
+        f'SizeX="32" SizeY="32" SizeC="2" SizeZ="1" SizeT="1">{planes}</Pixels></Image></OME>'
     )
     return tiff(noise(row, 255), description=description, metadata=None)
 

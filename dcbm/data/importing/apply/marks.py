@@ -29,7 +29,7 @@ from dcbm.options.importing import ImportOptions
 
 _SHAPE = "A table of marks has the columns image and concepts, and either x and y or mask."
 _WHOLE_EDGE = 0.9  # a mask that holds this share of the picture's edge has most likely taken the ground
-_JPEG_ERROR = 48  # in grey levels
+_JPEG_STEP = 85  # a JPEG mask is taken to have four levels at most, since compression blurs them
 
 
 @dataclass(frozen=True)
@@ -198,11 +198,12 @@ def _read_mask(data: bytes, name: str, chosen: list[float] | None) -> tuple[NDAr
     level = level * np.uint8(255) if level.dtype == bool else level
     is_lossy = data.startswith(b"\xff\xd8")  # a JPEG's black is not quite 0
     if chosen:
-        error = _JPEG_ERROR if is_lossy else 1e-3
+        error = _JPEG_STEP / 2 if is_lossy else 1e-3
         inside = np.any([np.isclose(level, value, rtol=0, atol=error) for value in chosen], 0)
     else:
         inside = (brightest := values.max(2)) > (brightest.max() / 2 if is_lossy else 0)
-    return np.asarray(upright(Image.fromarray(inside), scan.orientation)), _levels(level)
+    levels = _levels(np.round(level / _JPEG_STEP) * _JPEG_STEP if is_lossy else level)
+    return np.asarray(upright(Image.fromarray(inside), scan.orientation)), levels
 
 
 def _levels(level: NDArray[Any]) -> dict[float, float]:
