@@ -48,11 +48,13 @@ class TrainResult:
     choices: AnyChoices
     summary: Summary
     promoted: bool
+    reading: str | None  # how it reads its backbone, in words
 
     @classmethod
     def of(cls, bundle: Bundle, promoted: bool) -> "TrainResult":
         manifest = bundle.manifest
-        return cls(bundle.reference, manifest.dataset, manifest.config, manifest.choices, manifest.summary, promoted)
+        details = manifest.dataset, manifest.config, manifest.choices, manifest.summary
+        return cls(bundle.reference, *details, promoted, manifest.backbone.reading_in_words)
 
 
 @takes_options

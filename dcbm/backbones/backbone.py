@@ -89,6 +89,10 @@ class BackboneRecord(Record):
         width = (self.width - locator.width(0)) // (locator.width(1) - locator.width(0))
         return self.model_copy(update={"locator": None, "width": width})
 
+    @property
+    def reading_in_words(self) -> str | None:
+        return self.reading and f"It reads {self.public_name} by {self.reading.in_words()}."
+
     def with_reading(self, reading: Reading) -> "BackboneRecord":
         width = self.locator.width(reading.width) if self.locator else reading.width
         return self.model_copy(update={"reading": reading, "width": width})

@@ -67,14 +67,12 @@ class Reading:
         return replace(self, members=())
 
     def in_words(self) -> str:
-        """Such as "the centre and the mean of stage 9 of 12, and its usual output"."""
-        if len(self.blocks) == len(self.offered):
-            return f"its usual output, and every pooling of {len({b.stage for b in self.blocks}) - 1} of its stages"
-        parts = [
-            f"the {joined([block.pooling for block in self.blocks if block.stage == stage], most=6)} of stage {stage}"
-            for stage in sorted({block.stage for block in self.blocks} - {0})
-        ]
-        parts[-1:] = [f"{part} of {self.stages}" for part in parts[-1:]]
+        """Such as "the mean and centre of stage 9 of its 12; its usual output"."""
+        parts = []
+        for stage in sorted({block.stage for block in self.blocks} - {0}):
+            own, offered = ([b.pooling for b in blocks if b.stage == stage] for blocks in (self.blocks, self.offered))
+            poolings = "every pooling" if own == offered else f"the {joined(own, most=len(own))}"
+            parts.append(f"{poolings} of stage {stage}" + f" of its {self.stages}" * (not parts))
         return "; ".join(parts + ["its usual output"] * any(block.pooling == OUTPUT for block in self.blocks))
 
 

@@ -37,6 +37,8 @@ def threshold(model: ModelName, options: ThresholdOptions, as_json: Json = False
 
 def show_trained(result: "TrainResult") -> None:
     show_summary(result.model, result.summary, result.choices)
+    if result.reading:
+        print(result.reading)
     print(
         f"{result.model} is in production."
         if result.promoted

@@ -2,7 +2,6 @@
 
 import platform
 import resource
-import shutil
 from contextlib import suppress
 from dataclasses import dataclass
 from importlib.metadata import PackageNotFoundError, version
@@ -87,16 +86,16 @@ def _check_gpus(node: str, promised: int) -> list[Check]:
     import torch
 
     from dcbm.method.core.devices import device_name, gpu_problem
+    from dcbm.method.rehearsal import training_problem
 
     count = max(promised, torch.cuda.device_count(), Path("/dev/nvidia0").exists())
     checks = []
     for index in range(count):
-        if problem := gpu_problem(index):
-            checks.append(Check(node, f"GPU {index}", "does not compute", problem))
+        device = torch.device("cuda", index)
+        if problem := gpu_problem(index) or training_problem(device):
+            checks.append(Check(node, f"GPU {index}", "does not work", problem))
         else:
-            checks.append(Check(node, f"GPU {index}", f"{device_name(torch.device('cuda', index))} computes"))
-    if count and not (shutil.which("gcc") or shutil.which("clang")):
-        checks.append(Check(node, "compiler", "none", "Install gcc: torch compiles some GPU kernels on first use."))
+            checks.append(Check(node, f"GPU {index}", f"{device_name(device)} trains a model"))
     return checks or [Check(node, "GPU", "none, so work runs on the CPU")]
 
 

@@ -8,10 +8,11 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from dcbm.cluster.capacity import Resources, Watch, cluster_has_gpu, cpus_per_gpu, has_autoscaler, require, slots
+from dcbm.cluster.parallel import parallel_map
 from dcbm.common.progress import progress
 from dcbm.errors import DCBMError, StoreError
 from dcbm.method.core.config import TrainConfig
-from dcbm.method.core.devices import use_reserved
+from dcbm.method.core.devices import keeps_to_cpu, use_reserved
 from dcbm.method.core.trainer import DivergedError
 from dcbm.models.bundles import save_bundle
 from dcbm.store.records import record_numbers
@@ -39,7 +40,7 @@ def fine_tune(
     """Inside a `ray_session`. Stores the model, and gives NAME@N."""
     import ray
     from ray.train import FailureConfig, RunConfig, ScalingConfig, TrainingFailedError
-    from ray.train.torch import TorchTrainer
+    from ray.train.torch import TorchConfig, TorchTrainer
 
     need = worker_resources(workers)
     Watch(need)
@@ -50,6 +51,7 @@ def fine_tune(
         trainer = TorchTrainer(
             _work,  # type: ignore[arg-type]
             train_loop_config=job,
+            torch_config=TorchConfig(backend="nccl" if need.gpus and _computes_on_gpus(need) else "gloo"),
             scaling_config=ScalingConfig(
                 num_workers=workers, use_gpu=bool(need.gpus), resources_per_worker=need.as_bundle()
             ),
@@ -70,6 +72,11 @@ def fine_tune(
         for rung in history:
             on_epoch(rung)
     return reference
+
+
+def _computes_on_gpus(need: Resources) -> bool:
+    """A node may be told to keep to its CPU, which only a worker there can say."""
+    return not any(parallel_map(lambda _: keeps_to_cpu(), [None], cpus=need.cpus, gpus=need.gpus))
 
 
 def _work(job: dict[str, Any]) -> tuple[str, list[Rung]] | DCBMError | None:

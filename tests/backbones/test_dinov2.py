@@ -1,8 +1,10 @@
+from dataclasses import replace
+
 import pytest
 import torch
 from transformers import BitImageProcessor, Dinov2Config, Dinov2Model
 
-from dcbm.backbones.backbone import fetch_backbone, load_backbone, probe_pixels
+from dcbm.backbones.backbone import fetch_backbone, load_backbone, offering_blocks, probe_pixels
 from dcbm.backbones.dinov2 import FrozenDinov2
 from dcbm.method.core.devices import seeded
 
@@ -31,3 +33,12 @@ def test_it_gives_the_features_of_the_library_also_in_half_precision(store, tmp_
 def test_another_layout_is_left_to_the_library(store, tmp_path):
     record = stored(store, tmp_path / "model", use_swiglu_ffn=True)
     assert not isinstance(load_backbone(store, record).network, FrozenDinov2)
+
+
+def test_it_has_the_blocks_of_the_library(store, tmp_path):
+    record = offering_blocks(store, stored(store, tmp_path / "model"))
+    quick, published = (load_backbone(store, record, as_published=own) for own in (False, True))
+    pixels = probe_pixels(quick.size)
+    torch.testing.assert_close(*(own.frozen(pixels, torch.float32) for own in (quick, published)), atol=1e-4, rtol=0)
+    some = replace(record.reading, members=((1, 4), (24,)))
+    assert some.in_words() == "the mean and centre of stage 2 of its 5; its usual output"

@@ -53,15 +53,18 @@ def test_a_model_trains_and_is_scored_alike_without_reading_a_whole_split(settin
         return dcbm.evaluate(model, workspace=workspace.path).label_loss
 
     for name in (
-        "method.scaling._MAX_ROWS",
-        "method.familiarity._MAX_REMEMBERED",
-        "method.fit.logit_choices._MAX_ROWS",
+        "method.core.scaling._MAX_ROWS",
+        "method.core.familiarity._MAX_REMEMBERED",
+        "method.core.familiarity._MAX_JUDGED",
+        "models.summary._MAX_CONFIRMED_ROWS",
+        "method.core.visibility._MAX_ROWS",
+        "method.paper.family._MAX_ROWS",
     ):
         monkeypatch.setattr(f"dcbm.{name}", 40)
     in_memory, read, sizes = loss(), FeatureFiles.__getitem__, []
     monkeypatch.setenv("DCBM_FEATURES_IN_MEMORY_MB", "0")
-    for name in ("streamed._MAX_READ_ROWS", "streamed.ROWS_AT_ONCE", "fit.batches.ROWS_AT_ONCE"):
-        monkeypatch.setattr(f"dcbm.method.{name}", 50)
+    for name in ("streamed._MAX_READ_ROWS", "streamed.ROWS_AT_ONCE", "batches.ROWS_AT_ONCE"):
+        monkeypatch.setattr(f"dcbm.method.core.{name}", 50)
     monkeypatch.setattr(FeatureFiles, "__getitem__", lambda own, rows: sizes.append(len(rows)) or read(own, rows))
     assert loss() == pytest.approx(in_memory, abs=1e-3)
     assert 0 < max(sizes) <= 50

@@ -4,6 +4,7 @@ import os
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 
 import torch
 from torch import Tensor
@@ -20,7 +21,19 @@ _reserved: torch.device | None = None
 def best_device() -> torch.device:
     if _reserved is not None:
         return _reserved
-    return torch.device("cuda" if torch.cuda.is_available() and not keeps_to_cpu() else "cpu")
+    return _checked_gpu() if torch.cuda.is_available() and not keeps_to_cpu() else torch.device("cpu")
+
+
+@cache
+def _checked_gpu() -> torch.device:
+    if problem := gpu_problem():
+        raise DCBMError(
+            f"torch cannot use the GPU of {platform.node()}. {problem} "
+            f"To work without it, set {DEVICE_VARIABLE}=cpu there. `dcbm doctor` checks every node."
+        )
+    # cuDNN's attention builds a plan for each new batch size, which would stall a service.
+    torch.backends.cuda.enable_cudnn_sdp(False)
+    return torch.device("cuda", torch.cuda.current_device())
 
 
 def keeps_to_cpu() -> bool:
@@ -35,15 +48,7 @@ def keeps_to_cpu() -> bool:
 def use_reserved(gpus: float) -> torch.device:
     """Bind a worker to what was reserved for it: Ray shows every GPU to one that has none."""
     global _reserved
-    if not gpus or keeps_to_cpu():
-        _reserved = torch.device("cpu")
-    elif _reserved is None or _reserved.type != "cuda":
-        if problem := gpu_problem():
-            raise DCBMError(
-                f"A GPU is reserved on {platform.node()}, and torch cannot use it. {problem} "
-                f"To work without it, set {DEVICE_VARIABLE}=cpu there. `dcbm doctor` checks every node."
-            )
-        _reserved = torch.device("cuda", torch.cuda.current_device())
+    _reserved = _checked_gpu() if gpus and not keeps_to_cpu() else torch.device("cpu")
     return _reserved
 
 
@@ -55,6 +60,12 @@ def gpu_problem(index: int | None = None) -> str | None:
         ones = torch.ones(8, 8, device="cuda" if index is None else f"cuda:{index}")
         return None if (ones @ ones).sum().item() == 512 else "It gives wrong sums. Replace the node."
     except (RuntimeError, AssertionError) as error:
+        if "no kernel image" in str(error):
+            major, minor = torch.cuda.get_device_capability(index)
+            return (
+                f"This torch ({torch.__version__}) has code for {', '.join(torch.cuda.get_arch_list())}, and none for "
+                f"this GPU's sm_{major}{minor}. Install a build of torch for another CUDA version that lists it."
+            )
         driver = _LEAST_DRIVERS.get((torch.version.cuda or "").partition(".")[0])
         needs = f"an NVIDIA driver of version {driver} or later" if driver else "a driver that fits it"
         cause = str(error).strip().partition("\n")[0][:300]

@@ -11,6 +11,8 @@ from contextvars import ContextVar
 import torch
 from torch import Tensor
 
+from dcbm.method.core.devices import on_device
+
 _MAX_BLOCK = 2**21
 _BELOW_ONE = 1 - 2**-24  # a uniform number can be 0, whose normal quantile is infinite
 
@@ -23,12 +25,16 @@ class Streams:
         self.used = 0
         self.expected = 0  # how many each stream will have given in the end, once that is known
         self._generators = [torch.Generator(device).manual_seed(seed) for seed in seeds]
+        # A GPU's numbers depend on the card, so the order of the rows is always drawn on the CPU.
+        self._shufflers = (
+            self._generators if device.type == "cpu" else [torch.Generator().manual_seed(s) for s in seeds]
+        )
         self._ahead = torch.empty(len(seeds), 0, device=device)
 
     def permutations(self, lengths: Sequence[int]) -> list[Tensor]:
         return [
-            torch.randperm(length, generator=generator, device=self.device)
-            for length, generator in zip(lengths, self._generators, strict=True)
+            on_device(torch.randperm(length, generator=generator), self.device)
+            for length, generator in zip(lengths, self._shufflers, strict=True)
         ]
 
     def take(self, count: int) -> Tensor:

@@ -18,7 +18,7 @@ _MAX_COLUMNS = 2048  # evenly spaced ones give nearly the same distances as all
 _MAX_JUDGED = 10_000
 _FAMILIAR_SHARE = 0.995
 _MOST_STRAYS = 0.02
-_STRAY_DEVIATIONS = 3.0
+_STRAY_DEVIATIONS = 5.0
 _QUARTILES_APART = 1.349  # in standard deviations
 _ROWS_AT_ONCE = 4096
 
@@ -95,21 +95,22 @@ class Familiarity(nn.Module):
     def _remoteness(self, rows: Rows, labels: Tensor) -> Tensor:
         """[rows, 2]: the log distances to a neighbour of the same class, far enough down that strays cannot be it.
 
-        Other classes do not count, or a rare class with a look of its own would be taken for strays.
+        Each is measured against its class's median, or a rare class with a look of its own would be taken for strays.
         """
-        remoteness = rows.features.new_full((len(rows), 2), -torch.inf)
+        remoteness = rows.features.new_zeros(len(rows), 2)
         for label in labels.unique():
             own, alike = rows.labels == label, labels == label
             if own.any() and (count := int(alike.sum())) > 2:
                 rank = min(2 + math.ceil(_MOST_STRAYS * len(labels)), 1 + count // 2)
                 distances = self._to_each(rows.features[own], None)[:, :, alike]
-                remoteness[own] = distances.kthvalue(rank, dim=2).values.T.clamp(min=1e-12).log()
+                logs = distances.kthvalue(rank, dim=2).values.T.clamp(min=1e-12).log()
+                remoteness[own] = logs - logs.median(0).values
         return remoteness
 
 
 def representatives(labels: Tensor) -> Tensor:
     """Positions of training rows. If there are too many, each class gives its turn, so rare ones stay familiar."""
-    order = torch.randperm(len(labels), device=labels.device)
+    order = torch.randperm(len(labels)).to(labels.device)
     order = order[labels[order].argsort(stable=True)]
     turn = torch.arange(len(order), device=labels.device) - torch.searchsorted(labels[order], labels[order])
     return order[turn.argsort(stable=True)[:_MAX_REMEMBERED]]
@@ -123,8 +124,6 @@ def familiar_limit(distances: Tensor) -> Tensor:
 
 def _are_strays(remoteness: Tensor, usual: Tensor) -> Tensor:
     """[rows]: the few that lie far beyond the usual spread, on either distance."""
-    if not len(usual := usual[usual.isfinite().all(1)]):
-        return torch.zeros_like(remoteness[:, 0], dtype=torch.bool)
     low, middle, high = usual.quantile(usual.new_tensor([0.25, 0.5, 0.75]), dim=0)
     deviations = ((remoteness - middle) * _QUARTILES_APART / (high - low).clamp(min=1e-6)).amax(1)
     bound = deviations.topk(1 + int(_MOST_STRAYS * len(deviations))).values[-1]

@@ -75,7 +75,7 @@ class ValueFamily(Family[ValueNetwork]):
         with seeded(config.seed, device):
             model.describe_training(data)
             if config.calibrates:
-                val = data.val[torch.randperm(len(data.val), device=device)[:_MAX_ROWS]]
+                val = data.val[torch.randperm(len(data.val)).to(device)[:_MAX_ROWS]]
                 sight = model.encode_rows(val)
                 model.concept_temperatures, model.evidence_slopes, model.evidence_biases = fit_attributes(
                     sight.evidence, model.infer(Inference.pushes, sight, val.labels), val.concepts, model.attributes

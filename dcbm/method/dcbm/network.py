@@ -99,7 +99,8 @@ class ValueNetwork(Network):
 
     def offsets(self) -> Tensor:
         """[classes]: the explicit head's bias, were the values not centred."""
-        return self.explicit_head.bias - self.explicit_head.weight @ self.rates
+        # No matrix product: under vmap on a GPU its gradient would go to Triton, which needs a C compiler.
+        return self.explicit_head.bias - (self.explicit_head.weight * self.rates).sum(1)
 
 
 class ValueObjective(Objective):

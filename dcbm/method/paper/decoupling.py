@@ -66,7 +66,7 @@ def min_max(concept_logits: Tensor, implicit_concepts: Tensor, judge: Callable[[
     critic = Critic(concepts, implicit_concepts)
     best, best_loss, stale = decoupler, torch.inf, 0
     for step in range(1, _MAX_STEPS + 1):
-        batch = torch.randperm(len(concepts), device=concepts.device)[:_ROWS_PER_STEP]
+        batch = torch.randperm(len(concepts)).to(concepts.device)[:_ROWS_PER_STEP]
         affine, learned = decoupler.parts(concept_logits[batch])
         residual = implicit_concepts[batch] - affine - learned
         residual = standardise(residual, residual)

@@ -119,7 +119,7 @@ class PaperDCBM(LogitFamily):
 
 
 def _sample(rows: Rows) -> Rows:
-    return rows[torch.randperm(len(rows), device=rows.labels.device)[:_MAX_ROWS]]
+    return rows[torch.randperm(len(rows)).to(rows.labels.device)[:_MAX_ROWS]]
 
 
 def _calibrate(model: LogitModel, val: Rows) -> None:

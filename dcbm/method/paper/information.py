@@ -29,7 +29,7 @@ class Critic(nn.Module):
 
     def forward(self, one: Tensor, other: Tensor) -> Tensor:
         """A lower bound on the information, in nats."""
-        shuffled = other[torch.randperm(len(other), device=other.device)]
+        shuffled = other[torch.randperm(len(other)).to(other.device)]
         true, false = self.network(torch.cat([one.repeat(2, 1), torch.cat([other, shuffled])], 1)).chunk(2)
         return true.mean() - false.logsumexp((0, 1)) + math.log(len(false))
 
@@ -44,7 +44,7 @@ class Critic(nn.Module):
 def mutual_information(fit: tuple[Tensor, Tensor], held_out: tuple[Tensor, Tensor], most_steps: int = 1000) -> float:
     """The bound on `held_out` pairs from a fresh critic, which learns and stops on the `fit` pairs alone."""
     held_one, held_other = (standardise(values, like) for values, like in zip(held_out, fit, strict=True))
-    order = torch.randperm(len(fit[0]), device=fit[0].device)
+    order = torch.randperm(len(fit[0])).to(fit[0].device)
     one, other = (standardise(values, values)[order] for values in fit)
     cut = max(1, len(one) // 5)
     critic = Critic(one, other)

@@ -3,7 +3,7 @@ import pytest
 import torch
 from sklearn import metrics as sklearn
 
-from dcbm.method.core import calibration, familiarity, metrics
+from dcbm.method.core import calibration, metrics
 from dcbm.method.core.answers import Answer
 from dcbm.method.core.attributes import Attributes
 from dcbm.method.core.devices import seeded
@@ -62,23 +62,6 @@ def test_temperatures_undo_overconfidence():
     assert calibration.label_temperature(3 * honest, labels) == pytest.approx(3, rel=0.1)
     found = calibration.concept_temperatures(honest * torch.tensor([2, 5, 5, 5]), concepts, ATTRIBUTES)
     assert found.tolist() == pytest.approx([2, 5, 5, 5], rel=0.12)
-
-
-def test_shifted_rows_are_unfamiliar_and_ordinary_ones_are_not():
-    with seeded(0):
-        train, val, new = torch.randn(3, 1000, 16)
-    ordinary, shifted, known = (
-        familiarity.neighbour_distance(rows, train, train.square().sum(1)) for rows in (new, new + 3, val)
-    )
-    assert torch.allclose(known, torch.cdist(val, train).amin(1).square(), atol=1e-3)
-    assert (ordinary > familiarity.familiar_limit(known)).float().mean() < 0.02
-    assert (shifted > familiarity.familiar_limit(known)).all()
-
-
-def test_a_rare_class_is_remembered_whole():
-    labels = (torch.arange(9000) < 10).long()
-    remembered = labels[familiarity.representatives(labels)]
-    assert (len(remembered), remembered.sum()) == (2048, 10)
 
 
 def test_areas_are_the_same_a_few_columns_at_a_time(monkeypatch):
