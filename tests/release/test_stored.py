@@ -7,6 +7,7 @@ import pytest
 from support.stored import FOLDER, answers, fine_tune, sweep_on_timm
 
 import dcbm
+from dcbm.backbones.backbone import offering_blocks
 from dcbm.data.dataset import load_dataset
 from dcbm.data.scans import Rendering
 from dcbm.errors import DCBMError
@@ -101,6 +102,9 @@ def test_a_release_keeps_its_drawing_of_dicom_and_shares_only_the_cache_of_other
     assert backbone.rendering.as_in_0_2
     assert load_dataset(open_workspace(None), "flowers@1").rendering.as_in_0_2
     assert backbone.with_rendering(Rendering()).id == backbone.id != backbone.with_rendering(Rendering(redrawn=True)).id
+    for old in (True, False):
+        offered = offering_blocks(open_workspace(None), backbone.with_rendering(Rendering(as_in_0_2=old)))
+        assert offered.rendering.as_in_0_2 == old
 
 
 @only(FIRST_UNFINISHED)
