@@ -108,6 +108,7 @@ def rectify(
 def show_prediction(prediction: "Prediction", heading: str) -> None:
     others = [(label, share) for label, share in prediction.probabilities.items() if label != prediction.label]
     print(f"{heading}: {_verdict(prediction)}")
+    _show_cautions(prediction.cautions)
     if prediction.unfamiliar:
         print("This image is unlike the training images, so the model leaves it to a person.")
     elif prediction.abstains:
@@ -131,6 +132,7 @@ def show_prediction(prediction: "Prediction", heading: str) -> None:
 
 
 def show_rectification(rectification: "Rectification") -> None:
+    _show_cautions(rectification.cautions)
     moved = [suspect for suspect in rectification.suspects if abs(suspect.after - suspect.before) >= 0.005]
     if moved:
         print(f"If the label is {rectification.label}, these concepts are the likeliest to be wrong:")
@@ -181,6 +183,11 @@ def _show_files(results: Iterable["FileResult"]) -> None:
     explained = "Explained" if leakage is None else f"Explained (leakage {100 * leakage:z.0f} points)"
     details = ("Confirmation", "Hangs on") * confirms
     print_table(("Image", "Label", "Probability", explained, *details, "Unfamiliar", "Abstains"), rows)
+
+
+def _show_cautions(cautions: list[str]) -> None:
+    for caution in cautions:
+        print(f"Caution: {caution}")
 
 
 def _show_concepts(concepts: list["ConceptAnswer"], hangs_on: str | None) -> None:

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from dcbm.answers import Prediction
 from dcbm.data.concepts import attributes
+from dcbm.data.scans import NO_CAUTION, Caution
 from dcbm.method.core.answers import Answer, Encoding
 from dcbm.method.core.rows import NO_FOLD, UNKNOWN
 from dcbm.models.bundles import Bundle
@@ -23,6 +24,7 @@ class Case(NamedTuple):
     fold: int  # of the member that answers, or NO_FOLD for the whole model
     told: Tensor
     error_rates: Tensor | None = None  # in place of the model's own
+    cautions: Caution = NO_CAUTION
 
 
 def as_folds(folds: list[int]) -> Tensor | None:
@@ -72,6 +74,7 @@ class PredictionWriter:
                 "unfamiliar": case.unfamiliar,
                 "suggestion": suggestion,
                 "state": case.state,
+                "cautions": case.cautions.sentences,
             }
             if label != order[0]:
                 fields["threshold"] = answer.thresholds[row].item()

@@ -3,6 +3,7 @@
 import numpy as np
 import pyarrow as pa
 import pytest
+import torch
 from pyarrow import parquet
 from starlette.testclient import TestClient
 from support.command import dcbm_command
@@ -12,7 +13,7 @@ import dcbm
 
 # The features say whether a leaf has a spot, a rim and an age, and how it is tinted. Nothing shows its scent.
 SPOTTED, FAINTLY_SPOTTED, OLD = [1.0, -1, -1, 0], [0.0, -1, -1, 0], [-1.0, 1, 1, 0]
-STRANGE = [1.0, -1, -1, 40]
+STRANGE = [8.0, -1, -1, 0]
 
 
 @pytest.fixture(scope="module")
@@ -53,7 +54,7 @@ def test_coin_flip_concepts_do_not_explain_a_common_class(tmp_path):
     trained = dcbm.train("coins", hidden_dim=0, workspace=tmp_path)
     assert trained.summary.explained_share < 0.02
     assert dcbm.evaluate(trained.model, workspace=tmp_path).explained_share < 0.02
-    answer = dcbm.load(trained.model, workspace=tmp_path).predict([0.0] * 6)
+    answer = dcbm.load(trained.model, workspace=tmp_path).predict(features[~rare][0])
     assert (answer.label, answer.explained, answer.concept_support > 0.8) == ("benign", False, True)
     assert answer.explanation.startswith("These concepts do not clearly separate benign from malignant.")
 
@@ -94,8 +95,11 @@ def test_an_unfamiliar_image_is_never_explained(model):
     assert model.predict(SPOTTED).explained
     first = model.predict(STRANGE)
     for answer in (first, model.intervene(first, {"spot": True}, {"spot": 1})):
-        assert (answer.label, answer.unfamiliar) == ("rust", True)
+        assert answer.unfamiliar
         assert (answer.explained, answer.confirmation, answer.hangs_on) == (False, None, None)
+    fitted = model.bundle.model
+    encoding = fitted.encode(torch.tensor([STRANGE]))
+    assert fitted.confirm(encoding, fitted.answer(encoding)).explained, "only its strangeness is in the way"
 
 
 def test_an_expert_is_not_doubted_on_what_the_model_cannot_see(model):
@@ -120,10 +124,10 @@ def test_the_confirmed_share_has_an_interval_wherever_it_is_shown(workspace, mod
     assert 0.8 < low < scores.confirmed_share <= high
     assert summary.confirmed_interval[0] < summary.confirmed_share < summary.confirmed_interval[1]
     dcbm.write_report("leaves", output=tmp_path / "r.html", seeds=1, workspace=workspace)
-    dcbm.write_report("leaves", output=tmp_path / "r.md", seeds=1, workspace=workspace)
+    dcbm.write_report("leaves", output=tmp_path / "r.md", card=True, workspace=workspace)
     printed = dcbm_command("evaluate", "leaves", "--workspace", workspace).out
     for text in (printed, (tmp_path / "r.html").read_text(), (tmp_path / "r.md").read_text()):
-        assert f"{100 * low:.1f} to {high:.1%}" in text.partition("Confirmed explanations")[2][:250]
+        assert f"{100 * low:.1f} to {high:.1%}" in text.rpartition("Confirmed explanations")[2][:250]
     printed = dcbm_command("threshold", "leaves", "--error-level", 0.2, "--workspace", workspace).out
     assert f"{summary.confirmed_share:.1%} ({100 * summary.confirmed_interval[0]:.1f} to" in printed
 

@@ -8,7 +8,9 @@ from support.command import dcbm_command
 from support.stored import FOLDER, answers, fine_tune, sweep_on_timm
 
 import dcbm
+from dcbm.backbones.backbone import offering_blocks
 from dcbm.data.dataset import load_dataset
+from dcbm.data.scans import Rendering
 from dcbm.errors import DCBMError
 from dcbm.report.decision_rule import decision_rule
 from dcbm.store.records import Record, encode_record, parse_record
@@ -114,13 +116,25 @@ def test_every_record_opens_whole_and_can_be_written_again(unpacked):
 def test_a_format_is_raised_with_the_formats_inside_it():
     """If this fails, give each outer format a step that upgrades the record inside it, and then change the numbers."""
     outer_to_inner = ("dcbm.archive", "dcbm.model", "dcbm.backbone")
-    assert [newest_version(format) for format in outer_to_inner] == [2, 4, 3]
+    assert [newest_version(format) for format in outer_to_inner] == [2, 4, 4]
 
 
 def test_a_backbone_keeps_the_id_that_its_features_and_sweeps_are_stored_under(unpacked):
     models = [dcbm.load(version.model) for listing in dcbm.list_models() for version in listing.versions]
     ids = {model.bundle.manifest.base_backbone.id for model in models if not model.bundle.manifest.imported}
     assert ids <= {folder.name for folder in stored_files("features/*")}
+
+
+@only(FIRST, SECOND)
+def test_a_release_keeps_its_drawing_of_dicom_and_shares_only_the_cache_of_other_images(unpacked):
+    erase_a_training_row()  # which writes both again
+    backbone = dcbm.load("flowers@1").bundle.manifest.backbone
+    assert backbone.rendering.as_in_0_2
+    assert load_dataset(open_workspace(None), "flowers@1").rendering.as_in_0_2
+    assert backbone.with_rendering(Rendering()).id == backbone.id != backbone.with_rendering(Rendering(redrawn=True)).id
+    for old in (True, False):
+        offered = offering_blocks(open_workspace(None), backbone.with_rendering(Rendering(as_in_0_2=old)))
+        assert offered.rendering.as_in_0_2 == old
 
 
 @only(FIRST_UNFINISHED)

@@ -13,6 +13,7 @@ from torch import Tensor
 from dcbm.answers import Corrections, Prediction, Rectification
 from dcbm.backbones.located import PlacesByNumber
 from dcbm.data.pixel_budget import within_budget
+from dcbm.data.scans import Caution
 from dcbm.messages import InterveneRequest, RectifyRequest
 from dcbm.method.core.devices import best_device
 from dcbm.method.core.rows import NO_FOLD
@@ -143,9 +144,11 @@ class Backend:
         self, upload: Upload, predictor: Predictor, places: PlacesByNumber | None = None, fold: int = NO_FOLD
     ) -> Outcome:
         arrived, loop = time.perf_counter(), asyncio.get_running_loop()
-        pixels, decoding = await loop.run_in_executor(self._decoders, within_budget, _prepare, predictor, upload)
+        pixels, cautions, decoding = await loop.run_in_executor(
+            self._decoders, within_budget, _prepare, predictor, upload
+        )
         waited = time.perf_counter() - arrived - decoding
-        outcome = await self._batcher.predict(predictor, pixels, places, fold)
+        outcome = await self._batcher.predict(predictor, pixels, places, cautions, fold)
         outcome.seconds.update(decode=decoding, queue=waited + outcome.seconds["queue"])
         return outcome
 
@@ -163,6 +166,6 @@ class Backend:
             self.log.flush()
 
 
-def _prepare(predictor: Predictor, upload: Upload) -> tuple[Tensor, float]:
+def _prepare(predictor: Predictor, upload: Upload) -> tuple[Tensor, Caution, float]:
     started = time.perf_counter()
-    return predictor.prepare(upload.read()), time.perf_counter() - started
+    return *predictor.read(upload.read()), time.perf_counter() - started
