@@ -85,14 +85,17 @@ def run(tables: Tables, *, on_step: Callable[[Step], object] = lambda step: None
 
 
 def _tour(service: Service, model: str, workspace: Workspace) -> Tour:
-    """Plays the expert on the validation image whose concepts the model reads worst, out of fold."""
+    """Plays the expert on the familiar validation image whose concepts the model reads worst, out of fold."""
     store = open_workspace(workspace)
     bundle = load_bundle(store, model)
     dataset = load_dataset(store, bundle.manifest.dataset).with_concepts(bundle.manifest.concepts)
     rows = rows_for(store, bundle.manifest, dataset, dataset.rows_of("val"))
     answer = bundle.model.answer(bundle.model.encode_rows(rows))
     misread, mislabelled = (answer.verdicts == 1 - rows.concepts).sum(1), answer.labels != rows.labels
-    row = dataset.rows_of("val")[int((misread * (1 + mislabelled * len(dataset.concepts))).argmax())]
+    hardness = misread * (1 + mislabelled * len(dataset.concepts))
+    row = dataset.rows_of("val")[
+        int(hardness.masked_fill(bundle.model.unfamiliar(rows.features, rows.folds), -1).argmax())
+    ]
     label = dataset.classes[dataset.labels[row]]
 
     client = service.client(bundle.name)

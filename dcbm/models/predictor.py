@@ -133,7 +133,7 @@ class Predictor:
         """One answer for a case, from the predictions for its views. It is unfamiliar if any of them is."""
         if not views:
             raise DCBMError("A case needs at least one image.")
-        encodings, unfamiliar, cautions = zip(*(self._states.read(view.state) for view in views), strict=True)
+        encodings, unfamiliar, cautions, _ = zip(*(self._states.read(view.state) for view in views), strict=True)
         case = self._first_case(Encoding.joined(encodings).of_case(), any(unfamiliar), reduce(or_, cautions))
         return self.answer([case])[0]
 

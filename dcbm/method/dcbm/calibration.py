@@ -50,11 +50,15 @@ def fit_attributes(
         """[2, concepts]: the evidence's, and the label's."""
         return attributes.spread((shared + own).clamp(-6, 4).exp())
 
+    def log_shares(logits: Tensor) -> Tensor:
+        return attributes.by_value(logits).log_softmax(1).masked_fill(~is_value, 0)
+
     def loss() -> Tensor:
-        logits = (slopes()[:, None] * parts).sum(0) + bias
-        log_shares = attributes.by_value(logits).log_softmax(1).masked_fill(~is_value, 0)
-        likelihood = log_shares.masked_fill(~allowed, _RULED_OUT).logsumexp(1)
-        smoothed = (1 - doubt) * likelihood + doubt * log_shares.sum(1) / is_value.sum(1)
+        of_image, of_label = slopes()[:, None] * parts
+        likelihood = log_shares(of_image + of_label + bias).masked_fill(~allowed, _RULED_OUT).logsumexp(1)
+        # Only the image's part is smoothed. Otherwise an attribute that is never misread would lose its tie to the
+        # label, and an expert's answer on it would no longer count.
+        smoothed = (1 - doubt) * likelihood + doubt * log_shares(of_image + bias).sum(1) / is_value.sum(1)
         spreads = (shared, _SHARED_SPREAD), (own, _OWN_SPREAD), (bias, _BIAS_SPREAD)
         return sum((free / spread).square().sum() for free, spread in spreads) / 2 - (smoothed * known).sum()
 

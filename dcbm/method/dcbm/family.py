@@ -29,6 +29,7 @@ _MIN_STEPS = 60
 _HEAD_RATE_FACTOR = 10.0
 _SUPPORT_PENALTIES = (1.0, 0.1, 0.01, 10.0, 100.0)  # training starts from the first; useless concepts need the last
 _EVIDENCE_WEIGHTS = (1.0, 0.85, 0.7, 0.6, 0.5, 0.4, 0.3, 0.2, 0.1, 0.05)
+_EVIDENCE_SPREAD = 0.3  # of a prior around 1. Rows that the model gets right anyway are no reason to discount experts
 _CLASS_WEIGHTS = (0.0, 0.25, 0.5, 1.0, 2.0, 4.0)
 _MAX_ROWS = 5000  # more would not change a choice, only delay it
 
@@ -134,9 +135,12 @@ def _weigh_experts(model: ValueModel, sight: Sight, val: Rows) -> None:
     answers = with_mistakes(val.concepts, model.error_rates, model.attributes)
     alone = model.answer(sight).logits
     evidence = model.answer(sight, answers).logits - alone
-    weight = min(
-        _EVIDENCE_WEIGHTS, key=lambda weight: functional.cross_entropy(alone + weight * evidence, val.labels).item()
-    )
+
+    def loss(weight: float) -> float:
+        errors = functional.cross_entropy(alone + weight * evidence, val.labels, reduction="sum")
+        return errors.item() + ((1 - weight) / _EVIDENCE_SPREAD) ** 2 / 2
+
+    weight = min(_EVIDENCE_WEIGHTS, key=loss)
     model.choices = replace(model.choices, evidence_weight=weight)
 
 
