@@ -32,10 +32,8 @@ def main() -> None:
     print("model, head, verdict, rejection rate, rejection time, e-value")
     for seed in range(options.seeds):
         for name in ("shortcut", "control", "unmarked"):
-            model = dcbm.train(
-                name, backbone=options.backbone, seed=seed, head="logits", decoupler="none", **place
-            ).model
-            for head in ("implicit", "explicit"):
+            model = dcbm.train(name, backbone=options.backbone, seed=seed, **place).model
+            for head in ("full", "implicit", "explicit"):
                 (found,) = dcbm.concept_importance(model, head=head, **question, **place)
                 figures = found.rejection_rate, found.rejection_time, found.e_value
                 print(model, head, found.verdict, *(f"{figure:.2f}" for figure in figures), sep=", ", flush=True)

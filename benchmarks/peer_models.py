@@ -13,7 +13,7 @@ from dcbm.method.core.config import TrainConfig
 from dcbm.method.core.devices import has_bfloat16
 from dcbm.method.core.optimiser import learning_rate
 from dcbm.method.core.rows import Rows, TrainingData
-from dcbm.method.core.scaling import Scaler
+from dcbm.method.core.scaling import Scaler, measure_spread
 
 PEERS = {"CBM": ConceptBottleneckModel, "CEM": ConceptEmbeddingModel}
 
@@ -36,7 +36,8 @@ class Peer:
         }
         torch.manual_seed(seed)
         self._scaler = scaler = Scaler(problem.train.features.shape[1], config.components)
-        scaler.fit(problem.train.features, problem.train.spread)
+        weights = None if problem.feature_weights is None else problem.feature_weights[0]
+        scaler.fit(measure_spread(problem.train.features, scaler.components, weights))
         self._train = replace(problem.train, features=scaler(problem.train.features))
         hidden = [nn.Linear(scaler.width, config.hidden_dim), nn.GELU()] if config.hidden_dim else []
         sizes = [*map(len, self._columns.values()), len(problem.classes)]

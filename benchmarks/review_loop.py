@@ -20,6 +20,7 @@ from dcbm.data.concepts import TRUE, UNKNOWN, attributes
 from dcbm.data.dataset import save_dataset
 from dcbm.data.images import read_image
 from dcbm.evaluation.intervals import mean_interval
+from dcbm.method.core.config import TrainConfig
 from dcbm.reviews.merge import store_merge
 from dcbm.reviews.priority import needs_of
 from dcbm.reviews.records import draft_review, save_review
@@ -128,7 +129,9 @@ def main() -> None:
     for flag, default in {"--rows": 200, "--reviews": 200, "--seeds": 5, "--trials": 4}.items():
         parser.add_argument(flag, type=int, default=default)
     options = parser.parse_args()
-    whole = prepare_task(open_workspace(options.workspace), options.dataset, options.backbone)
+    # Every block is read. Choosing among them here would use labels that no review has given yet.
+    config = TrainConfig(reading="all")
+    whole = prepare_task(open_workspace(options.workspace), options.dataset, options.backbone, config=config)
     seeds, prefix = range(options.seeds), f"loop-{whole.dataset.name}-{options.rows}-{options.reviews}-{options.trials}"
     orders = [np.random.default_rng(seed).permutation(whole.dataset.rows_of("train")) for seed in seeds]
 

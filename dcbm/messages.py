@@ -92,7 +92,7 @@ class ModelDescription(ModelEntry):
     classes: list[str]
     concepts: list[ConceptDescription]
     decides_by_concepts: bool = Field(description="False for a baseline whose label ignores the concepts.")
-    thresholds: dict[str, float] = Field(description="A class here is the label once its probability reaches this.")
+    thresholds: dict[str, float] = Field(description="Of the classes that reach these, the furthest past is the label.")
     explained_js: float | None = Field(description="The largest `js` of an explained answer, if that decides.")
     validation: dict[str, Any] = Field(description="Scores on validation rows, with their number as `rows`.")
     explained_confirmation: float | None = Field(

@@ -62,7 +62,7 @@ def set_thresholds(model: str, *, options: ThresholdOptions) -> TrainResult:
             logger.warning("%s", shortfall)
         data = replace(task.problem(), val=val, val_subjects=torch.from_numpy(together(task.dataset)[judging]))
         data = replace(data, train=val) if manifest.held_out else data
-        set_decisions(bundle.model, data, config)
+        set_decisions(bundle.model, data, replace(config, balance_classes=manifest.balances_by_thresholds))
         moved = save_bundle(
             bundle.name,
             replace(task, backbone=manifest.base_backbone),

@@ -2,7 +2,8 @@
 
 Each row's influence on a score is summed by subject, and the spread of those sums is the variance that resampling the
 subjects would give. The interval is then Clopper and Pearson's for as many independent trials as have that variance
-(Korn and Graubard, 1998). Unlike a bootstrap's percentiles, it stays wide when few subjects show no error.
+(Korn and Graubard, 1998). Unlike a bootstrap's percentiles, it stays wide when few subjects show no error. Where
+each subject is wholly right or wholly wrong, and all have as many rows, it is exactly theirs for the count of subjects.
 """
 
 import numpy as np
@@ -15,12 +16,15 @@ Integers = NDArray[np.integer]
 Flags = NDArray[np.bool_]
 
 
-def share_interval(hits: NDArray[np.floating] | Flags, subjects: Integers) -> Interval | None:
+def share_interval(
+    hits: NDArray[np.floating] | Flags, subjects: Integers, weights: NDArray[np.floating] | None = None
+) -> Interval | None:
     """Of the mean of one value for each row, from 0 to 1."""
     if not len(hits):
         return None
-    mean = hits.mean()
-    return _interval(mean, _variance((hits - mean) / len(hits), subjects), _count(subjects), len(hits))
+    shares = np.full(len(hits), 1 / len(hits)) if weights is None else weights / weights.sum()
+    mean = float(hits @ shares)
+    return _interval(mean, _variance((hits - mean) * shares, subjects), _count(subjects), len(hits))
 
 
 def balanced_interval(right: Flags, labels: Integers, subjects: Integers, level: float = 0.95) -> Interval:
@@ -73,16 +77,17 @@ def auroc_interval(scores: NDArray[np.floating], labels: Integers, subjects: Int
 
 def _variance(influences: NDArray[np.floating], subjects: Integers) -> float:
     sums = np.bincount(np.unique(subjects, return_inverse=True)[1], influences)
-    if len(sums) < 2:
-        return 0.0
-    widening = stdtrit(len(sums) - 1, 0.975) / ndtri(0.975)  # the spread of a few subjects is itself a guess
-    return float(np.square(sums).sum() * len(sums) / (len(sums) - 1) * widening**2)
+    return float(np.square(sums).sum())
 
 
 def _interval(share: float, variance: float, subjects: int, max_trials: float, level: float = 0.95) -> Interval:
     share = min(max(float(share), 0.0), 1.0)
-    has_spread = variance > 1e-20 and 1e-12 < share < 1 - 1e-12
-    trials = min(share * (1 - share) / variance, max_trials) if has_spread else subjects
+    trials = float(subjects)
+    if subjects > 1 and variance > 1e-20 and 1e-12 < share < 1 - 1e-12:
+        found = share * (1 - share) / variance
+        # More than one trial for each subject rests on their spread, which for a few subjects is itself a guess.
+        widening = (stdtrit(subjects - 1, 0.975) / ndtri(0.975)) ** 2 * subjects / (subjects - 1)
+        trials = min(max(found / widening, min(found, subjects)), max_trials)
     hits, misses, tail = share * trials, (1 - share) * trials, (1 - level) / 2
     low = betaincinv(hits, misses + 1, tail) if hits > 1e-9 else 0.0
     high = betaincinv(hits + 1, misses, 1 - tail) if misses > 1e-9 else 1.0

@@ -14,6 +14,7 @@ from dcbm.answers import Unseen
 from dcbm.common.uncertainty import Interval, share_interval
 from dcbm.data.concepts import Concept, attributes
 from dcbm.data.dataset import Dataset
+from dcbm.data.holdout import case_numbers
 from dcbm.data.slices import slices
 from dcbm.evaluation.outcomes import Outcomes, cases_of
 from dcbm.method.core import metrics
@@ -30,6 +31,10 @@ class ClassScore:
     js: float | None
     precision: float | None = None
     specificity: float | None = None
+    # A required recall is judged by these, in which a subject's rows of the class are one case.
+    case_recall: float | None = None
+    corrected_case_recall: float | None = None  # once an expert has given every concept
+    cases: int = 0
 
 
 @dataclass(frozen=True)
@@ -64,6 +69,11 @@ class LabelScore:
 
 
 @dataclass(frozen=True)
+class SubjectScore(LabelScore):
+    cases: int  # more than the `count` of subjects, if some have images of several classes
+
+
+@dataclass(frozen=True)
 class SliceScore(LabelScore):
     column: str
     value: str | None
@@ -78,8 +88,12 @@ def by_class(classes: list[str], outcomes: Outcomes) -> list[ClassScore]:
     said, rightly = (some.bincount(minlength=len(classes)).double() for some in (answer.labels, labels[outcomes.right]))
     specificity = 1 - (said - rightly) / (len(labels) - counts)
     auroc = metrics.aurocs(answer.logits.log_softmax(1), members)
-    columns = _optional(recall, auroc, explicit, js, rightly / said, specificity)
-    return [ClassScore(*cells) for cells in zip(classes, counts.tolist(), *columns, strict=True)]
+    by_case = (
+        outcomes.share_of_cases(own == labels, len(classes)) for own in (answer.labels, outcomes.corrected_labels)
+    )
+    cases = labels.bincount(outcomes.weights, len(classes)).round().long().tolist()
+    columns = _optional(recall, auroc, explicit, js, rightly / said, specificity, *by_case)
+    return [ClassScore(*cells) for cells in zip(classes, counts.tolist(), *columns, cases, strict=True)]
 
 
 def by_concept(concepts: list[Concept], outcomes: Outcomes, unseen: Mapping[str, Unseen]) -> list[ConceptScore]:
@@ -118,10 +132,14 @@ def by_attribute(
     ]
 
 
-def by_subject(dataset: Dataset, outcomes: Outcomes, subjects: NDArray[np.intp]) -> LabelScore:
-    """One answer for each subject, from the mean of its images' logits. A subject counts once per label."""
-    firsts = np.unique(cases_of(dataset, outcomes.positions.numpy()), return_index=True)[1]
-    return _label_score(outcomes.subject_labels, outcomes, subjects, firsts)
+def by_subject(dataset: Dataset, outcomes: Outcomes, subjects: NDArray[np.intp]) -> SubjectScore:
+    """One answer for a subject's images of one class, from the mean of their logits."""
+    assert dataset.subjects
+    positions = outcomes.positions.numpy()
+    firsts = np.unique(cases_of(dataset, positions), return_index=True)[1]
+    score = _label_score(outcomes.subject_labels, outcomes, subjects, firsts)
+    count = len(np.unique(case_numbers(dataset.subjects)[positions]))
+    return SubjectScore(**vars(score) | {"count": count}, cases=score.count)
 
 
 def by_slice(dataset: Dataset, outcomes: Outcomes, subjects: NDArray[np.intp]) -> list[SliceScore]:

@@ -40,27 +40,37 @@ def _against_guessing(manifest: ModelManifest, scores: Evaluation) -> Iterator[s
     guess, interval = scores.commonest, scores.intervals["label_accuracy"]
     if interval[0] <= guess.label_accuracy:
         how = "no more" if scores.label_accuracy <= guess.label_accuracy else "not clearly more"
-        traded = " Its threshold gives up accuracy for recall." if manifest.summary.thresholds else ""
+        traded = _trade(manifest) if manifest.summary.thresholds else ""
         yield (
             f"It is {how} accurate than always answering {guess.label}: {scores.label_accuracy:.1%} "
             f"({percent_range(interval)}) against {guess.label_accuracy:.1%}.{traded}"
         )
 
 
+def _trade(manifest: ModelManifest) -> str:
+    if manifest.balances_by_thresholds:
+        return " It gives up accuracy so that every class counts alike."
+    return " Its threshold gives up accuracy for recall."
+
+
 def _about_recalls(manifest: ModelManifest, scores: Evaluation) -> Iterator[str]:
-    required = manifest.train_config.min_recall
-    recalls = {one.name: (one.recall, one.rows) for one in scores.classes if one.recall is not None}
-    for name, wanted in required.items():
-        if name not in recalls:
+    present = {one.name: one for one in scores.classes if one.rows}
+    for name, wanted in manifest.train_config.min_recall.items():
+        if not (one := present.get(name)):
             yield f"None of these rows is {name}, so its required recall is not checked."
-        elif (recall := recalls[name][0]) < wanted - 1e-9:
-            rows, interval = recalls[name][1], scores.intervals[f"recall:{name}"]
-            chance = "more than chance explains" if interval[1] < wanted else "which may be chance"
-            yield (
-                f"It must find {100 * wanted:g}% of {name}, and finds {round(recall * rows):,} of {rows:,} "
-                f"({recall:.0%}; {percent_range(interval)}): a miss, {chance}."
-            )
-    if missed := {name: recall for name, (recall, _) in recalls.items() if recall < _MIN_RECALL}:
+            continue
+        for score, when in (("case_recall", ""), ("corrected_case_recall", "with every concept corrected it ")):
+            if (recall := getattr(one, score)) < wanted - 1e-9:
+                interval = scores.intervals[f"{score}:{name}"]
+                chance = "more than chance explains" if interval[1] < wanted else "which may be chance"
+                yield (
+                    f"It must find {100 * wanted:g}% of {name}, and {when}finds {recall:.1%} of "
+                    f"{counted(one.cases, 'case')} ({percent_range(interval)}): a miss, {chance}."
+                )
+                break
+    if missed := {
+        name: one.recall for name, one in present.items() if one.recall is not None and one.recall < _MIN_RECALL
+    }:
         worst = min(missed, key=missed.__getitem__)
         yield (
             f"It misses most images of {counted(len(missed), 'class', 'classes')}. "

@@ -36,11 +36,14 @@ def score_intervals(
     if alone and (scaled := share_interval(alone.js.double().numpy() / math.log(2), subjects)):
         intervals["js"] = scaled[0] * math.log(2), scaled[1] * math.log(2)
     intervals |= _of_concepts(outcomes, attributes, subjects)
-    answered = ~outcomes.abstains.numpy()
+    answered, weights = ~outcomes.abstains.numpy(), outcomes.weights.numpy()
+    corrected = outcomes.corrected_labels.numpy()
     for label, name in enumerate(classes):
         own, said = labels == label, decided == label
         intervals[f"recall:{name}"] = share_interval(said[own], subjects[own])
-        intervals[f"wrong_answers:{name}"] = share_interval((~said & answered)[own], subjects[own])
+        by_case = {"case_recall": said, "corrected_case_recall": corrected == label, "wrong_answers": ~said & answered}
+        for score, hits in by_case.items():
+            intervals[f"{score}:{name}"] = share_interval(hits[own], subjects[own], weights[own])
         intervals[f"precision:{name}"] = share_interval(own[said], subjects[said])
         intervals[f"specificity:{name}"] = share_interval(~said[~own], subjects[~own])
     return {name: interval for name, interval in intervals.items() if interval}

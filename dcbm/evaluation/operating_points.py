@@ -17,7 +17,7 @@ LISTED_SENSITIVITIES = (0.5, 0.7, 0.8, 0.9, 0.95, 0.99)
 @dataclass(frozen=True)
 class OperatingPoint:
     threshold: float  # the class is chosen from this probability, and not below it
-    sensitivity: float
+    sensitivity: float  # with each subject counting once
     specificity: float
     precision: float
 
@@ -47,7 +47,7 @@ class CoveragePoint:
 class Handover:
     abstaining_share: float
     risk: float | None  # the share of its answers that are wrong
-    errors_by_class: dict[str, float]  # the share of each class's rows that get a wrong answer, which the level bounds
+    errors_by_class: dict[str, float]  # the share of each class's cases that get a wrong answer, which the level bounds
 
 
 @dataclass(frozen=True)
@@ -62,11 +62,13 @@ def operating_curve(name: str, label: int, required_recall: float | None, outcom
     logits, own = outcomes.answer.logits.double(), outcomes.labels == label
     if own.all() or not own.any():
         return None
-    alarms, found, cuts = roc_curve(own, logits.log_softmax(1)[:, label], drop_intermediate=False)
+    scores = logits.log_softmax(1)[:, label]
+    alarms, hits, cuts = roc_curve(own, scores, drop_intermediate=False)
+    found = roc_curve(own, scores, sample_weight=outcomes.weights, drop_intermediate=False)[1]
     # The first point to reach each step of sensitivity, so that a million rows give no more points than a hundred.
-    kept = np.unique(np.searchsorted(found, np.arange(1, _SENSITIVITY_STEPS + 1) / _SENSITIVITY_STEPS))
-    alarms, found, cuts, rows = alarms[kept], found[kept], cuts[kept], int(own.sum())
-    precision = found * rows / (found * rows + alarms * (len(own) - rows))
+    kept = np.unique(np.searchsorted(found, np.arange(1, _SENSITIVITY_STEPS + 1) / _SENSITIVITY_STEPS - 1e-9))
+    alarms, hits, found, cuts, rows = alarms[kept], hits[kept], found[kept], cuts[kept], int(own.sum())
+    precision = hits * rows / (hits * rows + alarms * (len(own) - rows))
     points = [OperatingPoint(*cells) for cells in np.stack([np.exp(cuts), found, 1 - alarms, precision], 1).tolist()]
     return OperatingCurve(name, rows, required_recall, points)
 
@@ -75,9 +77,9 @@ def score_abstention(outcomes: Outcomes, classes: list[str], error_level: float)
     answer, labels = outcomes.answer, outcomes.labels
 
     def handover(decided: Tensor, abstains: Tensor) -> Handover:
-        wrong, counts = decided != labels, labels.bincount(minlength=len(classes)).tolist()
-        errors = labels[wrong & ~abstains].bincount(minlength=len(classes)).tolist()
-        by_class = {name: some / rows for name, some, rows in zip(classes, errors, counts, strict=True) if rows}
+        wrong = decided != labels
+        errors = outcomes.share_of_cases(wrong & ~abstains, len(classes)).tolist()
+        by_class = {name: own for name, own in zip(classes, errors, strict=True) if not np.isnan(own)}
         return Handover(abstains.double().mean().item(), share(wrong[~abstains]), by_class)
 
     sureness = answer.logits.double().log_softmax(1).gather(1, answer.labels[:, None])[:, 0]

@@ -10,10 +10,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from dcbm.data.dataset import Dataset
-from dcbm.data.holdout import case_numbers
+from dcbm.data.holdout import case_numbers, together
 from dcbm.method.core.answers import Answer
 from dcbm.method.core.fitted import FittedModel
 from dcbm.method.core.rows import Rows
+from dcbm.method.core.thresholds import case_weights
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ class Outcomes:
     positions: Tensor  # in the dataset
     labels: Tensor
     concepts: Tensor
+    weights: Tensor  # by which a requirement is judged: see `case_weights`
     answer: Answer
     concept_probabilities: Tensor
     unfamiliar: Tensor
@@ -57,6 +59,7 @@ class Outcomes:
             positions=torch.from_numpy(positions),
             labels=rows.labels,
             concepts=rows.concepts,
+            weights=case_weights(rows.labels, torch.from_numpy(together(dataset)[positions])),
             answer=Answer(*(getattr(answer, part.name) for part in fields(Answer))),
             concept_probabilities=model.concept_probabilities(answer.concept_logits.double()),
             unfamiliar=unfamiliar,
@@ -81,6 +84,11 @@ class Outcomes:
     @property
     def right(self) -> Tensor:
         return self.answer.labels == self.labels
+
+    def share_of_cases(self, flags: Tensor, classes: int) -> Tensor:
+        """[classes]: each one's share of flagged rows, with a subject counting once; NaN without rows."""
+        flagged, cases = (self.labels.bincount(own, classes) for own in (self.weights * flags, self.weights))
+        return flagged / cases
 
 
 def cases_of(dataset: Dataset, positions: NDArray[np.intp]) -> NDArray[np.intp]:

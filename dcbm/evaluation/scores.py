@@ -8,6 +8,7 @@ from torch import Tensor
 from dcbm.answers import Unseen
 from dcbm.common.notebook import html_paragraphs, html_table
 from dcbm.common.uncertainty import Interval
+from dcbm.common.words import counted
 from dcbm.data.concepts import Concept
 from dcbm.data.dataset import Dataset
 from dcbm.data.holdout import together
@@ -58,7 +59,7 @@ class Evaluation(metrics.Scores):
     confusion_matrix: list[list[int]]  # [true class][predicted class]
     concepts: list[breakdowns.ConceptScore]
     attributes: list[breakdowns.AttributeScore]
-    subjects: breakdowns.LabelScore | None
+    subjects: breakdowns.SubjectScore | None
     slices: list[breakdowns.SliceScore]
     intervention: corrections.InterventionScores | None
     rectification: corrections.RectificationScores | None
@@ -95,7 +96,8 @@ def headlines(scores: Evaluation) -> list[Headline]:
     add("auroc", "AUROC", "The mean over classes, each against the rest", 0.5)
     by_name = {one.name: one for one in scores.classes}
     for one in (by_name[curve.name] for curve in scores.operating_points):
-        add(f"recall:{one.name}", f"Sensitivity: {one.name}", "Its images that are found", value=one.recall)
+        found = "Its images that are found" + ", with each subject counting once" * (one.cases < one.rows)
+        add(f"case_recall:{one.name}", f"Sensitivity: {one.name}", found, value=one.case_recall)
         add(
             f"specificity:{one.name}",
             f"Specificity: {one.name}",
@@ -104,7 +106,10 @@ def headlines(scores: Evaluation) -> list[Headline]:
         )
         add(f"precision:{one.name}", f"Precision: {one.name}", "Answers of it that are right", value=one.precision)
     if subjects := scores.subjects:
-        title, meaning = f"Accuracy of {subjects.count:,} subjects", "One answer for each, from all its images"
+        title, meaning = f"Accuracy of {counted(subjects.count, 'subject')}", "One answer for each, from all its images"
+        if subjects.cases > subjects.count:
+            title = f"Accuracy of {subjects.cases:,} cases, from {counted(subjects.count, 'subject')}"
+            meaning = "One answer for a subject's images of one class"
         lines.append(
             Headline(
                 "subject_accuracy",

@@ -23,6 +23,8 @@ Features = NDArray[np.float32]
 BANKS = ("model", "probes", "phrases")
 
 _MAX_METADATA_VALUES = 50
+_LEAST_CHANCE = 1e-15
+_LEAST_DEVIATION = 1e-6  # a feature that varies less is left out of a probe
 
 
 @dataclass(frozen=True)
@@ -33,16 +35,17 @@ class Bank:
 
 
 def model_bank(bundle: Bundle, wanted: Sequence[str] | None) -> Bank:
-    """The model's own concept logits."""
-    concepts = bundle.manifest.concepts
+    """The log-odds that the model gives each concept. For a group's value, that is against all its other values."""
+    model, concepts = bundle.model, bundle.manifest.concepts
     if not concepts:
         raise DCBMError(f"{bundle.reference} has no concepts of its own. Use --bank probes, or give --phrases.")
     kept = _select(concepts, wanted)
-    return Bank(
-        [concepts[position] for position in kept],
-        bundle.manifest.backbone,
-        lambda features: bundle.model.predict(torch.from_numpy(features)).concept_logits[:, kept].numpy(),
-    )
+
+    def score(features: Features) -> Features:
+        logits = model.predict(torch.from_numpy(features)).concept_logits.double()
+        return model.concept_probabilities(logits)[:, kept].logit(_LEAST_CHANCE).float().numpy()
+
+    return Bank([concepts[position] for position in kept], bundle.manifest.backbone, score)
 
 
 def phrase_bank(store: Store, phrases: Sequence[str], phrase_model: str, wanted: Sequence[str] | None) -> Bank:
@@ -58,19 +61,20 @@ def probe_bank(store: Store, bundle: Bundle, dataset: Dataset, wanted: Sequence[
     `wanted` may also name metadata columns, such as a scanner or a hospital.
     """
     concepts, values = _examples(dataset, wanted)
-    backbone, standardise = bundle.manifest.backbone, bundle.model.standardise
-    splits = []
+    backbone, splits = bundle.manifest.backbone, []
     for split in ("train", "val"):
         rows = dataset.rows_of(split)
         if not len(rows):
             raise DCBMError(f"Probes are fitted on {split} rows, and {dataset.reference} has none. Import some.")
         features = features_of(store, backbone, [dataset.images[row] for row in rows], map=map)
-        splits.append((standardise(torch.from_numpy(features)), torch.from_numpy(values[rows])))
-    train, val = splits
+        splits.append((torch.from_numpy(features), torch.from_numpy(values[rows])))
+    mean, deviation = splits[0][0].mean(0), splits[0][0].std(0, correction=0)
+    scale = deviation.masked_fill(deviation < _LEAST_DEVIATION, torch.inf)
+    train, val = (((inputs - mean) / scale, truth) for inputs, truth in splits)
     weight, _ = fit_linear(train, val, len(concepts), concept_loss)
     # Without examples of both kinds there is no direction, and the concept is reported as constant.
     weight[~((train[1] == 1).any(0) & (train[1] == 0).any(0))] = 0
-    return Bank(concepts, backbone, lambda features: (standardise(torch.from_numpy(features)) @ weight.T).numpy())
+    return Bank(concepts, backbone, lambda features: ((torch.from_numpy(features) - mean) / scale @ weight.T).numpy())
 
 
 def _examples(dataset: Dataset, wanted: Sequence[str] | None) -> tuple[list[Concept], NDArray[np.int8]]:

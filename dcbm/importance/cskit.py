@@ -1,8 +1,12 @@
-"""c-SKIT, the conditional test: is the class score independent of a concept's score, given the other concepts?"""
+"""c-SKIT, the conditional test: is the class score independent of a concept's score, given the other concepts?
+
+The other values of its own group are not given. Their chances and its own sum to 1, so they would leave nothing to test.
+"""
 
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dcbm.importance.evidence import Evidence, Tally, Verdict
 from dcbm.importance.kernels import (
@@ -28,6 +32,7 @@ class ConditionalTest:
     rows: ScoreTable
     reference: ScoreTable
     settings: Settings
+    same_attribute: NDArray[np.bool_]  # [concepts, concepts]
 
     FASTEST_GROWTH = 0.04
 
@@ -43,7 +48,7 @@ class ConditionalTest:
         starts = range(0, self.settings.shuffles, per_draw)
         redrawn = np.stack([self._redraw(concept, len(starts)) for concept in concepts], axis=2)
         outcomes = np.stack([self._outcome_and_decoy(label, concept) for concept in concepts], axis=2)
-        witness = ConditionalWitness(self.rows.scores, self.reference.scores, concepts)
+        witness = ConditionalWitness(self.rows.scores, self.reference.scores, concepts, self.same_attribute[concepts])
         family = self.rows.scores.shape[1]
         tally, check = (Tally(len(concepts), self.rounds, family, self.settings.level) for _ in range(2))
         for start, null in zip(starts, redrawn, strict=True):
@@ -59,7 +64,8 @@ class ConditionalTest:
         ]
 
     def _others(self, concept: int) -> tuple[Floats, Floats]:
-        return np.delete(self.reference.scores, concept, axis=1), np.delete(self.rows.scores, concept, axis=1)
+        given = ~self.same_attribute[concept]
+        return self.reference.scores[:, given], self.rows.scores[:, given]
 
     def _redraw(self, concept: int, draws: int) -> Floats:
         known, given = self._others(concept)
@@ -81,11 +87,16 @@ class ConditionalWitness:
     are computed a few rows at a time, and each order picks its own earlier rows from them by one matrix product.
     """
 
-    def __init__(self, scores: Floats, reference: Floats, concepts: Indices) -> None:
+    def __init__(
+        self, scores: Floats, reference: Floats, concepts: Indices, not_given: NDArray[np.bool_] | None = None
+    ) -> None:
+        """`not_given` is [tested concepts, all]. By default it marks only the tested one."""
+        not_given = np.eye(scores.shape[1], dtype=bool)[concepts] if not_given is None else not_given
+        self._not_given = [np.ascontiguousarray(scores[:, columns].T) for columns in not_given]
         self._all, self._tested = scores, np.ascontiguousarray(scores[:, concepts].T)
         self._scale = Scale.of(reference[:, concepts])
         squares = pair_differences(reference) ** 2
-        others = np.sqrt(np.maximum(squares.sum(axis=1, keepdims=True) - squares[:, concepts], 0))
+        others = np.sqrt(squares @ ~not_given.T)
         self._sharpness = 0.5 / bandwidths(others) ** 2
 
     def payoffs(self, outcomes: Floats, null: Floats, orders: Indices) -> Floats:
@@ -111,9 +122,10 @@ class ConditionalWitness:
     def _fill(self, terms: Floats, block: slice, outcomes: Floats, differences: Floats) -> None:
         """The product of the kernels on the outcome, on the other concepts, and on real less redrawn scores."""
         distances = squared_distances(self._all[block], self._all)
-        for concept, (score, difference) in enumerate(zip(self._tested, differences, strict=True)):
-            others = np.square(score[block, None] - score)
-            others -= distances
+        for concept, (scores, difference) in enumerate(zip(self._not_given, differences, strict=True)):
+            others = -distances
+            for score in scores:
+                others += np.square(score[block, None] - score)
             others *= self._sharpness[concept]
             own = difference[:, block].T @ difference
             for term, outcome in zip(terms[:, concept], outcomes[:, concept] * np.sqrt(0.5), strict=True):

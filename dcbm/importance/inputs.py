@@ -47,6 +47,7 @@ class Inputs:
     class_names: Sequence[str] | None = None
     concept_names: Sequence[str] | None = None
     reference_rows: int = 0  # so many rows at the start may be learnt from, and are not tested
+    attributes: Sequence[str] | None = None  # each concept's; the values of a group share one
 
     def __post_init__(self) -> None:
         if (self.bank is None) == (self.scores is None):
@@ -80,7 +81,9 @@ def examine(inputs: Inputs, question: Question, settings: Settings, map: Map = m
         )
     chosen = ScoreTable(whole.outcomes[:, classes], whole.scores[:, concepts])
     reference, rows = (chosen.take(part) for part in np.split(np.arange(len(chosen)), [inputs.reference_rows]))
-    return (tournament.run_global if question.test == "global" else tournament.run_conditional)(rows, reference)
+    if question.test == "global":
+        return tournament.run_global(rows, reference)
+    return tournament.run_conditional(rows, reference, [(inputs.attributes or names)[concept] for concept in concepts])
 
 
 def _joined(inputs: Inputs) -> tuple[Floats, Callable[[Floats], Floats], Callable[[Floats], Floats]]:

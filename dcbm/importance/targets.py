@@ -75,6 +75,7 @@ def examine_model(store: Store, target: Target, question: Question, settings: Se
         class_names=manifest.classes,
         concept_names=[concept.name for concept in bank.concepts],
         reference_rows=len(reference),
+        attributes=[concept.attribute for concept in bank.concepts],
     )
     marked = {concept.name for concept in bank.concepts if concept.model_labelled}
     findings = examine(inputs, replace(question, concepts=None), settings, map)
@@ -132,12 +133,14 @@ def _features(
 
 def _class_scores(target: Target, features: Features) -> tuple[Features, list[int]]:
     """The head's logits less their mean over classes, which decides nothing; and the whole model's labels."""
-    answer = target.bundle.model.predict(torch.from_numpy(features))
-    logits = answer.logits
-    explicit = answer.explanation.logits if answer.explanation else torch.zeros_like(logits)
-    chosen = {"full": logits, "explicit": explicit, "implicit": logits - explicit}[target.head]
-    absent = {"explicit": not answer.explanation, "implicit": torch.equal(logits, explicit)}
-    if absent.get(target.head):
+    model, inputs = target.bundle.model, torch.from_numpy(features)
+    answer = model.predict(inputs)
+    chosen: torch.Tensor | None = answer.logits
+    if target.head == "explicit":
+        chosen = answer.explanation.logits if answer.explanation else None
+    elif target.head == "implicit":
+        chosen = model.implicit_logits(inputs)
+    if chosen is None:
         method = target.bundle.manifest.train_config.method
         raise DCBMError(f"{target.bundle.reference}, a {method} model, has no {target.head} head. Use --head full.")
     return (chosen - chosen.mean(1, keepdim=True)).numpy(), answer.labels.tolist()

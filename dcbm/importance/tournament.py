@@ -43,17 +43,21 @@ class Tournament:
         rows = rows.take(np.arange(len(rows))[: 2 * (self.settings.rounds or len(rows)) + 2])
         return self._run(GlobalTest(rows, reference, self.settings), rows)
 
-    def run_conditional(self, rows: ScoreTable, reference: ScoreTable | None = None) -> list[Finding]:
+    def run_conditional(
+        self, rows: ScoreTable, reference: ScoreTable | None = None, attributes: list[str] | None = None
+    ) -> list[Finding]:
         """The sampler learns from `reference` and from untested rows, at least 60% of all.
 
-        With fewer, the test starts to detect the sampler's estimation error.
+        With fewer, the test starts to detect the sampler's estimation error. Concepts with the same entry in
+        `attributes` are values of one group.
         """
         total = len(rows) + (len(reference) if reference else 0)
         tested = min(int(total * _TESTED_SHARE), (self.settings.rounds or _CONDITIONAL_ROUNDS) + 1)
         rows, reference = self._set_aside(rows, reference, total - tested)
         standardise = standardiser(reference.scores)
         rows, reference = (ScoreTable(part.outcomes, standardise(part.scores)) for part in (rows, reference))
-        return self._run(ConditionalTest(rows, reference, self.settings), rows)
+        names = np.array(attributes or self.concepts)
+        return self._run(ConditionalTest(rows, reference, self.settings, names[:, None] == names), rows)
 
     def run_local(
         self,

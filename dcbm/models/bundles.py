@@ -65,6 +65,11 @@ class ModelManifest(Record):
         return family_of(self.train_config)
 
     @property
+    def balances_by_thresholds(self) -> bool:
+        """An outdated version weighed its classes in training, and must not be balanced twice."""
+        return self.train_config.balance_classes and not self.outdated
+
+    @property
     def imported(self) -> bool:
         """Then its dataset is not in this workspace."""
         return self.dataset.endswith(ELSEWHERE)

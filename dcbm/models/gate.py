@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dcbm.common.uncertainty import balanced_interval
-from dcbm.common.words import joined, percent_range
+from dcbm.common.words import counted, joined, percent_range
 from dcbm.data.dataset import Dataset, load_dataset
 from dcbm.data.holdout import together
 from dcbm.data.slices import slice_name, slices
@@ -113,7 +113,7 @@ def _against_production(store: Store, candidate: Bundle, version: int, dataset: 
         return ["every validation row was used to train the production model, so it cannot be checked"]
     # A threshold that was moved on purpose gives up accuracy on purpose, so then the models are compared without.
     configs = candidate.manifest.train_config, rival.manifest.train_config
-    rules = [(each.min_recall, each.recall_confidence) for each in configs]
+    rules = [(each.min_recall, each.recall_confidence, each.balance_classes) for each in configs]
     before, after = (theirs.right, own.right) if rules[0] == rules[1] else (theirs.likeliest, own.likeliest)
     losses = _losses(dataset, theirs.fair, Change(before, after, together(dataset)))
     return [f"it is clearly worse than {rival.reference}{loss}" for loss in losses]
@@ -153,11 +153,17 @@ def _failed_checks(own: _Outcomes, dataset: Dataset, required: Mapping[str, floa
         yield f"true corrections lower its accuracy: {correcting.describe(rows)}"
     labels = np.array(dataset.classes)[dataset.labels]
     for name, recall in required.items():
-        found = own.right[own.fair & (labels == name)]
-        if not len(found):
+        if not (of_class := own.fair & (labels == name)).any():
             yield f"its recall of {name!r} must be {recall:.1%}, and no validation row has that class"
-        elif found.mean() < recall - 1e-9:
-            yield f"it finds {found.sum()} of {len(found)} rows of {name!r}, and its recall must be {recall:.1%}"
+            continue
+        _, cases, sizes = np.unique(together(dataset)[of_class], return_inverse=True, return_counts=True)
+        for right, when in ((own.right, ""), (own.corrected, "with every concept corrected, ")):
+            if (found := np.average(right[of_class], weights=1 / sizes[cases])) < recall - 1e-9:
+                yield (
+                    f"{when}it finds {found:.1%} of {counted(len(sizes), 'case')} of {name!r}, "
+                    f"and its recall must be {recall:.1%}"
+                )
+                break
 
 
 def _outcomes(store: Store, bundle: Bundle, dataset: Dataset, wanted: Flags) -> _Outcomes:

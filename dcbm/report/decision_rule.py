@@ -9,14 +9,25 @@ def decision_rule(manifest: ModelManifest) -> list[str]:
     sentences = [
         "The label is the likeliest class" + (", unless another reaches its threshold." if thresholds else ".")
     ]
+    if manifest.balances_by_thresholds:
+        sentences = [
+            "So that every class counts alike, the label is the class whose probability is the largest multiple of its "
+            "threshold. Unless a required recall lowers it, that is the class's mean probability on validation cases."
+        ]
     for name, recall in config.min_recall.items():
         how = (
             f"It is chosen from a probability of {100 * thresholds[name]:.3g}%"
             if name in thresholds
-            else "That takes no threshold"
+            else "From the image alone, that takes no threshold"
         )
+        if manifest.balances_by_thresholds:
+            how = f"Its threshold is {100 * thresholds[name]:.3g}%"
         where = f"new cases, {surely}" if manifest.recalls_hold_on == "new cases" else "validation rows"
         sentences.append(f"A recall of {100 * recall:g}% is required of {name}, on {where}. {how}.")
+    if config.min_recall and manifest.family.uses_concepts and not manifest.outdated:
+        sentences.append(
+            "Each subject counts once, and a required recall also holds while an expert answers questions."
+        )
     handed_over = "It leaves an unfamiliar image to a person"
     if config.error_level:
         handed_over += (

@@ -97,12 +97,12 @@ def operating_points(curve: OperatingCurve, scores: Evaluation) -> Figure:
     found, alarms = [one.sensitivity for one in curve.points], [1 - one.specificity for one in curve.points]
     roc.plot([0, 1], [0, 1], "--", color=FAINT, linewidth=1, label="Guessing")
     roc.step([0, *alarms, 1], [0, *found, 1], where="post", color=BLUE, label="Every threshold")
-    roc.plot(1 - (own.specificity or 0), own.recall or 0, color=ORANGE, label="This model", **_POINT)
+    roc.plot(1 - (own.specificity or 0), own.case_recall or 0, color=ORANGE, label="This model", **_POINT)
     roc.set(title="ROC", xlabel="False alarms (1 \N{MINUS SIGN} specificity)", ylabel="Sensitivity")
     precision.axhline(curve.rows / scores.rows, linestyle="--", color=FAINT, linewidth=1, label="Guessing")
     precision.step(found, [one.precision for one in curve.points], where="pre", color=BLUE, label="Every threshold")
     if own.precision is not None:
-        precision.plot(own.recall or 0, own.precision, color=ORANGE, label="This model", **_POINT)
+        precision.plot(own.case_recall or 0, own.precision, color=ORANGE, label="This model", **_POINT)
     precision.set(title="Precision and recall", xlabel="Recall (sensitivity)", ylabel="Precision")
     for axes in (roc, precision):
         axes.set(xlim=(-0.03, 1.03), ylim=(-0.03, 1.03))

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 from support.phrase_model import write_phrase_model
 from support.tiny import CLASSES, TinyWorkspace, picture, store_dataset
 from typer.testing import CliRunner
@@ -13,7 +14,10 @@ import dcbm
 from dcbm.cli.main import app
 from dcbm.data.dataset import save_dataset
 from dcbm.data.demo.flowers import MARK_COLUMN, write_demo
+from dcbm.importance.inputs import Inputs, Question
+from dcbm.importance.inputs import examine as examine_arrays
 from dcbm.importance.records import stored_findings
+from dcbm.importance.settings import Settings
 from dcbm.importance.targets import Target, held_out_images
 from dcbm.models.bundles import load_bundle
 from dcbm.report.importance import importance_section
@@ -59,6 +63,41 @@ def test_each_head_is_a_predictor_of_its_own(tiny):
     results = [examine(tiny, head=head) for head in ("full", "explicit", "implicit")]
     assert results[0] != results[1] != results[2] != results[0]
     assert examine(tiny, "joint@1", head="explicit") == examine(tiny, "joint@1")
+
+
+@pytest.fixture(scope="module")
+def default(tiny):
+    return tiny.train_default(name="default")
+
+
+def test_each_value_of_a_group_has_a_score_of_its_own(tiny, default):
+    for colour, label in (("red", "red plain"), ("green", "green"), ("blue", "blue")):
+        verdicts = {found.concept: found.verdict for found in examine(tiny, default, classes=label)}
+        assert verdicts[f"colour={colour}"] == "important"
+        assert "constant" not in verdicts.values()
+
+
+def test_a_groups_value_is_not_tested_given_the_other_values():
+    own, other = np.random.default_rng(0).normal(size=(2, 1000))
+    inputs = Inputs(np.tanh(own), scores=np.column_stack([own, -own, other]), attributes=["size", "size", "spot"])
+    findings = examine_arrays(inputs, Question("conditional"), Settings(shuffles=20))
+    assert {found.concept: found.verdict for found in findings} == {
+        "0": "important",
+        "1": "important",
+        "2": "not_shown",
+    }
+
+
+def test_the_default_models_implicit_head_is_its_own_and_may_be_absent(tiny, default):
+    bundle = load_bundle(tiny.store, default)
+    model, features = bundle.model, torch.randn(5, bundle.manifest.backbone.width)
+    before = model.implicit_logits(features)
+    for member in model.members:
+        member.concept_layer.weight.neg_()
+    assert model.implicit_logits(features).equal(before)
+    assert examine(tiny, default, head="implicit") != examine(tiny, default)
+    with pytest.raises(dcbm.DCBMError, match="has no implicit head"):
+        examine(tiny, tiny.train_default(name="narrow", implicit_dim=0, epochs=1), head="implicit")
 
 
 def rendered(tiny, name):
@@ -180,7 +219,7 @@ def test_a_planted_shortcut_is_found_only_in_the_model_that_learnt_it(tmp_path):
         dcbm.import_dataset(table, name=name, metadata=MARK_COLUMN, **place)
     question = {"head": "implicit", "classes": "corona", "bank": "probes", "concepts": MARK_COLUMN, "dataset": "audit"}
     for name, verdict in (("shortcut", "important"), ("control", "not_shown")):
-        model = dcbm.train(name, backbone="timm/resnet18.a1_in1k@112px", head="logits", decoupler="none", **place).model
+        model = dcbm.train(name, backbone="timm/resnet18.a1_in1k@112px", **place).model
         assert [found.verdict for found in dcbm.concept_importance(model, **question, **place)] == [verdict]
 
 

@@ -2,6 +2,7 @@
 
 import csv
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -16,6 +17,7 @@ from dcbm.data.dataset import save_dataset
 from dcbm.data.decoding import decode_image
 from dcbm.data.images import read_image
 from dcbm.errors import DCBMError
+from dcbm.evaluation.scores import headlines
 from dcbm.training.run import TrainingRun
 
 MARKUP = "<b>[x](y)|z"
@@ -113,13 +115,12 @@ def test_an_unfamiliar_image_abstains_without_any_level(workspace):
     assert (answer.unfamiliar, answer.abstains, sorted(answer.candidates)) == (True, True, ["ill", "well"])
 
 
-def test_a_concept_that_no_image_shows_is_marked_and_explains_nothing(workspace, scores):
+def test_a_concept_that_no_image_shows_is_marked(workspace, scores):
     model = dcbm.load("clinic@1", workspace=workspace.path)
     answer = model.predict(picture(seed=999))
-    assert {one.name: (one.unseen, one.contribution) for one in answer.concepts if one.unseen} == {
-        "fever": ("guessed", 0)
-    }
-    assert model.intervene(answer, {"fever": True}).concepts[-1].contribution != 0
+    assert {one.name: one.unseen for one in answer.concepts if one.unseen} == {"fever": "guessed"}
+    told = model.intervene(answer, {"fever": True}).concepts[-1]
+    assert (told.present, told.doubted) == (True, False)
     assert any("fever" in caution for caution in scores.cautions)
 
 
@@ -188,6 +189,48 @@ def test_no_legend_lies_on_a_chart(workspace, sensitive, tmp_path, monkeypatch):
     dcbm.write_report(sensitive, seeds=1, output=tmp_path, workspace=workspace.path)
     assert len(overlaps) >= 3
     assert not any(overlaps)
+
+
+def test_balance_is_not_called_a_required_recall(workspace, tmp_path):
+    model = workspace.train_default("clinic", name="balanced", balance_classes=True)
+    card = dcbm.write_report(model, card=True, output=tmp_path, workspace=workspace.path).path
+    rule = Path(card).read_text().partition("## Operating point")[2]
+    assert "So that every class counts alike" in rule
+    assert "is required" not in rule
+
+
+@pytest.fixture(scope="module")
+def uneven(workspace):
+    """In each split, all the red images of the ill are one patient's. Those are the ones that a model finds."""
+    clinic = workspace.clinic
+    obvious = (clinic.labels == 1) & (clinic.concept_values[:, 0] == 1)
+    subjects = [split if obvious[row] else f"patient {row}" for row, split in enumerate(clinic.splits.tolist())]
+    save_dataset(workspace.store, replace(clinic, name="uneven", subjects=subjects))
+    return workspace.train_default("uneven", cross_fit=0), obvious
+
+
+def test_an_evaluation_weighs_each_subject_once_in_a_recall(workspace, uneven):
+    (model, obvious), rows = uneven, workspace.clinic.rows_of("test")
+    found = np.array([one.label == "ill" for one in answers(workspace, model)])
+    by_patient = [found[obvious[rows]].mean(), *found[(workspace.clinic.labels[rows] == 1) & ~obvious[rows]]]
+    scores = dcbm.evaluate(model, workspace=workspace.path)
+    ill = scores.classes[1]
+    assert (ill.cases, ill.case_recall) == (len(by_patient), pytest.approx(np.mean(by_patient)))
+    assert ill.case_recall < ill.recall - 0.2
+    assert scores.abstention.first.errors_by_class["ill"] == pytest.approx(1 - ill.case_recall)
+    (line,) = (line for line in headlines(scores) if line.title == "Sensitivity: ill")
+    assert line.interval[0] <= line.value == ill.case_recall
+
+
+def test_a_promotion_weighs_each_subject_once_in_a_recall(workspace, uneven):
+    model, place = uneven[0], {"workspace": workspace.path}
+    ill = dcbm.evaluate(model, split="val", **place).classes[1]
+    asked = {"ill": (ill.recall + ill.case_recall) / 2}
+    assert ill.case_recall < asked["ill"] < ill.recall
+    overruled = dcbm.promote(model, min_recall=asked, force=True, **place).overruled
+    assert any(f"it finds {ill.case_recall:.1%} of {ill.cases} cases of 'ill'" in reason for reason in overruled)
+    moved = dcbm.set_thresholds(model, min_recall=asked, **place).model
+    assert not any("its recall must be" in one for one in dcbm.promote(moved, force=True, **place).overruled)
 
 
 def test_a_model_of_shuffled_labels_is_not_promoted(workspace):

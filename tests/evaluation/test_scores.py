@@ -43,7 +43,10 @@ def test_scores_match_the_predictors_answers(workspace, result):
     assert [part.label_accuracy for part in result.slices] == pytest.approx(
         [(truth == said)[side::2].mean() for side in (0, 1)]
     )
-    assert result.subjects.count == len({(dataset.subjects[row], dataset.labels[row]) for row in rows})
+    patients = len({dataset.subjects[row] for row in rows})
+    cases = len({(dataset.subjects[row], dataset.labels[row]) for row in rows})
+    assert (result.subjects.count, result.subjects.cases) == (patients, cases)
+    assert f"Accuracy of {cases} cases, from {patients} subjects" in result._repr_html_()
     assert result.rectification.rows == (truth != said).sum()
     commonest = np.bincount(dataset.labels[dataset.rows_of("train")]).argmax()
     assert result.commonest.label_accuracy == pytest.approx((truth == commonest).mean())

@@ -12,6 +12,7 @@ import dcbm
 from dcbm.data.dataset import load_dataset, save_dataset
 from dcbm.data.images import read_image
 from dcbm.errors import DCBMError, PromotionRefusedError
+from dcbm.training.requirements import cases_by_class
 from dcbm.training.settings import train_config
 
 BARRED, BLUE = picture("red", bar=True, seed=999), picture("blue", seed=999)
@@ -165,9 +166,8 @@ def test_no_validation_score_comes_from_a_model_that_trained_on_the_row(workspac
     assert by_heart > 0.5
     assert dcbm.evaluate(memorised, split="val", workspace=workspace.path).label_accuracy < 0.42
     assert (summary.validation_rows, summary.validation.label_accuracy < 0.36) == (180, True)
-    with pytest.raises(
-        PromotionRefusedError, match=f"of {(dataset.labels[dataset.splits != 'test'] == 2).sum()} rows of 'green'"
-    ):
+    cases = cases_by_class(dataset, np.flatnonzero(dataset.splits != "test"))[2]
+    with pytest.raises(PromotionRefusedError, match=f"of {cases} cases of 'green'"):
         dcbm.promote(memorised, min_recall={"green": 0.5}, workspace=workspace.path)
 
 

@@ -5,7 +5,7 @@ import torch
 from scipy.special import ndtr
 
 from dcbm.common.uncertainty import auroc_interval, balanced_interval, ratios_interval, share_interval
-from dcbm.method.core.thresholds import decide, exclusion_cutoffs, exclusion_scores, recall_thresholds
+from dcbm.method.core.thresholds import Recalls, decide, exclusion_cutoffs, exclusion_scores, recall_thresholds
 
 _TIE = 0.8  # how alike the images of one subject are, as a correlation of their scores
 
@@ -39,9 +39,10 @@ def interval_coverage(subjects, separation, runs, views=3):
 def true_recalls(cases, recall, confidence, runs):
     """For each draw of so many held-out cases, the recall that their threshold gives on all new cases."""
     scores = torch.randn(runs, cases, generator=torch.Generator().manual_seed(cases), dtype=torch.float64) - 1
-    labels, recalls = torch.ones(cases, dtype=torch.long), []
+    labels, weights, recalls = torch.ones(cases, dtype=torch.long), torch.ones(cases), []
+    required, usual = Recalls({1: recall}, confidence), torch.full((2,), torch.inf, dtype=torch.float64)
     for own in scores.sigmoid():
-        thresholds = recall_thresholds(torch.stack([1 - own, own], 1), labels, [0, cases], {1: recall}, confidence)
+        thresholds = recall_thresholds(torch.stack([1 - own, own], 1), labels, weights, required, usual)
         recalls.append(1 - ndtr(thresholds[1].clamp(max=0.5).logit().item() + 1))
     return np.array(recalls)
 
@@ -59,7 +60,9 @@ def abstention(cases, error_level, runs):
 
     for _ in range(runs):
         held_out = draw(cases)
-        cutoffs = exclusion_cutoffs(exclusion_scores(*held_out), held_out[2], cases, error_level)
+        cutoffs = exclusion_cutoffs(
+            exclusion_scores(*held_out), held_out[2], torch.ones(sum(cases)), len(cases), error_level
+        )
         probabilities, decided, labels = draw([300] * len(cases))
         abstains = (probabilities >= cutoffs).scatter(1, decided[:, None], True).sum(1) > 1
         wrong = torch.stack([(decided != labels) & ~abstains, decided != labels]).view(-1, 300).float().mean(1)

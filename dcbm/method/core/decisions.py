@@ -3,13 +3,14 @@
 from collections.abc import Iterator
 
 import torch
+from torch import Tensor
 
 from dcbm.method.core.answers import Answer
 from dcbm.method.core.config import TrainConfig
 from dcbm.method.core.devices import seeded
 from dcbm.method.core.fitted import FittedModel
-from dcbm.method.core.questions import interview, with_mistakes
-from dcbm.method.core.rows import Rows, TrainingData
+from dcbm.method.core.questions import interview, reveal, with_mistakes
+from dcbm.method.core.rows import UNKNOWN, Rows, TrainingData
 from dcbm.method.core.thresholds import (
     Recalls,
     case_weights,
@@ -28,33 +29,49 @@ def set_decisions(model: FittedModel, data: TrainingData, config: TrainConfig) -
     wanted = {data.classes.index(name): recall for name, recall in config.min_recall.items()}
     recalls = Recalls(wanted, config.recall_confidence)
     # The class that is furthest above its usual probability gives the best mean of the recalls.
-    usual = probabilities.mean(0) if config.balance_classes else torch.full_like(model.thresholds, torch.inf)
+    mean = (weights / weights.sum()).to(probabilities.dtype) @ probabilities
+    usual = mean if config.balance_classes else torch.full_like(mean, torch.inf)
     model.thresholds = recall_thresholds(probabilities, val.labels, weights, recalls, usual)
     model.release_thresholds = model.thresholds.clone()
     first = model.decide(probabilities.log())
     if wanted and model.decides_by_concepts:
         own = torch.isin(val.labels, val.labels.new_tensor(list(wanted))).nonzero()[:, 0]
-        later = (answer.logits.softmax(1) for answer in _interviews(model, val[own], config))
+        later = (answer.logits.softmax(1) for _, answer in _interviews(model, val[own], config))
         model.release_thresholds = release_thresholds(
             first[own], later, val.labels[own], weights[own], recalls, model.thresholds
         )
     model.cutoffs = torch.full_like(model.cutoffs, torch.inf)
     if config.error_level:
-        at_first = worst = exclusion_scores(probabilities, first, val.labels)
-        if model.decides_by_concepts:  # each row's worst moment, since an expert may stop at any question
-            answers = _interviews(model, val, config)
-            worst = torch.stack([exclusion_scores(a.logits.softmax(1), a.labels, val.labels) for a in answers]).amin(0)
-        classes, level = len(data.classes), config.error_level
-        model.cutoffs = torch.stack(
-            [exclusion_cutoffs(scores, val.labels, weights, classes, level) for scores in (at_first, worst)]
-        )
+        model.cutoffs = _cutoffs(model, val, weights, exclusion_scores(probabilities, first, val.labels), config)
 
 
-def _interviews(model: FittedModel, rows: Rows, config: TrainConfig) -> Iterator[Answer]:
-    """The answer after each question. The expert follows the suggestions or not, and errs or not."""
-    encoding = model.encode_rows(rows)
+def _cutoffs(model: FittedModel, val: Rows, weights: Tensor, at_first: Tensor, config: TrainConfig) -> Tensor:
+    """[2, classes]. After corrections a row counts with its worst moment, since an expert may stop at any question."""
+    classes, level = len(model.thresholds), config.error_level
+    first = later = exclusion_cutoffs(at_first, val.labels, weights, classes, level)
+    if model.decides_by_concepts:
+        # A row of which the expert says nothing keeps its first answer, whatever the later cutoffs are.
+        if_silent = torch.where(at_first < first[val.labels], 0, torch.inf)
+        moments = [
+            exclusion_scores(answer.logits.softmax(1), answer.labels, val.labels).where(is_told, if_silent)
+            for is_told, answer in _interviews(model, val, config)
+        ]
+        later = exclusion_cutoffs(torch.stack(moments).amin(0), val.labels, weights, classes, level)
+    return torch.stack([first, later])
+
+
+def _interviews(model: FittedModel, rows: Rows, config: TrainConfig) -> Iterator[tuple[Tensor, Answer]]:
+    """After each question: whether the expert has said anything of each row, and the answer.
+
+    The expert follows the suggestions or not, and errs or not. Many only fix what the model got wrong, so one does.
+    """
+    encoding, attributes = model.encode_rows(rows), model.attributes
+    is_wrong = (model.answer(encoding).verdicts != rows.concepts) & (rows.concepts != UNKNOWN)
+    yield is_wrong.any(1), model.answer(encoding, reveal(rows.concepts, attributes.total(is_wrong) > 0, attributes))
     error_rates = config.error_rate if model.error_rates is None else model.error_rates
     with seeded(config.seed, rows.labels.device):
-        for told in (rows.concepts, with_mistakes(rows.concepts, error_rates, model.attributes)):
+        for told in (rows.concepts, with_mistakes(rows.concepts, error_rates, attributes)):
             for policy in (model.choices.policy, "random"):
-                yield from (answer for asked, _, answer in interview(model, encoding, told, policy) if asked)
+                for count, asked, answer in interview(model, encoding, told, policy):
+                    if count:
+                        yield (reveal(told, asked, attributes) != UNKNOWN).any(1), answer

@@ -125,6 +125,10 @@ class FittedModel(nn.Module, ABC, Generic[E]):
         """[values, classes]: the mean class logits once an expert gives each value. "No" comes before "yes"."""
 
     @abstractmethod
+    def implicit_logits(self, features: Tensor) -> Tensor | None:
+        """[rows, classes]: the part of the class logits that no concept carries; None if it has no such part."""
+
+    @abstractmethod
     def leakage(self, data: TrainingData) -> Leakage:
         """On the validation rows, of a model that decides by its concepts."""
 

@@ -42,7 +42,10 @@ def fit_attributes(
     allowed, is_value = attributes.allowed(concepts), attributes.is_value
     known = (allowed != is_value).any(1) & allowed.any(1)
     doubt = 1 / (known.sum(1, keepdim=True) + 2)
+    # Slopes turn about the means. Otherwise a rare value's steeper slope would need a bias that its prior forbids.
     parts = torch.stack([evidence, pushes])
+    means = parts.mean(1)
+    parts = parts - means[:, None]
     shared, own = (evidence.new_zeros(2, count, requires_grad=True) for count in (1, attributes.count))
     bias = evidence.new_zeros(evidence.shape[1], requires_grad=True)
 
@@ -51,7 +54,7 @@ def fit_attributes(
         return attributes.spread((shared + own).clamp(-6, 4).exp())
 
     def loss() -> Tensor:
-        logits = (slopes()[:, None] * parts).sum(0) + bias
+        logits = (slopes()[:, None] * parts).sum(0) + means.sum(0) + bias
         log_shares = attributes.by_value(logits).log_softmax(1).masked_fill(~is_value, 0)
         likelihood = log_shares.masked_fill(~allowed, _RULED_OUT).logsumexp(1)
         smoothed = (1 - doubt) * likelihood + doubt * log_shares.sum(1) / is_value.sum(1)
@@ -61,4 +64,4 @@ def fit_attributes(
     minimise([shared, own, bias], loss)
     with torch.no_grad():
         of_image, of_label = slopes()
-        return 1 / of_label, of_image / of_label, bias.detach()
+        return 1 / of_label, of_image / of_label, bias + ((1 - slopes()) * means).sum(0)

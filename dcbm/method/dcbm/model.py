@@ -119,6 +119,10 @@ class ValueModel(FittedModel[Sight]):
     def answer_logits(self, encoding: Sight, attribute: int) -> Tensor:
         return self._inferences[NO_FOLD].answer_logits(encoding, attribute)
 
+    def implicit_logits(self, features: Tensor) -> Tensor | None:
+        logits = in_parts(self._run_members, features, None).implicit_logits
+        return logits / self.label_temperature if self.network.implicit_head.weight.numel() else None
+
     def out_of_sight(self, encoding: Sight) -> Tensor | None:
         return self._inferences[NO_FOLD].out_of_sight(encoding)
 

@@ -117,6 +117,12 @@ class LogitModel(FittedModel[Concepts]):
         logits, explicit_logits = self.network.classify(concept_logits, implicit_concepts)
         return logits / self.label_temperature, explicit_logits / self.label_temperature
 
+    def implicit_logits(self, features: Tensor) -> Tensor | None:
+        logits, explicit_logits = self.classify(self.encode(features))
+        if not self.decides_by_concepts:
+            return logits
+        return None if logits.equal(explicit_logits) else logits - explicit_logits
+
     def concept_probabilities(self, concept_logits: Tensor) -> Tensor:
         return self.attributes.probabilities(concept_logits / self.concept_temperatures)
 

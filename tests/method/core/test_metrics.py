@@ -18,7 +18,7 @@ def test_label_scores_match_scikit_learn():
         logits = (torch.randn(200, 4) + torch.eye(4)[labels]).double()
     decided, nothing = logits.argmax(1), torch.zeros(200, 0)
     scores = metrics.score(
-        Rows(nothing, labels, nothing), Answer(logits, decided, nothing, nothing, None), Attributes(0)
+        Rows(nothing, labels, nothing), Answer(logits, decided, nothing, nothing, nothing, None), Attributes(0)
     )
     assert scores.balanced_accuracy == pytest.approx(sklearn.balanced_accuracy_score(labels, decided))
     assert scores.auroc == pytest.approx(sklearn.roc_auc_score(labels, logits.softmax(1), multi_class="ovr"))

@@ -3,7 +3,7 @@ import pytest
 import torch
 from support.simulations import abstention, true_recalls
 
-from dcbm.method.core.thresholds import cases_needed, decide, recall_thresholds, safe_rank
+from dcbm.method.core.thresholds import Recalls, cases_needed, decide, recall_thresholds, safe_rank
 
 
 @pytest.mark.parametrize("cases", [13, 49, 80])
@@ -27,7 +27,8 @@ def test_two_required_recalls_are_both_met():
     labels = torch.arange(600) % 3
     noise = torch.randn(600, 3, generator=torch.Generator().manual_seed(0))
     probabilities = (1.5 * torch.eye(3)[labels] + noise + torch.tensor([1.0, 0, 0])).softmax(1)
-    decided = decide(probabilities, recall_thresholds(probabilities, labels, [200] * 3, {1: 0.8, 2: 0.8}))
+    required, usual = Recalls({1: 0.8, 2: 0.8}), torch.full((3,), torch.inf)
+    decided = decide(probabilities, recall_thresholds(probabilities, labels, torch.ones(600), required, usual))
     for label in (1, 2):
         assert (probabilities.argmax(1) == label)[labels == label].double().mean() < 0.7
         assert (decided == label)[labels == label].double().mean() >= 0.8

@@ -39,18 +39,26 @@ def model():
     return fitted(pooled(PROBLEM.train))
 
 
+def explained(model):
+    encoding = model.encode(TEST.features)
+    answer = model.answer(encoding)
+    return answer, model.confirm(encoding, answer).explained
+
+
 def test_only_what_the_values_settle_is_explained(model):
-    answer = model.predict(TEST.features)
+    answer, is_explained = explained(model)
     twins = (answer.labels == 2) | (answer.labels == 3)
     assert (answer.labels == TEST.labels)[twins].double().mean() > 0.7
-    assert not answer.explanation.explained[twins].any()
-    assert answer.explanation.support[twins].median().item() == pytest.approx(0.5, abs=0.06)
-    assert answer.explanation.explained[~twins].double().mean() > 0.95
+    assert not is_explained[twins].any()
+    support = answer.explanation.logits.softmax(1).gather(1, answer.labels[:, None])
+    assert support[twins].median().item() == pytest.approx(0.5, abs=0.06)
+    assert is_explained[~twins].double().mean() > 0.85
+    assert model.settles(model.encode(TEST.features), TEST.concepts, answer.labels)[is_explained].double().mean() > 0.95
 
 
 def test_beta_cannot_buy_explanations():
-    answer = fitted(pooled(PROBLEM.train), beta=10, epochs=4).predict(TEST.features)
-    assert not answer.explanation.explained[answer.verdicts[:, 1]].any()
+    answer, is_explained = explained(fitted(pooled(PROBLEM.train), beta=10, epochs=4))
+    assert not is_explained[answer.verdicts[:, 1]].any()
 
 
 def test_true_answers_help_and_a_tenth_of_wrong_ones_still_do(model):
@@ -88,7 +96,7 @@ def test_an_out_of_fold_answer_cannot_know_a_random_label():
     model = fitted(data, correction_noise=0, calibrate=False)
     assert errors(model.predict(rows.features), rows) < 10
     assert errors(model.answer(model.encode_rows(data.val)), rows) > 30
-    assert model.neighbour_distance(rows.features, data.val.folds).min() > 1
+    assert model.strangeness(rows.features, data.val.folds).min() > 0.5  # no row is its own neighbour
 
 
 def test_rows_in_many_parts_get_the_answers_that_they_get_together(model, monkeypatch):
@@ -130,6 +138,14 @@ def test_balancing_lifts_a_rare_class():
         errors(fitted(rare, balance_classes=on, epochs=8).predict(rows.features), rows) for on in (False, True)
     )
     assert balanced < 0.7 * plain
+
+
+@pytest.mark.parametrize("confidence", [0.01, 0.3, 0.5])
+def test_an_unsure_yes_is_shown_as_yes_and_never_counts_as_a_no(model, confidence):
+    encoding, told = model.encode(TEST.features), torch.tensor([[-1, -1, -1, 1, -1]])
+    before, after = model.answer(encoding), model.answer(encoding, told, torch.full((1, 3), 1 - confidence))
+    assert after.verdicts[:, 3].all()
+    assert (after.concept_logits[:, 3] >= before.concept_logits[:, 3] - 1e-3).all()
 
 
 def test_unknown_concepts_do_no_harm(model):

@@ -130,7 +130,7 @@ def test_one_rule_decides_the_label_the_explanation_and_their_scores(trainer):
     alone = answer.explanation
     only_a_threshold_parts = (alone.labels != answer.labels) & (alone.logits.argmax(1) == answer.logits.argmax(1))
     assert (only_a_threshold_parts & (alone.js < 0.1)).any()
-    assert not alone.explained[alone.labels != answer.labels].any()
+    assert not model.confirm(model.encode(VAL.features), answer).explained[alone.labels != answer.labels].any()
     decided = (model.decide(alone.logits) == VAL.labels).double().mean().item()
     assert decided != (alone.logits.argmax(1) == VAL.labels).double().mean().item()
     assert score(VAL, answer, model.attributes).explicit_accuracy == decided

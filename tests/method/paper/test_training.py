@@ -80,10 +80,10 @@ def test_balancing_lifts_a_rare_class():
     rare = hard.train[(hard.train.labels != 3) | (torch.arange(len(hard.train)) % 12 == 0)]
     rows = hard.val[hard.val.labels == 3]
     plain, balanced = (
-        trained(replace(hard, train=rare, val=rows), balance_classes=balance).scores()["label_accuracy"]
+        trained(replace(hard, train=rare[::2], val=rare[1::2]), balance_classes=balance).fitted().predict(rows.features)
         for balance in (False, True)
     )
-    assert balanced > plain + 0.2
+    assert (balanced.labels == 3).double().mean() > (plain.labels == 3).double().mean() + 0.2
 
 
 def test_constant_features_and_a_concept_never_known_do_no_harm():

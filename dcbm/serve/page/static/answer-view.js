@@ -35,7 +35,7 @@ function showSentence(element, parts) {
 function threshold(answer) {
   if (answer.threshold === null) return null;
   const [[likeliest, chance]] = ranked(answer);
-  const rule = `So that it is not missed, ${percent(answer.threshold)} is enough.`;
+  const rule = `For this label, ${percent(answer.threshold)} is enough.`;
   return ["Chosen by a threshold.", `${rule} ${plain(likeliest)} is likelier (${percent(chance)}).`];
 }
 
