@@ -19,12 +19,13 @@ from torch import Tensor, nn
 
 from dcbm.backbones.dinov2 import FrozenDinov2
 from dcbm.backbones.from_module import ModuleNetwork
+from dcbm.backbones.from_transformers import TransformersNetwork
 from dcbm.backbones.hubs import HUB_FAMILIES, download
 from dcbm.backbones.located import LocatorRecord, PlacesByNumber, locate
 from dcbm.backbones.networks import Network, Preprocessing, Unchanged, UnfitBackboneError
 from dcbm.backbones.reading import Reading, ReadNetwork, offered_reading
 from dcbm.data.decoding import decode_input
-from dcbm.data.scans import AS_STORED, Rendering
+from dcbm.data.scans import Rendering
 from dcbm.data.vectors import Vector
 from dcbm.errors import DCBMError
 from dcbm.method.core.devices import seeded
@@ -60,6 +61,8 @@ class BackboneRecord(Record):
     @property
     def id(self) -> str:
         """The same for two backbones exactly when they give the same features."""
+        if self.rendering.as_in_0_2:  # the same features, or else the other is `redrawn`
+            return self.with_rendering(replace(self.rendering, as_in_0_2=False)).id
         fields = self.model_dump(mode="json", exclude={"name", "reading"} | (set() if self.locator else {"locator"}))
         return digest(fields | ({"blocks": list(map(astuple, self.reading.blocks))} if self.reading else {}))
 
@@ -88,6 +91,10 @@ class BackboneRecord(Record):
         width = (self.width - locator.width(0)) // (locator.width(1) - locator.width(0))
         return self.model_copy(update={"locator": None, "width": width})
 
+    @property
+    def reading_in_words(self) -> str | None:
+        return self.reading and f"It reads {self.public_name} by {self.reading.in_words()}."
+
     def with_reading(self, reading: Reading) -> "BackboneRecord":
         width = self.locator.width(reading.width) if self.locator else reading.width
         return self.model_copy(update={"reading": reading, "width": width})
@@ -112,7 +119,10 @@ class BackboneRecord(Record):
     def _without_usual_rendering(self, preprocessing: Preprocessing) -> dict[str, Any]:
         """`id` is a digest of this form. Sweeps and caches are stored under ids, so the form must not change."""
         fields = asdict(preprocessing)
-        if preprocessing.rendering == AS_STORED:
+        for later in ("windowless_range", "as_in_0_2", "redrawn"):
+            if not fields["rendering"][later]:
+                del fields["rendering"][later]
+        if not any(fields["rendering"].values()):
             del fields["rendering"]
         return fields
 
@@ -241,7 +251,10 @@ def fetch_backbone(store: Store, name: str | None = None) -> BackboneRecord:
         folder = str(Path(source).expanduser())
         # A folder such as anna/model must not pass for a name on a hub, which exports would give in full.
         return _download(store, f"./{folder}" if _HUB_NAME.fullmatch(folder) else folder, size)
-    key = name_key(name if size is None else f"{source}@{size}px")
+    sized = name if size is None else f"{source}@{size}px"
+    key = name_key(sized)
+    if store.exists(key) and TransformersNetwork.may_be_misread(read_record(store, key, BackboneRecord).config):
+        key = name_key(f"{sized} as its processor reads images")
     if not store.exists(key):
         logger.info("Fetching the backbone %s", name)
         with adding(store, "models", "", f"the download of {name}"):
@@ -258,7 +271,8 @@ def offering_blocks(store: Store, record: BackboneRecord) -> BackboneRecord:
         backbone = load_backbone(store, record)
         reading = offered_reading(backbone.network, backbone.normalise(probe_pixels(backbone.size)))
         write_record(store, key, record.with_reading(reading) if reading else record)
-    return read_record(store, key, BackboneRecord).model_copy(update={"name": record.name})
+    offered = read_record(store, key, BackboneRecord)  # stored under an id, which says neither of these
+    return offered.model_copy(update={"name": record.name}).with_rendering(record.rendering)
 
 
 def at_size(name: str | None, record: BackboneRecord, size: int) -> str | None:

@@ -58,7 +58,9 @@ def metadata(bundle: Bundle) -> dict[str, str]:
         "preprocessing": {
             "size": preprocessing.size,
             "resize": preprocessing.resize,
+            "ground": "white",
             "range": preprocessing.rendering.range,
+            "windowless_range": preprocessing.rendering.windowless_range,
             "channels": preprocessing.rendering.channels,
         },
     }
