@@ -1,6 +1,6 @@
 """c-SKIT, the conditional test: is the class score independent of a concept's score, given the other concepts?
 
-The other values of its own group are not given. Their chances and its own sum to 1, so they would leave nothing to test.
+The other values of its own group are not given. Their chances determine its own, and would leave nothing to test.
 """
 
 from dataclasses import dataclass

@@ -100,11 +100,11 @@ def test_a_bad_requirement_is_named(workspace, options, message):
 
 
 def test_it_hands_over_what_it_cannot_answer_within_its_level(workspace):
-    model = moved(workspace, "--error-level", "0.1")
+    model = moved(workspace, "--error-level", "0.08")
     plain, careful = (dcbm.evaluate(each, split="val", workspace=workspace.path) for each in ("clinic@1", model))
-    assert max(plain.abstention.first.errors_by_class.values()) > 0.15
+    assert max(plain.abstention.first.errors_by_class.values()) > 0.12
     for part in (careful.abstention.first, careful.abstention.corrected):
-        assert max(part.errors_by_class.values()) <= 0.15
+        assert max(part.errors_by_class.values()) <= 0.12
     assert {(one.abstains, len(one.candidates)) for one in answers(workspace, model)} == {(True, 2), (False, 1)}
 
 
@@ -136,10 +136,11 @@ def test_folds_score_every_row_once_and_narrow_the_intervals(workspace, sensitiv
 def test_the_operating_curve_is_scikit_learns(workspace, sensitive, scores):
     from sklearn.metrics import roc_curve
 
-    truth = workspace.clinic.labels[workspace.clinic.rows_of("test")]
-    alarms, found, _ = roc_curve(
-        truth, [one.probabilities["ill"] for one in answers(workspace, sensitive)], drop_intermediate=False
-    )
+    clinic, rows = workspace.clinic, workspace.clinic.rows_of("test")
+    truth, ill = clinic.labels[rows], [clinic.subjects[row] for row in rows if clinic.labels[row]]
+    weights = [1 / ill.count(clinic.subjects[row]) if clinic.labels[row] else 1 for row in rows]
+    chances = [one.probabilities["ill"] for one in answers(workspace, sensitive)]
+    alarms, found, _ = roc_curve(truth, chances, sample_weight=weights, drop_intermediate=False)
     (curve,) = scores.operating_points
     assert len(curve.points) == truth.sum()
     for point in curve.points:

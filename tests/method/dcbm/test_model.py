@@ -52,7 +52,7 @@ def test_only_what_the_values_settle_is_explained(model):
     assert not is_explained[twins].any()
     support = answer.explanation.logits.softmax(1).gather(1, answer.labels[:, None])
     assert support[twins].median().item() == pytest.approx(0.5, abs=0.06)
-    assert is_explained[~twins].double().mean() > 0.85
+    assert is_explained[~twins & (answer.logits.softmax(1).amax(1) > 0.9)].double().mean() > 0.95
     assert model.settles(model.encode(TEST.features), TEST.concepts, answer.labels)[is_explained].double().mean() > 0.95
 
 

@@ -1,4 +1,4 @@
-"""Recall, error level and calibration on new patients, at every point of an interview. benchmarks/decisions.py has more."""
+"""Recall, error level and calibration on new patients, at every point of an interview."""
 
 import pytest
 import torch
