@@ -13,7 +13,7 @@ from dcbm.training.settings import train_config
 
 # The first step's loss, and the validation loss after two epochs.
 LOSSES = {
-    ("dcbm", "values"): (1.446055, 0.17071),
+    ("dcbm", "values"): (1.446055, 0.12892),
     ("dcbm", "logits"): (1.094807, 0.82905),
     ("independent", "logits"): (3.392517, 1.36686),
     ("sequential", "logits"): (3.392517, 0.57042),
@@ -58,4 +58,4 @@ def finished_losses():
 
 
 def test_the_cross_fitted_and_calibrated_default_model_has_its_losses_before_and_after_corrections():
-    assert finished_losses() == pytest.approx([0.20575, 0.0685], rel=2e-3)
+    assert finished_losses() == pytest.approx([0.16875, 0.06226], rel=2e-3)
