@@ -100,7 +100,7 @@ def test_a_bad_requirement_is_named(workspace, options, message):
 
 
 def test_it_hands_over_what_it_cannot_answer_within_its_level(workspace):
-    model = moved(workspace, "--error-level", "0.08")
+    model = moved(workspace, "--error-level", "0.1")
     plain, careful = (dcbm.evaluate(each, split="val", workspace=workspace.path) for each in ("clinic@1", model))
     assert max(plain.abstention.first.errors_by_class.values()) > 0.12
     for part in (careful.abstention.first, careful.abstention.corrected):
