@@ -42,7 +42,10 @@ def fit_attributes(
     allowed, is_value = attributes.allowed(concepts), attributes.is_value
     known = (allowed != is_value).any(1) & allowed.any(1)
     doubt = 1 / (known.sum(1, keepdim=True) + 2)
+    # Slopes turn about the means. Otherwise a rare value's steeper slope would need a bias that its prior forbids.
     parts = torch.stack([evidence, pushes])
+    means = parts.mean(1)
+    parts = parts - means[:, None]
     shared, own = (evidence.new_zeros(2, count, requires_grad=True) for count in (1, attributes.count))
     bias = evidence.new_zeros(evidence.shape[1], requires_grad=True)
 
@@ -55,14 +58,15 @@ def fit_attributes(
 
     def loss() -> Tensor:
         of_image, of_label = slopes()[:, None] * parts
-        likelihood = log_shares(of_image + of_label + bias).masked_fill(~allowed, _RULED_OUT).logsumexp(1)
+        seen = of_image + means.sum(0) + bias
+        likelihood = log_shares(seen + of_label).masked_fill(~allowed, _RULED_OUT).logsumexp(1)
         # Only the image's part is smoothed. Otherwise an attribute that is never misread would lose its tie to the
         # label, and an expert's answer on it would no longer count.
-        smoothed = (1 - doubt) * likelihood + doubt * log_shares(of_image + bias).sum(1) / is_value.sum(1)
+        smoothed = (1 - doubt) * likelihood + doubt * log_shares(seen).sum(1) / is_value.sum(1)
         spreads = (shared, _SHARED_SPREAD), (own, _OWN_SPREAD), (bias, _BIAS_SPREAD)
         return sum((free / spread).square().sum() for free, spread in spreads) / 2 - (smoothed * known).sum()
 
     minimise([shared, own, bias], loss)
     with torch.no_grad():
         of_image, of_label = slopes()
-        return 1 / of_label, of_image / of_label, bias.detach()
+        return 1 / of_label, of_image / of_label, bias + ((1 - slopes()) * means).sum(0)
