@@ -8,7 +8,7 @@ from typing import Any
 import typer
 
 from dcbm.cli.import_dataset import first_few
-from dcbm.options.base import PathLike, as_list
+from dcbm.options.base import PathLike
 from dcbm.options.importing import ImportOptions
 
 
@@ -33,12 +33,12 @@ def settle_columns(tables: list[Path], name: str, workspace: PathLike | None, gi
         answers["label_column"] = _choose_label(taken.possible_labels, has_guess=bool(taken.label))
         flags += ["--label-column", answers["label_column"]]
         taken = preview()
-    unwanted = [column for column in taken.possible_leaks if can_ask and not _keeps(column)]
-    if unwanted:
-        answers["ignore"] = [*as_list(given.ignore), *unwanted]
-        flags += [word for column in unwanted for word in ("--ignore", column)]
+    wanted = [column for column in taken.possible_leaks if can_ask and _keeps(column)]
+    concepts = [*taken.concepts, *wanted]
+    if wanted:
+        answers["concepts"] = concepts
+        flags += ["--concepts", ",".join(concepts)]
     if taken.label:
-        concepts = [column for column in taken.concepts if column not in unwanted]
         _say(f"Label:    {first_few(taken.label)}\nConcepts: {first_few(concepts, most=20) or 'none in the table'}")
     if flags:
         _say(f"As options, your answers are: {shlex.join(flags)}")

@@ -7,12 +7,14 @@ import warnings
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
 from dcbm.data.concepts import read_yes_no
 from dcbm.data.importing.findings import Findings
 from dcbm.data.importing.plan import AS_LIST, ColumnPlan, Plan
+from dcbm.data.importing.plan_file import entry
 from dcbm.data.importing.table import Column, RowSelection, Table
 from dcbm.data.spelling import MARKS, clean, fold, listing, plain_number, roughly
 
@@ -22,6 +24,7 @@ _PLAIN = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)(e[-+]?[0-9]+)?")
 _GROUPED = re.compile(r"[-+]?[1-9][0-9]{0,2}([., '])[0-9]{3}(\1[0-9]{3})*(?!\1)([.,][0-9]+)?")
 _EITHER = re.compile(r"[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}")  # over a thousand in one country, and not in the next
 _STRAY = -1
+_MAX_ADVISED = 50
 
 
 def truth_reader(about: ColumnPlan) -> Callable[[str], bool | None]:
@@ -51,15 +54,25 @@ def unify(column: Column, findings: Findings, rows: RowSelection | None = None) 
         said = "; ".join(f"{listing(values[1:])} as {values[0]!r}" for values in merged[:8])
         more = f"; and {len(merged) - 8:,} more" if len(merged) > 8 else ""
         findings.notes.append(f"Column {column.name!r} spells one value in several ways. Read {said}{more}.")
-    alike: dict[str, list[str]] = {}
-    for kept, *_ in spellings.values():
-        alike.setdefault(roughly(kept), []).append(kept)
-    if doubtful := [listing(values) for values in alike.values() if len(values) > 1]:
-        findings.warnings.append(
-            f"Column {column.name!r} has values that look alike and were kept apart: {'; '.join(doubtful[:8])}. "
-            "If they are one, spell them the same."
-        )
     return column.respelled(spellings.get(fold(value), [value])[0] for value in column.values)
+
+
+def question_likenesses(column: Column, about: ColumnPlan, findings: Findings) -> None:
+    """Ask about values that differ only by an accent, a hyphen or a full stop, unless `rename` speaks of them."""
+    alike: dict[str, dict[str, str]] = {}
+    for value, _ in column.counts().most_common():
+        alike.setdefault(roughly(value), {}).setdefault(fold(value), value)
+    renames = about.rename or {}
+    settled = set(map(fold, renames))
+    if doubtful := [list(own.values()) for own in alike.values() if len(own) > 1 and not settled & own.keys()]:
+        joined = {value: first for first, *others in doubtful[:_MAX_ADVISED] for value in others}
+        one, apart = (about.replace(rename=renames | own) for own in (joined, {value: value for value in joined}))
+        findings.ask(
+            [column.name],
+            f"Column {column.name!r} has values that look alike: {'; '.join(map(listing, doubtful[:8]))}. If they are "
+            f"one, write {entry(column.name, one)} in the plan. If not, write {entry(column.name, apart)}.",
+            "values look alike",
+        )
 
 
 def parts_of(cell: str, separators: Sequence[str]) -> list[str] | None:
@@ -68,7 +81,9 @@ def parts_of(cell: str, separators: Sequence[str]) -> list[str] | None:
     if parts is None:
         return None
     if signs := sorted((sign for sign in separators if sign != AS_LIST), key=len, reverse=True):
-        parts = [piece for part in parts for piece in re.split("|".join(map(re.escape, signs)), part)]
+        parts = [
+            piece for part in parts for piece in re.split("|".join(map(re.escape, signs)), part, flags=re.IGNORECASE)
+        ]
     return [tidy(part) for part in parts if part.strip()]
 
 
@@ -78,14 +93,20 @@ def read_list_cell(cell: str) -> list[str] | None:
         return None
     if not _QUOTED.sub("", cell[1:-1]).strip():  # without commas, which Python would read as one long word
         return [clean(word[1:-1]) for word in _QUOTED.findall(cell)]
+    items = read_literal(cell)
+    if isinstance(items, list) and all(item is None or isinstance(item, str | int | float) for item in items):
+        return [clean(str(item).encode(errors="replace").decode()) for item in items if item is not None]
+    return None
+
+
+def read_literal(cell: str) -> Any:
+    """What a cell holds as JSON or as Python prints it, or None."""
     for parse in (json.loads, ast.literal_eval):
         try:
             with warnings.catch_warnings(action="ignore"):
-                items = parse(cell)
+                return parse(cell)
         except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
             continue
-        if all(item is None or isinstance(item, str | int | float) for item in items):
-            return [clean(str(item).encode(errors="replace").decode()) for item in items if item is not None]
     return None
 
 

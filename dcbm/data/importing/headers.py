@@ -11,7 +11,7 @@ _SUBJECTS = ("patient", "subject", "participant", "individual", "animal", "case"
 _NUMBERED = ("id", "no", "nr", "num", "number", "code")
 _RECORD_KEEPING = re.compile(
     r"(.* )?(id|uid|uuid|idx|date|timestamp|url|notes?|comments?|remarks?|description|annotator|photographer)"
-    r"|index|row|year|((cv|k) ?)?fold|(is )?(train|training|val|valid|test)( image)?"
+    r"|index|row|year|region count|file size|lead time|((cv|k) ?)?fold|(is )?(train|training|val|valid|test)( image)?"
 )
 # These only raise doubts and questions, and so may be generous.
 _MAYBE_LABEL = re.compile(r"(final|clinical)?(classification|diagnosis|pathology|outcome|(ground)?truth|malignancy)")
@@ -19,6 +19,7 @@ _MAYBE_SPLIT = re.compile(r"(data)?(sub)?set|usage|.*(split|partition).*|train(v
 _SPLIT_FLAG = re.compile(r"(?:is |in |for )?(\w+)(?: set| image)?")
 _PERSON = re.compile(r"pid|mrn|(pat|pt|subj|person|donor|mouse|rat|volunteer)(id|no|nr|num|number|code)|donor|subj")
 _MAYBE_SUBJECT = re.compile(r"(.* )?(id|uid)|study|exam|slide|session|video|sample|patient name")
+_NO_SUBJECTS = frozenset({"scanner", "camera", "device", "site", "hospital", "annotator", "reader", "rater"})
 _CONSEQUENCE = re.compile(
     r"management|treat|therap|medicat|biops|excis|surg|follow ?up|referr|prognos|surviv|recommend|verif|confirm"
     r"|interpret|histo(log|path)|\b(bi|ti|pi|li) ?rads"
@@ -85,7 +86,7 @@ def is_person(header: str) -> bool:
 
 
 def may_be_subject(header: str) -> bool:
-    is_id = _MAYBE_SUBJECT.fullmatch(" ".join(words(header))) is not None
+    is_id = _MAYBE_SUBJECT.fullmatch(" ".join(words(header))) is not None and _NO_SUBJECTS.isdisjoint(words(header))
     return is_person(header) or (is_id and not mentions_label(header) and not is_image(header))
 
 
@@ -96,7 +97,3 @@ def may_follow_label(header: str, values: Iterable[str]) -> bool:
 
 def mentions_mask(text: str) -> bool:
     return any(word.removesuffix("s") in ("mask", "seg", "segmentation", "roi") for word in words(text))
-
-
-def mentions_position(text: str) -> bool:
-    return any(word in ("index", "indexes", "indices", "idx", "row", "rows", "position") for word in words(text))

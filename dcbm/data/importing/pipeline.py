@@ -14,7 +14,6 @@ from dcbm.data.importing.plan_file import HOW_TO_EDIT, check_plan_target, read_p
 from dcbm.data.importing.plan_history import PlanRecord, changes, last_plan
 from dcbm.data.importing.read.frames import TableSource
 from dcbm.data.importing.read.sheet import Sheet, read_sheet
-from dcbm.data.spelling import fold
 from dcbm.errors import DCBMError
 from dcbm.options.importing import ImportOptions
 from dcbm.store.base import Store
@@ -53,10 +52,8 @@ def preview_columns(store: Store, name: str, sources: Sequence[TableSource], opt
     plan, findings = inference.plan, inference.findings
     if inference.questions:
         return Preview([], [], findings.possible_labels, [])
-    stated = {fold(column) for column in given.named("concept")}
     concepts = [column for column, about in (plan.columns | plan.class_columns).items() if about.role == "concept"]
-    leaks = [column for column in findings.possible_leaks if options.concepts is None and fold(column) not in stated]
-    return Preview(plan.named("label"), concepts, findings.possible_labels, leaks)
+    return Preview(plan.named("label"), concepts, findings.possible_labels, findings.possible_leaks)
 
 
 def draft_dataset(store: Store, name: str, sources: Sequence[TableSource], options: ImportOptions) -> Draft:

@@ -11,6 +11,7 @@ from dcbm.data.scans import Rendering
 from dcbm.data.spelling import UNKNOWN_WORDS, fold
 
 AS_LIST = "list"  # the separator of cells such as ["veil", "ulcer"]
+NO_SUBJECT = "none"  # as an image column's `subject`, it keeps one from being guessed from the paths
 
 Role = Literal["image", "label", "split", "subject", "concept", "mask", "metadata", "ignore", "undecided"]
 Kind = Literal["yes/no", "categories", "several values", "bins"]
@@ -35,7 +36,7 @@ _KEYS_OF_ROLE = {
     "image": {"subject"},
     "label": {"yes", "no", "rename", "bins"},
     "split": {"train", "val", "test"},
-    "subject": set(),
+    "subject": {"rename"},
     "mask": {"concepts"},
     "concept": {"yes", "no", "unknown", "blank", "values", "ordered", "rename", "separator", "bins"},
 }
@@ -64,7 +65,7 @@ class ColumnPlan(_Section):
     train: Words | None = None
     val: Words | None = None
     test: Words | None = None
-    subject: str | None = None  # the number of a part of the path, or a regular expression
+    subject: str | None = None  # the number of a part of the path, stem, or a regular expression
     concepts: str | None = None  # whose place a mask gives: a name or a pattern, by default all
     metadata: bool = False  # it slices the evaluation, besides its role
 
@@ -84,7 +85,7 @@ class ColumnPlan(_Section):
 
     @property
     def has_subject_in_path(self) -> bool:
-        return self.role == "image" and self.subject is not None
+        return self.role == "image" and self.subject not in (None, NO_SUBJECT)
 
     def stated(self) -> dict[str, Any]:
         return self.model_dump(exclude_defaults=True)
@@ -196,7 +197,7 @@ class Plan(_Section):
     @model_validator(mode="after")
     def _check(self) -> Self:
         Rendering(self.range, self.channels)
-        subjects = [name for name, column in self.columns.items() if column.role == "subject" or column.subject]
+        subjects = [name for name, own in self.columns.items() if own.role == "subject" or own.has_subject_in_path]
         for role, names in (("split", self.named("split")), ("subject", subjects)):
             if len(names) > 1:
                 raise ValueError(f"both {names[0]!r} and {names[1]!r} give the {role}. Keep one")

@@ -10,7 +10,7 @@ from dcbm.common.words import counted
 from dcbm.data.concepts import FALSE, TRUE, UNKNOWN, attributes
 from dcbm.data.dataset import SPLITS, Dataset
 from dcbm.data.holdout import case_numbers
-from dcbm.data.spelling import UNKNOWN_WORDS, fold, listing
+from dcbm.data.spelling import listing
 
 _RARE_ROWS, _RARE_SHARE = 5, 0.005
 _LEAK = 0.98
@@ -134,8 +134,6 @@ def _about_classes(dataset: Dataset) -> Iterator[str]:
             f"Too small to split, or else missing from the validation or test rows: {listing(names[missing])}. "
             "Add images, or merge or drop these classes with --label-map."
         )
-    if doubtful := [label for label in dataset.classes if fold(label) in UNKNOWN_WORDS]:
-        yield f"{listing(doubtful)} was kept as a class. If it means no label, add --label-map {doubtful[0] + '='!r}."
 
 
 def _about_overlap(dataset: Dataset) -> Iterator[str]:

@@ -11,13 +11,14 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from dcbm.data.spelling import clean, fold
+from dcbm.data.spelling import clean, fold, listing
 from dcbm.errors import DCBMError, unknown_name
 from dcbm.options.base import Names, as_list
 
 RowSelection = NDArray[np.intp] | NDArray[np.bool_]
 
 HOLDS_FILES = "holds the files themselves"
+HOLDS_OBJECTS = "holds JSON objects, whose keys are read as columns"
 
 # The limits on one image are in `dcbm.data.decoding` and `scans`.
 LIMITS = {
@@ -42,6 +43,7 @@ class Column:
     named: bool = True  # False if its header cell is empty
     lists: bool = False  # its file types the cells as lists, which are held as JSON
     unread: str | None = None  # why its cells are all blank here, though not in the file
+    within: str | None = None  # the column of JSON objects of which it is a key
 
     @classmethod
     def of(cls, name: str, cells: Iterable[str]) -> "Column":
@@ -148,6 +150,8 @@ class Table:
         reason = self.find(name).unread
         if reason == HOLDS_FILES:
             fix = "Images inside a table are not read: save them as files, and give their paths in a column."
+        elif reason == HOLDS_OBJECTS:
+            fix = f"Name one of those: {listing(own.name for own in self.columns if own.within == name)}."
         else:
             fix = "Give each of its parts a column, or leave it out."
         return f"column {name!r} {reason}. {fix}"

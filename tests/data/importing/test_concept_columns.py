@@ -39,11 +39,10 @@ def test_absent_and_none_survive_as_categories(desk):
     }
 
 
-def test_spellings_are_merged_aloud_and_lookalikes_are_pointed_out(desk):
-    result = desk.describe(desk.table(shape=["Round", "round ", "round", "long oval", "long-oval", "long oval"]))
-    assert result.concepts == ["shape=long oval", "shape=long-oval", "shape=round"]
+def test_spellings_are_merged_aloud(desk):
+    result = desk.describe(desk.table(shape=["Round", "round ", "round", "long oval", "long oval", "long oval"]))
+    assert result.concepts == ["shape=long oval", "shape=round"]
     assert any("'Round' as 'round'" in note for note in result.notes)
-    assert any("look alike" in warning and "'long-oval'" in warning for warning in result.warnings)
 
 
 def test_a_slip_does_not_turn_yes_and_no_into_categories(desk):
@@ -53,18 +52,42 @@ def test_a_slip_does_not_turn_yes_and_no_into_categories(desk):
     assert list(values_of(desk.draft(table, categorical="wet"))) == ["wet=maybe", "wet=no", "wet=yes"]
 
 
+@pytest.mark.parametrize("cells", [["yes", "no", "partly"], ["positive", "negative"], ["-2", "-1", "0", "1", "2"]])
+def test_categories_that_leave_no_doubt_need_no_answer(desk, cells):
+    assert len(desk.draft(desk.table(wet=cells * 3)).concepts) == len(cells)
+
+
+@pytest.mark.parametrize("sign", [", ", ";", "|", " & ", " + ", "/", " and ", " ", "\n", "\r\n"])
+def test_values_that_also_occur_alone_may_be_joined_by_any_usual_sign(desk, sign):
+    dataset = desk.draft(desk.table(signs=["veil", "ulcer", f"Veil{sign}ulcer", "none"] * 2))
+    assert values_of(dataset) == {"signs: ulcer": [0, 1, 1, 0] * 2, "signs: veil": [1, 0, 1, 0] * 2}
+
+
+def test_many_combinations_of_a_few_values(desk):
+    cells = ["|".join(f"s{bit}" for bit in range(6) if number >> bit & 1) for number in range(1, 64)]
+    assert values_of(desk.draft(desk.table(signs=cells)))["signs: s0"] == [1, 0] * 31 + [1]
+
+
 @pytest.mark.parametrize(
-    ("cells", "doubt"),
+    "both",
     [
-        (["yes", "no", "partly"], "not as yes and no"),
-        (["1", "0", "-1"], "not as yes and no"),
-        (["mild", "severe", "-"], "'-' became a value of 'wet'"),
+        '{"choices": ["ulcer", "blue veil"]}',
+        "{'choices': ['blue veil', 'ulcer']}",
+        '[{"x": 1, "rectanglelabels": ["blue veil"]}, {"x": 2, "rectanglelabels": ["ulcer"]}]',
     ],
 )
-def test_a_common_third_answer_is_a_category_with_a_warning(desk, cells, doubt):
-    result = desk.describe(desk.table(wet=cells * 3))
-    assert len(result.concepts) == 3
-    assert any(doubt in warning for warning in result.warnings)
+def test_choices_as_label_studio_writes_them(desk, both):
+    dataset = desk.draft(desk.table(signs=["blue veil", '{"choices": ["ulcer"]}', both] * 2))
+    assert values_of(dataset) == {"signs: blue veil": [1, 0, 1] * 2, "signs: ulcer": [0, 1, 1] * 2}
+
+
+def test_the_keys_of_json_objects_are_columns(desk):
+    cells = ['{"dx": "a", "wet": "yes", "has": {"ear": true}}', '{"dx": "b", "wet": false, "has": {"ear": false}}']
+    table = desk.table(label=None, about=cells * 2, outline=['{"name": "rect", "x": 1}', "{}"] * 2)
+    assert values_of(desk.draft(table)) == {"wet": [1, 0] * 2, "has: ear": [1, 0] * 2}
+    with pytest.raises(DCBMError, match=r"JSON objects.*'dx', 'wet', 'has'"):
+        desk.draft(table, label_column="about")
+    assert desk.draft(desk.table(about=cells * 2), ignore="about").concepts == []
 
 
 def test_ids_free_text_and_measurements_are_no_concepts(desk):

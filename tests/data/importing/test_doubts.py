@@ -15,6 +15,12 @@ def advised(desk, message, choice=0):
     return desk.plan(line if line.startswith("split_lists") else f"columns:\n  {line}")
 
 
+def question(desk, table, about, **options):
+    with pytest.raises(DCBMError, match=about) as caught:
+        desk.draft(table, **options)
+    return caught.value
+
+
 def warning(result, about):
     (found,) = (text for text in result.warnings if about in text)
     return found
@@ -66,11 +72,9 @@ def test_row_positions_are_not_taken_for_ids(desk):
     from_one = desk.draft(table, split_files=lists, plan=desk.plan("split_lists: {rows_from: 1}"))
     assert from_one.rows_of("test").tolist() == [3, 8]
 
-    result = desk.describe(table, split_files={"test": desk.write("held.csv", "4\n9\n")})
-    assert result.split_source == "from the lists, by column 'case_num'"
-    assert warning(result, "may be row positions")
+    question(desk, table, "may be row positions", split_files={"test": desk.write("held.csv", "4\n9\n")})
     result = desk.describe(table, split_files={"test": desk.write("held.csv", "case_num\n4\n9\n")})
-    assert not any("positions" in text for text in result.warnings)
+    assert result.split_source == "from the lists, by column 'case_num'"
 
 
 def test_positions_count_the_rows_that_a_label_map_drops(desk):
@@ -90,14 +94,41 @@ def test_subjects_that_are_missing_hidden_or_in_the_path(desk):
     assert any("No subject was found" in note for note in desk.describe(desk.table(rows=16)).notes)
     with pytest.raises(DCBMError, match="'MRN' may be a subject"):
         desk.draft(desk.table(MRN=groups))
-    assert warning(desk.describe(desk.table(slide_id=groups)), "'slide_id' may be a subject")
+    assert desk.draft(desk.table(slide_id=groups)).subjects == list(map(str, groups))
+    assert desk.draft(desk.table(scanner_id=groups)).subjects is None
     assert warning(desk.describe(desk.table(patient=groups, scan=range(16)), subject_column="scan"), "'patient' may be")
 
     table = desk.table(image=desk.images(*(f"patient{group}/{row}.png" for row, group in enumerate(groups))))
     assert desk.draft(table).subjects == [f"patient{group}" for group in groups]
-    table = desk.table(image=desk.images(*(f"P{group}_{row}.png" for row, group in enumerate(groups))))
-    plan = advised(desk, warning(desk.describe(table), "share a part such as 'P0'"))
-    assert desk.draft(table, plan=plan).subjects == [f"P{group}" for group in groups]
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["{}_left.png", "{}_right.png"],
+        ["{}L.png", "{}R.png"],
+        ["cat/P{}_1.png", "dog/P{}_2.png"],
+        ["IMG_{}_jpg.rf.a{}c.png", "IMG_{}_jpg.rf.b{}d.png"],
+        ["leaf{}.png", "aug_0_leaf{}.png", "leaf{}_flipped.png", "leaf{} (2).png"],
+        ["DICOM/PA{}/ST1/IM1", "DICOM/PA{}/ST1/IM2", "DICOM/PA{}/ST2/IM1"],
+        ["{}/view_1_a.png", "{}/view_1_b.png"],
+        ["site1_{}_a.png", "site1_{}_b.png"],
+    ],
+)
+def test_names_that_show_a_subject(desk, names):
+    people = [person for person in range(10, 22) for _ in names]
+    paths = [name.replace("{}", str(person)) for person in range(10, 22) for name in names]
+    table = desk.table(image=desk.images(*paths))
+    dataset = desk.draft(table)
+    assert len(set(dataset.subjects)) == len(set(zip(people, dataset.subjects, dataset.splits, strict=True))) == 12
+    (note,) = (note for note in desk.describe(table).notes if "was taken from the paths" in note)
+    assert desk.draft(table, plan=advised(desk, note)).subjects is None
+
+
+@pytest.mark.parametrize("name", ["{label}_{row}.png", "c{label}/{row}.png", "batch{part}_{row}.png", "{kind}/{row}.png"])
+def test_names_that_show_none(desk, name):
+    paths = [name.format(row=row, label=row % 8, part=row // 8, kind="abcdefgh"[row // 8]) for row in range(64)]
+    assert desk.draft(desk.table(image=desk.images(*paths), label=[row % 8 for row in range(64)])).subjects is None
 
 
 def test_one_column_for_each_class(desk):
@@ -123,6 +154,8 @@ def test_a_second_label_and_a_consequence_of_the_label(desk):
     result = desk.describe(table, label_column="diagnosis")
     assert warning(result, "'classification' may be a second label")
     assert warning(result, "'management' may follow from the label")
+    assert result.concepts == []
+    assert len(desk.draft(table, label_column="diagnosis", concepts="management").concepts) == 2
 
 
 def test_masks_are_not_offered_as_views(desk):
@@ -132,15 +165,41 @@ def test_masks_are_not_offered_as_views(desk):
 
 def test_one_and_minus_one_are_yes_and_no_unless_the_table_also_has_zeros(desk):
     assert values_of(desk.draft(desk.table(hat=[1, -1, -1, 1]))) == {"hat": [1, 0, 0, 1]}
-    result = desk.describe(desk.table(hat=[1, -1, -1, 1], wet=[1, 0, -1, -1]))
-    assert warning(result, "'hat' was read as the categories")
+    question(desk, desk.table(hat=[1, -1, -1, 1], wet=[1, 0, -1, -1]), "'hat' holds")
 
 
-@pytest.mark.parametrize(("cells", "values"), [(["Checked", "Unchecked"], [1, 0]), (["Y", "N", "Unclear"], [1, 0, -1])])
-def test_other_words_for_yes_and_no(desk, cells, values):
+@pytest.mark.parametrize(
+    ("cells", "values"),
+    [(["Y", "N", "Unclear"], [1, 0, -1]), (["Y", "", "Unclear"], [1, -1, -1]), (["1.0", "0.0", "-1.0"], [1, 0, -1])],
+)
+def test_a_third_answer_beside_yes_and_no(desk, cells, values):
     table = desk.table(wet=cells * 4)
-    plan = advised(desk, warning(desk.describe(table), "not as yes and no"))
-    assert values_of(desk.draft(table, plan=plan)) == {"wet": values * 4}
+    asked = question(desk, table, "may be a yes/no question")
+    assert values_of(desk.draft(table, plan=advised(desk, asked))) == {"wet": values * 4}
+    assert len(desk.draft(table, plan=advised(desk, asked, 1)).concepts) == len(set(cells) - {""})
+
+
+def test_a_value_that_may_mean_unknown(desk):
+    table, plan = desk.table(grade=["mild", "severe", "-"] * 3), desk.folder / "plan.yaml"
+    question(desk, table, r"`unknown: \['-'\]`", write_plan=plan)
+    question(desk, table, "may mean unknown", plan=plan)
+    assert values_of(desk.draft(table, unknown="-"))["grade=mild"] == [1, 0, -1] * 3
+
+
+@pytest.mark.parametrize("column", ["label", "shape", "patient"])
+def test_values_that_look_alike(desk, column):
+    table = desk.table(**{column: ["long oval", "long-oval", "long oval", *"bcdef"] * 2})
+    asked = question(desk, table, "look alike")
+    for choice, count in enumerate((6, 7)):
+        dataset = desk.draft(table, plan=advised(desk, asked, choice))
+        assert len({"label": dataset.classes, "shape": dataset.concepts}.get(column) or set(dataset.subjects)) == count
+
+
+def test_a_label_that_may_mean_none(desk):
+    table = desk.table(label=["cat", "dog", "NA"] * 2)
+    asked = question(desk, table, "'NA' may mean that there is none")
+    assert desk.draft(table, plan=advised(desk, asked)).classes == ["cat", "dog"]
+    assert desk.draft(table, plan=advised(desk, asked, 1)).classes == ["cat", "dog", "NA"]
 
 
 def test_blank_says_when_it_did_nothing(desk):
@@ -153,8 +212,11 @@ def test_several_values_in_a_cell(desk):
     assert len(desk.draft(table, categorical="signs").concepts) == 4
 
     table = desk.table(edge=["sharp", "rough - spiky", "rough - angular&spiky"] * 3)
-    plan = advised(desk, warning(desk.describe(table), "'edge' may hold several values"))
-    assert values_of(desk.draft(table, plan=plan))["edge: spiky"] == [0, 1, 1] * 3
+    assert values_of(desk.draft(table))["edge: spiky"] == [0, 1, 1] * 3
+
+    table = desk.table(edge=["sharp, thin", "rough, thin", "rough, thick"] * 3)
+    plan = advised(desk, question(desk, table, "may hold several values"))
+    assert values_of(desk.draft(table, plan=plan))["edge: thin"] == [1, 1, 0] * 3
 
 
 @pytest.mark.slow
@@ -182,4 +244,4 @@ def test_a_plan_that_is_written_at_a_question_has_the_other_doubts_too(desk):
     table, plan = desk.table(dx=["a", "b"] * 6, target=["c", "d"] * 6, label=None, biopsy=[0, 1] * 6), desk.plan("")
     with pytest.raises(DCBMError, match="could be the label"):
         desk.draft(table, write_plan=plan)
-    assert "biopsy: {role: concept, yes: [1], no: [0]}  # may follow from the label" in plan.read_text()
+    assert "biopsy: {role: ignore}  # may follow from the label" in plan.read_text()

@@ -98,10 +98,28 @@ def test_all_problems_of_a_table_come_at_once_with_the_editors_lines(desk):
     assert f"{table}, line 10, column 'image': 'cut.png' is truncated" in str(result.skipped[3])
 
 
-@pytest.mark.parametrize(("line", "how"), [("b.png,dog", "fewer"), ("b.png,dog,1,", "more")])
-def test_an_uneven_line_is_read_with_a_warning(desk, line, how):
-    result = desk.describe(desk.write("t.csv", f"image,label,wet\na.png,cat,0\n{line}\nc.png,dog,1\n"))
-    assert any(f"{how} cells than the header, the first at line 3" in warning for warning in result.warnings)
+@pytest.mark.parametrize("line", ["b.png,1", "b.png,dog", "b.png,big,dog,"])
+def test_a_line_whose_cells_may_have_slipped_is_refused(desk, line):
+    rows = "".join(f"{name},{label},1\n" for name, label in zip(desk.images(*"wxyz"), ["cat", "dog"] * 2, strict=True))
+    with pytest.raises(DCBMError, match=r"line 6: It has . cells, and the header has 3"):
+        desk.draft(desk.write("t.csv", f"image,label,wet\n{rows}{line}\n"))
+
+
+def test_blanks_may_be_left_off_or_added_at_the_end_of_a_line(desk):
+    dataset = desk.draft(desk.write("t.csv", "image,label,wet\na.png,cat,0\nb.png,dog\nc.png,dog,1,\ne.png,cat\n"))
+    assert values_of(dataset) == {"wet": [0, -1, 1, -1]}
+
+
+@pytest.mark.parametrize("header", ["image\tlabel\twet", '"scan"\t"label"\t"wet"'])
+def test_row_names_as_r_writes_them(desk, header):
+    dataset = desk.draft(desk.write("t.tsv", f'{header}\n"1"\t"a.png"\t"cat"\t1\n"7"\t"b.png"\t"dog"\tNA\n"3"\t"c.png"\t"dog"\t0\n'))
+    assert (labels_of(dataset), values_of(dataset)) == (["cat", "dog", "dog"], {"wet": [1, -1, 0]})
+
+
+@pytest.mark.parametrize("text", ['[\n {\n  "id": 0\n }\n]', '{"image": "a.png", "label": "cat"}\n' * 2])
+def test_json_is_not_read_as_a_table(desk, text):
+    with pytest.raises(DCBMError, match=r"is JSON.*CSV"):
+        desk.draft(desk.write("t.txt", text))
 
 
 def test_workbook_with_a_title_merged_cells_and_a_sheet_of_notes(desk):
@@ -183,11 +201,13 @@ def test_a_plan_says_how_many_rows_the_header_has(desk):
         desk.draft(desk.table(rows=2), plan=desk.plan("header_rows: 2"))
 
 
-def test_formulas_without_a_result_are_named(desk):
+def test_formulas_without_a_result_stop_the_import_if_their_column_is_used(desk):
     rows = [["image", "label", "wet"], ["a.png", "cat", 1], ["b.png", "dog", "=1-1"], ["c.png", "dog", 0]]
     book, path = workbook(desk, Notes=[["=1+1"]], Data=rows)
     book.save(path)
-    assert any("1 formula with no calculated result, the first in C3" in w for w in desk.describe(path).warnings)
+    with pytest.raises(DCBMError, match="1 formula with no calculated result in 'wet', the first in C3"):
+        desk.draft(path)
+    assert desk.draft(path, ignore="wet").concepts == []
 
 
 @pytest.mark.parametrize(

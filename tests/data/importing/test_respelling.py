@@ -11,7 +11,7 @@ import pytest
 import yaml
 from support.sheets import Desk, as_csv, contents, labels_of, values_of
 
-LABELS = ["NA", "007", "7", "none", "Café au lait", "黒色腫", "a, b; c", 'the "odd" one']
+LABELS = ["N.A", "007", "7", "none", "Café au lait", "黒色腫", "a, b; c", 'the "odd" one']
 CATEGORIES = [["absent", "typical", "atypical"], ["none", "some"], ["round", "long oval", "épi"], ["0", "1", "2", "3"]]
 SPELLINGS = {
     "1": ["1", "1.0", "yes", "Y", "TRUE", "Present"],

@@ -9,14 +9,14 @@ def test_warnings(desk):
         patient=[f"P{row % 21}" for row in range(24)] + ["P99"],
         never=[0] * 25,
         seldom=[1] + [0] * 24,
-        treatment=["pill", "rest"] * 12 + ["salt"],
+        meal=["pill", "rest"] * 12 + ["salt"],
     )
     desk.write("23.png", (desk.folder / "0.png").read_bytes())
     warnings = desk.describe(table).warnings
     for start, name in [
         ("Constant", "'never'"),
         ("Very rare", "'seldom'"),
-        ("The label can be read", "'treatment'"),
+        ("The label can be read", "'meal'"),
         ("Too small to split", "'eel'"),
         ("The same image is in two splits", "'23.png'"),
         ("The same image has two labels", "'23.png'"),

@@ -52,7 +52,7 @@ def read_marks(
         return None
     if options.features is not None:
         raise DCBMError("Marks are places in images, and features stand in place of those. Leave one out.")
-    own = Findings(warnings=findings.warnings, notes=findings.notes)
+    own = Findings(warnings=findings.warnings, notes=findings.notes, questions=findings.questions)
     entries = [*_in_columns(table, pictures, plan, sheet.folders), *_in_table(pictures, sheet.folders, options, own)]
     spellings = {fold(entry.region): entry.region for entry in reversed(entries)}
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from dcbm.common.words import counted
 from dcbm.data.concepts import UNKNOWN
 from dcbm.data.importing.apply.pictures import Picture, find_pictures, vector_pictures
-from dcbm.data.importing.cells import cut_into_bins, renamed, truth_reader
+from dcbm.data.importing.cells import cut_into_bins, question_likenesses, renamed, truth_reader
 from dcbm.data.importing.findings import Findings
 from dcbm.data.importing.plan import ColumnPlan, Plan
 from dcbm.data.importing.plan_file import entry
@@ -21,6 +21,13 @@ from dcbm.data.spelling import FORMULA_ERRORS, MARKS, UNKNOWN_WORDS, fold, listi
 from dcbm.errors import DCBMError
 
 MARKED = ColumnPlan(role="label", yes=sorted(MARKS), no=[""])
+BY_STEM = "stem"
+
+_VARIANT = (
+    r"aug(?:mented)?|[hv]?flip(?:ped)?|mirror(?:ed)?|rot(?:ated?)?|orig(?:inal)?|copy|left|right|l|r|od|os|cc|mlo"
+)
+_BEFORE_STEM = re.compile(rf"^(?:(?:aug[-_]\d|{_VARIANT})\d*[-_ ]+)+")
+_AFTER_STEM = re.compile(rf"(?:(?:[-_ ]|(?<=\d))(?:{_VARIANT})(?:[-_ ]?\d+)?| ?\(\d+\)|(?:_[a-z]{{3,4}})?\.rf\.\w+)$")
 
 
 @dataclass(frozen=True)
@@ -94,6 +101,8 @@ def read_rows(sheet: Sheet, plan: Plan, findings: Findings) -> Rows:
     unlabelled = labels.each(_is_no_label) & (findings.sound_rows(table) if is_computed else True)
     for row in np.flatnonzero(unlabelled).tolist():
         findings.reject(table, row, labels.name, "It has no label.")
+    if not is_computed:
+        _question_labels(labels.take(~unlabelled), plan.columns[labels.name], findings)
     subjects = _read_subjects(plan, table, findings)
     image_columns = [table.find(name) for name in plan.named("image")]
     if sheet.options.features is None:
@@ -142,6 +151,23 @@ def _rename_labels(plan: Plan, typed: Column, findings: Findings) -> Column:
     return typed.respelled(renamed(typed.values, renames))
 
 
+def _question_labels(labels: Column, about: ColumnPlan, findings: Findings) -> None:
+    question_likenesses(labels, about, findings)
+    named = {fold(label) for label in (about.rename or {}).values()}
+    doubtful = [label for label in labels.counts() if fold(label) in UNKNOWN_WORDS - named]
+    if doubtful and len(labels.counts(fold).keys() - UNKNOWN_WORDS) > 1:  # else it is needed for a second class
+        dropped, kept = (
+            entry(labels.name, about.replace(rename=(about.rename or {}) | {label: label * keep for label in doubtful}))
+            for keep in (False, True)
+        )
+        findings.ask(
+            [labels.name],
+            f"The label {listing(doubtful)} may mean that there is none. To leave those rows out, write {dropped} in "
+            f"the plan, or add --label-map {doubtful[0] + '='!r}. If it is a class, write {kept}.",
+            f"is {doubtful[0]} a class?",
+        )
+
+
 def _is_no_label(cell: str) -> bool:
     return not cell.strip("?") or fold(cell) in FORMULA_ERRORS
 
@@ -156,7 +182,9 @@ def _read_subjects(plan: Plan, table: Table, findings: Findings) -> Column | Non
             )
         return None
     column = subject_cells(plan, table)
-    column = column.respelled("" if fold(value) in UNKNOWN_WORDS else value for value in column.values)
+    cells = renamed(column.values, plan.columns[name].rename or {})
+    column = column.respelled("" if fold(value) in UNKNOWN_WORDS else value for value in cells)
+    question_likenesses(column, plan.columns[name], findings)
     blank = len(table) - int(column.each(bool).sum())
     problem = f"The subject column {name!r} is blank"
     fix = "Fill it in on every row, or add it to --ignore."
@@ -178,10 +206,12 @@ def subject_cells(plan: Plan, table: Table) -> Column:
 
 
 def subjects_in_paths(paths: Column, rule: str) -> Column:
-    """`rule` counts a path's parts from 1, or from -1 for the file; or is a pattern, whose first group is taken."""
+    """`rule` counts a path's parts from 1, or from -1 for the file; or is BY_STEM; or is a pattern."""
 
     def part(typed: str) -> str:
         path = typed.replace("\\", "/")
+        if rule == BY_STEM:
+            return _stem(path)
         if re.fullmatch(r"-?[0-9]{1,3}", rule):
             parts, number = [part for part in path.split("/") if part not in ("", ".")], int(rule)
             return parts[number - (number > 0)] if 0 < abs(number) <= len(parts) else ""
@@ -189,3 +219,11 @@ def subjects_in_paths(paths: Column, rule: str) -> Column:
         return (match[min(1, match.re.groups)] or "") if match else ""
 
     return paths.respelled(map(part, paths.values))
+
+
+def _stem(path: str) -> str:
+    """A file's name without what marks a side, a view or an augmented copy."""
+    name = _BEFORE_STEM.sub("", re.sub(r"\.\w{2,4}$", "", path.rpartition("/")[2].casefold()))
+    while (shorter := _AFTER_STEM.sub("", name).rstrip("-_ ")) not in ("", name):
+        name = shorter
+    return name

@@ -7,24 +7,25 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from dcbm.common.yaml_files import as_yaml
 from dcbm.data.concepts import read_yes_no
 from dcbm.data.importing import headers
 from dcbm.data.importing.apply.concepts import match_classes
 from dcbm.data.importing.apply.rows import Rows
-from dcbm.data.importing.cells import parts_of, renamed, tidy, unify
+from dcbm.data.importing.cells import parts_of, question_likenesses, renamed, tidy, unify
 from dcbm.data.importing.infer.questions import Inquiry
 from dcbm.data.importing.infer.roles import names_masks
 from dcbm.data.importing.infer.vocabulary import (
     DATES,
     MEASUREMENTS,
-    SEPARATORS,
     as_several_values,
     as_yes_no,
-    joins_whole_values,
+    joiners_of_whole_values,
     separator_in,
     truths_of,
     unlike_categories,
     unsure_words,
+    values_within,
     yes_and_no,
 )
 from dcbm.data.importing.plan import AS_LIST, ColumnPlan, Columns, Plan
@@ -33,6 +34,8 @@ from dcbm.data.importing.read.sheet import Sheet
 from dcbm.data.importing.table import Column, Table, check_limit
 from dcbm.data.spelling import fold, listing
 from dcbm.options.importing import ImportOptions
+
+NO_KNOWN_VALUE = "has no known value"
 
 
 def guess_concepts(plan: Plan, sheet: Sheet, rows: Rows | None, sound: NDArray[np.bool_], findings: Inquiry) -> Plan:
@@ -47,7 +50,7 @@ def guess_concepts(plan: Plan, sheet: Sheet, rows: Rows | None, sound: NDArray[n
         guesser = _Guesser(plan, used, np.ones(len(used), dtype=bool), options, findings, elsewhere=table.keys())
         stated = plan.class_columns | {key: ColumnPlan(role="label")}
         plan = plan.replace(class_columns=guesser.complete(stated, None, per_class=True))
-    _doubt_concepts(plan, table, findings)
+    _warn_of_absent_columns(plan, table, findings)
     return plan
 
 
@@ -81,9 +84,14 @@ class _Guesser:
             if about is None and (reason := self._why_not(column, known, label, per_class)):
                 columns[column.name] = ColumnPlan(role="ignore")
                 self._findings.left_out[column.name] = reason
-            else:
-                columns[column.name] = self._with_kind(column, about or ColumnPlan(role="concept"), known)
-        self._doubt_unknown_words()
+                continue
+            asked = len(self._findings.questions)
+            about = about or ColumnPlan(role="concept")
+            guessed = self._with_kind(column, about, known)
+            # Else the plan that is written at the question would answer it with the guess.
+            is_open = len(self._findings.questions) > asked or self._may_be_unknown.get(column.name)
+            columns[column.name] = about if is_open else guessed
+        self._question_unknown_words()
         return columns | self._settle_blanks(columns)
 
     def _why_not(self, column: Column, known: Counter[str], label: Column | None, per_class: bool) -> str | None:
@@ -98,31 +106,66 @@ class _Guesser:
         if not column.named:
             return "has no header"
         if not known:
-            return "has no known value"
+            return NO_KNOWN_VALUE
         if names_masks(column):
             return "names masks"
         if headers.is_record_keeping(column.name) or headers.is_split(column.name):
             return "its name suggests record keeping"
         if headers.mentions_label(column.name) and (per_class or (label and _determines(column, label, self._sound))):
             return "restates the label"
-        if truths_of(known):
+        reason = None if truths_of(known) else unlike_categories(known, repeats_expected=not per_class)
+        if reason and reason != DATES and (several := self._several_values(column, known)):
+            reason = unlike_categories(values_within(known, several.separator or []), not per_class) and reason
+        if reason and reason not in (DATES, MEASUREMENTS) and (sign := separator_in(known)):
+            suggestion = as_several_values(known, [sign])
+            self._findings.doubt(
+                [column.name],
+                f"Column {column.name!r} may hold several values in a cell, and was left out. For a yes/no concept "
+                f"from each value, write {entry(column.name, suggestion)} in the plan.",
+                f"may hold several values: {braces(suggestion)}",
+            )
+        return reason or self._why_a_leak(column, known)
+
+    def _why_a_leak(self, column: Column, known: Counter[str]) -> str | None:
+        if headers.is_label(column.name) or headers.may_be_label(column.name):
+            reason = "may be a second label"
+        elif headers.may_follow_label(column.name, known):
+            reason = "may follow from the label"
+        else:
             return None
-        reason = unlike_categories(known, repeats_expected=not per_class)
-        if reason and reason not in (DATES, MEASUREMENTS) and separator_in(known):
-            self._may_hold_several(column, known, "was left out")
+        line = entry(column.name, ColumnPlan(role="concept"))
+        self._findings.possible_leaks.append(column.name)
+        self._findings.points_to_plan = True
+        self._findings.warnings.append(
+            f"Column {column.name!r} {reason}, which would leak it, and was left out. If it is something that the "
+            f"image shows, name it in --concepts, or write {line} in the plan."
+        )
         return reason
+
+    def _several_values(self, column: Column, known: Counter[str]) -> ColumnPlan | None:
+        """Where the cells leave no doubt that they hold several."""
+        if column.lists or separator_in(known) == AS_LIST:
+            plain = [word for word in ("no", "none", "absent") if word in known]
+            return ColumnPlan(role="concept", separator=[AS_LIST], no=plain or None)
+        by_line = column.take(self._sound).counts(lambda cell: "\n".join(map(fold, cell.splitlines())))
+        by_line = Counter({word: count for word, count in by_line.items() if fold(word) in known})
+        signs = joiners_of_whole_values(by_line)
+        if signs:
+            return as_several_values(known, signs)
+        under_headings = as_several_values(known, [sign]) if (sign := separator_in(known)) else None
+        return under_headings if under_headings and len(under_headings.separator or ()) > 1 else None
 
     def _with_kind(self, column: Column, about: ColumnPlan, known: Counter[str]) -> ColumnPlan:
         if column.name in self._categorical and about.kind != "categories":
             about = ColumnPlan(role="concept", values=[], unknown=about.unknown, metadata=about.metadata)
         if about.kind is None:
+            renames = set(map(fold, about.rename or ()))
             about = about.replace(**self._guess_kind(column, known, bool(about.rename)))
             if about.kind == "categories":
-                values = self._values(column, about, known)
-                about = about.replace(values=values, blank=None)
-                self._doubt_categories(column, values, known)
+                about = about.replace(values=[], blank=None)
+                self._question_categories(column, known)
             if about.kind != "yes/no" and not as_yes_no(known):
-                self._may_be_unknown[column.name] = unsure_words(known)
+                self._may_be_unknown[column.name] = [word for word in unsure_words(known) if word not in renames]
         if about.kind in ("categories", "several values") and not about.values:
             about = about.replace(values=self._values(column, about, known))
         return about
@@ -133,17 +176,13 @@ class _Guesser:
             truths = {"1": True, "-1": False}
         if truths is not None:
             return yes_and_no(truths)
-        separator = separator_in(known)
-        if separator == AS_LIST or column.lists:
-            return {"separator": [AS_LIST]}
-        if separator in SEPARATORS and joins_whole_values(known, str(separator)):
-            self._findings.doubt(
-                [column.name],
-                f"Column {column.name!r} holds several values in a cell, with {separator!r} between, so each value "
-                "became a yes/no concept. If each cell is one category instead, name the column in --categorical.",
-                "several values in a cell",
-            )
-            return as_several_values(known).stated()
+        if several := self._several_values(column, known):
+            if several.separator != [AS_LIST]:
+                self._findings.notes.append(
+                    f"Column {column.name!r} holds several values in a cell, with {listing(several.separator or ())} "
+                    "between, so each became a yes/no concept. For one category in each cell, name it in --categorical."
+                )
+            return several.stated()
         return {"values": []}
 
     def _values(self, column: Column, about: ColumnPlan, known: Counter[str]) -> list[str]:
@@ -158,35 +197,37 @@ class _Guesser:
             column = column.respelled(map(tidy, cells))
         check_limit("concepts", len(column.counts(fold).keys() - {""}), f"Column {column.name!r}", "Leave it out.")
         column = unify(column.respelled(renamed(column.values, about.rename or {})), self._findings)
+        question_likenesses(column, about.replace(values=None), self._findings)
         return sorted(column.counts().keys() - {""}, key=str.casefold)
 
-    def _doubt_categories(self, column: Column, values: list[str], known: Counter[str]) -> None:
-        if separator_in(known):
-            self._may_hold_several(column, known, "was read as one category for each combination")
-        if suggestion := as_yes_no(known):
-            self._findings.doubt(
-                [column.name],
-                f"Column {column.name!r} was read as the categories {listing(values)}, not as yes and no. If it is a "
-                f"yes/no question, write a line such as {entry(column.name, suggestion)} in the plan.",
-                f"may be {braces(suggestion)}",
-            )
-
-    def _may_hold_several(self, column: Column, known: Counter[str], outcome: str) -> None:
-        suggestion = as_several_values(known)
-        self._findings.doubt(
+    def _question_categories(self, column: Column, known: Counter[str]) -> None:
+        yes_no = as_yes_no(known)
+        if sign := separator_in(known):
+            doubt, suggestion = "may hold several values in a cell", as_several_values(known, [sign])
+        elif yes_no and (yes_no.unknown or "-1" in known):
+            doubt, suggestion = "may be a yes/no question", yes_no
+            if "" in column.take(self._sound).counts():
+                doubt += ", in which a blank may mean no or unknown"
+                suggestion = yes_no.replace(blank=self._options.blank or self._plan.blank)
+        else:
+            return
+        categories = entry(column.name, ColumnPlan(role="concept", values=[]))
+        self._findings.ask(
             [column.name],
-            f"Column {column.name!r} may hold several values in a cell, and {outcome}. For a yes/no concept from each "
-            f"value, write {entry(column.name, suggestion)} in the plan.",
-            f"may hold several values: {braces(suggestion)}",
+            f"Column {column.name!r} holds {listing(sorted(known))}, and {doubt}. If so, write a line such as "
+            f"{entry(column.name, suggestion)} in the plan. If each cell is one category, write {categories}, or "
+            "name the column in --categorical.",
+            f"{doubt.partition(',')[0]}: {braces(suggestion)}",
         )
 
-    def _doubt_unknown_words(self) -> None:
+    def _question_unknown_words(self) -> None:
         if names := [name for name, words in self._may_be_unknown.items() if words]:
             words = sorted({word for name in names for word in self._may_be_unknown[name]})
-            self._findings.doubt(
+            self._findings.ask(
                 names,
-                f"{listing(words)} became a value of {listing(names, 20)}. What means unknown belongs in `unknown` at "
-                "the top of the plan, or in --unknown.",
+                f"{listing(words)} in {listing(names, 20)} may mean unknown. If so, write "
+                f"`unknown: {as_yaml([*self._plan.unknown, *words])}` at the top of the plan, or add it to --unknown. "
+                "If it is a value, list the column's `values` in the plan, or name the column in --categorical.",
                 "a value may mean unknown",
             )
 
@@ -231,19 +272,10 @@ def _determines(column: Column, label: Column, rows: NDArray[np.bool_]) -> bool:
     return len(pairs) == len({cell for cell, _ in pairs})
 
 
-def _doubt_concepts(plan: Plan, table: Table, findings: Inquiry) -> None:
+def _warn_of_absent_columns(plan: Plan, table: Table, findings: Inquiry) -> None:
     concepts = plan.named("concept")
     if partial := [name for name in concepts if name in table.absent]:
         findings.warnings.append(
             f"Some tables lack {listing(partial)} ({table.absent[partial[0]][0]}, for one), so their rows are unknown "
             "there. If two headers are one concept, spell them alike."
         )
-    advice = "If so, it leaks the label: give it the role ignore or metadata in the plan, or add it to --ignore."
-    for name in concepts:
-        if headers.is_label(name) or headers.may_be_label(name):
-            findings.doubt([name], f"The concept {name!r} may be a second label. {advice}", "a second label?")
-            findings.possible_leaks.append(name)
-        elif headers.may_follow_label(name, plan.columns[name].values or ()):
-            warning = f"The concept {name!r} may follow from the label, as a treatment does. {advice}"
-            findings.doubt([name], warning, "may follow from the label")
-            findings.possible_leaks.append(name)

@@ -95,7 +95,9 @@ def _flagged_columns(columns: Columns, sheet: Sheet, findings: Inquiry) -> Colum
         is_free |= own.role == "concept" and column not in given["concept"]
         columns[column.name] = own.replace(role="metadata") if is_free else own.replace(metadata=True)
     findings.left_out |= {column.name: "named in --ignore" for column in given["ignore"]}
-    return columns
+    ignored = {name for name, about in columns.items() if about.role == "ignore"}
+    keys = [column.name for column in table.without(columns) if column.within in ignored]
+    return columns | dict.fromkeys(keys, ColumnPlan(role="ignore"))
 
 
 def _flagged_class_columns(columns: Columns, sheet: Sheet) -> Columns:

@@ -4,11 +4,12 @@ from dataclasses import dataclass, field
 
 from dcbm.data.importing.apply.rows import read_rows
 from dcbm.data.importing.findings import Findings, Question
-from dcbm.data.importing.infer.concepts import guess_concepts
+from dcbm.data.importing.infer.concepts import NO_KNOWN_VALUE, guess_concepts
 from dcbm.data.importing.infer.flags import stated_plan, with_label_map
 from dcbm.data.importing.infer.questions import Inquiry
-from dcbm.data.importing.infer.roles import guess_images, guess_label, guess_subject
+from dcbm.data.importing.infer.roles import guess_images, guess_label
 from dcbm.data.importing.infer.splits import guess_split, question_lists
+from dcbm.data.importing.infer.subjects import guess_subject
 from dcbm.data.importing.plan import Plan
 from dcbm.data.importing.plan_file import entry
 from dcbm.data.importing.read.sheet import Sheet
@@ -55,9 +56,19 @@ def infer_plan(sheet: Sheet, given: Plan) -> Inference:
         rows = read_rows(sheet, plan, trial)
     plan = guess_concepts(plan, sheet, rows, trial.sound_rows(rows.table if rows else table), findings)
     plan = _in_order(plan, table)
+    findings.questions += trial.questions + [one for one in sheet.findings.questions if _matters(one, plan, findings)]
     if rows and sheet.options.split_files and not findings.questions:
         question_lists(sheet, rows, plan, findings)
     return Inference(plan, _roles_of(plan, guessed, findings), findings)
+
+
+def _matters(question: Question, plan: Plan, findings: Inquiry) -> bool:
+    """Cells that could not be read matter unless their column is left out for another reason."""
+    columns = plan.class_columns | plan.columns
+    return any(
+        name in columns and (columns[name].role != "ignore" or findings.left_out.get(name) == NO_KNOWN_VALUE)
+        for name in question.columns
+    )
 
 
 def _guess_roles(stated: Plan, sheet: Sheet, findings: Inquiry) -> Plan:

@@ -13,10 +13,12 @@ class Inquiry(Findings):
     doubts: list[Question] = field(default_factory=list)
     left_out: dict[str, str] = field(default_factory=dict)  # by column, the reason
     possible_labels: list[str] = field(default_factory=list)  # if the label was left to a guess; the likeliest first
-    possible_leaks: list[str] = field(default_factory=list)  # concepts that may give the label away
+    possible_leaks: list[str] = field(
+        default_factory=list
+    )  # columns that were left out, since they may give the label away
 
     def doubt(self, columns: Iterable[str], text: str, remark: str) -> None:
-        """The import goes on with its guess, and warns."""
+        """The import goes on with the safe reading, and warns."""
         self.doubts.append(Question(text, tuple(columns), remark))
         self.warnings.append(text)
         self.points_to_plan = True

@@ -1,29 +1,23 @@
-"""Which columns give the images, the label and the subject."""
+"""Which columns give the images and the label."""
 
-import re
 from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dcbm.data.concepts import read_yes_no
 from dcbm.data.decoding import SUFFIXES
 from dcbm.data.importing import headers
-from dcbm.data.importing.apply.rows import MARKED, subject_cells, subjects_in_paths
+from dcbm.data.importing.apply.rows import MARKED
 from dcbm.data.importing.cells import truth_reader
 from dcbm.data.importing.infer.questions import Inquiry
-from dcbm.data.importing.plan import ColumnPlan, Plan
-from dcbm.data.importing.plan_file import braces, entry
+from dcbm.data.importing.plan import Plan
 from dcbm.data.importing.read.folders import ImageFolder, path_parts
 from dcbm.data.importing.read.sheet import Sheet
 from dcbm.data.importing.table import HOLDS_FILES, Column, Table
-from dcbm.data.spelling import UNKNOWN_WORDS, fold, listing
+from dcbm.data.spelling import fold, listing
 from dcbm.errors import DCBMError
 
 _SAMPLE_ROWS = 40
-_IN_PATHS = (r"patient[-_ ]?\d+", r"subject[-_ ]?\d+", r"sub-\d+")
-_MAYBE_IN_PATHS = r"\b(?:p|pt|pat|case|person|mouse|animal|donor|slide)[-_ ]?\d+"
-_FEWEST_SUBJECTS = 6  # fewer values are kinds, or too few to split by
 _ENOUGH_ROWS = 12  # with fewer, columns fit each other by chance
 _FOLLOWS = 0.95
 
@@ -188,63 +182,3 @@ def _one_hot_runs(columns: Sequence[Column]) -> list[list[str]]:
         if total.all() and sum(own is not None and bool(own.any()) for own in marks[start:end]) > 1:
             runs.append([column.name for column in columns[start:end]])
     return runs
-
-
-def guess_subject(plan: Plan, table: Table, findings: Inquiry) -> Plan:
-    """Without it, one patient's images land on both sides of a split."""
-    free = [column for column in table.without(plan.columns) if any(column.values)]
-    ranks = {c.name: rank for c in free if (rank := headers.subject_rank(c.name, _looks_like_ids(c))) is not None}
-    if plan.subject_source is None:
-        widest = min(ranks, key=ranks.__getitem__, default=None)
-        plan = plan.with_role("subject", widest) if widest else _look_in_paths(plan, table, findings)
-    subjects = None if plan.subject_source is None else len(subject_cells(plan, table).counts(fold))
-    for column in table.without(plan.columns):
-        if (column.name in ranks or headers.may_be_subject(column.name)) and _groups_rows(column):
-            if subjects is None and headers.is_person(column.name):
-                plan = plan.with_role("undecided", column.name)
-                findings.ask(
-                    [column.name], f"{_may_be_subject(column)} If not, add it to --ignore.", "subject or ignore?"
-                )
-            elif subjects is None or len(column.counts(fold)) < subjects:
-                findings.doubt([column.name], _may_be_subject(column), "may be the subject")
-    return plan
-
-
-def _look_in_paths(plan: Plan, table: Table, findings: Inquiry) -> Plan:
-    if (name := plan.only("image")) is None:
-        return plan
-    for pattern in (*_IN_PATHS, _MAYBE_IN_PATHS):
-        if not any(re.search(pattern, path, re.IGNORECASE) for path in table.find(name).values[:2]):
-            continue
-        parts = subjects_in_paths(table.find(name), pattern)
-        if not (parts.each(bool).all() and _groups_rows(parts)):
-            continue
-        example = parts.values[parts.codes[0]]
-        if pattern in _IN_PATHS:
-            findings.notes.append(f"The subject was taken from the paths in {name!r}, such as {example!r}.")
-            return plan.with_columns({name: plan.columns[name].replace(subject=pattern)})
-        suggestion = ColumnPlan(role="image", subject=rf"\b{example.rstrip('0123456789')}\d+")
-        findings.doubt(
-            [name],
-            f"Several paths in {name!r} share a part such as {example!r}. If that is a patient or a specimen, "
-            f"write {entry(name, suggestion)} in the plan.",
-            f"may hold the subject: {braces(suggestion)}",
-        )
-    return plan
-
-
-def _looks_like_ids(column: Column) -> bool:
-    values = [value for value in column.values if read_yes_no(fold(value)) is None]
-    return len(values) > 5 or any(character.isdigit() for value in values for character in value)
-
-
-def _groups_rows(column: Column) -> bool:
-    counts = [count for value, count in column.counts(fold).items() if value not in UNKNOWN_WORDS]
-    return len(counts) >= _FEWEST_SUBJECTS and max(counts) > 1
-
-
-def _may_be_subject(column: Column) -> str:
-    return (
-        f"Column {column.name!r} may be a subject: its {len(column.counts(fold)):,} values repeat. If it is, name it "
-        "with --subject-column, or else one subject's images can be both trained and tested on."
-    )

@@ -68,7 +68,7 @@ def _look_for_hidden_split(plan: Plan, free: list[Column], findings: Inquiry) ->
         if column in flags or _is_coded_split(column):
             _ask(column, "may say which rows are held out", findings)
             plan = plan.with_role("undecided", column.name)
-        elif headers.is_fold(column.name) or (headers.may_be_split(column.name) and len(column.values) <= _MAX_CODES):
+        elif headers.is_fold(column.name):
             findings.doubt(
                 [column.name],
                 f"Column {column.name!r} may be a split, and is not used as one. To use it, write a line such as "
@@ -81,8 +81,7 @@ def _look_for_hidden_split(plan: Plan, free: list[Column], findings: Inquiry) ->
 def _is_coded_split(column: Column) -> bool:
     values = column.counts(fold).keys()
     holds_out = any(read_split(value) == "test" or value in _HELD_OUT for value in values) and "control" not in values
-    is_coded = all(value in _INITIALS or value in ("0", "1", "2", "3") or read_split(value) for value in values)
-    return len(values) <= _MAX_CODES and (holds_out or (is_coded and headers.may_be_split(column.name)))
+    return len(values) <= _MAX_CODES and (holds_out or headers.may_be_split(column.name))
 
 
 def _is_plainly_a_split(column: Column) -> bool:
@@ -167,12 +166,8 @@ def _doubt_positions(
         return
     if all(readings[0][cell] == index.rows.get(cell) for cell in cells):
         return
-    doubt = (
+    findings.ask(
+        [],
         f"The numbers in {listed.title} fit {index.title}, but may be row positions. If they are ids, write "
-        f"`split_lists: {{column: {index.column}}}` in the plan. {_IF_POSITIONS}"
+        f"`split_lists: {{column: {index.column}}}` in the plan. {_IF_POSITIONS}",
     )
-    says_so = headers.mentions_position(f"{header} {listed.sources[0].path.stem}")
-    if says_so or any(cell not in index.rows for cell in cells):
-        findings.ask([], doubt)
-    else:
-        findings.doubt([str(index.column)], doubt, "the split lists were matched with it")

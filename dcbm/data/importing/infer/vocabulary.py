@@ -13,11 +13,15 @@ _DATE = re.compile(r"\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}\b.*")
 _MAX_VALUES = 30
 _MAX_LEVELS = 10  # of a numeric scale
 _STRAY_SHARE = 0.05
-SEPARATORS = (",", ";", "|", "&")
-_MAYBE_SEPARATORS = ("+", "/")  # they also name a mixture, such as cystic/solid
+_SEPARATORS = (",", ";", "|", "&", "+", "/")
+# These also stand inside one value's name, so they count only between values that all occur alone.
+_LOOSE_SEPARATORS = (" and ", " ")
 DATES, MEASUREMENTS = "holds dates", "holds measurements or ids"
 _NOTHING = ("no", "none", "absent")
-_MAYBE_UNKNOWN = re.compile(r"unclear|uncertain|missing|not (available|applicable|assessed|recorded|known|done)|n\.a\.")
+_MAYBE_UNKNOWN = re.compile(
+    r"unclear|uncertain|missing|unk|n\.[ad]\.|not (available|applicable|assessed|recorded|known|done|tested)"
+)
+_DEGREES = frozenset({"partly", "partial", "some", "slight", "mild", "moderate", "severe", "focal", "diffuse"})
 _YES_NO_PAIRS = (("checked", "unchecked"), ("positive", "negative"), ("pos", "neg"), ("1", "-1"))
 
 
@@ -34,30 +38,31 @@ def as_yes_no(known: Counter[str]) -> ColumnPlan | None:
             truths |= {yes: True, no: False}
     others = sorted(known.keys() - truths.keys())
     is_scale = all(word.isdecimal() for word in known)
-    if is_scale or len(others) > 2 or True not in truths.values():
+    if is_scale or len(others) > 2 or (others and _DEGREES.issuperset(others)) or True not in truths.values():
         return None
     lists = yes_and_no(truths)
     return ColumnPlan(role="concept", yes=lists["yes"], no=lists["no"] or None, unknown=others or None)
 
 
-def as_several_values(known: Counter[str]) -> ColumnPlan:
+def as_several_values(known: Counter[str], signs: list[str]) -> ColumnPlan:
     """A second sign may end a heading, as in 'not circumscribed - angular&indistinct'."""
-    signs = [str(separator_in(known))]
-    parts = {part for word in known for part in parts_of(word, signs) or ()}
-    signs += [sign for sign in (" - ", ": ") if any(part.partition(sign)[2] in parts for part in parts)]
-    return ColumnPlan(role="concept", separator=signs, no=[word for word in _NOTHING if word in known] or None)
+    parts = values_within(known, signs)
+    more = [sign for sign in (" - ", ": ") if any(part.partition(sign)[2] in parts for part in parts)]
+    return ColumnPlan(role="concept", separator=signs + more, no=[word for word in _NOTHING if word in known] or None)
 
 
 def unsure_words(known: Counter[str]) -> list[str]:
-    signs = {"-1", "-"} - ({"-"} if "+" in known else set())
+    signs = {"-1", "-"} - {"-" if "+" in known else "", "-1" if "-2" in known else ""}
     return [word for word in known if word in signs or _MAYBE_UNKNOWN.fullmatch(word)]
 
 
 def separator_in(known: Counter[str]) -> str | None:
     """The sign between values that recur in other cells, if there is one."""
-    if known and all(read_list_cell(word) is not None for word in known):
+    lists = [word for word in known if read_list_cell(word) is not None]
+    # Beside plain cells, a list must name values, which [0, 5] does not.
+    if lists and (len(lists) == len(known) or all(re.search("['\"]|^..$", word) for word in lists)):
         return None if holds_vectors(known) else AS_LIST
-    for sign in (*SEPARATORS, *_MAYBE_SEPARATORS):
+    for sign in _SEPARATORS:
         if not (joined := [word for word in known if sign in word]):
             continue
         parts = {word: set(parts_of(word, [sign, " - "]) or ()) for word in known}
@@ -67,10 +72,25 @@ def separator_in(known: Counter[str]) -> str | None:
     return None
 
 
-def joins_whole_values(known: Counter[str], separator: str) -> bool:
-    """Whether most of what is joined also fills cells alone, as veil and ulcer do beside 'veil, ulcer'."""
-    joined = [parts for word in known if len(parts := parts_of(word, [separator]) or []) > 1]
-    return 2 * sum(all(part in known for part in parts) for parts in joined) > len(joined)
+def joiners_of_whole_values(known: Counter[str]) -> list[str]:
+    """The signs between values that also fill cells alone, as veil and ulcer do beside 'veil, ulcer'."""
+    signs: list[str] = []
+    for sign in ("\n", *_SEPARATORS, *_LOOSE_SEPARATORS):
+        wholes = values_within(known, signs) if signs else known
+        joined = [parts for word in wholes if sign in word and len(parts := parts_of(word, [sign]) or []) > 1]
+        if sign in ",+/ ":  # as in 1,5 or 3+4
+            joined = [parts for parts in joined if not any(map(_NUMBER.fullmatch, parts))]
+        alone = sum(all(part in known for part in parts) for parts in joined)
+        if joined and (alone == len(joined) if sign in _LOOSE_SEPARATORS else 2 * alone > len(joined)):
+            signs.append(sign)
+    return signs
+
+
+def values_within(known: Counter[str], separators: list[str]) -> Counter[str]:
+    parts: Counter[str] = Counter()
+    for word, count in known.items():
+        parts.update(dict.fromkeys(parts_of(word, separators) or (), count))
+    return parts
 
 
 def truths_of(known: Counter[str]) -> dict[str, bool] | None:

@@ -27,6 +27,7 @@ from dcbm.errors import DCBMError, unknown_name
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
 
 _DELIMITERS = ",;\t|"
+_JSON = re.compile(r'\s*(\[\s*[\[{]|\{\s*"|\[\s*"[^"]*"\s*[,\]])')
 _SAMPLE_LINES = 200
 _CHUNK_ROWS = 1000
 _ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, UnicodeError)
@@ -83,6 +84,8 @@ def text_lines(path: Path, encoding: str | None) -> Iterator[str]:
 def read_text_grid(path: Path, encoding: str | None, spaces_separate: bool = False) -> Grid:
     """Spaces are only tried where nothing else gives two columns, and not in lists, whose entries may hold them."""
     sample = list(islice(text_lines(path, encoding), _SAMPLE_LINES))
+    if _JSON.match("".join(sample)):
+        raise DCBMError(f"{path} is JSON, which is not read. Export it as CSV, as Label Studio and VIA can.")
     delimiter = _delimiter(sample)
     mostly_spaces = 2 * sum(delimiter not in line and " " in line.strip() for line in sample) > len(sample)
     has_header = any(delimiter in line and _is_familiar(line.split(delimiter)) for line in sample)
@@ -172,8 +175,8 @@ def _check_workbook_size(path: Path) -> None:
                 check_limit("cells", width * int(corner[2]), path, fix)
 
 
-def uncalculated_cells(path: Path, sheet: str) -> list[str]:
-    """The addresses of an xlsx sheet's formulas that nothing has calculated. Scripts leave them empty, or 0."""
+def uncalculated_cells(path: Path, sheet: str) -> list[tuple[int, int, str]]:
+    """Row, column and address of each formula that nothing has calculated. Scripts leave them empty, or 0."""
     if path.suffix.lower() not in (".xlsx", ".xlsm"):
         return []
     try:
@@ -185,7 +188,7 @@ def uncalculated_cells(path: Path, sheet: str) -> list[str]:
         with warnings.catch_warnings(action="ignore"):
             cells = zip(_xlsx_cells(path, sheet, results=False), _xlsx_cells(path, sheet, results=True), strict=True)
             return [
-                cell.coordinate
+                (cell.row, cell.column, cell.coordinate)
                 for cell, result in cells
                 if cell.data_type == "f" and result.value in placeholders and result.data_type != "str"
             ]

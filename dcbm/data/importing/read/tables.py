@@ -13,6 +13,7 @@ from dcbm.data.importing import headers
 from dcbm.data.importing.findings import Findings
 from dcbm.data.importing.read.frames import Frame, TableSource, is_parquet, read_frame, read_parquet
 from dcbm.data.importing.read.grids import WORKBOOK_SUFFIXES, Grid, read_sheet_grids, read_text_grid, uncalculated_cells
+from dcbm.data.importing.read.objects import unpack_objects
 from dcbm.data.importing.table import Column, Table, check_limit, single_table
 from dcbm.data.spelling import fold, listing
 from dcbm.errors import DCBMError
@@ -41,17 +42,33 @@ def read_table(
         table = read_parquet(path)
     else:
         grid = _read_grid(path, options, spaces_separate=True)
-        table = _below_header(grid, _header(grid, options, header_rows, findings), findings)
-        if grid.sheet is not None and (cells := uncalculated_cells(path, grid.sheet)):
-            findings.warnings.append(
-                f"{path} has {counted(len(cells), 'formula')} with no calculated result, the first in {cells[0]}. They "
-                "were read as blank or 0. Open the workbook in a spreadsheet program, save it, and import it again."
-            )
+        header = _header(grid, options, header_rows, findings)
+        table = _below_header(grid, header, findings)
+        _question_formulas(grid, header, findings)
     if repeated := [name for name, times in Counter(fold(c.name) for c in table.columns).items() if times > 1]:
         raise DCBMError(f"{path} has several columns called {listing(repeated)}. Give each its own name.")
     if not len(table) and not findings.problems:
         raise DCBMError(f"{path} has no rows below its header.")
-    return table
+    return unpack_objects(table)
+
+
+def _question_formulas(grid: Grid, header: _Header, findings: Findings) -> None:
+    by_column: dict[int, list[str]] = {}
+    for row, column, address in [] if grid.sheet is None else uncalculated_cells(grid.source.path, grid.sheet):
+        if row > grid.lines[header.row] and column <= len(header.names):
+            by_column.setdefault(column - 1, []).append(address)
+    for position, cells in by_column.items():
+        name = _column_name(header.names[position], position)
+        findings.ask(
+            [name],
+            f"{grid.source.path} has {counted(len(cells), 'formula')} with no calculated result in {name!r}, the first "
+            f"in {cells[0]}. Open the workbook in a spreadsheet program and save it, or add the column to --ignore.",
+            "its formulas are not calculated",
+        )
+
+
+def _column_name(cell: str, position: int) -> str:
+    return " ".join(cell.split()) or f"column {position + 1}"
 
 
 def read_list(path: Path, options: ImportOptions) -> Table:
@@ -134,10 +151,25 @@ def _header(grid: Grid, options: ImportOptions, rows: int | None, findings: Find
         place = f"{grid.source.unit}s {grid.lines[header.row - 1]} and {grid.lines[header.row]}"
         findings.notes.append(f"{grid.source.path} has a header of two rows ({place}), and was read so.")
         return header
-    is_one_short = bool(below) and (grid.widths[top + 1 :] == width + 1).all() and grid.codes[top + 1 :, width].all()
-    if is_one_short and below[0].lower().endswith(SUFFIXES) and not any(map(headers.is_image, names)):
-        return _Header(top, ["image", *names[:width]], width + 1)  # R and CelebA leave the first column unnamed
+    if below and (grid.widths[top + 1 :] == width + 1).all() and grid.codes[top + 1 :, width].any():
+        # R and CelebA leave the first column unnamed.
+        if below[0].lower().endswith(SUFFIXES) and not any(map(headers.is_image, names)):
+            return _Header(top, ["image", *names[:width]], width + 1)
+        if _has_row_names(grid, top, names[:width]):
+            return _Header(top, ["", *names[:width]], width + 1)
     return _Header(top, names, width)
+
+
+def _has_row_names(grid: Grid, top: int, names: list[str]) -> bool:
+    """Whether the first column names each row, and the image column stands one to the right of its header."""
+    body, first = grid.codes[top + 1 :], grid.row(top + 1)
+    if len(np.unique(body[:, 0])) < len(body):
+        return False
+    place = next((position for position, name in enumerate(names) if headers.is_image(name)), None)
+    if place is None:
+        return first[0].isdecimal() and any(cell.lower().endswith(SUFFIXES) for cell in first)
+    varies = 2 * len(np.unique(body[:, place + 1])) > len(body)
+    return first[place + 1].lower().endswith(SUFFIXES) or (first[0].isdecimal() and varies)
 
 
 def _continues_header(grid: Grid, top: int, options: ImportOptions) -> bool:
@@ -170,11 +202,11 @@ def _two_rows(grid: Grid, last: int) -> _Header:
 
 
 def _below_header(grid: Grid, header: _Header, findings: Findings) -> Table:
-    path, top, names, width = grid.source.path, header.row, header.names, header.width
+    top, names, width = header.row, header.names, header.width
     _check_quotes(grid, width)
     body = grid.codes[top + 1 :]
     columns = [
-        _column(grid, " ".join(name.split()) or f"column {position + 1}", codes, not headers.is_unnamed(name))
+        _column(grid, _column_name(name, position), codes, not headers.is_unnamed(name))
         for position, (name, codes) in enumerate(zip(names[:width], body.T, strict=False))
         if name or codes.any()
     ]
@@ -186,15 +218,30 @@ def _below_header(grid: Grid, header: _Header, findings: Findings) -> Table:
         findings.reject(table, row, "", f"It has {cells} cells, and the header has {width}. {fix}")
     widths = grid.widths[top + 1 :]
     named_width = max(position for position, name in enumerate(names) if name) + 1 if any(names) else 0
-    uneven = {"fewer": widths < named_width, "more": (widths > max(width, widths.min(initial=10**9))) & ~too_long}
-    for how, rows in uneven.items():
-        if len(lines := table.lines[rows]):
-            findings.warnings.append(
-                f"{path} has {counted(len(lines), 'line')} with {how} cells than the header, the first at line "
-                f"{lines[0]}. The cells were read from the left: check that none has slipped into the wrong column."
-            )
+    short, long = widths < named_width, (widths > max(width, widths.min(initial=10**9))) & ~too_long
+    for row in np.flatnonzero(_may_have_slipped(body[:, :named_width], names, short, long)).tolist():
+        fix = f"Add the missing {grid.delimiter!r}" if short[row] else f"Quote a cell that holds {grid.delimiter!r}"
+        problem = f"It has {widths[row]} cells, and the header has {width}, so some may be in the wrong column."
+        findings.reject(table, row, "", f"{problem} {fix}.")
     kept = ~too_long & ~(body == grid.codes[top]).all(axis=1)  # files pasted together repeat the header
     return table if kept.all() else table.take(kept)
+
+
+def _may_have_slipped(
+    body: NDArray[np.int32], names: list[str], short: NDArray[np.bool_], long: NDArray[np.bool_]
+) -> NDArray[np.bool_]:
+    """Some writers leave off the blanks at a line's end, or add some. Other uneven lines lost or gained a cell."""
+    uneven = short | long
+    if not uneven.any() or uneven.all():
+        return np.zeros(len(body), dtype=bool)
+    is_habit = short.sum() > 1 and body[~short, -1].all()
+    slipped = short & (not is_habit and not headers.is_record_keeping(names[body.shape[1] - 1]))
+    for position, codes in enumerate(body.T):
+        if 2 * len(usual := np.unique(codes[~uneven])) <= (~uneven).sum():
+            is_new = uneven & (codes > 0) & ~np.isin(codes, usual)
+            from_right = np.isin(codes, body[~uneven, position + 1 : position + 2])
+            slipped |= is_new & (long | from_right)
+    return slipped
 
 
 def _check_quotes(grid: Grid, width: int) -> None:
