@@ -44,13 +44,21 @@ def differs_in_a_spot(one: Image.Image, other: Image.Image) -> bool:
     return False
 
 
-def grey_sketch(picture: Image.Image) -> bytes | None:
-    """None for a picture that is too small or too plain to be known by its look."""
+def grey_sketch(picture: Image.Image) -> bytes:
+    """Empty for a picture that is too small or too plain to be known by its look."""
     small = picture.convert("L").resize((_GREY_SIDE, _GREY_SIDE), Image.Resampling.BILINEAR).tobytes()
-    return small if min(picture.size) >= _GREY_SIDE and max(small) - min(small) > 1 else None
+    return small if min(picture.size) >= _GREY_SIDE and max(small) - min(small) > 1 else b""
 
 
-def turned(picture: Image.Image, turn: int) -> Image.Image:
+def is_turned_copy(one: Image.Image, other: Image.Image, turn: int) -> bool:
+    other = _turned(other, turn)
+    if one.size != other.size:  # scaling without smoothing leaves jagged edges, which are no spots
+        width, height = (max(_GREY_SIDE, side // 3) for side in min(one.size, other.size))
+        one = one.resize((width, height), Image.Resampling.LANCZOS)
+    return not differs_in_a_spot(one, other)
+
+
+def _turned(picture: Image.Image, turn: int) -> Image.Image:
     return picture if (how := _TURNS[turn]) is None else picture.transpose(how)
 
 
@@ -100,22 +108,21 @@ def _signatures(pixels: NDArray[np.uint8]) -> NDArray[np.float32]:
 def _likeliest_pairs(
     pixels: NDArray[np.uint8], signatures: NDArray[np.float32], active: NDArray[np.intp], tried: set[Pair]
 ) -> list[Pair]:
+    """For each active sketch, the nearest other that is alike enough and not yet tried."""
     from scipy.spatial import KDTree
 
     own = signatures[active]
     _, nearest = KDTree(own).query(own, _NEIGHBOURS + 1, eps=1, distance_upper_bound=SAME_GAP)
     is_other = (nearest < len(active)) & (nearest != np.arange(len(active))[:, None])
-    pairs = set()
+    places = Image.fromarray(np.arange(_GREY_SIDE**2, dtype=np.int32).reshape(_GREY_SIDE, _GREY_SIDE))
+    turned_places = np.stack([np.asarray(_turned(places, turn)).ravel() for turn in range(len(_TURNS))])
+    pairs: dict[frozenset[int], Pair] = {}
     for place in np.flatnonzero(is_other.any(axis=1)):
         one, others = int(active[place]), active[nearest[place, is_other[place]]]
-        turns = pixels[others].reshape(len(others), -1)[:, _TURNED_PLACES].reshape(-1, _GREY_SIDE**2, 1)
+        turns = pixels[others].reshape(len(others), -1)[:, turned_places].reshape(-1, _GREY_SIDE**2, 1)
         row = gaps([pixels[one].reshape(-1, 1)], list(turns))[0]
         for at in sorted(np.flatnonzero(row <= SAME_GAP).tolist(), key=row.__getitem__):
             if (pair := (one, int(others[at // len(_TURNS)]), at % len(_TURNS))) not in tried:
-                pairs.add(pair)
+                pairs.setdefault(frozenset(pair[:2]), pair)
                 break
-    return sorted(pairs)
-
-
-_PLACES = Image.fromarray(np.arange(_GREY_SIDE**2, dtype=np.int32).reshape(_GREY_SIDE, _GREY_SIDE))
-_TURNED_PLACES = np.stack([np.asarray(turned(_PLACES, turn)).ravel() for turn in range(len(_TURNS))])
+    return list(pairs.values())

@@ -32,9 +32,23 @@ def _backbone_3(body: Body) -> Body:
     return {"locator": None} | body
 
 
+def _backbone_4(body: Body) -> Body:
+    return {"reading": None} | body
+
+
 def _dataset_2(body: Body) -> Body:
     as_stored = {"range": None, "channels": None, "vector_width": None}
     return {"rendering": as_stored} | body | {"concepts": _with_scales(body["concepts"])}
+
+
+def _drawn_as_before(holder: Body) -> Body:
+    """Some DICOM and OME-TIFF files are drawn otherwise since. What learnt from the old pixels goes on getting them."""
+    return holder | {"rendering": holder.get("rendering", {}) | {"as_in_0_2": True}}
+
+
+def _dataset_4(body: Body) -> Body:
+    """Imports came to measure shortcuts, and their tables to have a column of copies."""
+    return {"shortcut": None} | _drawn_as_before(body)
 
 
 def _model_2(body: Body) -> Body:
@@ -59,6 +73,10 @@ def _model_4(body: Body) -> Body:
     Until now, erasing and exporting wrote a model in the newest version and left its settings as they were. So a
     record of version 3 may lack every setting that the first release lacked.
     """
+    body = body | {
+        name: body[name] | {"preprocessing": _drawn_as_before(body[name]["preprocessing"])}
+        for name in ("backbone", "base_backbone")
+    }
     as_without_them = {
         "head": "logits",
         "cross_fit": 0,
@@ -68,6 +86,7 @@ def _model_4(body: Body) -> Body:
         "error_level": 0.0,
         "regions": True,
         "second_look": False,
+        "reading": "output",
     }
     config, old = as_without_them | body["config"], body["choices"]
     choices = {"policy": old["policy"], "folds": old.get("folds", 0)}
@@ -78,7 +97,16 @@ def _model_4(body: Body) -> Body:
         choices |= {name: old.get(name) or value for name, value in unchosen.items()}
     # The first release fitted a threshold to the validation rows, which promises nothing of others.
     recalls_hold_on = "new cases" if "recall_confidence" in body["config"] else "validation rows"
-    return body | {"config": config, "choices": choices, "recalls_hold_on": recalls_hold_on}
+    changed = {name: _backbone_4(body[name]) for name in ("backbone", "base_backbone")}
+    changed["summary"] = _summary_4(body["summary"], config["head"])
+    return body | changed | {"config": config, "choices": choices, "recalls_hold_on": recalls_hold_on, "outdated": True}
+
+
+def _summary_4(summary: Body, head: str) -> Body:
+    """The default model counted explained answers by another rule, and hid concepts that go with the class."""
+    unseen = {name: how for name, how in summary["unseen"].items() if how != "from_class"}
+    explained_share = summary["explained_share"] if head == "logits" else None
+    return summary | {"unseen": unseen, "explained_share": explained_share, "confirmed_share": None}
 
 
 def _archive_2(body: Body) -> Body:
@@ -96,15 +124,17 @@ _STEPS: dict[str, list[Step]] = {
     "dcbm.backbone": [
         _unchanged,  # timm's model_args, the choice of pooling, and the user's own modules
         _backbone_3,
+        _backbone_4,
     ],
     "dcbm.dataset": [
         _dataset_2,
         _unchanged,  # its table may have a column of marks
+        _dataset_4,
     ],
     "dcbm.model": [_model_2, _model_3, _model_4],
     "dcbm.plan": [
         _unchanged,  # a column may hold masks
-        _unchanged,  # it may say what the rows of one image are
+        _unchanged,  # it may say what the rows of one image are, and more about pictures and masks
     ],
     "dcbm.review": [
         _adding(revision=0, unsure=[], blind=None, settles=[], sketch=None),

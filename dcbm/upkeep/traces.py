@@ -13,6 +13,7 @@ from dcbm.data.dataset import Dataset, every_dataset
 from dcbm.data.erasures import Erased, ids_in, mark, spellings_mark, subject_mark
 from dcbm.data.holdout import case_key
 from dcbm.data.images import read_image
+from dcbm.data.likeness import SAME_GAP, Sketch, gaps
 from dcbm.data.scans import Rendering, UnreadableImageError
 from dcbm.data.spelling import fold, listing
 from dcbm.errors import DamagedError, NotFoundError
@@ -20,7 +21,7 @@ from dcbm.importance.records import ImportanceRecord
 from dcbm.models.bundles import every_manifest
 from dcbm.reviews import records
 from dcbm.reviews.conflicts import sketch_of
-from dcbm.reviews.pictures import SAME_GAP, Picture, Sketch, gaps, sketch
+from dcbm.reviews.pictures import Picture, sketch
 from dcbm.reviews.unsaved import unsaved_folders
 from dcbm.reviews.worklists import Worklist, worklists
 from dcbm.store.base import Store

@@ -125,7 +125,9 @@ def test_names_that_show_a_subject(desk, names):
     assert desk.draft(table, plan=advised(desk, note)).subjects is None
 
 
-@pytest.mark.parametrize("name", ["{label}_{row}.png", "c{label}/{row}.png", "batch{part}_{row}.png", "{kind}/{row}.png"])
+@pytest.mark.parametrize(
+    "name", ["{label}_{row}.png", "c{label}/{row}.png", "batch{part}_{row}.png", "{kind}/{row}.png"]
+)
 def test_names_that_show_none(desk, name):
     paths = [name.format(row=row, label=row % 8, part=row // 8, kind="abcdefgh"[row // 8]) for row in range(64)]
     assert desk.draft(desk.table(image=desk.images(*paths), label=[row % 8 for row in range(64)])).subjects is None

@@ -1,5 +1,6 @@
 import re
 import zipfile
+from contextlib import nullcontext
 
 import openpyxl
 import pyarrow as pa
@@ -112,7 +113,9 @@ def test_blanks_may_be_left_off_or_added_at_the_end_of_a_line(desk):
 
 @pytest.mark.parametrize("header", ["image\tlabel\twet", '"scan"\t"label"\t"wet"'])
 def test_row_names_as_r_writes_them(desk, header):
-    dataset = desk.draft(desk.write("t.tsv", f'{header}\n"1"\t"a.png"\t"cat"\t1\n"7"\t"b.png"\t"dog"\tNA\n"3"\t"c.png"\t"dog"\t0\n'))
+    dataset = desk.draft(
+        desk.write("t.tsv", f'{header}\n"1"\t"a.png"\t"cat"\t1\n"7"\t"b.png"\t"dog"\tNA\n"3"\t"c.png"\t"dog"\t0\n')
+    )
     assert (labels_of(dataset), values_of(dataset)) == (["cat", "dog", "dog"], {"wet": [1, -1, 0]})
 
 
@@ -228,7 +231,8 @@ def test_a_result_of_0_is_a_placeholder_only_if_the_workbook_asks_to_be_calculat
     with zipfile.ZipFile(path, "w") as archive:
         for name, content in parts.items():
             archive.writestr(name, re.sub(rb'<c r="C2".*?</c>', cell.encode(), content))
-    assert any("no calculated result" in warning for warning in desk.describe(path).warnings) == is_named
+    with pytest.raises(DCBMError, match="no calculated result") if is_named else nullcontext():
+        desk.draft(path)
 
 
 def test_nested_parquet_columns_are_named_with_the_reason(desk):
