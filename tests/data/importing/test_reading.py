@@ -107,6 +107,7 @@ def test_a_line_whose_cells_may_have_slipped_is_refused(desk, line):
 
 
 def test_blanks_may_be_left_off_or_added_at_the_end_of_a_line(desk):
+    desk.images("e.png")
     dataset = desk.draft(desk.write("t.csv", "image,label,wet\na.png,cat,0\nb.png,dog\nc.png,dog,1,\ne.png,cat\n"))
     assert values_of(dataset) == {"wet": [0, -1, 1, -1]}
 
