@@ -61,7 +61,7 @@ def test_at_a_terminal_the_answers_decide_the_dataset(desk):
         os.close(keyboard)
         process.wait(60)
     assert b"Concepts: veil, treated" in screen
-    assert b"--label-column Classification --ignore biopsy" in screen
+    assert b"--label-column Classification --concepts veil,treated" in screen
     dataset = load_dataset(desk.store, "pets")
     assert dataset.classes == ["benign", "malignant"]
     assert [concept.name for concept in dataset.concepts] == ["veil", "treated"]
@@ -70,9 +70,9 @@ def test_at_a_terminal_the_answers_decide_the_dataset(desk):
 @pytest.mark.parametrize(
     ("typed", "given", "added"),
     [
-        ("\n\n", {}, {"label_column": "label", "ignore": ["outcome"]}),
-        ("OUTCOME\ny\n", {}, {"label_column": "outcome"}),
-        ("n\n", {"label_column": "label", "ignore": ["veil"]}, {"ignore": ["veil", "outcome"]}),
+        ("\n\n", {}, {"label_column": "label"}),
+        ("OUTCOME\ny\n", {}, {"label_column": "outcome", "concepts": ["veil", "label"]}),
+        ("y\n", {"label_column": "label", "ignore": ["veil"]}, {"concepts": ["outcome"]}),
         ("", {"label_column": "label", "concepts": ["outcome"]}, {}),
         ("", {"metadata": ["outcome"]}, {}),
     ],
@@ -95,6 +95,6 @@ def test_without_a_terminal_the_guess_is_shown_before_any_image_is_read(desk):
     table = lesions(desk, outcome=VERDICTS)
     desk.write("5.png", b"no picture")
     outcome = dcbm_command(*run_arguments(desk, table))
-    assert outcome.err.startswith("Label:    label\nConcepts: veil, outcome\n")
+    assert outcome.err.startswith("Label:    label\nConcepts: veil\n")
     assert outcome.code == 2
     assert "'5.png' is not a JPEG" in outcome.err
