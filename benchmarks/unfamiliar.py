@@ -31,7 +31,16 @@ OTHERS = 200  # images of each other dataset
 
 
 def sample_of(dataset: Dataset, count: int) -> Dataset:
-    return dataset.take(np.sort(np.random.default_rng(0).permutation(len(dataset.images))[:count]))
+    rows = np.random.default_rng(0).permutation(len(dataset.images))[:count]
+    return replace(
+        dataset,
+        images=[dataset.images[row] for row in rows],
+        subjects=dataset.subjects and [dataset.subjects[row] for row in rows],
+        labels=dataset.labels[rows],
+        concept_values=dataset.concept_values[rows],
+        splits=np.full(len(rows), "train"),
+        marks=None,
+    )
 
 
 def line_of(store: Store, name: str, samples: dict[str, Dataset], backbone: str | None) -> list[str]:

@@ -23,7 +23,7 @@ from dcbm.common.words import joined
 OUTPUT = "output"  # what the network itself gives, which counts as one more block
 
 _DEPTHS = 4
-_CLASS_TOKEN = "class token"
+_CLASS_TOKEN, _OVERVIEW = "class token", "mean"
 _CENTRES = {"centre": 0.08, "wide centre": 0.2}  # the deviation of Gaussian weights, as a share of the side
 _OF_PATCHES = ("mean", "deviation", "maximum", *_CENTRES)
 
@@ -39,15 +39,27 @@ class Block:
 
 @dataclass(frozen=True)
 class Reading:
-    """The features are the blocks that any member reads, side by side, in the order in which they are offered."""
+    """The features are the blocks that any member reads, and the overview, in the order in which they are offered."""
 
     stages: int
     offered: tuple[Block, ...]
     members: tuple[tuple[int, ...], ...] = ()  # the positions that each member of a model reads; none for all blocks
 
     @property
-    def positions(self) -> list[int]:
+    def chosen(self) -> list[int]:
         return sorted(set().union(*self.members)) if self.members else list(range(len(self.offered)))
+
+    @property
+    def positions(self) -> list[int]:
+        last = max(self.offered[position].stage or self.stages for position in self.chosen)
+        means = (at for at, block in enumerate(self.offered) if block.pooling == _OVERVIEW and block.stage <= last)
+        return sorted({*self.chosen, *means})
+
+    @property
+    def overview(self) -> list[int]:
+        """The features that tell whether an image is familiar. Chosen blocks may see too little of it for that."""
+        is_mean = [block.pooling == _OVERVIEW for block in self.blocks]
+        return np.flatnonzero(np.repeat(is_mean, [block.width for block in self.blocks])).tolist()
 
     @property
     def blocks(self) -> list[Block]:
@@ -68,12 +80,12 @@ class Reading:
 
     def in_words(self) -> str:
         """Such as "the mean and centre of stage 9 of its 12; its usual output"."""
-        parts = []
-        for stage in sorted({block.stage for block in self.blocks} - {0}):
-            own, offered = ([b.pooling for b in blocks if b.stage == stage] for blocks in (self.blocks, self.offered))
+        parts, chosen = [], [self.offered[position] for position in self.chosen]
+        for stage in sorted({block.stage for block in chosen} - {0}):
+            own, offered = ([b.pooling for b in blocks if b.stage == stage] for blocks in (chosen, self.offered))
             poolings = "every pooling" if own == offered else f"the {joined(own, most=len(own))}"
             parts.append(f"{poolings} of stage {stage}" + f" of its {self.stages}" * (not parts))
-        return "; ".join(parts + ["its usual output"] * any(block.pooling == OUTPUT for block in self.blocks))
+        return "; ".join(parts + ["its usual output"] * any(block.pooling == OUTPUT for block in chosen))
 
 
 class ReadNetwork(Network):

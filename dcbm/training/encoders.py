@@ -46,7 +46,7 @@ def feature_weights(backbone: BackboneRecord | None, members: int) -> Tensor | N
     if backbone is None or not (reading := backbone.reading):
         return None
     widths = torch.tensor([block.width for block in reading.blocks])
-    chosen = reading.members if len(reading.members) == members else [reading.positions] * members
+    chosen = reading.members if len(reading.members) == members else [reading.chosen] * members
     is_read = torch.tensor([[position in own for position in reading.positions] for own in chosen])
     mean_widths = (is_read * widths).sum(1, keepdim=True) / is_read.sum(1, keepdim=True)
     of_blocks = (is_read * mean_widths / widths).sqrt().repeat_interleave(widths, 1).repeat(1, backbone.looks)

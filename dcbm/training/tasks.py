@@ -62,7 +62,10 @@ class Task:
         scales = [group for group in groups if concepts[group[0]].ordered]
         subjects = torch.from_numpy(together(dataset)[judging_rows(dataset, bool(folds))])
         regions, weights = layout_of(self.backbone, concepts), feature_weights(self.backbone, folds or 1)
-        return TrainingData(train, val, dataset.classes, names, groups, columns, scales, subjects, regions, weights)
+        overview = self.backbone.reading.overview if self.backbone and self.backbone.reading else None
+        return TrainingData(
+            train, val, dataset.classes, names, groups, columns, scales, subjects, regions, weights, overview
+        )
 
     def with_splits(self, splits: NDArray[np.str_]) -> "Task":
         """The same rows, split another way, as for cross-validation."""

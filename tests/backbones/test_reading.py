@@ -61,7 +61,7 @@ def test_a_member_is_blind_to_the_blocks_that_only_others_chose(workspace, monke
     monkeypatch.setattr(encoders, "choose_blocks", lambda *given: choose(*given)._replace(blocks=next(picks)))
     predictor = dcbm.load(workspace.train_default(), workspace=workspace.path)
     backbone, first = predictor.bundle.manifest.backbone, predictor.bundle.model.members[0]
-    assert backbone.reading.positions == [0, 3, 7]
+    assert backbone.reading.chosen == [0, 3, 7]
     own = predictor.extract([predictor.prepare(picture())])
     changed = own + (torch.arange(backbone.width) >= backbone.reading.blocks[0].width)
     assert torch.equal(first.see(own)[0], first.see(changed)[0])
@@ -83,5 +83,6 @@ def test_of_many_images_only_the_chosen_blocks_are_cached(workspace, monkeypatch
     monkeypatch.setattr(encoders, "_MAX_CHOOSING_ROWS", 60)
     monkeypatch.setattr(encoders, "_MAX_WIDTH_FOR_MANY", 100)
     task = prepare_task(workspace.store, "tiny", f"{workspace.backbone}@40px", config=TrainConfig(cross_fit=0))
-    assert task.features.shape[1] <= 100
+    reading = task.backbone.reading
+    assert sum(reading.offered[position].width for position in reading.chosen) <= 100
     assert len(features.uncached(workspace.store, task.backbone.with_all_blocks(), task.dataset.images)) == 180

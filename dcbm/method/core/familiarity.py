@@ -18,7 +18,8 @@ _MAX_COLUMNS = 2048  # evenly spaced ones give nearly the same distances as all
 _MAX_JUDGED = 10_000
 _FAMILIAR_SHARE = 0.995
 _MOST_STRAYS = 0.02
-_STRAY_DEVIATIONS = 5.0
+_STRAY_DEVIATIONS = 3.0
+_SLACK = 1.05  # the strays that are left out include a few ordinary rows, which would have raised the limits
 _QUARTILES_APART = 1.349  # in standard deviations
 _ROWS_AT_ONCE = 4096
 
@@ -56,13 +57,13 @@ class Familiarity(nn.Module):
     def fit(self, data: TrainingData) -> None:
         """Stray rows, such as a photograph among scans, are not remembered, and do not set the limits."""
         known, judged = data.train[representatives(data.train.labels)], data.val.at_most(_MAX_JUDGED)
-        width = known.features.shape[1] - data.regions.width
-        self.columns = torch.arange(0, width, math.ceil(width / _MAX_COLUMNS), device=known.labels.device)
+        columns = data.overview or range(known.features.shape[1] - data.regions.width)
+        self.columns = known.labels.new_tensor(columns[:: math.ceil(len(columns) / _MAX_COLUMNS)])
         self._remember(known)
-        own, others = (self._remoteness(rows, known.labels) for rows in (known, judged))
+        own, others = self._remoteness(known), self._remoteness(judged)
         self._remember(known[~_are_strays(own, others)])
         distances = self.distances(judged.features, judged.folds)[~_are_strays(others, others)]
-        self.limits = familiar_limit(distances).clamp(min=1e-6)
+        self.limits = _SLACK * familiar_limit(distances).clamp(min=1e-6)
 
     def keep(self, rows: Tensor | slice) -> None:
         self.remembered, self.folds = self.remembered[rows], self.folds[rows]
@@ -92,20 +93,21 @@ class Familiarity(nn.Module):
             return both
         return both.masked_fill((folds[:, None] == self.folds) & (folds[:, None] != NO_FOLD), torch.inf)
 
-    def _remoteness(self, rows: Rows, labels: Tensor) -> Tensor:
-        """[rows, 2]: the log distances to a neighbour of the same class, far enough down that strays cannot be it.
+    def _remoteness(self, rows: Rows) -> Tensor:
+        """[rows, 2]: the log distances to a neighbour so far down the list that strays cannot vouch for each other.
 
-        Each is measured against its class's median, or a rare class with a look of its own would be taken for strays.
+        A class that is remote as a whole is excused that much, or a rare one would be taken for strays.
         """
-        remoteness = rows.features.new_zeros(len(rows), 2)
-        for label in labels.unique():
-            own, alike = rows.labels == label, labels == label
-            if own.any() and (count := int(alike.sum())) > 2:
-                rank = min(2 + math.ceil(_MOST_STRAYS * len(labels)), 1 + count // 2)
-                distances = self._to_each(rows.features[own], None)[:, :, alike]
-                logs = distances.kthvalue(rank, dim=2).values.T.clamp(min=1e-12).log()
-                remoteness[own] = logs - logs.median(0).values
-        return remoteness
+        rank = min(len(self.remembered), 2 + math.ceil(_MOST_STRAYS * len(self.remembered)))
+        parts = (
+            self._to_each(part, None).kthvalue(rank, dim=2).values.T for part in rows.features.split(_ROWS_AT_ONCE)
+        )
+        logs = torch.cat(list(parts)).clamp(min=1e-12).log()
+        usual = logs.median(0).values
+        for label in rows.labels.unique():
+            own = rows.labels == label
+            logs[own] -= (logs[own].median(0).values - usual).clamp(min=0)
+        return logs
 
 
 def representatives(labels: Tensor) -> Tensor:

@@ -79,6 +79,7 @@ class TrainingData:
     val_subjects: Tensor | None = None  # [val rows]: a number that the rows of one subject share
     regions: RegionLayout = field(default_factory=RegionLayout)
     feature_weights: Tensor | None = None  # [members, features]: see `measure_spread`
+    overview: list[int] | None = None  # the features that describe an image as a whole, if only some do
     epoch_rows: int | None = None  # how many a member takes in an epoch, where that is not just its own
     memo: dict[str, Any] = field(default_factory=dict, init=False, repr=False)  # fits that trials share
 

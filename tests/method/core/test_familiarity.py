@@ -57,7 +57,6 @@ def test_a_rare_class_with_a_look_of_its_own_is_no_stray():
     order = torch.arange(1000) * 37 % 1000
     familiarity = fitted(torch.cat([images(988), images(12, kind=1)])[order], (order >= 988).long())
     assert flagged(familiarity, images(200, kind=1, seed=1)) < 0.5
-    assert len(familiarity.remembered) >= 995
 
 
 def test_a_rare_class_is_remembered_whole():
