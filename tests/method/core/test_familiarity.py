@@ -18,7 +18,9 @@ def images(count, kind=0, seed=0):
 
 def fitted(features, labels=None):
     positions = torch.arange(len(features))
-    rows = Rows(features, positions % 2 if labels is None else labels, torch.zeros(len(features), 0), positions // 31 % 5)
+    rows = Rows(
+        features, positions % 2 if labels is None else labels, torch.zeros(len(features), 0), positions // 31 % 5
+    )
     familiarity = Familiarity()
     with seeded(0):
         familiarity.fit(TrainingData(rows, rows, [], [], []))
