@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from dcbm.data.concepts import TRUE, UNKNOWN, Concept, attributes
 from dcbm.data.marks import Marks, marks_as_text, marks_from_text
 from dcbm.data.scans import AS_STORED, Rendering
+from dcbm.data.shortcuts import Shortcut
 from dcbm.errors import DCBMError, unknown_name
 from dcbm.store.base import Store
 from dcbm.store.blobs import put_blob, read_blob
@@ -38,6 +39,8 @@ class Dataset:
     version: int = 0  # 0 until it is stored
     rendering: Rendering = AS_STORED
     marks: list[Marks] | None = None
+    copies: dict[str, int] = field(default_factory=dict)  # by checksum, a number that the files of one picture share
+    shortcut: Shortcut | None = None  # as its import measured it
 
     @property
     def reference(self) -> str:
@@ -80,6 +83,7 @@ class DatasetManifest(Record):
     rows: str
     created: str
     rendering: Rendering
+    shortcut: Shortcut | None
 
 
 @dataclass(frozen=True)
@@ -129,7 +133,7 @@ def _holds_reviews(file: pq.ParquetFile) -> bool:
 
 
 def same_contents(one: Dataset, other: Dataset) -> bool:
-    same = all(getattr(one, part) == getattr(other, part) for part in ("classes", "concepts", "rendering"))
+    same = all(getattr(one, part) == getattr(other, part) for part in ("classes", "concepts", "rendering", "shortcut"))
     return same and _by_name(_to_table(one)).equals(_by_name(_to_table(other)))
 
 
@@ -153,6 +157,7 @@ def save_dataset(store: Store, dataset: Dataset, *, after: int | None = None) ->
         rows=_put_table(store, dataset.name, _to_table(dataset)),
         created=now(),
         rendering=dataset.rendering,
+        shortcut=dataset.shortcut,
     )
     if after is None:
         return replace(dataset, version=append_record(store, index.folder(dataset.name), manifest))
@@ -200,12 +205,13 @@ def load_dataset(store: Store, reference: str) -> Dataset:
     values = np.empty((file.metadata.num_rows, len(manifest.concepts)), dtype=np.int8)
     for position, concept in enumerate(manifest.concepts):
         values[:, position] = column(f"concept:{concept.name}").cast(pa.int8()).fill_null(UNKNOWN).to_numpy()
+    images, groups = column("image").to_pylist(), column("copies").to_pylist() if "copies" in names else []
     return Dataset(
         name=name,
         version=version,
         classes=manifest.classes,
         concepts=manifest.concepts,
-        images=column("image").to_pylist(),
+        images=images,
         paths=column("path").to_pylist(),
         subjects=column("subject").to_pylist() if "subject" in names else None,
         metadata={name: column(f"metadata:{name}").to_pylist() for name in manifest.metadata},
@@ -214,6 +220,8 @@ def load_dataset(store: Store, reference: str) -> Dataset:
         concept_values=values,
         splits=np.array(SPLITS)[positions("split", SPLITS)],
         rendering=manifest.rendering,
+        copies={image: group for image, group in zip(images, groups, strict=False) if group is not None},
+        shortcut=manifest.shortcut,
     )
 
 
@@ -238,6 +246,8 @@ def _to_table(dataset: Dataset) -> pa.Table:
         **{f"metadata:{column}": values for column, values in dataset.metadata.items()},
     }
     columns = {name: pa.array(values, pa.string()) for name, values in text.items()}
+    if dataset.copies:
+        columns["copies"] = pa.array(list(map(dataset.copies.get, dataset.images)), pa.int64())
     for concept, values in zip(dataset.concepts, dataset.concept_values.T, strict=True):
         columns[f"concept:{concept.name}"] = pa.array(values > 0, mask=values == UNKNOWN)
     return pa.table(columns)

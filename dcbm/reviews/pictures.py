@@ -13,13 +13,13 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
-from PIL import Image, ImageChops, ImageFilter
+from PIL import Image
 
 from dcbm.common.arrays import array_file
 from dcbm.common.progress import progress
 from dcbm.data.decoding import decode_image
 from dcbm.data.images import checksums_of, read_image
+from dcbm.data.likeness import SAME_GAP, Sketch, gaps
 from dcbm.data.scans import AS_STORED, NotAnImageError, Rendering
 from dcbm.data.vectors import is_vector, read_vector
 from dcbm.store.base import Store
@@ -27,16 +27,7 @@ from dcbm.store.blobs import sha256
 
 _THUMBNAIL_SIDE = 224
 
-Sketch = NDArray[np.uint8]  # [pixels, 3]
-
-# Gaps are shares of the picture's own contrast, so that two faint pictures are not taken for one.
-SUSPECT_GAP = 0.1  # enough to keep an image out of training, where a false alarm costs one row
-SAME_GAP = 0.05  # enough to take two images of one case for copies; two patients' scans can be closer
-
 _SIDE = 32
-_ROUNDING = 0.1  # in grey levels
-# A spot's colour mode, its radius, and more levels than compression or scaling moves it by. JPEG keeps colour coarsely.
-_SPOTS = (("L", 1, 16), ("RGB", 3, 32))
 _BATCH = 512
 
 
@@ -91,26 +82,6 @@ def sketch_as_text(pixels: Sketch) -> str:
 
 def sketch_from_text(text: str) -> Sketch:
     return np.frombuffer(base64.b64decode(text), np.uint8).reshape(-1, 3)
-
-
-def gaps(sketches: Sequence[Sketch], others: Sequence[Sketch]) -> NDArray[np.float64]:
-    """[sketches, others]: the root mean square difference, over the contrast of the first."""
-    ours, theirs = np.array(sketches, dtype=np.float64), np.array(others, dtype=np.float64)
-    contrast = np.sqrt(ours.var(1).mean(1, keepdims=True))
-    ours, theirs = ours.reshape(len(ours), -1), theirs.reshape(len(theirs), -1)
-    squares = np.square(ours).sum(1)[:, None] - 2 * ours @ theirs.T + np.square(theirs).sum(1)
-    return np.sqrt(squares.clip(0) / ours.shape[1]) / (contrast + _ROUNDING)
-
-
-def differs_in_a_spot(one: Image.Image, other: Image.Image) -> bool:
-    """Whether they differ clearly anywhere, as by a small lesion, which their sketches average away."""
-    size = min(one.size, other.size)
-    pair = [each.resize(size, Image.Resampling.LANCZOS) for each in (one, other)]
-    for mode, radius, levels in _SPOTS:
-        blurred = (each.convert(mode).filter(ImageFilter.BoxBlur(radius)) for each in pair)
-        if np.asarray(ImageChops.difference(*blurred)).max() > levels:
-            return True
-    return False
 
 
 def first_copies(

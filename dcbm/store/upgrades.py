@@ -46,6 +46,11 @@ def _drawn_as_before(holder: Body) -> Body:
     return holder | {"rendering": holder.get("rendering", {}) | {"as_in_0_2": True}}
 
 
+def _dataset_4(body: Body) -> Body:
+    """Imports came to measure shortcuts, and their tables to have a column of copies."""
+    return {"shortcut": None} | _drawn_as_before(body)
+
+
 def _model_2(body: Body) -> Body:
     """The head that reads values came, with its out-of-fold answers and its gaps."""
     return {"held_out": None, "gaps": None} | body
@@ -124,7 +129,7 @@ _STEPS: dict[str, list[Step]] = {
     "dcbm.dataset": [
         _dataset_2,
         _unchanged,  # its table may have a column of marks
-        _drawn_as_before,
+        _dataset_4,
     ],
     "dcbm.model": [_model_2, _model_3, _model_4],
     "dcbm.plan": [
