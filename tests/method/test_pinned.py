@@ -58,4 +58,4 @@ def finished_losses():
 
 
 def test_the_cross_fitted_and_calibrated_default_model_has_its_losses_before_and_after_corrections():
-    assert finished_losses() == pytest.approx([0.16875, 0.06226], rel=2e-3)
+    assert finished_losses() == pytest.approx([0.16875, 0.06008], rel=2e-3)

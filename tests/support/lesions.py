@@ -82,10 +82,11 @@ def recalls(answers, rows):
 
 
 def wrong_answers(model, answers, rows):
-    """[moments, classes]: the share that is answered, and wrongly."""
+    """[moments, classes]: the share that is answered, and wrongly. `answers` are those of `moments`."""
     familiar, flags = torch.zeros(len(rows), dtype=torch.bool), []
-    for answer in answers:
-        corrected = torch.zeros_like(familiar) if answer.told is None else (answer.told != UNKNOWN).any(1)
+    misread = (answers[0].verdicts != rows.concepts).any(1)
+    for moment, answer in enumerate(answers):
+        corrected = misread if moment == 1 else torch.full_like(misread, moment > 0)
         at_first, later = (model.candidates(answer, familiar, corrected=each).sum(1) for each in (False, True))
         flags.append((torch.where(corrected, later, at_first) == 1) & (answer.labels != rows.labels))
     return _by_class(torch.stack(flags), rows)

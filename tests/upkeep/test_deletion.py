@@ -35,11 +35,13 @@ def test_a_deleted_version_frees_what_only_it_used_and_its_number_is_not_given_a
     manifest, before = dcbm.load("tiny@2", **where).bundle.manifest, keys(store)
     assert dcbm.clean(**where).files == 0
     foreseen = dcbm.delete_model("tiny@2", dry_run=True, **where)
-    assert (foreseen.models, set(foreseen.freed.removed)) == (["tiny@2"], {manifest.weights, manifest.backbone.weights})
+    own = {manifest.weights, manifest.backbone.weights}
+    own |= {key for key in before if key.startswith(f"features/{manifest.backbone.id}/")}
+    assert (foreseen.models, set(foreseen.freed.removed)) == (["tiny@2"], own)
     assert manifest.weights in dcbm_command("delete", "model", "tiny@2", "--dry-run", "--workspace", store.uri).out
     assert keys(store) == before
     assert "Deleted 1 model version" in dcbm_command("delete", "model", "tiny@2", "--workspace", store.uri).out
-    assert before - keys(store) == {manifest.weights, manifest.backbone.weights}
+    assert before - keys(store) == own
     with pytest.raises(NotFoundError, match="tiny@2 was deleted"):
         dcbm.load("tiny@2", **where)
     assert dcbm.load("tiny", **where).predict(picture("blue")).label == "blue"
@@ -76,12 +78,13 @@ def test_a_deleted_dataset_takes_its_own_images_and_features_and_leaves_shared_o
 
 
 def test_nothing_is_collected_while_a_record_cannot_be_read(store):
+    unused = dcbm.delete_model("tiny@2", dry_run=True, workspace=store.uri).freed.removed
     store.replace("models/tiny/2.json", store.read("models/tiny/2.json")[:60])
     before = keys(store)
     with pytest.raises(DamagedError, match=r"2\.json"):
         dcbm.clean(workspace=store.uri)
     assert keys(store) == before
-    assert dcbm.delete_model("tiny@2", workspace=store.uri).freed.files == 2
+    assert dcbm.delete_model("tiny@2", workspace=store.uri).freed.removed == unused
 
 
 def table_of(folder):

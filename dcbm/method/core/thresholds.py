@@ -20,13 +20,15 @@ def decide(probabilities: Tensor, thresholds: Tensor) -> Tensor:
     return torch.where(excess >= 1, favoured, probabilities.argmax(1))
 
 
-def after_corrections(first_labels: Tensor, thresholds: Tensor, release_thresholds: Tensor) -> Tensor:
-    """[rows, classes]: a row keeps its first label down to that class's release threshold.
+def after_corrections(
+    first_labels: Tensor, corrected: Tensor, thresholds: Tensor, release_thresholds: Tensor
+) -> Tensor:
+    """[rows, classes]: a corrected row keeps its first label down to that class's release threshold.
 
     A lower threshold for all rows would let an answer that speaks against a class bring that class in.
     """
     is_first = first_labels[:, None] == torch.arange(len(thresholds), device=thresholds.device)
-    return torch.where(is_first, release_thresholds, thresholds)
+    return torch.where(is_first & corrected[:, None], release_thresholds, thresholds)
 
 
 def not_ruled_out(probabilities: Tensor) -> Tensor:

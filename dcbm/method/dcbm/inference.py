@@ -10,6 +10,7 @@ from torch.nn import functional
 from dcbm.method.core.answers import Answer, Confirmation, Encoding, Explanation
 from dcbm.method.core.attributes import Attributes
 from dcbm.method.core.losses import js_divergence
+from dcbm.method.core.rows import UNKNOWN
 from dcbm.method.core.thresholds import after_corrections, decide
 from dcbm.method.dcbm.confirmation import confirm, settles
 from dcbm.method.dcbm.posterior import Posterior, likelihoods, value_shares, value_sums
@@ -89,7 +90,9 @@ class Inference:
             allowed = self.attributes.allowed(told)
             ranked = log_shares.masked_fill(~allowed & allowed.any(1, keepdim=True), -torch.inf)
             first_labels = decide(posterior.image_logits.softmax(1), self.thresholds)
-            thresholds = after_corrections(first_labels, self.thresholds, self.release_thresholds)
+            thresholds = after_corrections(
+                first_labels, (told != UNKNOWN).any(1), self.thresholds, self.release_thresholds
+            )
         labels, verdicts = decide(probabilities, thresholds), self.attributes.chosen(ranked)
         alone = self.support(verdicts)
         return Answer(

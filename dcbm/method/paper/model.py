@@ -88,9 +88,8 @@ class LogitModel(FittedModel[Concepts]):
         concept_logits = encoding.logits if concept_logits is None else concept_logits
         thresholds = self.thresholds.expand_as(logits)
         if corrected:
-            thresholds = after_corrections(
-                self.decide(self.classify(encoding)[0]), self.thresholds, self.release_thresholds
-            )
+            first_labels, changed = self.decide(self.classify(encoding)[0]), (concept_logits != encoding.logits).any(1)
+            thresholds = after_corrections(first_labels, changed, self.thresholds, self.release_thresholds)
         labels, explanation = decide(logits.softmax(1), thresholds), None
         if self.decides_by_concepts:
             alone = decide(explicit_logits.softmax(1), thresholds)

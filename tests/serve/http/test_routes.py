@@ -126,7 +126,8 @@ def test_a_batch_has_a_limit(http):
 @pytest.mark.parametrize(
     ("sent", "status", "words"),
     [
-        ({"files": {"image": b"%PDF-1.7"}}, 415, "not a JPEG"),
+        ({"files": {"image": b"%PDF-1.7"}}, 415, "is a PDF"),
+        ({"files": {"image": b"no picture"}}, 415, "not a JPEG"),
         ({"files": {"image": b""}}, 415, "empty"),
         ({"files": {"image": IMAGE[:200]}}, 422, "truncated"),
         ({"files": {"image": thin_strip()}}, 413, "Crop"),
