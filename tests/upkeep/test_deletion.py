@@ -36,7 +36,7 @@ def test_a_deleted_version_frees_what_only_it_used_and_its_number_is_not_given_a
     assert dcbm.clean(**where).files == 0
     foreseen = dcbm.delete_model("tiny@2", dry_run=True, **where)
     own = {manifest.weights, manifest.backbone.weights}
-    own |= {key for key in before if key.startswith(f"features/{manifest.backbone.id}/")}
+    own |= {key for key in before if key.startswith(f"features/{manifest.base_backbone.id}/")}  # tiny@1 reads blocks
     assert (foreseen.models, set(foreseen.freed.removed)) == (["tiny@2"], own)
     assert manifest.weights in dcbm_command("delete", "model", "tiny@2", "--dry-run", "--workspace", store.uri).out
     assert keys(store) == before
