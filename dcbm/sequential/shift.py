@@ -27,9 +27,10 @@ _FIRST_STAKE = 0.001  # of each of the two games
 _STAKE = (FALSE_ALARMS / 2 - _FIRST_STAKE) / IMAGES_FOR_THAT * ROUND
 # What a bet multiplies the odds by. None wins on a change of less than about 1.7 times, which would matter little.
 _ODDS = np.array([0.05, 0.3, 3.0, 10.0])
-_MOST_GAIN = 1.5  # in nats a round, so that no one patient's run of images raises an alarm
+# In nats a round, and for one patient's worth of images. So no one patient's long run raises an alarm.
+_MOST_GAIN, _MOST_GAIN_A_CASE = 1.5, 0.6
 _MOST_WEALTH = 1000.0  # so that an alarm ends soon after its cause
-_NEAR, _FAR = 16, 48  # in images: those of one patient are taken to lie within the first of each other
+_NEAR, _FAR = 32, 96  # in images: those of one patient are taken to lie within the first of each other
 _MEMORY, _LATELY = 5000, 500  # images
 _FEWEST_FOR_MARKS = 100
 _ASSUMED_PER_CASE, _ASSUMED_FOR = 4.0, 200  # images, until the stream has shown its own habit
@@ -83,13 +84,14 @@ class _Game(ABC):
 
     def play(self, categories: Integers) -> None:
         """One round, [..., ROUND]."""
-        counts = (categories[..., None] == np.arange(self._seen.shape[-1])).sum(-2) / self.images_per_case[..., None]
+        weight = 1 / self.images_per_case[..., None]
+        counts = weight * (categories[..., None] == np.arange(self._seen.shape[-1])).sum(-2)
         # During an alarm the new images stay out of the odds, or they would become the norm and end it.
         seen = np.where(self.shifted[..., None], self._seen_while_calm, self._seen) + counts
         hits, rates = self._in_sets(np.stack([counts, seen / seen.sum(-1, keepdims=True)]))[..., None]
         gains = hits * np.log(_ODDS) - counts.sum(-1)[..., None, None] * np.log1p(rates * (_ODDS - 1))
-        staked = self._wealth + _STAKE * self._stakes
-        self._wealth = np.minimum(staked * np.exp(np.minimum(gains, _MOST_GAIN)), _MOST_WEALTH)
+        gains = np.minimum(gains, np.minimum(_MOST_GAIN, _MOST_GAIN_A_CASE * ROUND * weight)[..., None])
+        self._wealth = np.minimum((self._wealth + _STAKE * self._stakes) * np.exp(gains), _MOST_WEALTH)
         is_calm = self.evidence < _FIRST_STAKE
         self.shifted = (self.shifted | (self.evidence >= 1)) & ~is_calm
         self._seen, self._seen_while_calm = seen, np.where(is_calm[..., None], seen, self._seen_while_calm)
