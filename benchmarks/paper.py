@@ -80,7 +80,7 @@ def run(options: argparse.Namespace) -> arms.Experiments:
         from dcbm.research.paper.runs import run_experiments
         from dcbm.tune.driver import prepare_on_cluster
 
-        definition = recipe.shared.model_copy(update={"backbone": options.backbone or recipe.shared.backbone})
+        definition = recipe.shared.model_copy(update={"backbone": [options.backbone]} if options.backbone else {})
         return run_experiments(
             prepare_on_cluster(open_workspace(options.workspace), imported.dataset, definition), recipe
         )

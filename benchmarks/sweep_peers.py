@@ -1,7 +1,7 @@
-"""What benchmarks/sweep.py compares against: a plain PyTorch loop under stock Ray Tune, and under bare Optuna.
+"""What benchmarks/sweep.py compares against: stock Ray Tune, and bare Optuna.
 
-The loop trains dcbm's network on dcbm's loss, in the same precision and over the same search space, from features that
-are loaded once. Only the loop and the sweep's machinery differ.
+Both train dcbm's default model with dcbm's own loop, over the same search space, from features that are loaded once.
+Only the sweep's machinery differs.
 """
 
 import multiprocessing
@@ -11,14 +11,11 @@ from dataclasses import replace
 from typing import Any
 
 import optuna
-import torch
 from optuna.storages.journal import JournalFileBackend, JournalStorage
-from torch.utils.data import DataLoader, TensorDataset
 
 from dcbm.method.core.config import TrainConfig
-from dcbm.method.core.rows import Rows, TrainingData
-from dcbm.method.families import family_of
-from dcbm.method.paper.intervention import intervention_values
+from dcbm.method.core.rows import TrainingData
+from dcbm.training.run import TrainingRun
 from dcbm.tune.definition import SweepDefinition
 from dcbm.tune.records import Params, Scores
 from dcbm.tune.selection import objective
@@ -27,34 +24,12 @@ from dcbm.tune.space import Range
 Outcomes = list[tuple[int, Scores, Params]]  # each trial's last epoch, its scores there, and its settings
 
 
-def plain_loop(problem: TrainingData, config: TrainConfig) -> Iterator[Scores]:
-    """Yields the validation scores after each epoch."""
-    torch.manual_seed(config.seed)
-    family, train = family_of(config), problem.train
-    network = family.build(config, problem.shape)
-    network.adapt(train.features, train.concepts, train.spread)
-    scaled = replace(train, features=network.scaler(train.features))
-    loader = DataLoader(TensorDataset(scaled.features, train.labels, train.concepts), config.batch_size, shuffle=True)
-    head = list(network.explicit_head.parameters())
-    rest = [value for name, value in network.named_parameters() if not name.startswith("explicit_head")]
-    optimizer = torch.optim.AdamW([{"params": rest}, {"params": head}], weight_decay=config.weight_decay)
-    rates = [config.learning_rate, config.learning_rate * config.head_rate_factor]
-    schedule = torch.optim.lr_scheduler.OneCycleLR(
-        optimizer, rates, total_steps=config.epochs * len(loader), pct_start=0.2, cycle_momentum=False
-    )
-    loss_of = family.objective(network, config, scaled)
-    for _ in range(config.epochs):
-        network.train()
-        seen = []
-        for batch in loader:
-            loss, concept_logits = loss_of(Rows(*batch))
-            optimizer.zero_grad()
-            loss.backward()
-            optimizer.step()
-            schedule.step()
-            seen.append((concept_logits.detach(), batch[2]))
-        loss_of.values = intervention_values(*(torch.cat(part) for part in zip(*seen[-16:], strict=True)))
-        yield family.score([[network]], problem, config)
+def each_epoch(problem: TrainingData, config: TrainConfig) -> Iterator[Scores]:
+    """Yields the held-out scores after each epoch."""
+    run = TrainingRun(None, config, problem)  # only fine-tuning and storing a model need the task
+    for epoch in range(1, config.epochs + 1):
+        run.advance(epoch)
+        yield run.scores()
 
 
 def stock_tune(problem: TrainingData, definition: SweepDefinition, stop_early: bool) -> Outcomes:
@@ -64,7 +39,7 @@ def stock_tune(problem: TrainingData, definition: SweepDefinition, stop_early: b
     from ray.tune.search.optuna import OptunaSearch
 
     def trainable(params: dict[str, Any], problem: TrainingData, base: TrainConfig) -> None:
-        for scores in plain_loop(problem, replace(base, **params)):
+        for scores in each_epoch(problem, replace(base, **params)):
             tune.report({"objective": objective(scores, "label_accuracy"), "scores": scores})
 
     epochs = definition.base.epochs
@@ -95,7 +70,7 @@ def bare_optuna(problem: TrainingData, definition: SweepDefinition, stop_early: 
 
     def trial_objective(trial: optuna.Trial) -> float:
         params = {name: _suggest(trial, name, values) for name, values in definition.searched.items()}
-        for epoch, scores in enumerate(plain_loop(problem, definition.config(params)), 1):
+        for epoch, scores in enumerate(each_epoch(problem, definition.config(params)), 1):
             trial.set_user_attr("outcome", (epoch, scores))
             if stop_early:
                 trial.report(objective(scores, "label_accuracy"), epoch)

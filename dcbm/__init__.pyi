@@ -325,7 +325,7 @@ def run(
     skip_bad_rows: bool = False,
     without_reviews: bool = False,
     workspace: str | os.PathLike[str] | None = None,
-    backbone: str | object | None = None,
+    backbone: str | object | list[str | object] | None = None,
     keep_concepts: str | Sequence[str] | float | None = None,
     plain: bool = False,
     address: str | None = None,
@@ -407,7 +407,7 @@ def sweep(
     dataset: str,
     *,
     workspace: str | os.PathLike[str] | None = None,
-    backbone: str | object | None = None,
+    backbone: str | object | list[str | object] | None = None,
     keep_concepts: str | Sequence[str] | float | None = None,
     plain: bool = False,
     address: str | None = None,
@@ -430,8 +430,8 @@ def sweep(
 ) -> SweepOutcome:
     """Search for the best settings, and store the winner. The same call again resumes or extends the sweep.
 
-    `config` may be a mapping with a sweep file's keys, and `backbone` a module. `settings` are training settings such
-    as `method`, `finetune`, `refit` and `min_recall`, which are then fixed rather than searched.
+    `config` may be a mapping with a sweep file's keys, and `backbone` a module, or a list to choose from.
+    `settings` are training settings such as `method`, `finetune` and `min_recall`, which are then fixed, not searched.
 
     The winner inherits production's requirements, as in `train`.
     """

@@ -19,13 +19,12 @@ from dcbm.store.workspace import open_workspace
 from dcbm.training.tasks import check_trainable, too_few_cases, training_on
 from dcbm.training.tracking import Trackers
 from dcbm.tune.definition import Selection, SweepDefinition
-from dcbm.tune.driver import prepare_on_cluster, run_sweeps
+from dcbm.tune.driver import prepare_sweep, run_sweeps
+from dcbm.tune.encoders import Race
 from dcbm.tune.files import load_definition
 from dcbm.tune.metrics import exported
-from dcbm.tune.records import SizeStanding, SweepResult
+from dcbm.tune.records import SweepResult
 from dcbm.tune.results import save_result, storing_model
-from dcbm.tune.sizes import best_size, timed_sizes
-from dcbm.tune.sweep import Sweep
 from dcbm.tune.tracking import tracked
 
 logger = logging.getLogger(__name__)
@@ -41,15 +40,15 @@ class SweepOutcome(SweepResult):
 def sweep(dataset: str, *, options: SweepOptions) -> SweepOutcome:
     """Search for the best settings, and store the winner. The same call again resumes or extends the sweep.
 
-    `config` may be a mapping with a sweep file's keys, and `backbone` a module. `settings` are training settings such
-    as `method`, `finetune`, `refit` and `min_recall`, which are then fixed rather than searched.
+    `config` may be a mapping with a sweep file's keys, and `backbone` a module, or a list to choose from.
+    `settings` are training settings such as `method`, `finetune` and `min_recall`, which are then fixed, not searched.
 
     The winner inherits production's requirements, as in `train`.
     """
     store = open_workspace(options.workspace)
     definition = load_definition(options.config, **sweep_keys(store, options), selection=options.part(Selection))
     loaded = load_dataset(store, dataset)
-    check_trainable(select_concepts(loaded, options.keep_concepts), definition.base)
+    check_trainable(kept := select_concepts(loaded, options.keep_concepts), definition.base)
     name = check_name(options.name or default_model_name(loaded.name, definition.base.method))
     inherited = inherit(store, name, loaded, definition.base, definition.train)
     if definition.trials and definition.wanted_trials < definition.trials:
@@ -57,23 +56,15 @@ def sweep(dataset: str, *, options: SweepOptions) -> SweepOutcome:
     trackers = Trackers(options.mlflow, options.tensorboard)
 
     with exported(options.metrics) as searches, training_on(store, dataset, "a sweep"):
-        timed = timed_sizes(store, loaded.rendering, definition)
-        fitting = [each for each in timed if each.within_budget]
+        race = Race(store, kept, definition)
         with ray_session(options.address):
-            for backbone in [each.backbone for each in fitting] or [None]:
-                own = definition.model_copy(update={"backbone": backbone})
-                searches.append(Sweep(prepare_on_cluster(store, loaded.reference, own, options.keep_concepts), own))
-                if options.retry_failed:
-                    searches[-1].ledger.forget_failures()
-                searches[-1].ledger.announce()
-            search = searches[0]
-            if len(searches) > 1:
-                run_sweeps(searches)
-                search = searches[fitting.index(best_size(_scored(fitting, searches), definition.selection))]
+            searches.append(search := prepare_sweep(store, loaded.reference, definition, race, options.keep_concepts))
+            if options.retry_failed:
+                search.ledger.forget_failures()
+            search.ledger.announce()
             with trackers.open(name) as track, tracked(search, track):
                 run_sweeps([search], replace(storing_model(search, name), requirements=inherited))
-            _scored(fitting, searches)
-            result = save_result(search, timed)
+            result = save_result(search, race.standings)
 
     final = replace(search.definition.config(search.ledger.plans[result.winner]), **inherited)
     for warning in [*(too_few_cases(loaded, final) if inherited else ()), *result.warnings]:
@@ -86,14 +77,9 @@ def sweep(dataset: str, *, options: SweepOptions) -> SweepOutcome:
 
 def sweep_keys(store: Store, options: TrainingOptions) -> dict[str, Any]:
     """The options that override keys of a sweep's file."""
+    given = options.backbone if isinstance(options.backbone, list | tuple) else [options.backbone]
     return options.part(SweepDefinition) | {
-        "backbone": backbone_name(store, options.backbone),
+        "backbone": [backbone_name(store, backbone) for backbone in given if backbone is not None] or None,
         "plain": options.plain or None,  # without the flag, the file decides
         "train": options.settings,
     }
-
-
-def _scored(sizes: list[SizeStanding], searches: list[Sweep]) -> list[SizeStanding]:
-    for size, search in zip(sizes, searches, strict=False):  # a dataset of features has no size
-        size.sweep, size.scores = search.id, search.standings[0].scores
-    return sizes

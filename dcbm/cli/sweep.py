@@ -73,27 +73,31 @@ def show_leaderboard(result: "SweepOutcome") -> None:
     print(f"Trials: {', '.join(counts)}. All are in {result.table}")
     if result.importances:
         print("What mattered:", ", ".join(f"{name} {share:.0%}" for name, share in result.importances.items()))
-    _show_sizes(result, label, second)
+    _show_encoders(result)
     download = "" if Path(result.study).is_file() else "download the file, then "
     print(f"To explore: {download}optuna-dashboard {shlex.quote(result.study)}")
+    for sentence in result.about_gain():
+        print(sentence)
     print(f"Trial {result.winner} won, and is stored as {result.model}.")
 
 
-def _show_sizes(result: "SweepOutcome", label: str, second: str) -> None:
-    if len(result.sizes) > 1:
-        scores = result.metric, "concept_accuracy", f"{second}_accuracy"
+def _show_encoders(result: "SweepOutcome") -> None:
+    if len(result.encoders) > 1:
         rows = (
             [
-                each.size,
+                each.title,
                 f"{each.latency_ms:.1f}",
-                *(percent(each.scores.get(name)) for name in scores),
-                "winner" if each is result.size else "" if each.within_budget else "over the budget",
+                each.rows or None,
+                each.error and f"{each.error:.3f}",
+                "winner" * each.won,
             ]
-            for each in result.sizes
+            for each in result.encoders
         )
-        print_table(["pixels", "ms", label, "concept", second, ""], rows, "The best trial at each input size")
-    if size := result.size:
-        print(f"Latency: {size.latency_ms:.1f} ms for an image of {size.size} pixels, in float32 on {size.device}.")
+        print_table(
+            ["encoder", "ms", "images", "error", ""], rows, "Each encoder on the last sample that it was tried on"
+        )
+    for sentence in result.about_encoder():
+        print(sentence)
 
 
 def _row(row: "Standing", result: "SweepOutcome", second: str) -> list[object]:

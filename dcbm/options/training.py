@@ -47,8 +47,8 @@ _OF_A_TRIAL = _setting_flag("epochs", help="Of a trial that is not stopped early
 _OF_A_STORED_MODEL = {
     **_setting_flag(
         "method",
-        help="dcbm, or a baseline: independent, sequential, joint, standard, standard-bottleneck, multitask, cme "
-        "or cbm-auc.",
+        help="dcbm, or a baseline: independent, sequential, joint, standard, standard-bottleneck, multitask, cme, "
+        "cbm-auc or linear-probe.",
         shown_default="dcbm",
     ),
     **_FINETUNE,
@@ -129,6 +129,14 @@ class SweepOptions(_NewModelOptions):
 
     setting_flags: ClassVar[dict[str, Flag]] = _OF_A_TRIAL | _OF_A_STORED_MODEL
 
+    backbone: Annotated[  # type: ignore[assignment]
+        str | Module | list[str | Module] | None,
+        Flag(
+            "A timm, torchvision or Hugging Face name, or a local folder. Repeat it to have the sweep choose.",
+            shown_default="facebook/dinov2-small",
+            kind=list[str],
+        ),
+    ] = None
     config: Annotated[Config, Flag("A YAML file that defines the sweep. Flags override it.")] = None
     trials: Trials = None
     time_budget: Annotated[float | str | None, Flag("Stop searching after this long, such as 90s, 20m or 2h.")] = None
@@ -140,9 +148,9 @@ class SweepOptions(_NewModelOptions):
     folds: Annotated[int | None, Flag("Judge trials by cross-validation over subjects.")] = None
     sizes: Annotated[
         Several[int] | None,
-        Flag("An input size in pixels, to weigh against its latency. Repeatable.", names=("--size",), kind=list[int]),
+        Flag("An input size in pixels to try each backbone at. Repeatable.", names=("--size",), kind=list[int]),
     ] = None
-    latency_budget_ms: Annotated[float | None, Flag("Sweep only input sizes as quick as this.")] = None
+    latency_budget_ms: Annotated[float | None, Flag("Try only backbones and sizes as quick as this.")] = None
     retry_failed: RetryFailed = False
     metrics: Annotated[str | int | None, Flag("Serve progress to Prometheus on this [HOST:]PORT.")] = None
 
@@ -154,7 +162,7 @@ class CompareOptions(TrainingOptions):
         Names | None,
         Flag(
             "The baselines to run beside DCBM, with commas between.",
-            shown_default="all eight",
+            shown_default="all nine",
             kind=list[str],
             read=split_commas,
         ),

@@ -25,6 +25,8 @@ _TELLING = [
     "sweeps/<12>/<plans|trials|results>/<n>.json",
     "sweeps/<12>/results/<64>.<parquet|log>",
     "sweeps/<12>/reruns/<run>.json",
+    "sweeps/<12>/answers/<n>-<n>.json",
+    "sweeps/<12>/races/<64>.json",
     "sweeps/<12>/conclusions/<name>/<run>.json",
     "sweeps/<12>/conclusions/<name>/<run>-<12>.json",  # with inherited requirements
     "sweeps/<12>/checkpoints/<run>/<n>.json",

@@ -100,6 +100,25 @@ def _archive_2(body: Body) -> Body:
     return body | {"manifest": _model_4(_model_3(body["manifest"]))}
 
 
+def _sweep_result_4(body: Body) -> Body:
+    """Each size had had a sweep of its own. Now backbones and sizes race, and a result says what it gained."""
+
+    def encoder(size: Body) -> Body:
+        score, won = size["scores"].get(body["metric"]), size["sweep"] == body["sweep"]
+        verdict = f"The winner of its own sweep scored {score:.1%}." if score is not None else ""
+        return size | {
+            "backbone": size["backbone"] or body["backbone"].removesuffix(f"@{winning_size}px"),
+            "rows": 0,
+            "error": None,
+            "won": won,
+            "verdict": verdict if size["within_budget"] else "It is over the budget.",
+        }
+
+    winning_size = next((size["size"] for size in body["sizes"] if size["sweep"] == body["sweep"]), None)
+    kept = {name: value for name, value in body.items() if name != "sizes"}
+    return kept | {"encoders": list(map(encoder, body["sizes"])), "reading": None, "looks": 1, "gain": None}
+
+
 def _unsaved_2(body: Body) -> Body:
     return body | {"answers": {"marks": {}} | body["answers"]}
 
@@ -112,6 +131,7 @@ _STEPS: dict[str, list[Step]] = {
         _backbone_3,
         _backbone_4,
     ],
+    "dcbm.comparison": [_adding(folds=0)],
     "dcbm.dataset": [
         _dataset_2,
         _unchanged,  # its table may have a column of marks
@@ -125,7 +145,7 @@ _STEPS: dict[str, list[Step]] = {
         _adding(revision=0, unsure=[], blind=None, settles=[], sketch=None),
         _adding(certain=[], marks={}),
     ],
-    "dcbm.sweep-result": [_adding(tolerance=None), _adding(sizes=[])],
+    "dcbm.sweep-result": [_adding(tolerance=None), _adding(sizes=[]), _sweep_result_4],
     "dcbm.unsaved": [_unsaved_2],
 }
 

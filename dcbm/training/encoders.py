@@ -53,16 +53,30 @@ def feature_weights(backbone: BackboneRecord | None, members: int) -> Tensor | N
     return torch.cat([of_blocks, torch.ones(members, backbone.width - of_blocks.shape[1])], 1)
 
 
+def choosing_rows(dataset: Dataset, folds: int) -> NDArray[np.intp]:
+    """In order of checksum, so that a dataset that grows keeps most of its sample, and so its choice and its cache."""
+    rows = pooled_rows(dataset) if folds else dataset.rows_of("train")
+    return np.array(sorted(rows.tolist(), key=dataset.images.__getitem__)[:_MAX_CHOOSING_ROWS])
+
+
+def left_out_errors(
+    store: Store, dataset: Dataset, backbone: BackboneRecord, config: TrainConfig, rows: NDArray[np.intp], map: Map
+) -> Tensor:
+    """[the subjects of those rows]: how well the backbone serves each, when it is read as `config` says."""
+    if config.reading != "output" and not config.finetune:
+        backbone = offering_blocks(store, backbone)
+    kernels, widths = _kernels(store, dataset, backbone, rows, map)
+    if config.reading == "all":
+        kernels, widths = kernels.mean(0, keepdim=True), [sum(widths)]
+    return choose_blocks(kernels, *_truth(dataset, rows), widths, math.inf).errors
+
+
 def _with_chosen_blocks(
     store: Store, dataset: Dataset, backbone: BackboneRecord, folds: int, max_width: float, map: Map
 ) -> BackboneRecord:
     assert backbone.reading
-    sample = _sample(dataset, pooled_rows(dataset) if folds else dataset.rows_of("train"))
-    features = torch.from_numpy(features_of(store, backbone, [dataset.images[row] for row in sample], map=map))
-    looks = features[:, : backbone.looks * backbone.reading.width].unflatten(1, (backbone.looks, -1))
-    widths = [block.width for block in backbone.reading.offered]
-    kernels = torch.stack([kernel_of(looks[:, :, a:b].flatten(1)) for a, b in pairwise(accumulate(widths, initial=0))])
-    truth = [torch.from_numpy(part[sample]) for part in (dataset.labels, dataset.concept_values, together(dataset))]
+    sample = choosing_rows(dataset, folds)
+    (kernels, widths), truth = _kernels(store, dataset, backbone, sample, map), _truth(dataset, sample)
     members = []
     for splits in progress(
         "Choosing how to read the backbone", fold_splits(dataset, folds, seed=0) or [dataset.splits]
@@ -73,6 +87,18 @@ def _with_chosen_blocks(
     return backbone.with_reading(replace(backbone.reading, members=tuple(members)))
 
 
-def _sample(dataset: Dataset, rows: NDArray[np.intp]) -> NDArray[np.intp]:
-    """By checksum, so that a dataset that grows keeps most of its sample, and so its choice and its cache."""
-    return np.array(sorted(rows.tolist(), key=dataset.images.__getitem__)[:_MAX_CHOOSING_ROWS])
+def _kernels(
+    store: Store, dataset: Dataset, backbone: BackboneRecord, rows: NDArray[np.intp], map: Map
+) -> tuple[Tensor, list[int]]:
+    """[blocks, rows, rows], and each block's width. A backbone without a reading is one block."""
+    features = torch.from_numpy(features_of(store, backbone, [dataset.images[row] for row in rows], map=map))
+    widths = [block.width for block in backbone.reading.offered] if backbone.reading else [backbone.width]
+    looks = features[:, : backbone.looks * sum(widths)].unflatten(1, (backbone.looks, -1))
+    spans = pairwise(accumulate(widths, initial=0))
+    return torch.stack([kernel_of(looks[:, :, start:end].flatten(1)) for start, end in spans]), widths
+
+
+def _truth(dataset: Dataset, rows: NDArray[np.intp]) -> tuple[Tensor, Tensor, Tensor]:
+    """Their labels, concepts and subjects."""
+    labels, concepts, subjects = dataset.labels[rows], dataset.concept_values[rows], together(dataset)[rows]
+    return torch.from_numpy(labels), torch.from_numpy(concepts), torch.from_numpy(subjects)

@@ -10,7 +10,7 @@ from dcbm.backbones.backbone import BackboneRecord, store_backbone
 from dcbm.method.core.config import TrainConfig
 from dcbm.method.core.decisions import set_decisions
 from dcbm.method.core.devices import best_device
-from dcbm.method.core.family import Candidates
+from dcbm.method.core.family import Candidates, Judged
 from dcbm.method.core.fitted import FittedModel
 from dcbm.method.core.rows import Rows, TrainingData
 from dcbm.method.core.stack import train_together
@@ -74,9 +74,12 @@ class TrainingRun:
         if self.failure:
             raise self.failure
 
-    def scores(self) -> dict[str, float | None]:
+    def judge(self) -> Judged:
         """On held-out rows, before thresholds and the choices that finish a model."""
-        return self._family.score(self._networks(), self._current("val"), self.config)
+        return self._family.judge(self._networks(), self._current("val"), self.config)
+
+    def scores(self) -> dict[str, float | None]:
+        return self.judge().scores()
 
     def checkpoint(self, *, resumable: bool = True) -> bytes:
         """As safetensors. One that is not `resumable` is a third the size, and good only for `finish`."""

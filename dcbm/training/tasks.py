@@ -68,6 +68,11 @@ class Task:
         """The same rows, split another way, as for cross-validation."""
         return replace(self, dataset=replace(self.dataset, splits=splits))
 
+    def problem_of_fold(self, fold: int, folds: int) -> TrainingData:
+        """For a task `with_splits` of that fold. It reads the blocks that the fold's member chose, if one did."""
+        weights = feature_weights(self.backbone, folds)
+        return replace(self.problem(), feature_weights=None if weights is None else weights[fold, None])
+
     def with_own_encoder(self, config: TrainConfig) -> "Task":
         """After `with_splits`: blocks and regions that none of its test rows has helped to choose."""
         if not (self.backbone.locator or self.backbone.reading):

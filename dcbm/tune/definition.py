@@ -44,7 +44,7 @@ class _Section(BaseModel):
 
 
 class EarlyStopping(_Section):
-    first: float = Field(0.1, gt=0, le=0.5, description="The share of its epochs after which a trial is first judged.")
+    first: float = Field(0.035, gt=0, le=0.5, description="The share of its epochs after which it is first judged.")
     keep_one_in: int = Field(3, ge=2)
 
     def rungs(self, epochs: int) -> tuple[int, ...]:
@@ -62,6 +62,7 @@ class Selection(_Section):
     finalists: int = Field(3, ge=1, le=100)
     seeds: int = Field(3, ge=1, le=100)
     folds: Annotated[int, Field(ge=2, le=20)] | None = None
+    keep_defaults: bool = Field(True, description="Trial 1 wins unless the search clearly gained on it.")
 
 
 class TrialResources(_Section):
@@ -86,7 +87,7 @@ class SweepDefinition(_Section):
     space: dict[str, Any] = {}
     train: dict[str, Any] = {}
     plain: bool = False
-    backbone: str | None = None
+    backbone: list[str] = Field([], max_length=8)
     sizes: list[int] = Field([], max_length=8)
     latency_budget_ms: Annotated[float, Field(gt=0)] | None = None
     early_stopping: EarlyStopping | None = EarlyStopping()
@@ -100,6 +101,11 @@ class SweepDefinition(_Section):
         with suppress(ValidationError):
             return EarlyStopping() if TypeAdapter(bool).validate_python(given) else None
         return given
+
+    @field_validator("backbone", mode="before")
+    @classmethod
+    def _one_or_several(cls, given: Any) -> Any:
+        return [given] if isinstance(given, str) else given
 
     @field_validator("time_budget", mode="before")
     @classmethod
@@ -153,6 +159,19 @@ class SweepDefinition(_Section):
         """`selection.folds`, unless the model is cross-fitted, and so takes them as its own."""
         own = family_of(self.base).cross_fits and self.base.cross_fit != 0 and not self.fine_tunes
         return None if own else self.selection.folds
+
+    @property
+    def for_features(self) -> TrainConfig:
+        """The settings that the features are prepared for: a trial's, and one's that fine-tunes if any does."""
+        tuned = [blocks for blocks in extremes(self.searched.get("finetune", [])) if blocks]
+        return self.config({"finetune": tuned[0]} if tuned else {})
+
+    def fixing(self, **settings: Any) -> Self:
+        """With those training settings too."""
+        given = {key: getattr(self, key) for key in self.model_fields_set}
+        return self.model_validate(
+            given | {"train": self.train | settings, "early_stopping": self.early_stopping or False}
+        )
 
     def config(self, params: Params, seed: int | None = None) -> TrainConfig:
         """A trial's settings. Only the winner is refitted: a trial is judged on rows that it has not seen."""

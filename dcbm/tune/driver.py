@@ -6,13 +6,16 @@ from functools import partial
 
 from tqdm import tqdm
 
+from dcbm.backbones.features import Map
 from dcbm.cluster import Resources, cluster_has_gpu, parallel_map, require
 from dcbm.cluster.capacity import cpus_per_gpu
 from dcbm.cluster.storage import check_shared
 from dcbm.common.progress import progress
+from dcbm.errors import DCBMError
 from dcbm.store.base import Store
 from dcbm.training.tasks import KeptConcepts, Task, prepare_task
 from dcbm.tune.definition import SweepDefinition
+from dcbm.tune.encoders import Race
 from dcbm.tune.jobs import Stream
 from dcbm.tune.selection import best, complete
 from dcbm.tune.sweep import Conclusion, Sweep
@@ -36,13 +39,39 @@ def trial_resources(definition: SweepDefinition) -> Resources:
 
 
 def prepare_on_cluster(store: Store, dataset: str, definition: SweepDefinition, keep: KeptConcepts = None) -> Task:
-    """Check that the cluster can run the sweep at all, then extract the missing features on it."""
+    """Check that the cluster can run the sweep at all, then extract the missing features of its one backbone."""
+    if len(definition.backbone) > 1:
+        raise DCBMError("Only `dcbm sweep` chooses among several backbones. Give one here.")
+    backbone, spread = next(iter(definition.backbone), None), _on_cluster(store, definition)
+    return prepare_task(store, dataset, backbone, keep, config=definition.for_features, map=spread)
+
+
+def prepare_sweep(store: Store, dataset: str, definition: SweepDefinition, race: Race, keep: KeptConcepts) -> Sweep:
+    """The same for the encoder that wins the race."""
+    race.run(spread := _on_cluster(store, definition))
+    winner, budget = race.winner, definition.latency_budget_ms
+    if winner and len(race.standings) > 1:
+        logger.info("The encoder is %s. %s", winner.title, winner.verdict)
+    prepare = partial(prepare_task, store, dataset, winner and winner.backbone, keep, map=spread)
+    task = prepare(config=definition.for_features)
+    if winner and budget and (latency := winner.latency_ms * task.backbone.looks) > budget:
+        if definition.base.second_look is True:
+            logger.warning("With the second look that you asked for, an image takes %.1f ms: over the budget.", latency)
+        else:
+            logger.info("The second look is left out, since with it an image would take %.1f ms.", latency)
+            definition = definition.fixing(second_look=False)
+            task = prepare(config=definition.for_features)
+    sweep = Sweep(task, definition)
+    race.keep(sweep.id)
+    return sweep
+
+
+def _on_cluster(store: Store, definition: SweepDefinition) -> Map:
     on_gpus = bool(trial_resources(definition).gpus)
     if (definition.resources.gpus or 0) > 1:
         logger.warning("A trial uses one GPU, so each reserves one. `dcbm train --finetune --workers N` uses several.")
     check_shared(store)
-    spread = partial(parallel_map, cpus=cpus_per_gpu(), gpus=1) if on_gpus else parallel_map
-    return prepare_task(store, dataset, definition.backbone, keep, config=definition.base, map=spread)
+    return partial(parallel_map, cpus=cpus_per_gpu(), gpus=1) if on_gpus else parallel_map
 
 
 def run_sweeps(sweeps: Sequence[Sweep], conclusion: Conclusion | None = None) -> None:

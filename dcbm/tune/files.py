@@ -21,7 +21,7 @@ class Overrides(TypedDict, total=False):
 
     trials: int | None
     seed: int | None
-    backbone: str | None
+    backbone: str | list[str] | None
     sizes: list[int] | None
     latency_budget_ms: float | None
     plain: bool | None

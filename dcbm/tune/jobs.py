@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dcbm.method.core.config import TrainConfig
-from dcbm.training.run import TrainingRun
 from dcbm.training.tasks import Task
+from dcbm.tune.gain import TrialAnswers
 from dcbm.tune.records import Rung
 
 
@@ -32,7 +32,9 @@ class Job:
     checkpoints: str  # the folder
     checkpoint_seconds: float
     rungs: tuple[int, ...] = ()
-    conclude: Callable[[TrainingRun], Any] | None = None  # applied to the finished run, which then uses no folds
+    metric: str | None = None  # with one, its reports say how it did on each subject
+    on_folds: bool = True  # whether it has a run for each of the sweep's folds, if there are any
+    conclude: Callable[..., Any] | None = None  # applied to the finished runs
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,7 @@ class Report:
     failure: str | None = None
     conclusion: Any = None
     device: str | None = None
+    answers: TrialAnswers | None = None  # at the end of `history`
 
 
 @dataclass(frozen=True)

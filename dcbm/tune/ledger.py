@@ -4,15 +4,18 @@ import logging
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from dcbm.errors import DamagedError, NotFoundError
 from dcbm.store.records import Record, digest, now, numbered_key, read_record, record_numbers, write_record
 from dcbm.training.checkpoints import Checkpoints
 from dcbm.training.tasks import Task
 from dcbm.tune.definition import SweepDefinition
+from dcbm.tune.gain import TrialAnswers
 from dcbm.tune.records import (
     Params,
     SweepRecord,
     TrialPlan,
     TrialRecord,
+    answers_root,
     checkpoints_root,
     read_sweeps,
     run_name,
@@ -67,9 +70,19 @@ class Ledger:
         self.refresh()
         return False
 
-    def end(self, trial: TrialRecord) -> None:
+    def end(self, trial: TrialRecord, answers: TrialAnswers | None = None) -> None:
+        if answers:
+            write_record(self.store, self._answers_key(trial), answers)
         self.trials[trial.id] = self.keep(self._key("trials", trial.id), trial)
         self.on_end(self.trials[trial.id])
+
+    def answers(self) -> dict[int, TrialAnswers]:
+        """Of the trials that did not fail; none if any are missing, since the others were not all the choice."""
+        ended = [trial for trial in self.trials.values() if trial.state != "failed"]
+        try:
+            return {trial.id: read_record(self.store, self._answers_key(trial), TrialAnswers) for trial in ended}
+        except (DamagedError, NotFoundError):
+            return {}
 
     def forget_failures(self) -> None:
         for trial in [trial for trial in self.trials.values() if trial.state == "failed"]:
@@ -129,6 +142,9 @@ class Ledger:
         theirs = comparable(other)
         changed = [part for part, value in comparable(self.record).items() if theirs.get(part) != value]
         return [part for part in changed if part != "split" or "dataset version" not in changed]
+
+    def _answers_key(self, trial: TrialRecord) -> str:
+        return f"{answers_root(self.id)}/{trial.id}-{trial.history[-1].epoch}.json"
 
     def _key(self, series: str, number: int) -> str:
         return numbered_key(f"{self.folder}/{series}", number)

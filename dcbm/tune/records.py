@@ -4,15 +4,19 @@ sweep.json              what is searched, on what
 plans/N.json            trial N's settings, written before it starts
 trials/N.json           how it ended
 reruns/N-seedS.json     the same with another seed
+answers/N-E.json        how trial N did on each subject, at its last epoch E
+races/HASH.json         how this sweep's encoder won against others
 results/K.json          a leaderboard and its model; an extended sweep has several
 """
 
 from collections.abc import Sequence
+from pathlib import PurePath
 from statistics import fmean
 from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
+from dcbm.common.words import percent_range
 from dcbm.store.base import Store
 from dcbm.store.records import Record, numbered_key, read_record, record_numbers
 from dcbm.training.checkpoints import Rung, Scores
@@ -72,16 +76,51 @@ class Standing(BaseModel):
     reason: str | None
 
 
-class SizeStanding(BaseModel):
-    """One input size of the backbone."""
+class EncoderStanding(BaseModel):
+    """One backbone at one input size."""
 
+    backbone: str = Field(description="Its name at that size.")
     size: int
-    backbone: str | None = Field(description="Its name at that size; None for the default.")
-    latency_ms: float = Field(description="For one image in float32, where the sweep was started.")
+    latency_ms: float = Field(description="For one pass of one image in float32, where the sweep was started.")
     device: str
     within_budget: bool
-    sweep: str | None = Field(None, description="None if it was too slow to be swept.")
+    rows: int = Field(0, description="In the largest sample that it was tried on.")
+    error: float | None = Field(None, description="On that sample; 1 is no better than guessing the mean.")
+    won: bool = False
+    verdict: str = Field("", description="Why it won or was dropped.")
+    sweep: str | None = Field(None, description="The one that trained on it, if any did.")
     scores: Scores = Field({}, description="Of that sweep's winner.")
+
+    @property
+    def title(self) -> str:
+        return f"{PurePath(self.backbone.removesuffix(f'@{self.size}px')).name} at {self.size} px"
+
+
+class RaceRecord(Record):
+    FORMAT = "dcbm.race"
+
+    encoders: list[EncoderStanding]
+
+
+class Estimate(BaseModel):
+    """With its 95% interval."""
+
+    value: float
+    low: float
+    high: float
+
+    def in_points(self) -> str:
+        return f"{100 * self.value:+.1f} points ({100 * self.low:+.1f} to {100 * self.high:+.1f})"
+
+
+class Gain(BaseModel):
+    """What the search was worth, once the luck of choosing among its trials is taken out."""
+
+    score: Estimate = Field(description="The winner's, by the sweep's metric.")
+    label: Estimate = Field(description="What the search gained on trial 1 in that score.")
+    concepts: Estimate | None = Field(description="The same in the concepts' score.")
+    is_clear: bool = Field(description="One of those two intervals lies above zero.")
+    kept_first: bool = Field(description="It is not, so trial 1 won.")
 
 
 class SweepResult(Record):
@@ -99,12 +138,41 @@ class SweepResult(Record):
     table: str = Field(description="The leaderboard as Parquet.")
     study: str = Field(description="A journal file that Optuna and optuna-dashboard open.")
     tolerance: float | None = Field(description="Trials this close to the best `metric` compete on their concepts.")
-    sizes: list[SizeStanding] = Field(description="Those that were weighed, the largest first.")
+    encoders: list[EncoderStanding] = Field(description="Those that were weighed. None for a dataset of features.")
+    reading: str | None = Field(description="What the winner reads of its backbone, in words.")
+    looks: int = Field(description="How many passes of the backbone an image takes.")
+    gain: Gain | None
 
     @property
-    def size(self) -> SizeStanding | None:
+    def encoder(self) -> EncoderStanding | None:
         """The winner's."""
-        return next((each for each in self.sizes if each.sweep == self.sweep), None)
+        return next((each for each in self.encoders if each.won), None)
+
+    def about_encoder(self) -> list[str]:
+        if not (encoder := self.encoder):
+            return []
+        latency = f"{encoder.latency_ms * self.looks:.1f} ms an image, in float32 on {encoder.device}"
+        return [
+            *([f"The encoder is {encoder.title}. {encoder.verdict}".strip()] if len(self.encoders) > 1 else []),
+            *(f"{each.title} was dropped. {each.verdict}".strip() for each in self.encoders if not each.won),
+            *([f"The model reads {self.reading}."] if self.reading else []),
+            f"Latency of the whole backbone{', with the second look' * (self.looks > 1)}: {latency}.",
+        ]
+
+    def about_gain(self) -> list[str]:
+        if not (gain := self.gain):
+            return []
+        metric = self.metric.replace("_", " ").replace("auroc", "AUROC")
+        interval = percent_range((gain.score.low, gain.score.high))
+        sentences = [
+            f"Allowing for the luck of being chosen, the winner's {metric} is {gain.score.value:.1%} ({interval})."
+        ]
+        if len(self.trials) > 1:
+            concepts = f", and {gain.concepts.in_points()} in the concepts' score" if gain.concepts else ""
+            sentences.append(f"Against trial 1, the search gained {gain.label.in_points()} in {metric}{concepts}.")
+            if not gain.is_clear:
+                sentences.append(f"That is no clear gain{', so trial 1 is kept' * gain.kept_first}.")
+        return sentences
 
 
 def mean_scores(scores: Sequence[Scores]) -> Scores:
@@ -118,6 +186,10 @@ def sweep_folder(sweep: str) -> str:
 
 def checkpoints_root(sweep: str) -> str:
     return f"{sweep_folder(sweep)}/checkpoints"
+
+
+def answers_root(sweep: str) -> str:
+    return f"{sweep_folder(sweep)}/answers"
 
 
 def run_name(trial: int, seed: int) -> str:

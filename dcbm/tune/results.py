@@ -11,7 +11,7 @@ from dcbm.store.blobs import put_blob
 from dcbm.store.records import append_record
 from dcbm.training.run import TrainingRun
 from dcbm.tune.optuna_study import importances, journal
-from dcbm.tune.records import SizeStanding, Standing, SweepResult, read_result
+from dcbm.tune.records import EncoderStanding, Standing, SweepResult, read_result
 from dcbm.tune.sweep import Conclusion, Sweep
 
 _MAX_DISAGREEMENT = 0.1
@@ -26,13 +26,15 @@ def _store_model(name: str, sweep: str, run: TrainingRun) -> str:
     return save_bundle(name, run.task, run.config, run.finish(), sweep=sweep).reference
 
 
-def save_result(sweep: Sweep, sizes: Sequence[SizeStanding] = ()) -> SweepResult:
+def save_result(sweep: Sweep, encoders: Sequence[EncoderStanding] = ()) -> SweepResult:
     """For a sweep that ran with `storing_model`. An unchanged result is not stored twice."""
-    store, folder, (model,) = sweep.task.store, sweep.ledger.folder, sweep.conclusions
+    store, folder, (model,), backbone = sweep.task.store, sweep.ledger.folder, sweep.conclusions, sweep.task.backbone
+    swept = {"sweep": sweep.id, "scores": sweep.standings[0].scores}
+    encoders = [each.model_copy(update=swept) if each.won else each for each in encoders]
     warnings = _warnings(sweep)
     last = read_result(store, sweep.id)
-    outcome = model, sweep.standings, warnings, _untimed(sizes)
-    unchanged = last and (last.model, last.trials, last.warnings, _untimed(last.sizes)) == outcome
+    outcome = model, sweep.standings, sweep.gain, warnings, _rivals(encoders)
+    unchanged = last and (last.model, last.trials, last.gain, last.warnings, _rivals(last.encoders)) == outcome
     if last and unchanged and store.exists(last.table) and store.exists(last.study):
         return last
     trials = sorted(sweep.ledger.trials.values(), key=lambda trial: trial.id)
@@ -47,7 +49,10 @@ def save_result(sweep: Sweep, sizes: Sequence[SizeStanding] = ()) -> SweepResult
         trials=sweep.standings,
         importances=importances(sweep.definition, sweep.standings),
         warnings=warnings,
-        sizes=list(sizes),
+        encoders=encoders,
+        reading=backbone.reading.in_words() if backbone.reading else None,
+        looks=backbone.looks,
+        gain=sweep.gain,
         table=put_blob(store, f"{folder}/results", _parquet(sweep.standings), ".parquet"),
         study=put_blob(store, f"{folder}/results", journal(sweep.definition, sweep.id, trials), ".log"),
     )
@@ -55,9 +60,9 @@ def save_result(sweep: Sweep, sizes: Sequence[SizeStanding] = ()) -> SweepResult
     return result
 
 
-def _untimed(sizes: Sequence[SizeStanding]) -> list[object]:
-    """Of rival sizes. A timing never comes out the same twice."""
-    return [(each.size, each.sweep, each.scores) for each in sizes if len(sizes) > 1]
+def _rivals(encoders: list[EncoderStanding]) -> list[EncoderStanding]:
+    """A lone encoder is timed anew each time, and a timing never comes out the same twice."""
+    return encoders if len(encoders) > 1 else []
 
 
 def _warnings(sweep: Sweep) -> list[str]:

@@ -69,9 +69,12 @@ def complete(trials: Iterable[TrialRecord]) -> dict[int, Scores]:
 
 
 def leaderboard(
-    trials: Sequence[TrialRecord], reruns: Mapping[int, Sequence[TrialRecord]], selection: Selection
+    trials: Sequence[TrialRecord],
+    reruns: Mapping[int, Sequence[TrialRecord]],
+    selection: Selection,
+    kept: int | None = None,
 ) -> list[Standing]:
-    """Best first. `reruns` holds each finalist's runs with further seeds, in the same order of seeds."""
+    """Best first, after any trial that is `kept`. `reruns` has the finalists' runs with further seeds, in one order."""
     runs = {trial.id: [trial, *reruns.get(trial.id, [])] for trial in trials}
     seeds = {id: [run.scores for run in runs[id] if run.state != "failed"] or [{}] for id in runs}
     means = {id: mean_scores(seeds[id]) for id in runs}
@@ -82,6 +85,7 @@ def leaderboard(
     for id in finished:
         tiers.setdefault((id not in reruns, sum(run.state == "failed" for run in runs[id])), {})[id] = means[id]
     order = [id for tier in sorted(tiers) for id in ranking(tiers[tier], selection)]
+    order.sort(key=lambda id: id != kept)
     ranks = {id: rank for rank, id in enumerate(order, 1)}
 
     def standing(trial: TrialRecord) -> Standing:

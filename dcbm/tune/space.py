@@ -14,10 +14,10 @@ from dcbm.training.settings import check_setting_names, typed
 
 _KINDS = {setting.name: setting.type for setting in fields(TrainConfig)}
 _NOT_SEARCHABLE = (
-    *("method", "head", "seed", "refit", "cross_fit", "signs", "regions", "second_look"),
+    *("method", "head", "seed", "refit", "cross_fit", "signs", "regions"),
     *("min_recall", "recall_confidence", "error_level", "error_rate", "error_rates", "readers"),
 )
-
+_CHOSEN_BY_THE_DATA = ("reading", "second_look")
 
 Number = TypeVar("Number", int, float)
 
@@ -48,6 +48,8 @@ def parse_space(entries: Mapping[str, Any]) -> Space:
     """Sorted by name, so that the order of a file's lines does not matter."""
     check_setting_names(entries)
     for name in entries:
+        if name in _CHOSEN_BY_THE_DATA:
+            raise DCBMError(f"{name} is chosen before the first trial. Take it out of `space`, or fix it in `train`.")
         if name in _NOT_SEARCHABLE:
             raise DCBMError(f"{name} cannot be searched. Give it one value, outside `space`.")
     return {name: _parse(name, entries[name]) for name in sorted(entries)}

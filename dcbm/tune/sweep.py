@@ -11,13 +11,13 @@ from typing import Any
 from dcbm.data.holdout import fold_splits
 from dcbm.errors import DCBMError
 from dcbm.store.records import digest, now
-from dcbm.training.run import TrainingRun
 from dcbm.training.tasks import Task, cross_fit_folds
 from dcbm.tune.definition import SweepDefinition
+from dcbm.tune.gain import estimate_gain
 from dcbm.tune.jobs import Job, Order, Report, Stream, SweepData
 from dcbm.tune.ledger import Concluded, Ledger
 from dcbm.tune.optuna_study import propose
-from dcbm.tune.records import Params, Rung, Standing, State, TrialRecord, run_name
+from dcbm.tune.records import Gain, Params, Rung, Standing, State, TrialRecord, run_name
 from dcbm.tune.selection import complete, falls_behind, leaderboard, ranking
 
 logger = logging.getLogger(__name__)
@@ -30,12 +30,14 @@ class Conclusion:
     """What to do with the winner, once trained to its last epoch. It happens on a worker, once for each seed.
 
     `function` returns a JSON value, which is stored under `name`, so that the same sweep never concludes twice.
-    `requirements` are settings that change no training, and so are no part of the sweep's id.
+    `requirements` are settings that change no training, and so are no part of the sweep's id. With `on_folds`, a
+    winner that was cross-validated is not trained again on the dataset's split: `function` gets each fold's run.
     """
 
     name: str
-    function: Callable[[TrainingRun], Any]
+    function: Callable[..., Any]
     seeds: int = 1
+    on_folds: bool = False
     requirements: Mapping[str, Any] = field(default_factory=dict)
 
 
@@ -45,9 +47,11 @@ class Sweep:
     def __init__(self, task: Task, definition: SweepDefinition) -> None:
         self.task = task
         self.definition = definition
-        self.sweep_data = SweepData(task, fold_splits(task.dataset, definition.outer_folds, definition.seed))
+        # The same cut as for a cross-fitted model, so that every method is judged on the same footing.
+        self.sweep_data = SweepData(task, fold_splits(task.dataset, definition.outer_folds, seed=0))
         self.ledger = Ledger(task, definition)
         self.standings: list[Standing] = []  # best first
+        self.gain: Gain | None = None
         self.conclusions: list[Any] = []  # by seed
         self.stage = "searching"
         self.running = 0  # jobs
@@ -103,7 +107,8 @@ class Sweep:
         except DCBMError as error:  # values that are each allowed, but not together
             self._on_trial(number, (), Report(failure=str(error)))
             return
-        job = replace(job, rungs=stopping.rungs(job.config.epochs) if stopping else ())
+        rungs = stopping.rungs(job.config.epochs) if stopping else ()
+        job = replace(job, rungs=rungs, metric=self.definition.selection.metric)
         yield self._order(job, partial(self._on_trial, number, job.rungs))
 
     def _on_trial(self, number: int, rungs: tuple[int, ...], report: Report) -> bool:
@@ -111,7 +116,7 @@ class Sweep:
         stopped = not report.failure and report.epoch in rungs and self._is_behind(number, report.history)
         if not (stopped or report.complete or report.failure):
             return not self._out_of_time()
-        self.ledger.end(self._record(number, self.definition.seed, report))
+        self.ledger.end(self._record(number, self.definition.seed, report), None if report.failure else report.answers)
         if stopped:
             self.ledger.checkpoints(run_name(number, self.definition.seed)).delete()
         return False
@@ -152,7 +157,15 @@ class Sweep:
         by_seed = [[self._reruns[self.ledger.rerun_key(number, seed)] for number in finalists] for seed in seeds]
         runs = [run for each in by_seed if all(each) for run in each if run]
         reruns = {number: [run for run in runs if run.id == number] for number in finalists} if runs else {}
-        self.standings = leaderboard(trials, reruns, selection)
+        self._judge(trials, reruns)
+
+    def _judge(self, trials: list[TrialRecord], reruns: Mapping[int, list[TrialRecord]]) -> None:
+        """Trial 1 of a grid is a point like any other. Otherwise it has the defaults, which no luck has chosen."""
+        selection = self.definition.selection
+        is_sound = 1 in complete(trials) and all(run.state != "failed" for run in reruns.get(1, ()))
+        may_keep_first = selection.keep_defaults and self.definition.search != "grid" and is_sound
+        self.gain = estimate_gain(self.ledger.answers(), selection, may_keep_first)
+        self.standings = leaderboard(trials, reruns, selection, 1 if self.gain and self.gain.kept_first else None)
 
     def _on_rerun(self, number: int, seed: int, report: Report) -> bool:
         if not (report.complete or report.failure):
@@ -164,7 +177,8 @@ class Sweep:
     def _conclude(self, conclusion: Conclusion) -> Stream:
         winner, refit = self.standings[0].id, self.definition.base.refit
         # Without folds or a refit, this is a run that has been trained already, and its checkpoint is found.
-        variant = "-refit" if refit else "-final" if self.sweep_data.folds else ""
+        on_folds = conclusion.on_folds and not refit
+        variant = "-refit" if refit else "-final" if self.sweep_data.folds and not on_folds else ""
         required = f"-{digest(conclusion.requirements)[:12]}" if conclusion.requirements else ""
         for seed in self._seeds(conclusion.seeds):
             key = f"{self.ledger.folder}/conclusions/{conclusion.name}/{run_name(winner, seed)}{variant}{required}.json"
@@ -173,7 +187,8 @@ class Sweep:
                 continue
             job = self._job(winner, seed, variant)
             config = replace(job.config, refit=True, cross_fit=0) if refit else job.config
-            job = replace(job, config=replace(config, **conclusion.requirements), conclude=conclusion.function)
+            config = replace(config, **conclusion.requirements)
+            job = replace(job, config=config, on_folds=on_folds, conclude=conclusion.function)
             yield self._order(job, partial(self._on_conclusion, key, seed))
         yield from self._wait()
         self.conclusions = [self._concluded[seed] for seed in self._seeds(conclusion.seeds)]

@@ -16,8 +16,9 @@ from dcbm.method.core.trainer import DivergedError
 from dcbm.training.checkpoints import Checkpoint, Checkpoints
 from dcbm.training.run import TrainingRun, advance_together
 from dcbm.training.tasks import cross_fit_folds
+from dcbm.tune.gain import TrialAnswers
 from dcbm.tune.jobs import Job, Report, SweepData
-from dcbm.tune.records import Rung, Scores, mean_scores
+from dcbm.tune.records import Rung, mean_scores
 
 _NO_TRIALS_FAULT = (DamagedError, NotFoundError, StoreError)
 _TRAINING_PER_SAVE = 20  # large checkpoints are taken less often, to cost at most a twentieth of the time
@@ -33,15 +34,17 @@ class DeviceData:
         self._problems: dict[tuple[int | None, int], TrainingData] = {}
 
     def runs(self, job: Job) -> list[TrainingRun]:
-        if job.conclude or not self.sweep_data.folds:
+        if not (job.on_folds and self.sweep_data.folds):
             return [self._run(job.config, None)]
-        return [self._run(job.config, fold) for fold in range(len(self.sweep_data.folds))]
+        return [self._run(job.config.of_member(fold), fold) for fold in range(len(self.sweep_data.folds))]
 
     def _run(self, config: TrainConfig, fold: int | None) -> TrainingRun:
-        task = self.sweep_data.task if fold is None else self.sweep_data.task.with_splits(self.sweep_data.folds[fold])
+        task, splits = self.sweep_data.task, self.sweep_data.folds
+        task = task if fold is None else task.with_splits(splits[fold])
         key = fold, cross_fit_folds(task.dataset, config)
         if key not in self._problems:
-            self._problems[key] = task.problem(key[1]).to(self._device)
+            problem = task.problem(key[1]) if fold is None else task.problem_of_fold(fold, len(splits))
+            self._problems[key] = problem.to(self._device)
         return TrainingRun(task, config, self._problems[key])
 
 
@@ -57,6 +60,7 @@ class JobRunner:
         self._job = job
         self._checkpoints = Checkpoints(data.sweep_data.task.store, job.checkpoints)
         self._history: list[Rung] = []
+        self._answers: TrialAnswers | None = None
         self._resumed_from: list[int] = []
         self._next_save = time.monotonic() + job.checkpoint_seconds
 
@@ -88,14 +92,14 @@ class JobRunner:
         """Score, save and conclude as far as that is due. None if nothing is."""
         over, began = self.epoch == self._job.config.epochs, time.monotonic()
         is_judged, saves = trained and (over or self.epoch in self._job.rungs), over or began >= self._next_save
-        if is_judged and not self.failure:
+        if (is_judged or (over and self._job.metric)) and not self.failure:
             with self.own_failures():
-                self._history.append(Rung(epoch=self.epoch, scores=self._scores()))
+                self._judge(is_new=is_judged)
         if self.failure:
             return replace(self._report(), failure=self.failure)
         if trained and saves:
             self._save(resumable=not over)
-        conclusion = self._job.conclude(self.runs[0]) if over and self._job.conclude else None
+        conclusion = self._job.conclude(*self.runs) if over and self._job.conclude else None
         self.seconds += time.monotonic() - began
         is_due = over or is_judged or (trained and saves)
         return replace(self._report(), complete=over, conclusion=conclusion) if is_due else None
@@ -109,11 +113,16 @@ class JobRunner:
         except Exception as error:  # whatever a trial's settings can cause, from NaN to a lack of memory
             self.failure = _describe(error)
 
-    def _scores(self) -> Scores:
-        scores = mean_scores([run.scores() for run in self.runs])
+    def _judge(self, is_new: bool) -> None:
+        """A job that was restored at its end has its scores already, and lacks only its answers."""
+        judged = [run.judge() for run in self.runs]
+        scores = mean_scores([each.scores() for each in judged])
         if not all(score is None or math.isfinite(score) for score in scores.values()):
             raise DivergedError(f"Training diverged: after epoch {self.epoch} its scores are not numbers.")
-        return scores
+        if is_new:
+            self._history.append(Rung(epoch=self.epoch, scores=scores))
+        if self._job.metric:
+            self._answers = TrialAnswers.of(judged, self._job.metric)
 
     def _save(self, resumable: bool) -> None:
         began = time.monotonic()
@@ -123,7 +132,8 @@ class JobRunner:
             self._next_save = time.monotonic() + max(interval, _TRAINING_PER_SAVE * (time.monotonic() - began))
 
     def _report(self) -> Report:
-        return Report(self.epoch, self._history, self.seconds, self._resumed_from, device=self._data.device_name)
+        device = self._data.device_name
+        return Report(self.epoch, self._history, self.seconds, self._resumed_from, device=device, answers=self._answers)
 
 
 def step_together(runners: Sequence[JobRunner]) -> dict[JobRunner, Report]:

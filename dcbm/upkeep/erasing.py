@@ -16,7 +16,7 @@ from dcbm.models.bundles import every_manifest
 from dcbm.store.base import Store
 from dcbm.store.claims import Claim, removing
 from dcbm.store.records import append_record, encode_record, now, numbered_key
-from dcbm.tune.records import checkpoints_root, read_sweeps
+from dcbm.tune.records import answers_root, checkpoints_root, read_sweeps
 from dcbm.upkeep.deletion import check_idle, delete_folder
 from dcbm.upkeep.forgetting import Affected, affected_models, forget
 from dcbm.upkeep.garbage import collect
@@ -133,7 +133,7 @@ def _remove(store: Removal, name: str, traces: Traces, erased: Erased, running: 
     for key in traces.importance:
         delete_findings(store, key)
     if traces.rows:
-        _delete_checkpoints(store, {dataset.reference for dataset, _ in traces.rows})
+        _delete_runs(store, {dataset.reference for dataset, _ in traces.rows})
     prune_features(store, lambda image: not erased.has(image))
     for image in traces.images:
         store.delete(image_key(image))
@@ -148,12 +148,13 @@ def _remove(store: Removal, name: str, traces: Traces, erased: Erased, running: 
     collect(store, running)
 
 
-def _delete_checkpoints(store: Store, datasets: set[str]) -> None:
-    """A run must not go on from weights that learnt from the subject. A fine-tuning's do not say their dataset."""
+def _delete_runs(store: Store, datasets: set[str]) -> None:
+    """Trials' answers by subject, and checkpoints that learnt from this one. A fine-tuning's name no dataset."""
     delete_folder(store, "checkpoints")
     for sweep in read_sweeps(store):
         if sweep.dataset in datasets:
             delete_folder(store, checkpoints_root(sweep.id))
+            delete_folder(store, answers_root(sweep.id))
 
 
 def _report(store: Removal, traces: Traces, models: list[Affected], number: int, old_versions: int) -> ErasureReport:

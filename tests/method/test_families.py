@@ -46,7 +46,9 @@ def test_it_learns(method):
     # One pair of classes differs by a trait that is no concept, so yes/no concepts allow 5/6 at best.
     assert scores.label_accuracy > (0.72 if method in ("independent", "sequential", "cme") else 0.84)
     assert not family.uses_concepts or scores.concept_accuracy > 0.85
-    assert (scores.explicit_accuracy is None) == (method in ("standard", "standard-bottleneck", "multitask"))
+    assert (scores.explicit_accuracy is None) == (
+        method in ("standard", "standard-bottleneck", "multitask", "linear-probe")
+    )
 
 
 def test_what_it_ignores_has_no_effect_and_is_not_searched(method):
@@ -54,7 +56,7 @@ def test_what_it_ignores_has_no_effect_and_is_not_searched(method):
     one, other = (fitted(method, epochs=1, **dict.fromkeys(ignored, value)).state_dict() for value in (2, 3))
     assert all(value.equal(other[name]) for name, value in one.items())
     searched = load_definition(train={"method": method}).searched
-    assert {"alpha", "beta", "implicit_dim"} - searched.keys() == set(ignored)
+    assert {"alpha", "beta", "implicit_dim"} - searched.keys() == set(ignored) - {"hidden_dim"}
 
 
 def test_it_is_stored_and_answers_like_any_model(workspace, method):

@@ -11,7 +11,7 @@ from dcbm.errors import DCBMError
 from dcbm.method.families import FAMILIES
 from dcbm.research.comparison import records as comparisons
 from dcbm.research.comparison.runs import judge
-from dcbm.research.comparison.spaces import contenders
+from dcbm.research.comparison.spaces import contenders, cross_fitted_alike
 from dcbm.research.paper import records as arms
 from dcbm.research.paper.spaces import Recipe
 from dcbm.research.results import save_result
@@ -20,10 +20,19 @@ from dcbm.research.results import save_result
 def test_each_method_searches_only_what_it_uses_with_the_same_number_of_trials():
     definitions = contenders(None, None, {}, trials=5)
     assert list(definitions) == list(FAMILIES)
-    assert {definition.wanted_trials for definition in definitions.values()} == {5}
+    assert {own.wanted_trials for method, own in definitions.items() if method != "linear-probe"} == {5}
+    assert not any(definition.selection.keep_defaults for definition in definitions.values())
     assert 0 in definitions["standard"].searched["hidden_dim"]
     assert [method for method in FAMILIES if "beta" in definitions[method].searched] == ["dcbm"]
     assert "alpha" in definitions["joint"].searched.keys() - definitions["sequential"].searched.keys()
+
+
+@pytest.mark.parametrize(
+    ("settings", "folds"), [({}, 5), ({"cross_fit": 3}, 3), ({"cross_fit": 0}, 0), ({"finetune": 1}, 0)]
+)
+def test_the_baselines_get_the_folds_that_dcbm_has(reported, settings, folds):
+    definitions, found = cross_fitted_alike(contenders(["joint"], None, settings), reported.dataset)
+    assert (found, definitions["joint"].outer_folds or 0, definitions["dcbm"].outer_folds) == (folds, folds, None)
 
 
 def test_a_fixed_setting_is_not_searched_and_the_plain_method_has_no_hidden_layer():
@@ -85,7 +94,7 @@ def test_the_paired_interval_sees_a_gap_that_the_separate_ones_hide(reported, st
 def test_the_experiments_follow_the_paper_and_only_one_arm_our_defaults():
     recipe = Recipe("full")
     plan = arms.planned(recipe.size.shares)
-    assert {arm.method for arm, _ in plan} == set(FAMILIES)
+    assert {arm.method for arm, _ in plan} == FAMILIES.keys() - {"linear-probe"}
     paper, ours = recipe.definition(arms.DCBM), recipe.definition(arms.OURS)
     assert (paper.base.alpha, paper.base.beta, paper.base.decoupler, paper.base.refit) == (0.1, 1, "min-max", True)
     assert (paper.wanted_trials, paper.base.hidden_dim) == (4, 0)

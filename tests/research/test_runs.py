@@ -15,6 +15,8 @@ from dcbm.research.comparison.records import Comparison
 from dcbm.research.paper import records as arms
 from dcbm.research.paper import spaces as recipes
 from dcbm.research.results import read_results
+from dcbm.store.records import read_record
+from dcbm.tune.gain import TrialAnswers
 from dcbm.tune.records import read_trials
 
 pytestmark = pytest.mark.slow
@@ -41,7 +43,7 @@ def files(tiny):
 
 def test_every_method_gets_the_same_budget_and_a_trial_without_its_hidden_layer(tiny, compared):
     assert [row.method for row in compared] == list(FAMILIES)
-    for row in compared:
+    for row in compared[:-1]:  # the linear probe tunes itself
         first, second = read_trials(tiny.store, row.sweep)
         assert first.params["hidden_dim"] > second.params["hidden_dim"] == (128 if row.method == "multitask" else 0)
         assert row.params in (first.params, second.params)
@@ -75,6 +77,19 @@ def test_the_same_command_again_trains_nothing_and_prints_the_same(tiny, compare
     assert "joint" in table
     assert "sequential" not in table
     assert files(tiny) == before
+
+
+def test_by_default_all_are_cross_fitted_on_the_same_rows_beside_a_linear_probe(tiny):
+    options = {"trials": 1, "seeds": 1, "epochs": 8, "hidden_dim": 0, "keep_concepts": "bar,dot", "cross_fit": 3}
+    rows = dcbm.compare(
+        "tiny", methods=["joint", "linear-probe"], backbone=tiny.backbone, workspace=tiny.path, **options
+    )
+    assert next(read_results(tiny.store, "tiny@1", Comparison)).folds == 3
+    judged = [read_record(tiny.store, f"sweeps/{row.sweep}/answers/1-8.json", TrialAnswers).rows for row in rows]
+    assert judged == [[2] * 90] * 3
+    assert all(row.label_accuracy > 0.9 for row in rows)
+    assert rows[1].concept_accuracy > 0.9
+    assert (len(rows[1].curve), rows[2].curve) == (3, [])
 
 
 def test_fine_tuning_keeps_no_backbones(tiny):

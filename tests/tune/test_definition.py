@@ -61,6 +61,15 @@ def test_options_override_the_file_and_fix_what_it_searches(load):
     assert (definition.trials, definition.wanted_trials) == (5, 2)
 
 
+def test_a_file_names_one_backbone_or_several(load):
+    assert (load("backbone: one").backbone, load("backbone: [one, two]").backbone) == (["one"], ["one", "two"])
+
+
+def test_the_features_are_prepared_for_what_the_trials_will_do():
+    assert load_definition(selection={"folds": 3}).for_features.cross_fit == 3
+    assert load_definition({"space": {"finetune": [0, 2]}}).for_features.finetune == 2
+
+
 def test_a_baseline_does_not_search_what_it_ignores():
     assert not load_definition(train={"method": "standard"}).searched.keys() & {"alpha", "beta"}
 
@@ -70,7 +79,7 @@ def test_time_budgets(text, seconds):
     assert load_definition(time_budget=text).time_budget == seconds
 
 
-@pytest.mark.parametrize(("epochs", "rungs"), [(30, (3, 9)), (100, (10, 30)), (4, (1,)), (1, ())])
+@pytest.mark.parametrize(("epochs", "rungs"), [(15, (1, 2, 5)), (30, (1, 3, 9)), (4, (1,)), (1, ())])
 def test_rungs(epochs, rungs):
     assert EarlyStopping().rungs(epochs) == rungs
 
@@ -104,6 +113,7 @@ def test_rungs(epochs, rungs):
         ("space: {alpha: {low: 1, high: 2, log: maybe}}", "space.alpha.log"),
         ("space: {optimizer: {low: adamw, high: sgd}}", "cannot be a range"),
         ("space: {seed: [1, 2]}", "cannot be searched"),
+        ("space: {reading: [all, output]}", "chosen before the first trial"),
         ("space: {alpha: [1]}\ntrain: {alpha: 2}", "not both"),
         ("search: grid", "needs a list"),
         ("- a\n- b", "key: value"),

@@ -17,6 +17,7 @@ import pytest
 import torch
 from support.sweeps import small_definition, steps
 
+import dcbm
 from dcbm.api.upkeep import clean
 from dcbm.data.holdout import fold_splits
 from dcbm.errors import DCBMError, StoreError
@@ -75,13 +76,14 @@ def test_a_damaged_checkpoint_costs_only_time(task):
 
 
 def test_weak_trials_stop_early_and_the_best_get_more_seeds(task):
-    sweep, jobs = run(task, trials=8, selection={"finalists": 2, "seeds": 2})
+    selection = {"finalists": 2, "seeds": 2, "keep_defaults": False}
+    sweep, jobs = run(task, trials=8, selection=selection)
     pruned = [row for row in sweep.standings if row.state == "pruned"]
     assert pruned
     assert {row.epochs for row in pruned} == {1}
     assert [row.seeds for row in sweep.standings[:3]] == [2, 2, 1]
     assert len({repr(job.config) for job in jobs}) == len(jobs) == 10
-    assert not run(task, trials=8, selection={"finalists": 2, "seeds": 2})[1]
+    assert not run(task, trials=8, selection=selection)[1]
 
 
 def test_a_change_starts_a_new_sweep_and_says_which(task, caplog, monkeypatch):
@@ -219,7 +221,8 @@ def test_folds_keep_subjects_whole_and_test_rows_out(task):
 def test_cross_validation_averages_the_folds_and_the_winner_trains_on_the_real_split(task):
     sweep = Sweep(task, small_definition(trials=1, selection={"folds": 2}))
     *_, (job, _) = steps(sweep, Conclusion("scores", lambda run: run.scores()))
-    losses = [alone(task.with_splits(fold), job.config)["label_loss"] for fold in sweep.sweep_data.folds]
+    folds = enumerate(sweep.sweep_data.folds)
+    losses = [alone(task.with_splits(splits), job.config.of_member(fold))["label_loss"] for fold, splits in folds]
     assert sweep.standings[0].scores["label_loss"] == pytest.approx(np.mean(losses))
     assert sweep.conclusions == [alone(task, job.config)]
 
@@ -231,6 +234,37 @@ def test_baselines_and_fine_tuning_are_swept_too(task, tiny_copy, train):
     assert manifest.config.items() >= (train | result.trials[0].params).items()
     assert (manifest.backbone != manifest.base_backbone) == ("finetune" in train)
     assert manifest.summary.validation.label_accuracy == pytest.approx(result.trials[0].scores["label_accuracy"], 0.05)
+
+
+def test_trial_1_is_kept_unless_the_search_clearly_gains_on_it(task):
+    noise = replace(task, features=np.random.default_rng(0).normal(size=task.features.shape).astype(np.float32))
+    keys = {"trials": 6, "early_stopping": False}
+    kept = to_model(noise, **keys)
+    assert (kept.winner, kept.gain.kept_first, kept.about_gain()[-1]) == (
+        1,
+        True,
+        "That is no clear gain, so trial 1 is kept.",
+    )
+    assert read_manifest(task.store, "tiny", 1).config["learning_rate"] == kept.trials[0].params["learning_rate"]
+    assert to_model(noise, **keys, selection={"seeds": 1, "keep_defaults": False}).winner != 1
+
+    # The default rate is nearer to the first, which learns nothing.
+    gained = to_model(task, space={"learning_rate": [1e-9, 2e-2]})
+    assert (gained.winner, gained.gain.label.low > 0) == (2, True)
+
+
+def test_answers_by_subject_survive_a_restart_at_the_last_epoch_and_go_with_an_erasure(task, tiny_copy):
+    task = replace(task, store=tiny_copy)
+    sweep, _ = run(task, trials=2)
+    answers = sweep.ledger.answers()
+    assert (list(answers), sum(answers[1].rows), len(answers[1].rows)) == ([1, 2], 60, 30)
+    for key in [
+        file.key for part in ("trials", "answers") for file in tiny_copy.files(f"{sweep.ledger.folder}/{part}")
+    ]:
+        tiny_copy.delete(key)
+    assert run(task, trials=2)[0].ledger.answers() == answers
+    dcbm.erase("tiny", "subject 2", workspace=tiny_copy.uri)
+    assert not list(tiny_copy.files(f"{sweep.ledger.folder}/answers"))
 
 
 def test_only_the_winner_is_refitted(task):

@@ -2,10 +2,16 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
 from typing import Any, Generic, TypeVar
 
+from torch import Tensor
+
+from dcbm.method.core.answers import Answer
+from dcbm.method.core.attributes import Attributes
 from dcbm.method.core.config import TrainConfig
 from dcbm.method.core.fitted import FittedModel
+from dcbm.method.core.metrics import accuracy, score
 from dcbm.method.core.network import Network
 from dcbm.method.core.objective import Objective
 from dcbm.method.core.rows import Rows, Shape, TrainingData
@@ -15,17 +21,35 @@ N = TypeVar("N", bound=Network)
 Candidates = Sequence[Sequence[N]]  # for each candidate, each member's network
 
 
+@dataclass(frozen=True)
+class Judged:
+    """The answers for held-out rows, before the choices that finish a model: what a sweep judges a trial by."""
+
+    rows: Rows
+    subjects: Tensor | None  # as `TrainingData.val_subjects`
+    answer: Answer
+    attributes: Attributes
+    corrected_labels: Tensor | None = None  # with every concept corrected, if an unfinished model can take that
+
+    def scores(self) -> dict[str, float | None]:
+        scores = asdict(score(self.rows, self.answer, self.attributes))
+        if self.corrected_labels is not None:
+            scores["corrected_accuracy"] = accuracy(self.corrected_labels, self.rows.labels)
+        return scores
+
+
 class Family(ABC, Generic[N]):
     title: str
     head: str  # what its explicit head reads
     own_settings: tuple[str, ...]  # those that mean nothing to the other head
-    ignores: tuple[str, ...] = ()  # which of alpha, beta and implicit_dim have no effect on it
+    ignores: tuple[str, ...] = ()  # the settings of a sweep's usual space that have no effect on it
     defaults: Mapping[str, Any] = {}  # where its own differ from TrainConfig's
     uses_concepts = True
     takes_signs = False
     cross_fits = False
     decouples = False
     has_second_stage = False
+    tunes_itself = False  # on frozen features, its second stage is all of it, and leaves a sweep nothing to search
     shared_dim = 0  # the width of a hidden layer that it cannot do without
     label_from_implicit = False  # then implicit_dim is only the rank of its label head
 
@@ -54,8 +78,8 @@ class Family(ABC, Generic[N]):
         """Fit what goes on top of the frozen network: probes, a label head, or both."""
 
     @abstractmethod
-    def score(self, networks: Candidates[N], data: TrainingData, config: TrainConfig) -> dict[str, float | None]:
-        """On held-out rows, before the choices that finish a model: what a sweep judges a trial by."""
+    def judge(self, networks: Candidates[N], data: TrainingData, config: TrainConfig) -> Judged:
+        """Leaves the networks as they are."""
 
     @abstractmethod
     def finish(self, networks: Candidates[N], data: TrainingData, config: TrainConfig) -> FittedModel:

@@ -1,6 +1,6 @@
 """Linear heads and probes on fixed inputs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
@@ -25,7 +25,11 @@ def minimise(parameters: list[Tensor], objective: Callable[[], Tensor], steps: i
 
 
 def fit_linear(
-    train: tuple[Tensor, Tensor], val: tuple[Tensor, Tensor], outputs: int, loss: Loss = functional.cross_entropy
+    train: tuple[Tensor, Tensor],
+    val: tuple[Tensor, Tensor],
+    outputs: int,
+    loss: Loss = functional.cross_entropy,
+    penalties: Sequence[float] = _PENALTIES,
 ) -> tuple[Tensor, Tensor]:
     """The weight and bias that map inputs to targets, with the L2 penalty that does best on `val`."""
     inputs, targets = train
@@ -43,5 +47,5 @@ def fit_linear(
         unscaled = weight.detach() / scale
         return unscaled, bias.detach() - unscaled @ centre
 
-    fits = [fit(penalty) for penalty in _PENALTIES]
+    fits = [fit(penalty) for penalty in penalties]
     return min(fits, key=lambda layer: loss(functional.linear(val[0], *layer), val[1]).item())

@@ -3,7 +3,7 @@
 import copy
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -14,8 +14,7 @@ from dcbm.method.core import calibration
 from dcbm.method.core.choosing import first_near_best
 from dcbm.method.core.config import TrainConfig
 from dcbm.method.core.devices import seeded
-from dcbm.method.core.family import Candidates, Family
-from dcbm.method.core.metrics import accuracy, score
+from dcbm.method.core.family import Candidates, Family, Judged
 from dcbm.method.core.questions import with_mistakes
 from dcbm.method.core.rows import UNKNOWN, Rows, Shape, TrainingData, class_rates
 from dcbm.method.dcbm.calibration import fit_attributes, fit_label
@@ -61,17 +60,18 @@ class ValueFamily(Family[ValueNetwork]):
     def head_optimiser(self, config: TrainConfig) -> tuple[float, float]:
         return _HEAD_RATE_FACTOR, 0.0
 
-    def score(
-        self, networks: Candidates[ValueNetwork], data: TrainingData, config: TrainConfig
-    ) -> dict[str, float | None]:
-        model, val = _best_candidate(networks, data, config), data.val
-        sight = model.encode_rows(val)
-        corrected = accuracy(model.answer(sight, val.concepts).labels, val.labels)
-        return asdict(score(val, model.answer(sight), model.attributes)) | {"corrected_accuracy": corrected}
+    @torch.no_grad()
+    def judge(self, networks: Candidates[ValueNetwork], data: TrainingData, config: TrainConfig) -> Judged:
+        # The scalers are most of a network's bytes, and judging neither changes nor moves them.
+        shared = {id(member.scaler): member.scaler for members in networks for member in members}
+        model, sight = _best_candidate(copy.deepcopy(networks, shared), data, config)
+        sight = sight if len(sight) == len(data.val) else model.encode_rows(data.val)
+        corrected = model.answer(sight, data.val.concepts).labels
+        return Judged(data.val, data.val_subjects, model.answer(sight), model.attributes, corrected)
 
     @torch.no_grad()
     def finish(self, networks: Candidates[ValueNetwork], data: TrainingData, config: TrainConfig) -> ValueModel:
-        model, device = _best_candidate(networks, data, config), data.train.features.device
+        model, device = _best_candidate(copy.deepcopy(networks), data, config)[0], data.train.features.device
         with seeded(config.seed, device):
             model.describe_training(data)
             if config.calibrates:
@@ -91,19 +91,21 @@ class ValueFamily(Family[ValueNetwork]):
 
 
 @torch.no_grad()
-def _best_candidate(candidates: Candidates[ValueNetwork], data: TrainingData, config: TrainConfig) -> ValueModel:
-    """The smallest members whose held-out loss is within a standard error of the lowest. They are left as they are."""
-    models = [_assemble(copy.deepcopy(members), data, config) for members in candidates]
+def _best_candidate(
+    candidates: Candidates[ValueNetwork], data: TrainingData, config: TrainConfig
+) -> tuple[ValueModel, Sight]:
+    """The smallest members whose held-out loss is within a standard error of the lowest, and what they saw there."""
+    models = [_assemble(members, data, config) for members in sorted(candidates, key=lambda own: own[0].hidden_dim)]
     val = data.val[:: 1 + len(data.val) // _MAX_ROWS]
+    sights = [model.encode_rows(val) for model in models]
 
-    def row_losses(model: ValueModel) -> Tensor:
-        sight = model.encode_rows(val)
+    def row_losses(model: ValueModel, sight: Sight) -> Tensor:
         if config.calibrates:
             model.label_temperature, model.base_weight = fit_label(sight.label_logits, model.base_logits, val.labels)
         return functional.cross_entropy(model.infer(Inference.label_logits, sight), val.labels, reduction="none")
 
-    models.sort(key=lambda model: model.choices.hidden_dim)
-    return models[first_near_best(torch.stack([row_losses(model) for model in models]))]
+    best = first_near_best(torch.stack(list(map(row_losses, models, sights))))
+    return models[best], sights[best]
 
 
 def _assemble(members: Sequence[ValueNetwork], data: TrainingData, config: TrainConfig) -> ValueModel:

@@ -1,6 +1,7 @@
-"""The eight baselines of the paper. Some fit linear layers on top of their frozen network, in a second stage."""
+"""The paper's eight baselines, and a linear probe. Some fit layers on their frozen network, in a second stage."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
@@ -12,11 +13,14 @@ from dcbm.method.core.logistic import fit_linear
 from dcbm.method.core.losses import concept_loss
 from dcbm.method.core.metrics import concept_accuracies
 from dcbm.method.core.network import linear
-from dcbm.method.core.rows import UNKNOWN, Rows, TrainingData
+from dcbm.method.core.rows import UNKNOWN, Rows, Shape, TrainingData
+from dcbm.method.core.streamed import in_parts
 from dcbm.method.paper.family import LogitFamily
 from dcbm.method.paper.network import DCBM
 
 _WEIGHT_FACTORS = 8
+_MAX_PROBE_ROWS = 100_000
+_PROBE_PENALTIES = (10.0, 3.0, 1.0, 0.3, 0.1, 0.03, 1e-2, 3e-3, 1e-3, 1e-4)
 
 
 class Independent(LogitFamily):
@@ -73,6 +77,34 @@ class Standard(LogitFamily):
     network = SeparateHeads
     uses_concepts = False
     label_from_implicit = True
+
+
+class LinearProbe(Standard):
+    """A logistic regression from the features to the label, with the L2 penalty that does best on validation rows."""
+
+    title = "Linear probe"
+    has_second_stage = True
+    tunes_itself = True
+    ignores = ("alpha", "beta", "implicit_dim", "hidden_dim")
+
+    def build(self, config: TrainConfig, shape: Shape) -> DCBM:
+        return super().build(replace(config, hidden_dim=0, implicit_dim=shape.classes), shape)
+
+    def implicit_dim(self, config: TrainConfig, concepts: int) -> int:
+        return config.implicit_dim
+
+    def fit_second_stage(self, network: DCBM, data: TrainingData) -> None:
+        key = f"linear probe {network.scaler.components}"
+        if key not in data.memo:  # no seed changes it
+            train, val = (
+                (in_parts(network.scaler, rows.features), rows.labels)
+                for rows in (data.train.at_most(_MAX_PROBE_ROWS), data.val.at_most(_MAX_PROBE_ROWS))
+            )
+            data.memo[key] = fit_linear(train, val, len(data.classes), penalties=_PROBE_PENALTIES)
+        weight, bias = data.memo[key]
+        network.implicit_layer.load_state_dict({"weight": weight, "bias": bias})
+        nn.init.eye_(network.implicit_head.weight)
+        nn.init.zeros_(network.explicit_head.bias)
 
 
 class ProbedBottleneck(SeparateHeads):
@@ -205,6 +237,7 @@ BASELINES: dict[str, LogitFamily] = {
     "multitask": Multitask(),
     "cme": CME(),
     "cbm-auc": CBMAUC(),
+    "linear-probe": LinearProbe(),
 }
 
 

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -13,8 +13,8 @@ from torch.nn import functional
 from dcbm.method.core import calibration
 from dcbm.method.core.config import TrainConfig
 from dcbm.method.core.devices import seeded
-from dcbm.method.core.family import Candidates, Family
-from dcbm.method.core.metrics import concept_accuracies, mean, score
+from dcbm.method.core.family import Candidates, Family, Judged
+from dcbm.method.core.metrics import concept_accuracies, mean
 from dcbm.method.core.questions import interview, with_mistakes
 from dcbm.method.core.rows import Rows, Shape, TrainingData
 from dcbm.method.paper import decoupling
@@ -85,9 +85,9 @@ class LogitFamily(Family[DCBM]):
     def head_optimiser(self, config: TrainConfig) -> tuple[float, float]:
         return config.head_rate_factor, config.weight_decay
 
-    def score(self, networks: Candidates[DCBM], data: TrainingData, config: TrainConfig) -> dict[str, float | None]:
+    def judge(self, networks: Candidates[DCBM], data: TrainingData, config: TrainConfig) -> Judged:
         model = self._unfinished(networks, data)
-        return asdict(score(data.val, model.predict(data.val.features), model.attributes))
+        return Judged(data.val, data.val_subjects, model.predict(data.val.features), model.attributes)
 
     @torch.no_grad()
     def finish(self, networks: Candidates[DCBM], data: TrainingData, config: TrainConfig) -> LogitModel:

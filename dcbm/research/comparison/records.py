@@ -57,6 +57,7 @@ class Comparison(Record):
     backbone: str
     concepts: list[str]
     settings: dict[str, Any]  # those that all methods shared, where they differ from the defaults
+    folds: int = 0  # in which every method was cross-fitted
     methods: list[MethodScores]
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +12,10 @@ from dcbm.evaluation.corrections import intervention_curve
 from dcbm.evaluation.intervals import mean_interval
 from dcbm.method.core.config import DEFAULT_METHOD
 from dcbm.method.core.metrics import score
+from dcbm.method.paper.model import LogitModel
+from dcbm.research.comparison.ensemble import Ensemble
 from dcbm.research.comparison.records import Comparison, MethodScores, Tested, save_comparison
+from dcbm.research.comparison.spaces import cross_fitted_alike
 from dcbm.research.winners import measure_winners, search_outcome, unusual_settings
 from dcbm.training.run import TrainingRun
 from dcbm.training.settings import train_config
@@ -27,17 +30,20 @@ def run_comparison(
     task: Task, definitions: Mapping[str, SweepDefinition], seeds: int, *, retry_failed: bool = False
 ) -> Comparison:
     """Run what is missing, and store the result. `definitions` is by method, and has one for dcbm."""
+    definitions, folds = cross_fitted_alike(definitions, task.dataset)
     sweeps = {method: Sweep(task, definition) for method, definition in definitions.items()}
     for sweep in sweeps.values():
         _plan_narrowest(sweep)
-    measure_winners(list(sweeps.values()), Conclusion("test-scores", score_on_test, seeds), retry_failed)
+    conclusion = Conclusion("test-scores", score_on_test, seeds, on_folds=bool(folds))
+    measure_winners(list(sweeps.values()), conclusion, retry_failed)
     runs = {method: [Tested.model_validate(run) for run in sweep.conclusions] for method, sweep in sweeps.items()}
     base, usual_head = definitions[DEFAULT_METHOD].base, train_config({}).head
     comparison = Comparison(
         dataset=task.dataset.reference,
         backbone=task.backbone.name,
         concepts=[concept.name for concept in task.dataset.concepts],
-        settings=unusual_settings(base, replace(train_config({"head": base.head}), head=usual_head, cross_fit=0)),
+        settings=unusual_settings(base, replace(train_config({"head": base.head}), head=usual_head)),
+        folds=folds,
         methods=[judge(method, runs, task.dataset, **search_outcome(sweep)) for method, sweep in sweeps.items()],
     )
     save_comparison(task.store, comparison)
@@ -54,9 +60,10 @@ def _plan_narrowest(sweep: Sweep) -> None:
             sweep.ledger.claim(2, first | {"hidden_dim": widths[0]})
 
 
-def score_on_test(run: TrainingRun) -> dict[str, Any]:
-    """A `Tested`, as JSON."""
-    model, rows = run.fitted(), run.rows("test")
+def score_on_test(*runs: TrainingRun) -> dict[str, Any]:
+    """A `Tested`, as JSON. Several runs are those of a baseline's folds, which answer together."""
+    models, rows = [run.fitted() for run in runs], runs[0].rows("test")
+    model = models[0] if len(models) == 1 else Ensemble(cast(list[LogitModel], models))
     answer = model.predict(rows.features)
     wrong = answer.labels != rows.labels
     curve = intervention_curve([(model, rows)], "least-certain") if answer.explanation else []
