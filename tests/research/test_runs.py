@@ -80,16 +80,16 @@ def test_the_same_command_again_trains_nothing_and_prints_the_same(tiny, compare
 
 
 def test_by_default_all_are_cross_fitted_on_the_same_rows_beside_a_linear_probe(tiny):
-    options = {"trials": 1, "seeds": 1, "epochs": 8, "hidden_dim": 0, "keep_concepts": "bar,dot", "cross_fit": 3}
+    options = {"trials": 1, "seeds": 1, "epochs": 8, "hidden_dim": 0, "cross_fit": 3}
     rows = dcbm.compare(
         "tiny", methods=["joint", "linear-probe"], backbone=tiny.backbone, workspace=tiny.path, **options
     )
     assert next(read_results(tiny.store, "tiny@1", Comparison)).folds == 3
     judged = [read_record(tiny.store, f"sweeps/{row.sweep}/answers/1-8.json", TrialAnswers).rows for row in rows]
     assert judged == [[2] * 90] * 3
-    assert all(row.label_accuracy > 0.9 for row in rows)
+    assert min(row.label_accuracy for row in rows) > 0.9, rows
     assert rows[1].concept_accuracy > 0.9
-    assert (len(rows[1].curve), rows[2].curve) == (3, [])
+    assert (len(rows[1].curve), rows[2].curve) == (4, [])
 
 
 def test_fine_tuning_keeps_no_backbones(tiny):

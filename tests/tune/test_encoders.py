@@ -2,6 +2,7 @@
 
 import math
 import re
+from dataclasses import replace
 
 import pytest
 import torch
@@ -90,7 +91,7 @@ def test_a_comparison_takes_one_backbone(store):
 def test_a_second_look_that_would_break_the_budget_is_left_out(
     tiny_with_features, tiny_copy, monkeypatch, a_millisecond_a_pixel
 ):
-    task, asked = tiny_with_features.task, []
+    task, asked = replace(tiny_with_features.task, store=tiny_copy), []
     monkeypatch.setattr(driver, "_on_cluster", lambda *_: map)
     monkeypatch.setattr(driver, "prepare_task", lambda *_, config, map: asked.append(config.second_look) or task)
     monkeypatch.setattr(type(task.backbone), "looks", property(lambda _: 2))

@@ -24,6 +24,7 @@ from dcbm.errors import DCBMError, StoreError
 from dcbm.models.bundles import read_manifest
 from dcbm.research.winners import measure_winners
 from dcbm.training.run import TrainingRun
+from dcbm.training.tasks import prepare_task
 from dcbm.tune.definition import SweepDefinition
 from dcbm.tune.files import load_definition
 from dcbm.tune.jobs import Report
@@ -223,13 +224,16 @@ def test_cross_validation_averages_the_folds_and_the_winner_trains_on_the_real_s
     *_, (job, _) = steps(sweep, Conclusion("scores", lambda run: run.scores()))
     folds = enumerate(sweep.sweep_data.folds)
     losses = [alone(task.with_splits(splits), job.config.of_member(fold))["label_loss"] for fold, splits in folds]
-    assert sweep.standings[0].scores["label_loss"] == pytest.approx(np.mean(losses))
+    assert sweep.standings[0].scores["label_loss"] == pytest.approx(np.mean(losses), abs=1e-3)  # they are stacked
     assert sweep.conclusions == [alone(task, job.config)]
 
 
 @pytest.mark.parametrize("train", [{"method": "standard"}, {"method": "sequential"}, {"finetune": 1, "epochs": 2}])
-def test_baselines_and_fine_tuning_are_swept_too(task, tiny_copy, train):
-    result = to_model(replace(task, store=tiny_copy), trials=2, train=train)
+def test_baselines_and_fine_tuning_are_swept_too(tiny_with_features, tiny_copy, train):
+    own = prepare_task(
+        tiny_copy, "tiny", tiny_with_features.backbone, config=small_definition(train=train).for_features
+    )
+    result = to_model(own, trials=2, train=train)
     manifest = read_manifest(tiny_copy, "tiny", 1)
     assert manifest.config.items() >= (train | result.trials[0].params).items()
     assert (manifest.backbone != manifest.base_backbone) == ("finetune" in train)
@@ -263,7 +267,7 @@ def test_answers_by_subject_survive_a_restart_at_the_last_epoch_and_go_with_an_e
     ]:
         tiny_copy.delete(key)
     assert run(task, trials=2)[0].ledger.answers() == answers
-    dcbm.erase("tiny", "subject 2", workspace=tiny_copy.uri)
+    dcbm.erase("tiny", subject="subject 2", workspace=tiny_copy.uri)
     assert not list(tiny_copy.files(f"{sweep.ledger.folder}/answers"))
 
 
