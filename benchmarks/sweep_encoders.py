@@ -1,6 +1,6 @@
 """A sweep that chooses among encoders, against a sweep of each of them.
 
-    python benchmarks/sweep_encoders.py WORKSPACE DATASET [--backbones NAME ...] [--sizes 112 224] [--keep-cache]
+    python benchmarks/sweep_encoders.py WORKSPACE DATASET [--backbones NAME ...] [--sizes 112 224] [--trials 24]
 
 Each arm works on a copy of the workspace, made of hard links beside it, without its features, sweeps and models. Each
 starts Ray once. Downloads are not timed.
@@ -16,22 +16,26 @@ from typing import Any
 
 from processor_time import measured
 
+PARTS = ("label_accuracy", "auroc", "concept_accuracy", "corrected_accuracy")
+
 
 def measure(arm: str, options: argparse.Namespace) -> dict[str, Any]:
     import dcbm
     from dcbm.cluster import ray_session
 
     source = Path(options.workspace).absolute()
-    left_out = ["sweeps", "models", "releases", *["features"] * (not options.keep_cache)]
+    left_out = ["sweeps", "models", "releases", "features"]
     with tempfile.TemporaryDirectory(dir=source.parent) as folder, ray_session():
         ignore = shutil.ignore_patterns(*left_out)
         workspace = shutil.copytree(source, Path(folder, "workspace"), ignore=ignore, copy_function=os.link)
         each = [([backbone], [size]) for backbone in options.backbones for size in options.sizes]
         lines = []
         for backbones, sizes in [(options.backbones, options.sizes)] if arm == "race" else each:
-            result = dcbm.sweep(options.dataset, backbone=backbones, sizes=sizes, workspace=workspace)
+            result = dcbm.sweep(
+                options.dataset, backbone=backbones, sizes=sizes, trials=options.trials, workspace=workspace
+            )
             scores = result.trials[0].scores
-            named = (f"{name} {scores[name]:.1%}" for name in ("auroc", "concept_accuracy", "corrected_accuracy"))
+            named = (f"{name} {scores[name]:.1%}" for name in PARTS)
             lines += [f"{result.encoder.title}: {', '.join(named)}", *result.about_encoder(), *result.about_gain(), ""]
     return {"lines": lines}
 
@@ -42,7 +46,7 @@ def main() -> None:
     parser.add_argument("dataset")
     parser.add_argument("--backbones", nargs="+", default=["facebook/dinov2-small", "timm/resnet18.a1_in1k"])
     parser.add_argument("--sizes", nargs="+", type=int, default=[112, 224])
-    parser.add_argument("--keep-cache", action="store_true", help="Features that are cached cost neither arm anything.")
+    parser.add_argument("--trials", type=int, default=24)
     parser.add_argument("--measure", choices=["race", "each"], help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.measure:

@@ -43,12 +43,9 @@ def main() -> None:
             f"best {bests[-1]:.3f}, reported {gain.score.value:.3f} ({gain.score.low:.3f} to {gain.score.high:.3f})",
             flush=True,
         )
-    print(
-        f"The best trial scores {fmean(bests):.3f} on average, and {fmean(g.score.value for g in gains):.3f} is reported."
-    )
-    print(
-        f"Of {len(gains)} intervals, {sum(gain.score.low <= 0.5 <= gain.score.high for gain in gains)} hold one half."
-    )
+    reported, holding = [gain.score.value for gain in gains], [g.score.low <= 0.5 <= g.score.high for g in gains]
+    print(f"The best trial scores {fmean(bests):.3f} on average, and {fmean(reported):.3f} is reported.")
+    print(f"Of {len(gains)} intervals, {sum(holding)} hold one half.")
     print(f"Trial 1 is kept in {sum(gain.kept_first for gain in gains)} sweeps.")
 
 
