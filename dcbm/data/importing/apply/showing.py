@@ -128,8 +128,8 @@ def _warn(files: list[Picture], looks: dict[str, Look], rendering: Rendering, fi
         findings.points_to_plan = True
         findings.warnings.append(
             f"Different files decode to one picture ({counted(sum(map(len, twins)), 'file')}): "
-            f"{'; '.join(listing(paths, 3) for paths in twins[:3])}. If they are copies, keep one, since they may be "
-            "in two splits. If not, set `range` or `channels` in the plan."
+            f"{'; '.join(listing(paths, 3) for paths in twins[:3])}. If they are no copies, "
+            "set `range` or `channels` in the plan."
         )
 
 
