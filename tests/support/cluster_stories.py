@@ -108,7 +108,8 @@ def _sabotage(store, cluster, nodes):
 
 def _unbroken(store, backbone, result):
     trial = next(trial for trial in read_trials(store, result.sweep) if trial.resumed_from)
-    run = TrainingRun(prepare_task(store, "tiny", backbone), load_definition(LONG_TRIALS).config(trial.params))
+    config = load_definition(LONG_TRIALS).config(trial.params)
+    run = TrainingRun(prepare_task(store, "tiny", backbone, config=config), config)
     run.advance()
     return {"id": trial.id, "label_loss": run.scores()["label_loss"]}
 
