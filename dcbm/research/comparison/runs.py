@@ -68,7 +68,7 @@ def score_on_test(*runs: TrainingRun) -> dict[str, Any]:
     model = models[0] if len(models) == 1 else Ensemble(cast(list[LogitModel], models))
     answer = model.predict(rows.features)
     wrong = answer.labels != rows.labels
-    if not (fair := fair_test_rows(run.task.dataset)).all():
+    if not (fair := fair_test_rows(runs[0].task.dataset)).all():
         rows = rows[torch.from_numpy(np.flatnonzero(fair))]
         answer = model.predict(rows.features)
     curve = intervention_curve([(model, rows)], "least-certain") if answer.explanation else []
