@@ -1,16 +1,18 @@
 """Every family by the name of its method, and which settings go with which."""
 
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, cast
 
 from dcbm.errors import DCBMError, unknown_name
 from dcbm.method.core.config import DEFAULT_METHOD, TrainConfig
 from dcbm.method.core.family import Family
+from dcbm.method.core.fitted import FittedModel
 from dcbm.method.dcbm.family import ValueFamily
 from dcbm.method.dcbm.model import ValueChoices
 from dcbm.method.paper.baselines import BASELINES
+from dcbm.method.paper.ensemble import Ensemble
 from dcbm.method.paper.family import PLAIN, PaperDCBM
-from dcbm.method.paper.model import LogitChoices
+from dcbm.method.paper.model import LogitChoices, LogitModel
 
 FAMILIES: dict[str, Family] = {DEFAULT_METHOD: ValueFamily(), **BASELINES}
 
@@ -41,6 +43,11 @@ def configure(settings: Mapping[str, Any], *, plain: bool = False, searched: Ite
     config = TrainConfig(**{**family.defaults, **chosen, "head": family.head})
     family_of(config)
     return config
+
+
+def joined(models: Sequence[FittedModel]) -> FittedModel:
+    """A baseline's models of several folds, as one. The default model has its folds inside, and so comes alone."""
+    return models[0] if len(models) == 1 else Ensemble(cast(Sequence[LogitModel], models))
 
 
 def _named(method: str, head: str) -> Family:

@@ -21,7 +21,7 @@ def training_problem(device: torch.device) -> str | None:
         data, family = TrainingData(rows, rows, [*"ab"], [*"xyz"], []).to(device), family_of(config)
         trainers = [Trainer(family, own, config.of_member(member)) for member, own in enumerate(data.members)]
         train_together(trainers, config.epochs)
-        scores = family.score([[trainer.network for trainer in trainers]], data, config)
+        scores = family.judge([[trainer.network for trainer in trainers]], data, config).scores()
     except Exception as error:  # a driver's, a compiler's or torch's own
         cause = str(error).strip().partition("\n")[0][:300].rstrip(".")
         return f"Training failed with {type(error).__name__}: {cause}. Install any program or header that it names."

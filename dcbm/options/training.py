@@ -129,14 +129,14 @@ class SweepOptions(_NewModelOptions):
 
     setting_flags: ClassVar[dict[str, Flag]] = _OF_A_TRIAL | _OF_A_STORED_MODEL
 
-    backbone: Annotated[  # type: ignore[assignment]
+    backbone: Annotated[
         str | Module | list[str | Module] | None,
         Flag(
             "A timm, torchvision or Hugging Face name, or a local folder. Repeat it to have the sweep choose.",
             shown_default="facebook/dinov2-small",
             kind=list[str],
         ),
-    ] = None
+    ] = None  # type: ignore[assignment]
     config: Annotated[Config, Flag("A YAML file that defines the sweep. Flags override it.")] = None
     trials: Trials = None
     time_budget: Annotated[float | str | None, Flag("Stop searching after this long, such as 90s, 20m or 2h.")] = None

@@ -82,7 +82,8 @@ def _with_chosen_blocks(
         "Choosing how to read the backbone", fold_splits(dataset, folds, seed=0) or [dataset.splits]
     ):
         own = torch.from_numpy(np.flatnonzero(splits[sample] == "train"))
-        choice = choose_blocks(kernels[:, own[:, None], own], *(part[own] for part in truth), widths, max_width)
+        labels, concepts, subjects = (part[own] for part in truth)
+        choice = choose_blocks(kernels[:, own[:, None], own], labels, concepts, subjects, widths, max_width)
         members.append(tuple(choice.blocks))
     return backbone.with_reading(replace(backbone.reading, members=tuple(members)))
 

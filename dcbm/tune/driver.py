@@ -52,7 +52,7 @@ def prepare_sweep(store: Store, dataset: str, definition: SweepDefinition, race:
     winner, budget = race.winner, definition.latency_budget_ms
     if winner and len(race.standings) > 1:
         logger.info("The encoder is %s. %s", winner.title, winner.verdict)
-    prepare = partial(prepare_task, store, dataset, winner and winner.backbone, keep, map=spread)
+    prepare = partial(prepare_task, store, dataset, winner.backbone if winner else None, keep, map=spread)
     task = prepare(config=definition.for_features)
     if winner and budget and (latency := winner.latency_ms * task.backbone.looks) > budget:
         if definition.base.second_look is True:

@@ -175,7 +175,8 @@ def _candidates(store: Store, rendering: Rendering, definition: SweepDefinition)
             )
         return {}
     found: dict[str, tuple[str, BackboneRecord]] = {}
-    for given in definition.backbone or [None]:
+    backbones: Sequence[str | None] = definition.backbone or (None,)
+    for given in backbones:
         published = backbone_for(store, given, rendering)
         shares = _USUAL_SHARES if definition.latency_budget_ms else [1]
         for size in sorted(definition.sizes or [round(s * published.preprocessing.size) for s in shares], reverse=True):

@@ -109,7 +109,8 @@ def _label_values(judged: Judged, metric: str) -> Floats:
     if len(present) < 2:
         return np.zeros(len(labels))
     scores = judged.answer.logits.log_softmax(1).cpu().numpy()
-    return sum(_area_values(scores[:, label], labels == label) for label in present) / len(present)
+    total = sum((_area_values(scores[:, label], labels == label) for label in present), np.zeros(len(labels)))
+    return total / len(present)
 
 
 def _area_values(scores: Floats, own: NDArray[np.bool_]) -> Floats:

@@ -1,1 +1,1 @@
-"""The paper's model, whose explicit head reads the concepts' logits, and its eight baselines."""
+"""The paper's model, whose explicit head reads the concepts' logits, and the baselines."""

@@ -73,7 +73,7 @@ class Standard(LogitFamily):
     """Standard: from features to the label, with no concepts."""
 
     title = "Standard"
-    ignores = ("alpha", "beta")
+    ignores: tuple[str, ...] = ("alpha", "beta")
     network = SeparateHeads
     uses_concepts = False
     label_from_implicit = True

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,8 +14,7 @@ from dcbm.evaluation.corrections import intervention_curve
 from dcbm.evaluation.intervals import mean_interval
 from dcbm.method.core.config import DEFAULT_METHOD
 from dcbm.method.core.metrics import score
-from dcbm.method.paper.model import LogitModel
-from dcbm.research.comparison.ensemble import Ensemble
+from dcbm.method.families import joined
 from dcbm.research.comparison.records import Comparison, MethodScores, Tested, save_comparison
 from dcbm.research.comparison.spaces import cross_fitted_alike
 from dcbm.research.winners import measure_winners, search_outcome, unusual_settings
@@ -64,8 +63,7 @@ def _plan_narrowest(sweep: Sweep) -> None:
 
 def score_on_test(*runs: TrainingRun) -> dict[str, Any]:
     """A `Tested`, as JSON. Several runs are those of a baseline's folds, which answer together."""
-    models, rows = [run.fitted() for run in runs], runs[0].rows("test")
-    model = models[0] if len(models) == 1 else Ensemble(cast(list[LogitModel], models))
+    model, rows = joined([run.fitted() for run in runs]), runs[0].rows("test")
     answer = model.predict(rows.features)
     wrong = answer.labels != rows.labels
     if not (fair := fair_test_rows(runs[0].task.dataset)).all():

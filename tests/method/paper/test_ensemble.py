@@ -3,7 +3,7 @@ import torch
 from support.tiny import SMALL, synthetic_problem
 
 from dcbm.method.core.config import TrainConfig
-from dcbm.research.comparison.ensemble import Ensemble
+from dcbm.method.paper.ensemble import Ensemble
 from dcbm.training.run import TrainingRun
 
 
