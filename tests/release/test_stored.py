@@ -108,6 +108,8 @@ def test_every_record_opens_whole_and_can_be_written_again(unpacked):
             body["choices"] = {name: value for name, value in body["choices"].items() if name not in dummies}
             if record.config["head"] == "values":  # it was counted by another rule
                 body["summary"]["explained_share"] = None
+        if kind.FORMAT == "dcbm.sweep-result" and "sizes" in body:
+            body["encoders"] = [size | {"backbone": size["backbone"] or body["backbone"]} for size in body.pop("sizes")]
         written = encode_record(record)
         assert_holds(body, json.loads(written)["body"], str(file))
         assert encode_record(parse_record(written, kind, file.name)) == written
