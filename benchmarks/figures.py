@@ -2,7 +2,7 @@
 
 python benchmarks/figures.py --workspace WORKSPACE
 
-The workspace needs the demo's flowers as the dataset `demo`, without their marks. It gains two model versions.
+The workspace is one that `dcbm demo` has filled. It gains two model versions, which do not use the flowers' marks.
 """
 
 import argparse
@@ -116,7 +116,7 @@ def main() -> None:
     given = parser.parse_args()
     store = open_workspace(given.workspace)
     dataset = load_dataset(store, "demo")
-    model = dcbm.train("demo", name=given.name, workspace=given.workspace).model
+    model = dcbm.train("demo", name=given.name, regions=False, workspace=given.workspace).model
     one_correction(store, dataset, model, given.workspace)
     one_requirement(store, dataset, model, given.workspace)
 
