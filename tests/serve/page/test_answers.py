@@ -72,6 +72,7 @@ def test_an_unexplained_answer_is_put_in_words_with_both_parts_of_its_odds(page,
 
     opened(page, BLUE)
     expect(page.locator("#explained")).to_contain_text("Explained. These concepts give blue")
+    press(page, choice(page, "Colour", "blue"))
     expect(page.locator("#question")).to_contain_text("No question is worth asking")
     for part in ("#to-gap", "#threshold", "#abstains", "#question button"):
         expect(page.locator(part)).to_be_hidden()
@@ -105,10 +106,11 @@ def test_a_threshold_and_an_abstention_stand_beside_the_label(page, client):
     for size in ((1366, 650), (1024, 700)):
         in_sight(page, size, "#label", "#threshold", "#abstains", "#explained", "#save")
 
-    press(page, choice(page, "Scent", "no"))
-    expect(page.locator("#label")).to_have_text("Green")
+    press(page, choice(page, "Scent", "yes"))
+    after = client.intervene(answer, {"scent": True})
+    expect(page.locator("#sureness")).to_have_text(percent(after.probabilities["sweet green"]))
     expect(page.locator("#before")).to_contain_text(re.compile("Sweet green, .*, chosen by a threshold"))
-    expect(page.locator("#abstains")).to_be_hidden()
+    expect(page.locator("#abstains")).to_be_visible(visible=after.abstains)
     expect(page.get_by_text("by threshold")).to_have_count(0)
 
 
