@@ -3,9 +3,11 @@
 import ast
 import json
 import re
+import string
 import warnings
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cache
 from itertools import pairwise
 from typing import Any
 
@@ -24,7 +26,8 @@ _PLAIN = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)(e[-+]?[0-9]+)?")
 _GROUPED = re.compile(r"[-+]?[1-9][0-9]{0,2}([., '])[0-9]{3}(\1[0-9]{3})*(?!\1)([.,][0-9]+)?")
 _EITHER = re.compile(r"[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}")  # over a thousand in one country, and not in the next
 _STRAY = -1
-_MAX_ADVISED = 50
+MAX_ADVISED = 50  # values in one suggested line of a plan
+_TO_FULL_WIDTH = 0xFEE0
 
 
 def truth_reader(about: ColumnPlan) -> Callable[[str], bool | None]:
@@ -65,7 +68,7 @@ def question_likenesses(column: Column, about: ColumnPlan, findings: Findings) -
     renames = about.rename or {}
     settled = set(map(fold, renames))
     if doubtful := [list(own.values()) for own in alike.values() if len(own) > 1 and not settled & own.keys()]:
-        joined = {value: first for first, *others in doubtful[:_MAX_ADVISED] for value in others}
+        joined = {value: first for first, *others in doubtful[:MAX_ADVISED] for value in others}
         one, apart = (about.replace(rename=renames | own) for own in (joined, {value: value for value in joined}))
         findings.ask(
             [column.name],
@@ -81,10 +84,16 @@ def parts_of(cell: str, separators: Sequence[str]) -> list[str] | None:
     if parts is None:
         return None
     if signs := sorted((sign for sign in separators if sign != AS_LIST), key=len, reverse=True):
-        parts = [
-            piece for part in parts for piece in re.split("|".join(map(re.escape, signs)), part, flags=re.IGNORECASE)
-        ]
+        pattern = "|".join(map(_as_typed, signs))
+        parts = [piece for part in parts for piece in re.split(pattern, part, flags=re.IGNORECASE)]
     return [tidy(part) for part in parts if part.strip()]
+
+
+@cache
+def _as_typed(sign: str) -> str:
+    """A pattern in which a space may be a tab, and a comma the wide one of East Asian text."""
+    wide = {mark: f"[\\{mark}{chr(ord(mark) + _TO_FULL_WIDTH)}]" for mark in string.punctuation} | {" ": r"\s"}
+    return "".join(wide.get(character, re.escape(character)) for character in sign)
 
 
 def read_list_cell(cell: str) -> list[str] | None:

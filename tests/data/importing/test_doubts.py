@@ -113,6 +113,11 @@ def test_subjects_that_are_missing_hidden_or_in_the_path(desk):
         ["DICOM/PA{}/ST1/IM1", "DICOM/PA{}/ST1/IM2", "DICOM/PA{}/ST2/IM1"],
         ["{}/view_1_a.png", "{}/view_1_b.png"],
         ["site1_{}_a.png", "site1_{}_b.png"],
+        ["TCGA-A{}X_tile_1.png", "TCGA-A{}X_tile_2.png"],
+        ["{}a.png", "{}b.png"],
+        ["front_{}.png", "side_{}.png"],
+        ["left/{}.png", "right/{}.png"],
+        ["original/leaf{}.png", "augmented/leaf{}.png", "augmented/blur_leaf{}.png"],
     ],
 )
 def test_names_that_show_a_subject(desk, names):
@@ -131,6 +136,37 @@ def test_names_that_show_a_subject(desk, names):
 def test_names_that_show_none(desk, name):
     paths = [name.format(row=row, label=row % 8, part=row // 8, kind="abcdefgh"[row // 8]) for row in range(64)]
     assert desk.draft(desk.table(image=desk.images(*paths), label=[row % 8 for row in range(64)])).subjects is None
+
+
+def test_a_stray_name_does_not_hide_the_subjects(desk):
+    paths = ["extra.png", *(f"{person}_{view}.png" for person in range(10, 22) for view in (1, 2))]
+    assert desk.draft(desk.table(image=desk.images(*paths))).subjects[1:] == [path[:2] for path in paths[1:]]
+
+
+def test_numbers_that_start_again_in_the_test_folder_are_no_subjects(desk):
+    paths = [f"train/{row}_{('cat', 'dog')[row % 2]}.png" for row in range(30)]
+    paths += [f"test/{row}_{('dog', 'cat')[row % 2]}.png" for row in range(10)]
+    assert desk.draft(desk.table(image=desk.images(*paths))).subjects is None
+
+
+def test_the_label_in_other_words_is_left_out_and_the_traits_of_classes_are_not(desk):
+    action, veil = ["home", "ward"] * 12, [0, 0, 1] * 8
+    table = desk.table(action=action, veil=veil)
+    result = desk.describe(table)
+    assert (result.concepts, result.columns.left_out) == (["veil"], {"action": "gives the label by itself"})
+    assert len(desk.draft(table, plan=advised(desk, warning(result, "'action'"))).concepts) == 3
+    traits = dict.fromkeys(["purrs", "climbs", "whiskers"], (1, 0) * 12)
+    assert len(desk.draft(desk.table(veil=veil, **traits)).concepts) == 4
+
+
+@pytest.mark.parametrize(
+    "both", [("scab|rust", "rust|scab"), ("scab rust",) * 2, ('{"choices": ["scab", "rust"]}',) * 2]
+)
+def test_a_label_that_names_several_classes(desk, both):
+    table = desk.table(label=["scab", "rust", *both] * 2)
+    asked = question(desk, table, "names several classes in a cell")
+    assert sorted(Counter(labels_of(desk.draft(table, plan=advised(desk, asked)))).values()) == [2, 2, 4]
+    assert labels_of(desk.draft(table, plan=advised(desk, asked, 1))) == ["scab", "rust"] * 2
 
 
 def test_one_column_for_each_class(desk):
@@ -172,7 +208,12 @@ def test_one_and_minus_one_are_yes_and_no_unless_the_table_also_has_zeros(desk):
 
 @pytest.mark.parametrize(
     ("cells", "values"),
-    [(["Y", "N", "Unclear"], [1, 0, -1]), (["Y", "", "Unclear"], [1, -1, -1]), (["1.0", "0.0", "-1.0"], [1, 0, -1])],
+    [
+        (["1", "0", "9"], [1, 0, -1]),
+        (["Y", "N", "Unclear"], [1, 0, -1]),
+        (["Y", "", "Unclear"], [1, -1, -1]),
+        (["1.0", "0.0", "-1.0"], [1, 0, -1]),
+    ],
 )
 def test_a_third_answer_beside_yes_and_no(desk, cells, values):
     table = desk.table(wet=cells * 4)
@@ -186,6 +227,16 @@ def test_a_value_that_may_mean_unknown(desk):
     question(desk, table, r"`unknown: \['-'\]`", write_plan=plan)
     question(desk, table, "may mean unknown", plan=plan)
     assert values_of(desk.draft(table, unknown="-"))["grade=mild"] == [1, 0, -1] * 3
+
+
+def test_words_for_no_answer_are_unknown_unless_the_user_makes_them_values(desk):
+    table = desk.table(wet=["yes", "no", "Not assessed"] * 3, grade=["mild", "severe", "not available"] * 3)
+    assert values_of(desk.draft(table)) == {
+        "wet": [1, 0, -1] * 3,
+        "grade=mild": [1, 0, -1] * 3,
+        "grade=severe": [0, 1, -1] * 3,
+    }
+    assert "grade=not available" in values_of(desk.draft(table, categorical="grade"))
 
 
 @pytest.mark.parametrize("column", ["label", "shape", "patient"])
@@ -219,6 +270,33 @@ def test_several_values_in_a_cell(desk):
     table = desk.table(edge=["sharp, thin", "rough, thin", "rough, thick"] * 3)
     plan = advised(desk, question(desk, table, "may hold several values"))
     assert values_of(desk.draft(table, plan=plan))["edge: thin"] == [1, 1, 0] * 3
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        *(f"veil{sign}ulcer" for sign in [*",;|&+/ \t\n#^\\\uff0c\u3001", " and ", " with "]),
+        *("{veil,ulcer}", "{'veil', 'ulcer'}", "('veil', 'ulcer')", 'c("veil", "ulcer")', "[veil, ulcer]"),
+    ],
+)
+def test_each_way_to_join_two_values(desk, form):
+    table = desk.table(signs=["veil", "ulcer", form] * 3)
+    assert values_of(desk.draft(table)) == {"signs: ulcer": [0, 1, 1] * 3, "signs: veil": [1, 0, 1] * 3}
+
+
+def test_a_dash_joins_values_unless_it_may_mean_between(desk):
+    grades, sizes = ["low", "low-mid", "mid", "mid-high", "high"] * 3, ["(0, 5)", "(5, 9)", "(0, 5)"] * 5
+    table = desk.table(grade=grades, size=sizes, signs=["veil", "ulcer", "veil-ulcer", "ulcer-veil", "veil"] * 3)
+    assert set(values_of(desk.draft(table))) == {
+        *(f"grade={grade}" for grade in grades),
+        *(f"size={size}" for size in sizes),
+        *("signs: ulcer", "signs: veil"),
+    }
+
+
+def test_objects_inside_objects(desk):
+    cells = ['{"skin": {"veil": "yes"}}', '{"skin": {"veil": "no"}}', "{}"]
+    assert values_of(desk.draft(desk.table(attributes=cells * 2))) == {"veil": [1, 0, -1] * 2}
 
 
 @pytest.mark.slow

@@ -5,7 +5,10 @@ import io
 import numpy as np
 import pytest
 from PIL import Image
+from support.command import dcbm_command
+from support.tiny import QUICK, write_backbone
 
+import dcbm
 from dcbm.data.holdout import fair_test_rows, fold_splits, unseen
 from dcbm.data.likeness import copy_groups, grey_sketch
 from dcbm.data.shortcuts import find_shortcut
@@ -55,6 +58,16 @@ def test_copies_that_cross_given_splits_are_not_unseen(desk):
     result, dataset = desk.save(desk.table(image=names, split=["train"] * 2 + ["val"] * 2 + ["test"] * 4))
     assert any("two splits" in warning and names[7] in warning for warning in result.warnings)
     assert unseen(dataset, dataset, ["train"])[4:].tolist() == fair_test_rows(dataset).tolist() == [1, 1, 1, 0]
+
+
+@pytest.mark.slow
+def test_the_evaluation_leaves_out_copies_that_cross_given_splits(desk):
+    names = written(desk, [*map(picture, range(38)), *copies_of(picture(0))[2:]])
+    desk.save(desk.table(image=names, split=["train"] * 24 + ["val"] * 8 + ["test"] * 8, wet=[0, 0, 1, 1] * 10))
+    dcbm.train("pets", backbone=write_backbone(desk.folder / "backbone"), workspace=desk.workspace, **QUICK)
+    scores = dcbm_command("evaluate", "pets@1", "--json", "--workspace", desk.workspace).json
+    assert scores["rows"] == 6
+    assert any(caution.startswith("2 of the 8") and "are left out" in caution for caution in scores["cautions"])
 
 
 def test_more_copies_than_neighbours_make_one_group():

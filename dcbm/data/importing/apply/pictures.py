@@ -172,7 +172,7 @@ def look_at(picture: Picture, data: bytes, rendering: Rendering, is_final: bool 
         look,
         sketch=grey_sketch(shown),
         size=shown.size,
-        format="DICOM" if scan.is_dicom else data[:2].hex(),
+        format=("DICOM" if scan.is_dicom else data[:2].hex()) + " deep" * bool(samples),
         is_grey=bool(np.ptp(colours, axis=2).max() <= _GREY_WITHIN),
     )
     if look.needs_range and not is_final:

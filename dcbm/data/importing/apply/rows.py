@@ -23,11 +23,15 @@ from dcbm.errors import DCBMError
 MARKED = ColumnPlan(role="label", yes=sorted(MARKS), no=[""])
 BY_STEM = "stem"
 
-_VARIANT = (
-    r"aug(?:mented)?|[hv]?flip(?:ped)?|mirror(?:ed)?|rot(?:ated?)?|orig(?:inal)?|copy|left|right|l|r|od|os|cc|mlo"
+VARIANT = (  # words for an augmented copy, a side or a view
+    r"aug(?:mented)?|[hv]?flip(?:ped)?|mirror(?:ed)?|rot(?:ated?)?|orig(?:inals?)?|copy|blur(?:red)?|zoom(?:ed)?"
+    r"|crop(?:ped)?|shift(?:ed)?|shear(?:ed)?|(?:re)?scaled|resized|nois[ey]|bright(?:ness)?|contrast"
+    r"|left|right|l|r|od|os|cc|mlo|ap|pa|lat(?:eral)?|front(?:al)?|back|side|top|bottom|dorsal|ventral"
 )
-_BEFORE_STEM = re.compile(rf"^(?:(?:aug[-_]\d|{_VARIANT})\d*[-_ ]+)+")
-_AFTER_STEM = re.compile(rf"(?:(?:[-_ ]|(?<=\d))(?:{_VARIANT})(?:[-_ ]?\d+)?| ?\(\d+\)|(?:_[a-z]{{3,4}})?\.rf\.\w+)$")
+_BEFORE_STEM = re.compile(rf"^(?:(?:aug[-_]\d|{VARIANT})\d*[-_ ]+)+")
+_AFTER_STEM = re.compile(
+    rf"(?:(?:[-_ ]|(?<=\d))(?:{VARIANT})(?:[-_ ]?\d+)?|(?<=\d\d)[a-z]| ?\(\d+\)|(?:_[a-z]{{3,4}})?\.rf\.\w+)$"
+)
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from dcbm.data.importing import headers
 from dcbm.data.importing.apply.concepts import match_classes
 from dcbm.data.importing.apply.rows import Rows
 from dcbm.data.importing.cells import parts_of, question_likenesses, renamed, tidy, unify
+from dcbm.data.importing.infer.labels import gives_label_away
 from dcbm.data.importing.infer.questions import Inquiry
 from dcbm.data.importing.infer.roles import names_masks
 from dcbm.data.importing.infer.vocabulary import (
@@ -26,6 +27,7 @@ from dcbm.data.importing.infer.vocabulary import (
     unlike_categories,
     unsure_words,
     values_within,
+    words_for_no_answer,
     yes_and_no,
 )
 from dcbm.data.importing.plan import AS_LIST, ColumnPlan, Columns, Plan
@@ -36,6 +38,7 @@ from dcbm.data.spelling import fold, listing
 from dcbm.options.importing import ImportOptions
 
 NO_KNOWN_VALUE = "has no known value"
+_MOST_LEAKS = 2
 
 
 def guess_concepts(plan: Plan, sheet: Sheet, rows: Rows | None, sound: NDArray[np.bool_], findings: Inquiry) -> Plan:
@@ -74,24 +77,38 @@ class _Guesser:
 
     def complete(self, stated: Columns, label: Column | None, per_class: bool = False) -> Columns:
         """An entry for every column, with a kind for every concept."""
-        columns = dict(stated)
+        columns, telling = dict(stated), []
         for column in map(self._table.unknown_where_lacking, self._table.columns):
             about = columns.get(column.name)
             if about and about.role != "concept":
                 continue
             counts, unknown = column.take(self._sound).counts(fold), self._plan.unknown_words(about)
             known = Counter({word: count for word, count in counts.items() if word not in unknown})
+            is_guessed = not (about and (about.kind or about.rename)) and column.name not in self._categorical
+            no_answers = words_for_no_answer(known) if is_guessed else []
+            known = Counter({word: count for word, count in known.items() if word not in no_answers})
             if about is None and (reason := self._why_not(column, known, label, per_class)):
                 columns[column.name] = ColumnPlan(role="ignore")
                 self._findings.left_out[column.name] = reason
                 continue
             asked = len(self._findings.questions)
+            is_unnamed = about is None and is_guessed
+            if is_unnamed and label and gives_label_away(column.take(self._sound), known, label.take(self._sound)):
+                telling.append(column.name)
             about = about or ColumnPlan(role="concept")
+            if no_answers:
+                about = about.replace(unknown=[*(about.unknown or ()), *no_answers])
+                self._findings.notes.append(f"In column {column.name!r}, {listing(no_answers)} was read as unknown.")
             guessed = self._with_kind(column, about, known)
             # Else the plan that is written at the question would answer it with the guess.
             is_open = len(self._findings.questions) > asked or self._may_be_unknown.get(column.name)
             columns[column.name] = about if is_open else guessed
         self._question_unknown_words()
+        # Where more columns tell the classes apart, or all do, they are the traits of those classes.
+        if len(telling) <= _MOST_LEAKS and len(telling) < sum(one.role == "concept" for one in columns.values()):
+            for name in telling:
+                columns[name] = ColumnPlan(role="ignore")
+                self._findings.left_out[name] = self._possible_leak(name, "gives the label by itself")
         return columns | self._settle_blanks(columns)
 
     def _why_not(self, column: Column, known: Counter[str], label: Column | None, per_class: bool) -> str | None:
@@ -128,17 +145,17 @@ class _Guesser:
 
     def _why_a_leak(self, column: Column, known: Counter[str]) -> str | None:
         if headers.is_label(column.name) or headers.may_be_label(column.name):
-            reason = "may be a second label"
-        elif headers.may_follow_label(column.name, known):
-            reason = "may follow from the label"
-        else:
-            return None
-        line = entry(column.name, ColumnPlan(role="concept"))
-        self._findings.possible_leaks.append(column.name)
+            return self._possible_leak(column.name, "may be a second label")
+        if headers.may_follow_label(column.name, known):
+            return self._possible_leak(column.name, "may follow from the label")
+        return None
+
+    def _possible_leak(self, name: str, reason: str) -> str:
+        self._findings.possible_leaks.append(name)
         self._findings.points_to_plan = True
         self._findings.warnings.append(
-            f"Column {column.name!r} {reason}, which would leak it, and was left out. If it is something that the "
-            f"image shows, name it in --concepts, or write {line} in the plan."
+            f"Column {name!r} {reason}, and was left out, since it could leak the answer. If it is something that the "
+            f"image shows, name it in --concepts, or write {entry(name, ColumnPlan(role='concept'))} in the plan."
         )
         return reason
 

@@ -6,6 +6,7 @@ from dcbm.data.importing.apply.rows import read_rows
 from dcbm.data.importing.findings import Findings, Question
 from dcbm.data.importing.infer.concepts import NO_KNOWN_VALUE, guess_concepts
 from dcbm.data.importing.infer.flags import stated_plan, with_label_map
+from dcbm.data.importing.infer.labels import question_joined_labels
 from dcbm.data.importing.infer.questions import Inquiry
 from dcbm.data.importing.infer.roles import guess_images, guess_label
 from dcbm.data.importing.infer.splits import guess_split, question_lists
@@ -54,6 +55,7 @@ def infer_plan(sheet: Sheet, given: Plan) -> Inference:
     if not findings.questions:
         plan = with_label_map(sheet, plan)
         rows = read_rows(sheet, plan, trial)
+        question_joined_labels(rows.labels, plan, findings)
     plan = guess_concepts(plan, sheet, rows, trial.sound_rows(rows.table if rows else table), findings)
     plan = _in_order(plan, table)
     findings.questions += trial.questions + [one for one in sheet.findings.questions if _matters(one, plan, findings)]

@@ -6,24 +6,27 @@ Keeping too many rows together costs little, so whatever groups the images as a 
 import re
 from collections import Counter
 from collections.abc import Iterator
+from functools import cache
 
 import numpy as np
 
 from dcbm.data.concepts import read_yes_no
 from dcbm.data.decoding import SUFFIXES
 from dcbm.data.importing import headers
-from dcbm.data.importing.apply.rows import BY_STEM, subject_cells, subjects_in_paths
+from dcbm.data.importing.apply.rows import BY_STEM, VARIANT, subject_cells, subjects_in_paths
 from dcbm.data.importing.infer.questions import Inquiry
 from dcbm.data.importing.plan import NO_SUBJECT, ColumnPlan, Plan
 from dcbm.data.importing.plan_file import entry
 from dcbm.data.importing.read.folders import path_parts
 from dcbm.data.importing.table import Column, Table
-from dcbm.data.spelling import UNKNOWN_WORDS, fold
+from dcbm.data.spelling import UNKNOWN_WORDS, fold, splits_named_in
 
 _NAMED = (r"patient[-_ ]?\d+", r"subject[-_ ]?\d+", r"sub-\d+")
 _ABBREVIATED = r"\b(?:p|pt|pat|case|person|mouse|animal|donor|slide)[-_ ]?\d+"
-# A file's name up to its first, second or third number.
-_NUMBERED = [r"[^/]*?\d[-_. (]" * before + r"[^/]*?\d" for before in range(3)]
+# A file's name up to its first, second or third word that holds a digit.
+_TO_A_NUMBER = r"[^/\d]*\d[^-_. (/]*"
+_NUMBERED = [rf"{_TO_A_NUMBER}[-_. (]" * before + _TO_A_NUMBER for before in range(3)]
+_VARIANT_FOLDER = re.compile(rf"(?:{VARIANT})(?:[-_ ]?(?:\d+|eyes?|views?|images))?", re.IGNORECASE)
 _NAME_ENDS = r"(?:[-_. (][^/]*)?$"
 _BATCH_OR_DATE = re.compile(
     r"(.*[^a-z])?((batch|chunk|shard|part|fold|set|class)[-_ ]?\d+|(19|20)\d\d([01]\d[0-3]\d)?)"
@@ -31,6 +34,7 @@ _BATCH_OR_DATE = re.compile(
 _FEWEST_SUBJECTS = 6  # fewer values are kinds, or too few to split by
 _LARGEST_SHARE = 1 / 3  # of the images, in one subject
 _SHARING = 0.1  # of the images, which must have a subject in common with another
+_MATCHING = 0.9  # of the paths, in which a rule must find a subject
 _SAMPLE = 200
 
 
@@ -71,7 +75,7 @@ def guess_subject(plan: Plan, table: Table, findings: Inquiry) -> Plan:
 
 
 def _with_rule(plan: Plan, images: Column, rule: str, findings: Inquiry) -> Plan:
-    path = images.take(np.arange(1))
+    path = images.take(subjects_in_paths(images, rule).each(bool).argmax(keepdims=True))
     without = entry(images.name, ColumnPlan(role="image", subject=NO_SUBJECT))
     findings.notes.append(
         f"The subject was taken from the paths in {images.name!r}, such as {subjects_in_paths(path, rule).cells()[0]!r}"
@@ -94,16 +98,22 @@ def _shown_in_paths(images: Column, labels: Column | None) -> str | None:
     paths = [path_parts(path) for path in images.counts() if path_parts(path)]
     sample = Column.of("", ["/".join(parts) for parts in paths[:: max(1, len(paths) // _SAMPLE)]])
 
+    # Numbers that recur only between train/ and test/ were counted afresh in each.
+    is_held_out = cache(_is_held_out)
+    not_held_out = images.each(lambda path: not is_held_out("/".join(path_parts(path)[:-1])))
+    not_held_out |= not not_held_out.any()
+
     def fitting(rules: list[str]) -> Iterator[tuple[int, str]]:
         for rule in rules:
-            examples = subjects_in_paths(sample, rule).values
-            if all(examples) and not all(map(_BATCH_OR_DATE.fullmatch, examples)):
+            examples = list(filter(None, subjects_in_paths(sample, rule).cells()))
+            if len(examples) >= _MATCHING * len(sample.codes) and not all(map(_BATCH_OR_DATE.fullmatch, examples)):
                 parts = subjects_in_paths(images, rule)
-                if parts.each(bool).all() and _groups_as_subjects(parts, images, labels):
+                if _groups_as_subjects(parts, images, labels) and _repeats(parts.take(not_held_out).counts(fold)):
                     yield len(parts.counts(fold)), rule
 
-    # Where names recur, as IM0001 does, only their folders tell the subjects apart.
-    names_tell = len({parts[-1] for parts in paths}) > 0.9 * len(paths)
+    # Where names recur, as IM0001 does, only their folders tell the subjects apart, unless those are left and right.
+    places = {(*(part for part in parts[:-1] if not _VARIANT_FOLDER.fullmatch(part)), parts[-1]) for parts in paths}
+    names_tell = len({parts[-1] for parts in paths}) > 0.9 * len(places)
     names = [f"({'' if names_tell else '^(?:.*/)?'}{start}){_NAME_ENDS}" for start in _NUMBERED]
     are_scans = all(path.endswith(".dcm") or not path.endswith(SUFFIXES) for path in sample.values)
     # A folder without a number is likelier a kind, such as a breed, unless it holds scans.
@@ -117,6 +127,11 @@ def _shown_in_paths(images: Column, labels: Column | None) -> str | None:
         if best := min(fitting(rules), key=lambda fit: fit[0], default=None):
             return best[1]
     return None
+
+
+def _is_held_out(folder: str) -> bool:
+    named = splits_named_in(folder)
+    return bool(named) and "train" not in named
 
 
 def _groups_as_subjects(groups: Column, images: Column, labels: Column | None) -> bool:

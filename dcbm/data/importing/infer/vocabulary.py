@@ -15,12 +15,16 @@ _MAX_LEVELS = 10  # of a numeric scale
 _STRAY_SHARE = 0.05
 _SEPARATORS = (",", ";", "|", "&", "+", "/")
 # These also stand inside one value's name, so they count only between values that all occur alone.
-_LOOSE_SEPARATORS = (" and ", " ")
+_LOOSE_SEPARATORS = (" and ", " with ", "\u3001", "#", "^", "\\", " - ", "-", "_", ":", " ")
+_DASHES = (" - ", "-", "_", ":")  # these also make one value between two, as in mild-moderate
 DATES, MEASUREMENTS = "holds dates", "holds measurements or ids"
 _NOTHING = ("no", "none", "absent")
-_MAYBE_UNKNOWN = re.compile(
-    r"unclear|uncertain|missing|unk|n\.[ad]\.|not (available|applicable|assessed|recorded|known|done|tested)"
+_NO_ANSWER = re.compile(
+    r"unk|n\.[ad]\.|can(not|'t) tell|do(n't| not) know"
+    r"|not (available|applicable|assessed|evaluated|determined|recorded|reported|stated|known|done|tested)"
 )
+_MAYBE_UNKNOWN = frozenset({"unclear", "uncertain", "missing", "pending"})
+_MISSING_CODES = frozenset({"9", "77", "88", "98", "99", "-9", "-99"})
 _DEGREES = frozenset({"partly", "partial", "some", "slight", "mild", "moderate", "severe", "focal", "diffuse"})
 _YES_NO_PAIRS = (("checked", "unchecked"), ("positive", "negative"), ("pos", "neg"), ("1", "-1"))
 
@@ -37,7 +41,7 @@ def as_yes_no(known: Counter[str]) -> ColumnPlan | None:
         if {yes, no} <= known.keys() and False not in truths.values():
             truths |= {yes: True, no: False}
     others = sorted(known.keys() - truths.keys())
-    is_scale = all(word.isdecimal() for word in known)
+    is_scale = all(word.isdecimal() for word in known) and not _MISSING_CODES.issuperset(others)
     if is_scale or len(others) > 2 or (others and _DEGREES.issuperset(others)) or True not in truths.values():
         return None
     lists = yes_and_no(truths)
@@ -51,9 +55,16 @@ def as_several_values(known: Counter[str], signs: list[str]) -> ColumnPlan:
     return ColumnPlan(role="concept", separator=signs + more, no=[word for word in _NOTHING if word in known] or None)
 
 
+def words_for_no_answer(known: Counter[str]) -> list[str]:
+    return sorted(filter(_NO_ANSWER.fullmatch, known))
+
+
 def unsure_words(known: Counter[str]) -> list[str]:
+    """Those that may mean unknown, and may be values. A 9 may be either only far above a short scale."""
     signs = {"-1", "-"} - {"-" if "+" in known else "", "-1" if "-2" in known else ""}
-    return [word for word in known if word in signs or _MAYBE_UNKNOWN.fullmatch(word)]
+    if (scale := known.keys() - _MISSING_CODES) and scale <= set("012345"):
+        signs |= _MISSING_CODES
+    return [word for word in known if word in signs or word in _MAYBE_UNKNOWN]
 
 
 def separator_in(known: Counter[str]) -> str | None:
@@ -77,13 +88,23 @@ def joiners_of_whole_values(known: Counter[str]) -> list[str]:
     signs: list[str] = []
     for sign in ("\n", *_SEPARATORS, *_LOOSE_SEPARATORS):
         wholes = values_within(known, signs) if signs else known
+        first = next((word for word in wholes if sign in word), "")
+        if sign in _LOOSE_SEPARATORS and not known.keys() >= set(parts_of(first, [sign]) or ()):
+            continue  # at once, for a column of a million names
         joined = [parts for word in wholes if sign in word and len(parts := parts_of(word, [sign]) or []) > 1]
-        if sign in ",+/ ":  # as in 1,5 or 3+4
+        if sign in (",", "+", "/", " ", *_DASHES):  # as in 1,5 or 3+4
             joined = [parts for parts in joined if not any(map(_NUMBER.fullmatch, parts))]
         alone = sum(all(part in known for part in parts) for parts in joined)
-        if joined and (alone == len(joined) if sign in _LOOSE_SEPARATORS else 2 * alone > len(joined)):
+        enough = len(joined) if sign in _LOOSE_SEPARATORS else 1 if sign in "\n;|&" else len(joined) // 2 + 1
+        if joined and alone >= enough and not (sign in _DASHES and _may_be_steps(joined)):
             signs.append(sign)
     return signs
+
+
+def _may_be_steps(joined: list[list[str]]) -> bool:
+    """Values that lie between neighbours on a scale are pairs, and make no circle."""
+    parts = Counter(part for pair in joined for part in pair)
+    return all(len(pair) == 2 for pair in joined) and len(joined) < len(parts) and max(parts.values()) <= 2
 
 
 def values_within(known: Counter[str], separators: list[str]) -> Counter[str]:
