@@ -1,6 +1,6 @@
 """How import and training grow with the number of rows.
 
-    python benchmarks/scale.py FOLDER [--rows 10000 100000] [--concepts 300] [--only import|train]
+    python benchmarks/scale.py FOLDER [--rows 10000 100000] [--concepts 300] [--only import|train|copies]
     python benchmarks/scale.py FOLDER --only whole --rows 100000 1000000 --concepts 20
 
 FOLDER gets generated tables, tiny images and workspaces. Each measurement runs in a process of its own.
@@ -78,6 +78,32 @@ def time_import(table: Path, workspace: str, concepts: int) -> tuple[float, str]
         seconds = time.perf_counter() - start
     assert len(result.concepts) == concepts
     return seconds - sum(on_images), f"and {sum(on_images):.1f} s on images"
+
+
+def time_copies(rows: int, spread: float) -> tuple[float, str]:
+    """A tenth of the pictures are turned copies. The lower the `spread`, the more the others look alike."""
+    from scipy.sparse import csgraph  # noqa: F401 - its loading is not timed
+    from scipy.spatial import KDTree  # noqa: F401
+
+    from dcbm.data.likeness import Pair, copy_groups, grey_sketch, is_turned_copy
+
+    random, copies, compared = np.random.default_rng(0), rows // 10, []
+    coarse = random.uniform(60, 200, (6, 6)) + spread * random.normal(0, 40, (rows - copies, 6, 6))
+
+    def picture(row: int) -> Image.Image:
+        own = Image.fromarray(coarse[row % len(coarse)].clip(0, 255).astype(np.uint8)).resize((48, 48))
+        return own if row < len(coarse) else own.transpose(Image.Transpose(row % 7)).resize((36, 36))
+
+    def confirm(pairs: list[Pair]) -> list[bool]:
+        compared.extend(pairs)
+        return [is_turned_copy(picture(one), picture(other), turn) for one, other, turn in pairs]
+
+    sketches = [grey_sketch(picture(row)) for row in range(rows)]
+    start = time.process_time()
+    groups = copy_groups(sketches, confirm)
+    found, wrong = (groups[:copies] == groups[-copies:]).sum(), len(coarse) - len(set(groups[:-copies]))
+    remark = f"to find {found:,} of {copies:,} copies, and {wrong:,} that are none, in {len(compared):,} comparisons"
+    return time.process_time() - start, remark
 
 
 def time_training(rows: int, concepts: int, epochs: int) -> tuple[float, str]:
@@ -158,9 +184,13 @@ def main() -> None:
     parser.add_argument("--rows", type=int, nargs="+", default=[10_000, 100_000])
     parser.add_argument("--concepts", type=int, default=300)
     parser.add_argument("--epochs", type=int, default=1)
-    parser.add_argument("--only", choices=["import", "train", "whole"])
+    parser.add_argument("--only", choices=["import", "train", "whole", "copies"])
     given = parser.parse_args()
     Path(given.folder).mkdir(parents=True, exist_ok=True)
+    if given.only == "copies":
+        for title, spread in (("varied", 1.0), ("alike", 0.2)):
+            report(title, time_copies, {rows: (rows, spread) for rows in given.rows})
+        return
     if given.only == "whole":
         with tempfile.TemporaryDirectory(dir=given.folder) as folder:
             for rows in given.rows:

@@ -145,7 +145,7 @@ def test_a_row_for_each_reader(folder):
 def test_masks_with_a_ground(folder):
     given, flags = folder("mask-background-not-black"), ("--mask-column", "mask")
     assert lines_in(given.stop(*flags)) == ["inside: [1, 3]"]
-    shares = [mark.mask.mean() for marks in given.imported(*flags, plan="inside: [1, 3]").marks for mark in marks]
+    shares = [mark.hits().mean() for marks in given.imported(*flags, plan="inside: [1, 3]").marks for mark in marks]
     assert len(shares) == 20
     assert 0 < min(shares) <= max(shares) < 0.2
 
