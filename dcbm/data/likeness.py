@@ -21,6 +21,7 @@ _GREY_SIDE = 16  # a million of these sketches are held at once
 _TURNS = (None, *Image.Transpose)
 _WAVES = 4  # along each side, in a signature
 _NEIGHBOURS = 4
+_SLACK = 7  # of the search. A copy is far nearer than other pictures, and an exact search among like ones is quadratic
 _BATCH = 4096
 
 
@@ -111,9 +112,11 @@ def _likeliest_pairs(
     """For each active sketch, the nearest other that is alike enough and not yet tried."""
     from scipy.spatial import KDTree
 
-    own = signatures[active]
-    _, nearest = KDTree(own).query(own, _NEIGHBOURS + 1, eps=1, distance_upper_bound=SAME_GAP)
-    is_other = (nearest < len(active)) & (nearest != np.arange(len(active))[:, None])
+    tree = KDTree(signatures[active])
+    in_order = tree.data[tree.indices]  # so that each query reads the memory that the last one read
+    found = tree.query(in_order, _NEIGHBOURS + 1, eps=_SLACK, distance_upper_bound=(1 + _SLACK) * SAME_GAP / 2)
+    distances, nearest = (each[np.argsort(tree.indices)] for each in found)
+    is_other = (distances <= SAME_GAP) & (nearest != np.arange(len(active))[:, None])
     places = Image.fromarray(np.arange(_GREY_SIDE**2, dtype=np.int32).reshape(_GREY_SIDE, _GREY_SIDE))
     turned_places = np.stack([np.asarray(_turned(places, turn)).ravel() for turn in range(len(_TURNS))])
     pairs: dict[frozenset[int], Pair] = {}
