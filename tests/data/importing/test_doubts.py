@@ -149,16 +149,6 @@ def test_numbers_that_start_again_in_the_test_folder_are_no_subjects(desk):
     assert desk.draft(desk.table(image=desk.images(*paths))).subjects is None
 
 
-def test_the_label_in_other_words_is_left_out_and_the_traits_of_classes_are_not(desk):
-    action, veil = ["home", "ward"] * 12, [0, 0, 1] * 8
-    table = desk.table(action=action, veil=veil)
-    result = desk.describe(table)
-    assert (result.concepts, result.columns.left_out) == (["veil"], {"action": "gives the label by itself"})
-    assert len(desk.draft(table, plan=advised(desk, warning(result, "'action'"))).concepts) == 3
-    traits = dict.fromkeys(["purrs", "climbs", "whiskers"], (1, 0) * 12)
-    assert len(desk.draft(desk.table(veil=veil, **traits)).concepts) == 4
-
-
 @pytest.mark.parametrize(
     "both", [("scab|rust", "rust|scab"), ("scab rust",) * 2, ('{"choices": ["scab", "rust"]}',) * 2]
 )

@@ -13,7 +13,6 @@ from dcbm.data.importing import headers
 from dcbm.data.importing.apply.concepts import match_classes
 from dcbm.data.importing.apply.rows import Rows
 from dcbm.data.importing.cells import parts_of, question_likenesses, renamed, tidy, unify
-from dcbm.data.importing.infer.labels import gives_label_away
 from dcbm.data.importing.infer.questions import Inquiry
 from dcbm.data.importing.infer.roles import names_masks
 from dcbm.data.importing.infer.vocabulary import (
@@ -38,7 +37,6 @@ from dcbm.data.spelling import fold, listing
 from dcbm.options.importing import ImportOptions
 
 NO_KNOWN_VALUE = "has no known value"
-_MOST_LEAKS = 2
 
 
 def guess_concepts(plan: Plan, sheet: Sheet, rows: Rows | None, sound: NDArray[np.bool_], findings: Inquiry) -> Plan:
@@ -77,7 +75,7 @@ class _Guesser:
 
     def complete(self, stated: Columns, label: Column | None, per_class: bool = False) -> Columns:
         """An entry for every column, with a kind for every concept."""
-        columns, telling = dict(stated), []
+        columns = dict(stated)
         for column in map(self._table.unknown_where_lacking, self._table.columns):
             about = columns.get(column.name)
             if about and about.role != "concept":
@@ -92,9 +90,6 @@ class _Guesser:
                 self._findings.left_out[column.name] = reason
                 continue
             asked = len(self._findings.questions)
-            is_unnamed = about is None and is_guessed
-            if is_unnamed and label and gives_label_away(column.take(self._sound), known, label.take(self._sound)):
-                telling.append(column.name)
             about = about or ColumnPlan(role="concept")
             if no_answers:
                 about = about.replace(unknown=[*(about.unknown or ()), *no_answers])
@@ -104,11 +99,6 @@ class _Guesser:
             is_open = len(self._findings.questions) > asked or self._may_be_unknown.get(column.name)
             columns[column.name] = about if is_open else guessed
         self._question_unknown_words()
-        # Where more columns tell the classes apart, or all do, they are the traits of those classes.
-        if len(telling) <= _MOST_LEAKS and len(telling) < sum(one.role == "concept" for one in columns.values()):
-            for name in telling:
-                columns[name] = ColumnPlan(role="ignore")
-                self._findings.left_out[name] = self._possible_leak(name, "gives the label by itself")
         return columns | self._settle_blanks(columns)
 
     def _why_not(self, column: Column, known: Counter[str], label: Column | None, per_class: bool) -> str | None:
