@@ -33,7 +33,7 @@ _ANSWERS: dict[Caution, tuple[Accepted, str]] = {
 
 def with_range(plan: Plan, looks: Sequence[Look], splits: NDArray[np.str_], findings: Findings) -> Plan:
     """Files with a window keep it. Others that a model may meet later need a range too, so it is chosen even so."""
-    training = [looks[row] for row in np.flatnonzero(splits == "train")]
+    training = [looks[row] for row in np.flatnonzero(splits == "train").tolist()]
     windowless = [look for look in looks if look.needs_range]
     if not (plan.range or plan.windowless_range):
         if any(look.windowed for look in looks):

@@ -75,7 +75,7 @@ def guess_subject(plan: Plan, table: Table, findings: Inquiry) -> Plan:
 
 
 def _with_rule(plan: Plan, images: Column, rule: str, findings: Inquiry) -> Plan:
-    path = images.take(subjects_in_paths(images, rule).each(bool).argmax(keepdims=True))
+    path = images.take(subjects_in_paths(images, rule).each(bool).argmax(axis=0, keepdims=True))
     without = entry(images.name, ColumnPlan(role="image", subject=NO_SUBJECT))
     findings.notes.append(
         f"The subject was taken from the paths in {images.name!r}, such as {subjects_in_paths(path, rule).cells()[0]!r}"

@@ -18,7 +18,8 @@ _MAX_DEPTH = 3
 
 
 def unpack_objects(table: Table) -> Table:
-    taken, columns = table.keys(), []
+    taken = table.keys()
+    columns: list[Column] = []
     for column in table.columns:
         columns += _unpacked(_with_sets_as_lists(column), taken, len(table))
     return replace(table, columns=columns)
