@@ -194,7 +194,7 @@ def _read_mask(data: bytes, name: str, chosen: list[float] | None) -> tuple[NDAr
         values, has_alpha = np.atleast_3d(np.asarray(pixels)), pixels.mode in ("LA", "RGBA")
     if has_alpha:
         values = values[..., :-1] if values[..., -1].all() else values[..., -1:]
-    level = values[..., 0] if values.shape[2] == 1 else values.mean(2, np.float32).round()
+    level: NDArray[Any] = values[..., 0] if values.shape[2] == 1 else values.mean(2, np.float32).round()
     level = level * np.uint8(255) if level.dtype == bool else level
     is_lossy = data.startswith(b"\xff\xd8")  # a JPEG's black is not quite 0
     if chosen:
