@@ -1,43 +1,75 @@
-"""A sweep that chooses among encoders, against a sweep of each of them.
+"""A sweep that chooses among encoders, against a sweep of each of them, in processor time.
 
-    python benchmarks/sweep_encoders.py WORKSPACE DATASET [--backbones NAME ...] [--sizes 112 224] [--trials 24]
+    PYTHONPATH=tests python benchmarks/sweep_encoders.py WORKSPACE DATASET [--backbones NAME ...] [--sizes 112 224]
 
-Each arm works on a copy of the workspace, made of hard links beside it, without its features, sweeps and models. Each
-starts Ray once. Downloads are not timed.
+It works without Ray, on a copy of the workspace that has no features. After the race, every encoder is extracted whole
+and swept. The race is charged with itself and its winner, and sweeping each with all of those and the race's
+extraction. Downloads, and finishing a model, are not timed.
 """
 
 import argparse
-import json
 import os
 import shutil
 import tempfile
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from processor_time import measured
+import numpy as np
+from support.sweeps import steps
 
-PARTS = ("label_accuracy", "auroc", "concept_accuracy", "corrected_accuracy")
+from dcbm.backbones.backbone import at_size, fetch_backbone
+from dcbm.data.dataset import load_dataset
+from dcbm.store.base import Store
+from dcbm.store.workspace import open_workspace
+from dcbm.training.tasks import prepare_task
+from dcbm.tune.definition import SweepDefinition
+from dcbm.tune.encoders import Race
+from dcbm.tune.files import load_definition
+from dcbm.tune.gain import TrialAnswers
+from dcbm.tune.sweep import Sweep
+
+PARTS = ("label_accuracy", "auroc", "concept_accuracy")
 
 
-def measure(arm: str, options: argparse.Namespace) -> dict[str, Any]:
-    import dcbm
-    from dcbm.cluster import ray_session
+def measure(store: Store, dataset: str, definition: SweepDefinition) -> None:
+    extracting: list[float] = []
 
-    source = Path(options.workspace).absolute()
-    left_out = ["sweeps", "models", "releases", "features"]
-    with tempfile.TemporaryDirectory(dir=source.parent) as folder, ray_session():
-        ignore = shutil.ignore_patterns(*left_out)
-        workspace = shutil.copytree(source, Path(folder, "workspace"), ignore=ignore, copy_function=os.link)
-        each = [([backbone], [size]) for backbone in options.backbones for size in options.sizes]
-        lines = []
-        for backbones, sizes in [(options.backbones, options.sizes)] if arm == "race" else each:
-            result = dcbm.sweep(
-                options.dataset, backbone=backbones, sizes=sizes, trials=options.trials, workspace=workspace
-            )
-            scores = result.trials[0].scores
-            named = (f"{name} {scores[name]:.1%}" for name in PARTS)
-            lines += [f"{result.encoder.title}: {', '.join(named)}", *result.about_encoder(), *result.about_gain(), ""]
-    return {"lines": lines}
+    def timed_map(function: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
+        for item in items:
+            began = time.process_time()
+            result = function(item)
+            extracting.append(time.process_time() - began)
+            yield result
+
+    began = time.process_time()
+    race = Race(store, load_dataset(store, dataset), definition)
+    race.run(timed_map)
+    raced, each, answers = time.process_time() - began, sum(extracting), {}
+    print(f"The race took {raced:.0f} s, {each:.0f} of them extracting.")
+    for encoder in race.standings:
+        began = time.process_time()
+        sweep = Sweep(prepare_task(store, dataset, encoder.backbone, config=definition.for_features), definition)
+        deque(steps(sweep))
+        seconds, winner = time.process_time() - began, sweep.standings[0]
+        raced, each = raced + seconds * encoder.won, each + seconds
+        answers[encoder.title] = sweep.ledger.answers()[winner.id]
+        print(f"{encoder.title}, {encoder.latency_ms:.0f} ms, error {encoder.error}. {encoder.verdict}")
+        print(f"  {seconds:.0f} s more; trial {winner.id}:", *(f"{name} {winner.scores[name]:.1%}" for name in PARTS))
+        print(f"  {sweep.gain}", flush=True)
+    for title, other in answers.items():
+        gaps = (f"{part} {gap(answers[race.winner.title], other, part)}" for part in ("label", "concepts"))
+        print(f"{race.winner.title} against {title}, in points:", *gaps)
+    print(f"With the race {raced:.0f} s, and sweeping each {each:.0f} s: {raced / each:.0%}.")
+
+
+def gap(one: TrialAnswers, other: TrialAnswers, part: str) -> str:
+    """With a 95% interval, paired by subject."""
+    gains, rows = np.subtract(getattr(one, part), getattr(other, part)), np.array(one.rows)
+    mean = gains.sum() / rows.sum()
+    return f"{100 * mean:+.1f} ± {196 * np.linalg.norm(gains - mean * rows) / rows.sum():.1f}"
 
 
 def main() -> None:
@@ -47,25 +79,15 @@ def main() -> None:
     parser.add_argument("--backbones", nargs="+", default=["facebook/dinov2-small", "timm/resnet18.a1_in1k"])
     parser.add_argument("--sizes", nargs="+", type=int, default=[112, 224])
     parser.add_argument("--trials", type=int, default=24)
-    parser.add_argument("--measure", choices=["race", "each"], help=argparse.SUPPRESS)
     options = parser.parse_args()
-    if options.measure:
-        print(json.dumps(measure(options.measure, options)))
-        return
-
-    from dcbm.backbones.backbone import at_size, fetch_backbone
-    from dcbm.store.workspace import open_workspace
-
-    store, results = open_workspace(options.workspace), []
-    for name in options.backbones:
-        for size in options.sizes:
-            fetch_backbone(store, at_size(name, fetch_backbone(store, name), size) or name)
-    for arm in ("race", "each"):
-        results.append(result := measured("--measure", arm))
-        print(f"{arm}: {result['seconds']:.0f} s, and {result['processor_seconds']:.0f} s of processor time")
-        print(*result["lines"], sep="\n", flush=True)
-    clock, processor = (results[0][key] / results[1][key] for key in ("seconds", "processor_seconds"))
-    print(f"The race takes {clock:.0%} of the time, and {processor:.0%} of the processor time.")
+    source, ignore = Path(options.workspace).absolute(), shutil.ignore_patterns("sweeps", "features")
+    with tempfile.TemporaryDirectory(dir=source.parent) as folder:
+        store = open_workspace(shutil.copytree(source, Path(folder, "copy"), ignore=ignore, copy_function=os.link))
+        for name in options.backbones:
+            for size in options.sizes:
+                fetch_backbone(store, at_size(name, fetch_backbone(store, name), size) or name)
+        definition = load_definition(backbone=options.backbones, sizes=options.sizes, trials=options.trials)
+        measure(store, options.dataset, definition)
 
 
 if __name__ == "__main__":
