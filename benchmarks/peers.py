@@ -5,7 +5,7 @@ python benchmarks/peers.py DATASET [--keep-concepts cub-10] [--trials 8] [--work
 python benchmarks/peers.py DATASET --speed
 
 Each model gets the same number of trials, and is chosen on validation rows by the same rule. DCBM's are those of
-`dcbm compare`, which are reused if they are stored.
+`dcbm compare`, which are reused if they are stored. The peers are not cross-fitted, so neither is DCBM.
 """
 
 import argparse
@@ -112,7 +112,7 @@ def measure_peer(kind: str, task: Task, trials: int, seeds: int) -> list[list[fl
 
 def show_accuracy(task: Task, options: argparse.Namespace) -> None:
     shared = {name: getattr(options, name) for name in ("trials", "seeds", "backbone", "keep_concepts", "workspace")}
-    (ours,) = dcbm.compare(options.dataset, methods=[], **shared)
+    (ours,) = dcbm.compare(options.dataset, methods=[], cross_fit=0, **shared)
     print(f"DCBM: {setting(ours.params)}")
     results = {"DCBM": [[ours.concept_accuracy, *(share for _, share in ours.curve)]]}
     results |= {kind: measure_peer(kind, task, options.trials, options.seeds) for kind in PEERS}
@@ -155,7 +155,8 @@ def main() -> None:
     parser.add_argument("--workspace")
     options = parser.parse_args()
     optuna.logging.set_verbosity(optuna.logging.ERROR)
-    task = prepare_task(open_workspace(options.workspace), options.dataset, options.backbone, options.keep_concepts)
+    store, config = open_workspace(options.workspace), train_config({"cross_fit": 0})
+    task = prepare_task(store, options.dataset, options.backbone, options.keep_concepts, config=config)
     if (task.dataset.concept_values < 0).any():
         sys.exit("The peers are trained on complete concept labels, and this dataset has blanks.")
     torch.set_num_threads(1)
