@@ -44,6 +44,7 @@ class ImportResult:
     skipped: list[RowProblem]
     notes: list[str]
     warnings: list[str]
+    ordered: bool = False  # the classes are grades, from lowest to highest
 
 
 @takes_options
@@ -131,4 +132,5 @@ def _describe(draft: Draft, dataset: Dataset, created: bool) -> ImportResult:
         skipped=draft.findings.problems,
         notes=draft.findings.notes,
         warnings=draft.findings.warnings + dataset_warnings(dataset, attributes),
+        ordered=dataset.ordered,
     )

@@ -17,6 +17,7 @@ from dcbm.common.progress import progress
 from dcbm.data.spelling import listing
 from dcbm.data.table_writer import check_output, spreadsheet_text, table_writer
 from dcbm.data.vectors import SUFFIX, is_vector
+from dcbm.data.readings import Agreement, error_rates
 from dcbm.errors import DCBMError
 from dcbm.messages import Review
 from dcbm.models.bundles import read_manifest
@@ -26,10 +27,8 @@ from dcbm.options.reviews import ExportReviewsOptions, ListReviewsOptions, Merge
 from dcbm.reviews import records as stored
 from dcbm.reviews.conflicts import ReviewReader, by_image, standing
 from dcbm.reviews.disagreements import (
-    Agreement,
     attribute_agreement,
     draft_settlement,
-    error_rates,
     label_agreement,
     reviews_of_image,
     save_settlement,

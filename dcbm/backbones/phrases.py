@@ -67,7 +67,7 @@ def label_with_phrases(store: Store, dataset: Dataset, phrases: Sequence[str], m
     )
     kept = dataset.with_concepts([concept for concept in dataset.concepts if concept.name not in phrases])
     concepts = [*kept.concepts, *(Concept(phrase, model_labelled=True) for phrase in phrases)]
-    return replace(dataset, concepts=concepts, concept_values=np.hstack([kept.concept_values, values]))
+    return replace(kept.with_concepts(concepts), concept_values=np.hstack([kept.concept_values, values]))
 
 
 def thresholds(scores: NDArray[np.float32]) -> NDArray[np.float64]:

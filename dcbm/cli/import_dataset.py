@@ -53,11 +53,13 @@ def show_import(result: "ImportResult") -> None:
 def _show_columns(result: "ImportResult") -> None:
     columns = result.columns
     roles = {"image": ", ".join(columns.image), "label": columns.label, "subject": columns.subject}
+    roles["reader"] = columns.reader
     if columns.subject in columns.image:
         roles["subject"] = f"a part of the paths in {columns.subject}"
     lines = [(role, name + " (guessed)" * (role in columns.guessed)) for role, name in roles.items() if name]
     counts = ", ".join(f"{count:,} {split}" for split, count in result.splits.items())
-    lines += [("classes", first_few(result.classes)), ("splits", f"{counts} ({result.split_source})")]
+    classes = first_few(result.classes, " < " if result.ordered else ", ")
+    lines += [("classes", classes), ("splits", f"{counts} ({result.split_source})")]
     lines += [("metadata", ", ".join(columns.metadata))] if columns.metadata else []
     by_reason: dict[str, list[str]] = {}
     for name, reason in columns.left_out.items():

@@ -1,6 +1,6 @@
 """A dataset version: one row per image, stored as Parquet with a manifest."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from dcbm.data.concepts import TRUE, UNKNOWN, Concept, attributes
 from dcbm.data.marks import Marks, marks_as_text, marks_from_text
+from dcbm.data.readings import Readings
 from dcbm.data.scans import AS_STORED, Rendering
 from dcbm.errors import DCBMError, unknown_name
 from dcbm.store.base import Store
@@ -38,6 +39,8 @@ class Dataset:
     version: int = 0  # 0 until it is stored
     rendering: Rendering = AS_STORED
     marks: list[Marks] | None = None
+    ordered: bool = False  # the classes are grades, from lowest to highest
+    readings: Readings | None = None  # a row that has some holds their consensus
 
     @property
     def reference(self) -> str:
@@ -58,16 +61,22 @@ class Dataset:
 
     def with_concepts(self, concepts: list[Concept]) -> "Dataset":
         """The same rows with exactly these concepts, matched by name. One that the dataset lacks is unknown."""
+        if readings := self.readings:
+            readings = replace(readings, concept_values=self._matched(readings.concept_values, concepts))
+        values = self._matched(self.concept_values, concepts)
+        return replace(self, concepts=concepts, concept_values=values, readings=readings)
+
+    def _matched(self, given: NDArray[np.int8], concepts: list[Concept]) -> NDArray[np.int8]:
         positions = {concept.name: position for position, concept in enumerate(self.concepts)}
-        values = np.full((len(self.labels), len(concepts)), UNKNOWN, dtype=np.int8)
+        values = np.full((len(given), len(concepts)), UNKNOWN, dtype=np.int8)
         for column, concept in enumerate(concepts):
             if concept.name in positions:
-                values[:, column] = self.concept_values[:, positions[concept.name]]
+                values[:, column] = given[:, positions[concept.name]]
         wanted, kept = attributes(concepts), {concept.name for concept in concepts}
         for position, own in enumerate(self.concepts):
             if own.group in wanted and own.name not in kept:  # a value that has no place leaves its group unknown
-                values[np.ix_(self.concept_values[:, position] == TRUE, wanted[own.attribute])] = UNKNOWN
-        return replace(self, concepts=concepts, concept_values=values)
+                values[np.ix_(given[:, position] == TRUE, wanted[own.attribute])] = UNKNOWN
+        return values
 
 
 class DatasetManifest(Record):
@@ -80,6 +89,7 @@ class DatasetManifest(Record):
     rows: str
     created: str
     rendering: Rendering
+    ordered: bool = False
 
 
 @dataclass(frozen=True)
@@ -129,7 +139,7 @@ def _holds_reviews(file: pq.ParquetFile) -> bool:
 
 
 def same_contents(one: Dataset, other: Dataset) -> bool:
-    same = all(getattr(one, part) == getattr(other, part) for part in ("classes", "concepts", "rendering"))
+    same = all(getattr(one, part) == getattr(other, part) for part in ("classes", "ordered", "concepts", "rendering"))
     return same and _by_name(_to_table(one)).equals(_by_name(_to_table(other)))
 
 
@@ -153,6 +163,7 @@ def save_dataset(store: Store, dataset: Dataset, *, after: int | None = None) ->
         rows=_put_table(store, dataset.name, _to_table(dataset)),
         created=now(),
         rendering=dataset.rendering,
+        ordered=dataset.ordered,
     )
     if after is None:
         return replace(dataset, version=append_record(store, index.folder(dataset.name), manifest))
@@ -194,12 +205,14 @@ def load_dataset(store: Store, reference: str) -> Dataset:
         pa.default_memory_pool().release_unused()  # of a million rows, it would keep some hundred megabytes
         return file.read([name], use_threads=False)[name]
 
-    def positions(name: str, among: Sequence[str]) -> NDArray[np.int64]:
-        return pc.index_in(column(name), pa.array(among, pa.string())).to_numpy().astype(np.int64)
+    def of_readings(name: str) -> pa.ChunkedArray:
+        return pc.list_flatten(column(f"readings:{name}"))
 
-    values = np.empty((file.metadata.num_rows, len(manifest.concepts)), dtype=np.int8)
-    for position, concept in enumerate(manifest.concepts):
-        values[:, position] = column(f"concept:{concept.name}").cast(pa.int8()).fill_null(UNKNOWN).to_numpy()
+    readings = None
+    if "readings:reader" in names:
+        rows = np.arange(file.metadata.num_rows).repeat(pc.list_value_length(column("readings:reader")).to_numpy())
+        readings = Readings(rows, of_readings("reader").to_pylist(), *_read_answers(of_readings, manifest))
+    labels, values = _read_answers(column, manifest)
     return Dataset(
         name=name,
         version=version,
@@ -210,11 +223,28 @@ def load_dataset(store: Store, reference: str) -> Dataset:
         subjects=column("subject").to_pylist() if "subject" in names else None,
         metadata={name: column(f"metadata:{name}").to_pylist() for name in manifest.metadata},
         marks=list(map(marks_from_text, column("marks").to_pylist())) if "marks" in names else None,
-        labels=positions("label", manifest.classes),
+        labels=labels,
         concept_values=values,
-        splits=np.array(SPLITS)[positions("split", SPLITS)],
+        splits=np.array(SPLITS)[_positions(column("split"), SPLITS)],
         rendering=manifest.rendering,
+        ordered=manifest.ordered,
+        readings=readings,
     )
+
+
+def _read_answers(
+    column: Callable[[str], pa.ChunkedArray], manifest: DatasetManifest
+) -> tuple[NDArray[np.int64], NDArray[np.int8]]:
+    """The labels and the concepts' values, of the rows or of the readings."""
+    labels = _positions(column("label"), manifest.classes)
+    values = np.empty((len(labels), len(manifest.concepts)), dtype=np.int8)
+    for position, concept in enumerate(manifest.concepts):
+        values[:, position] = column(f"concept:{concept.name}").cast(pa.int8()).fill_null(UNKNOWN).to_numpy()
+    return labels, values
+
+
+def _positions(names: pa.ChunkedArray, among: Sequence[str]) -> NDArray[np.int64]:
+    return pc.index_in(names, pa.array(among, pa.string())).to_numpy().astype(np.int64)
 
 
 def _put_table(store: Store, name: str, table: pa.Table) -> str:
@@ -238,6 +268,18 @@ def _to_table(dataset: Dataset) -> pa.Table:
         **{f"metadata:{column}": values for column, values in dataset.metadata.items()},
     }
     columns = {name: pa.array(values, pa.string()) for name, values in text.items()}
-    for concept, values in zip(dataset.concepts, dataset.concept_values.T, strict=True):
-        columns[f"concept:{concept.name}"] = pa.array(values > 0, mask=values == UNKNOWN)
+    columns |= _concept_columns(dataset.concepts, dataset.concept_values)
+    if readings := dataset.readings:  # as lists in their image's row, so that they go wherever it goes
+        starts = pa.array(np.searchsorted(readings.rows, np.arange(len(dataset.images) + 1)), pa.int32())
+        said = {
+            "reader": pa.array(readings.readers, pa.string()),
+            "label": pa.array(dataset.classes, pa.string()).take(readings.labels),
+            **_concept_columns(dataset.concepts, readings.concept_values),
+        }
+        columns |= {f"readings:{name}": pa.ListArray.from_arrays(starts, own) for name, own in said.items()}
     return pa.table(columns)
+
+
+def _concept_columns(concepts: list[Concept], values: NDArray[np.int8]) -> dict[str, pa.Array]:
+    by_concept = zip(concepts, values.T, strict=True)
+    return {f"concept:{concept.name}": pa.array(own > 0, mask=own == UNKNOWN) for concept, own in by_concept}

@@ -29,7 +29,7 @@ from dcbm.store.records import Record, append_record, digest, now, read_record, 
 from dcbm.store.versions import ELSEWHERE, VersionIndex
 from dcbm.training.regions import layout_of
 from dcbm.training.run import Finished
-from dcbm.training.tasks import Task, groups_of
+from dcbm.training.tasks import Task, groups_of, scales_of
 
 
 class ModelManifest(Record):
@@ -53,6 +53,7 @@ class ModelManifest(Record):
     erasures: list[int]  # the workspace's erasures of subjects whom it learnt from
     recalls_hold_on: Literal["new cases", "validation rows"] = "new cases"  # what its thresholds were fitted for
     outdated: bool = False  # trained by a release whose calibration and checks were weaker
+    ordered: bool = False  # its classes are grades, from lowest to highest
 
     @property
     def train_config(self) -> TrainConfig:
@@ -145,6 +146,7 @@ def save_bundle(
         card=None,
         erasures=list(erasures),
         outdated=outdated,
+        ordered=task.dataset.ordered,
         gaps=None if config.refit else find_gaps(model, val, task.dataset, positions),
     )
     if sweep and not based_on:
@@ -192,9 +194,9 @@ def load_bundle(store: Store, reference: str) -> Bundle:
 
 def build_model(manifest: ModelManifest, weights: bytes, name: str) -> FittedModel:
     backbone, concepts = manifest.backbone, manifest.concepts
-    shape = Shape(
-        backbone.width, len(concepts), len(manifest.classes), groups_of(concepts), layout_of(backbone, concepts)
-    )
+    sizes = backbone.width, len(concepts), len(manifest.classes)
+    scales = [] if manifest.outdated else scales_of(concepts)  # its choices took every mistake to be as likely
+    shape = Shape(*sizes, groups_of(concepts), layout_of(backbone, concepts), scales, manifest.ordered)
     try:
         model = manifest.family.blank_model(manifest.train_config, shape, manifest.choices)
         load_weights(model, weights)

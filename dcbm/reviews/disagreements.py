@@ -3,15 +3,14 @@
 A settlement is a review of its own that overrules the others. They stay as they are, so that agreement can be measured.
 """
 
-from collections import Counter
-from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from math import comb
+from collections.abc import Iterable, Mapping, Sequence
 
+import numpy as np
 from pydantic import BaseModel, Field
 
-from dcbm.data.concepts import UNKNOWN, Concept
+from dcbm.data.concepts import Concept
 from dcbm.data.holdout import case_key, case_keys
+from dcbm.data.readings import Agreement, attribute_agreements
 from dcbm.errors import DamagedError, NotFoundError
 from dcbm.messages import BlindAnswer, Review
 from dcbm.reviews import records
@@ -20,53 +19,24 @@ from dcbm.reviews.pictures import Picture
 from dcbm.reviews.records import OutdatedError, StoredReview
 from dcbm.reviews.vocabulary import Reviewed, person
 from dcbm.store.base import Store
-from dcbm.training.readers import error_rate
-
-MIN_PAIRS = 12  # with fewer, perfect agreement would give a rate above the default of 4%
-
-
-@dataclass(frozen=True)
-class Agreement:
-    pairs: int  # of reviewers who both answered on the same image
-    disagreements: int
-    share: float | None  # disagreements over pairs
 
 
 def attribute_agreement(images: Iterable[Sequence[Review]], concepts: Sequence[Concept]) -> dict[str, Agreement]:
     """For each attribute that two reviewers both answered. `images` has the reviews of each, oldest first."""
-    reader = ReviewReader(concepts)
-    answers = [[reader.values(reading) for reading in readings] for readings in _independent(images)]
-    found = {
-        attribute: _agreement(
-            [row[members].tobytes() for row in rows if UNKNOWN not in row[members]] for rows in answers
-        )
-        for attribute, members in reader.attributes.items()
-    }
-    return {attribute: agreement for attribute, agreement in found.items() if agreement.pairs}
+    reader, by_case = ReviewReader(concepts), _independent(images)
+    cases = np.arange(len(by_case)).repeat([len(readings) for readings in by_case])
+    values = np.array([reader.values(reading) for readings in by_case for reading in readings], dtype=np.int8)
+    return attribute_agreements(cases, values.reshape(len(cases), len(concepts)), concepts)
 
 
 def label_agreement(images: Iterable[Sequence[Review]]) -> Agreement:
-    return _agreement([reading.label for reading in readings] for readings in _independent(images))
-
-
-def error_rates(attributes: Mapping[str, Agreement]) -> dict[str, float]:
-    """As the setting `readers` works them out from two tables."""
-    enough = {name: each for name, each in attributes.items() if each.pairs >= MIN_PAIRS}
-    return {name: error_rate(each.disagreements, each.pairs) for name, each in enough.items()}
+    return Agreement.of_words([reading.label for reading in readings] for readings in _independent(images))
 
 
 def _independent(images: Iterable[Sequence[Review]]) -> list[list[Review | BlindAnswer]]:
     """One reading for each reviewer: the blind one if there is one, and never a settlement, which saw the others."""
     latest = [{person(r.reviewer): r.blind or r for r in reviews if not r.settles} for reviews in images]
     return [list(readings.values()) for readings in latest if len(readings) > 1]
-
-
-def _agreement(images: Iterable[Sequence[Hashable]]) -> Agreement:
-    pairs = alike = 0
-    for answers in images:
-        pairs += comb(len(answers), 2)
-        alike += sum(comb(count, 2) for count in Counter(answers).values())
-    return Agreement(pairs, pairs - alike, (pairs - alike) / pairs if pairs else None)
 
 
 class Disagreement(BaseModel):

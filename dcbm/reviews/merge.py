@@ -163,7 +163,9 @@ def _with_reviews(base: Dataset, reader: ReviewReader, images: Sequence[Reviewed
                 if ((told[members] != UNKNOWN) & (values[members] == TRUE)).any():
                     values[members] = UNKNOWN
             np.copyto(values, told, where=told != UNKNOWN)
-    return dataset
+    # A review corrects its row, and training would never see that if it went on taking the row's readings.
+    unreviewed = np.setdiff1d(np.arange(len(base.images)), [row for image in images for row in image.rows])
+    return replace(dataset, readings=base.readings and base.readings.of_rows(unreviewed))
 
 
 def _with_marks(imported: Marks, reviews: Sequence[StoredReview]) -> Marks:

@@ -46,6 +46,11 @@ def _drawn_as_before(holder: Body) -> Body:
     return holder | {"rendering": holder.get("rendering", {}) | {"as_in_0_2": True}}
 
 
+def _dataset_4(body: Body) -> Body:
+    """Its classes may be in order, and its table may have columns of readings."""
+    return {"ordered": False} | _drawn_as_before(body)
+
+
 def _model_2(body: Body) -> Body:
     """The head that reads values came, with its out-of-fold answers and its gaps."""
     return {"held_out": None, "gaps": None} | body
@@ -93,6 +98,7 @@ def _model_4(body: Body) -> Body:
     # The first release fitted a threshold to the validation rows, which promises nothing of others.
     recalls_hold_on = "new cases" if "recall_confidence" in body["config"] else "validation rows"
     changed = {name: _backbone_4(body[name]) for name in ("backbone", "base_backbone")}
+    changed["ordered"] = False
     changed["summary"] = _summary_4(body["summary"], config["head"])
     return body | changed | {"config": config, "choices": choices, "recalls_hold_on": recalls_hold_on, "outdated": True}
 
@@ -101,6 +107,7 @@ def _summary_4(summary: Body, head: str) -> Body:
     """The default model counted explained answers by another rule, and hid concepts that go with the class."""
     unseen = {name: how for name, how in summary["unseen"].items() if how != "from_class"}
     explained_share = summary["explained_share"] if head == "logits" else None
+    summary = summary | {"validation": {"kappa": None, "mean_error": None} | summary["validation"]}
     return summary | {"unseen": unseen, "explained_share": explained_share, "confirmed_share": None}
 
 
@@ -124,12 +131,12 @@ _STEPS: dict[str, list[Step]] = {
     "dcbm.dataset": [
         _dataset_2,
         _unchanged,  # its table may have a column of marks
-        _drawn_as_before,
+        _dataset_4,
     ],
     "dcbm.model": [_model_2, _model_3, _model_4],
     "dcbm.plan": [
         _unchanged,  # a column may hold masks
-        _unchanged,  # it may say what the rows of one image are, and more about pictures and masks
+        _unchanged,  # it may say what the rows of one image are, who read them, the label's order, and more about pictures
     ],
     "dcbm.review": [
         _adding(revision=0, unsure=[], blind=None, settles=[], sketch=None),

@@ -1,4 +1,4 @@
-"""How often experts err on each attribute, from two readers' descriptions of the same images."""
+"""How often experts err on each attribute, from tables in which several readers describe the same images."""
 
 import logging
 import os
@@ -14,6 +14,7 @@ from dcbm.data.importing.infer.roles import names_masks
 from dcbm.data.importing.read.folders import path_parts
 from dcbm.data.importing.read.tables import read_table
 from dcbm.data.importing.table import Column
+from dcbm.data.readings import Agreement, error_rates
 from dcbm.data.spelling import UNKNOWN_WORDS, fold, listing, roughly
 from dcbm.errors import DCBMError
 from dcbm.options.importing import ImportOptions
@@ -23,46 +24,33 @@ logger = logging.getLogger(__name__)
 Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
 _SHAPE = (
-    "Give one table with two rows for each image, or two with one each. The column that names the image is the one "
-    "with file names or a header such as `image`, or else the first."
+    "Give a table with a row for each reading, or one table for each reader. The column that names the image is the "
+    "one with file names or a header such as `image`, or else the first."
 )
 _MIN_PAIRS_FOR_CODES = 5
 
 
-def error_rates(tables: Paths) -> dict[str, float]:
-    """For each column, the share of images on which the two differ: how far one reader is from another's labels."""
-    readings: dict[str, list[dict[str, str]]] = defaultdict(list)
+def error_rates_in(tables: Paths) -> dict[str, float]:
+    """For each column, as a dataset's own readings would give them."""
+    answers: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))  # by column and image
     names: dict[str, str] = {}  # as the first table spells them
     for path in _paths(tables):
         for image, cells in _rows(path):
-            readings[image].append({names.setdefault(fold(name), name): cell for name, cell in cells.items()})
-    if crowded := [image for image, own in readings.items() if len(own) > 2]:
-        raise DCBMError(f"In readers, {crowded[0]!r} has {len(readings[crowded[0]])} rows. {_SHAPE}")
-    answers: dict[str, list[tuple[str, str]]] = defaultdict(list)
-    for one, other in (own for own in readings.values() if len(own) == 2):
-        for column in one:
-            if column in other:
-                answers[column].append((one[column], other[column]))
-    if not answers:
+            for name, cell in cells.items():
+                answers[names.setdefault(fold(name), name)][image].append(cell)
+    repeated = {name: [words for words in own.values() if len(words) > 1] for name, own in answers.items()}
+    if not any(repeated.values()):
         raise DCBMError(f"In readers, no image has answers from two readers. {_SHAPE}")
-    if apart := [column for column, pairs in answers.items() if _share_no_word(pairs)]:
-        logger.info("In readers, the two never use the same word in %s, which is left out.", listing(apart))
-    return {
-        column: error_rate(sum(one != other for one, other in pairs), len(pairs))
-        for column, pairs in answers.items()
-        if column not in apart
-    }
+    if apart := [name for name, images in repeated.items() if _share_no_word(images)]:
+        logger.info("In readers, no two use the same word in %s, which is left out.", listing(apart))
+    agreements = {name: Agreement.of_words(images) for name, images in repeated.items() if name not in apart}
+    return error_rates(agreements, min_pairs=1)
 
 
-def error_rate(disagreements: int, pairs: int) -> float:
-    """The half keeps a few agreements from making an expert infallible."""
-    return round((disagreements + 0.5) / (pairs + 1), 4)
-
-
-def _share_no_word(pairs: list[tuple[str, str]]) -> bool:
+def _share_no_word(images: list[list[str]]) -> bool:
     """As where each has a code of their own, or the column holds their names."""
-    ones, others = zip(*pairs, strict=True)
-    return len(pairs) >= _MIN_PAIRS_FOR_CODES and set(ones).isdisjoint(others)
+    firsts, others = {words[0] for words in images}, {word for words in images for word in words[1:]}
+    return len(images) >= _MIN_PAIRS_FOR_CODES and firsts.isdisjoint(others)
 
 
 def _paths(tables: Paths) -> list[Path]:

@@ -11,7 +11,7 @@ from dcbm.errors import DCBMError, unknown_name
 from dcbm.method.core.config import TrainConfig
 from dcbm.method.families import configure
 from dcbm.options.training import SETTING_NAMES
-from dcbm.training.readers import error_rates
+from dcbm.training.readers import error_rates_in
 
 _SETTINGS = {setting.name: setting for setting in fields(TrainConfig)}
 
@@ -21,7 +21,7 @@ def train_config(settings: Mapping[str, Any], *, plain: bool = False, searched: 
     check_setting_names(settings)
     chosen = {name: typed(name, value) for name, value in settings.items() if name != "readers"}
     if readers := settings.get("readers"):  # the rates are kept, and not the path, which only this machine has
-        chosen["error_rates"] = {**error_rates(readers), **chosen.get("error_rates", {})}
+        chosen["error_rates"] = {**error_rates_in(readers), **chosen.get("error_rates", {})}
     if recalls := chosen.get("min_recall"):  # 0 lifts one that would be inherited
         chosen["min_recall"] = {name: recall for name, recall in recalls.items() if recall != 0}
     return configure(chosen, plain=plain, searched=searched)

@@ -11,13 +11,15 @@ from numpy.typing import NDArray
 
 from dcbm.backbones.backbone import BackboneRecord, backbone_for
 from dcbm.backbones.features import Features, Map, feature_source, features_at
+from dcbm.common.words import joined
 from dcbm.data.concepts import Concept, attributes
 from dcbm.data.dataset import Dataset, load_dataset
 from dcbm.data.holdout import fold_splits, judging_rows, pooled_rows, together
+from dcbm.data.readings import attribute_agreements, error_rates
 from dcbm.data.subsets import keep_concepts as select_concepts
 from dcbm.errors import DCBMError, unknown_name
 from dcbm.method.core.config import TrainConfig
-from dcbm.method.core.rows import Rows, TrainingData
+from dcbm.method.core.rows import Readings, Rows, TrainingData
 from dcbm.method.core.signs import sign_matrix
 from dcbm.method.families import family_of
 from dcbm.store.base import Store
@@ -58,11 +60,11 @@ class Task:
         else:
             train, val = self.rows("train"), self.rows("val")
         names, columns = [concept.name for concept in concepts], [concept.attribute for concept in concepts]
-        groups = groups_of(concepts)
-        scales = [group for group in groups if concepts[group[0]].ordered]
+        groups, scales = groups_of(concepts), scales_of(concepts)
         subjects = torch.from_numpy(together(dataset)[judging_rows(dataset, bool(folds))])
         regions, weights = layout_of(self.backbone, concepts), feature_weights(self.backbone, folds or 1)
-        return TrainingData(train, val, dataset.classes, names, groups, columns, scales, subjects, regions, weights)
+        data = TrainingData(train, val, dataset.classes, names, groups, columns, scales, subjects, regions, weights)
+        return replace(data, ordered=dataset.ordered, error_rates=_readers_error_rates(dataset))
 
     def with_splits(self, splits: NDArray[np.str_]) -> "Task":
         """The same rows, split another way, as for cross-validation."""
@@ -82,7 +84,22 @@ class Task:
         labels, concepts = (
             torch.from_numpy(part[positions]) for part in (self.dataset.labels, self.dataset.concept_values)
         )
-        return Rows(features_at(self.features, positions), labels, concepts)
+        return Rows(features_at(self.features, positions), labels, concepts, None, _readings_at(self.dataset, positions))
+
+
+def _readings_at(dataset: Dataset, positions: NDArray[np.intp]) -> Readings | None:
+    if not (readings := dataset.readings) or not len(readings.rows):
+        return None
+    starts, ends = (np.searchsorted(readings.rows, rows) for rows in (positions, positions + 1))
+    spans = np.stack([starts, ends - starts], 1)
+    return Readings(*map(torch.from_numpy, (spans, readings.labels, readings.concept_values)))
+
+
+def _readers_error_rates(dataset: Dataset) -> dict[str, float]:
+    if not dataset.readings:
+        return {}
+    readings = dataset.readings.of_rows(pooled_rows(dataset))
+    return error_rates(attribute_agreements(readings.rows, readings.concept_values, dataset.concepts))
 
 
 def cross_fit_folds(dataset: Dataset, config: TrainConfig) -> int:
@@ -152,8 +169,11 @@ def _judging_cases(dataset: Dataset, config: TrainConfig) -> list[int]:
 
 
 def _give_notice(dataset: Dataset, config: TrainConfig) -> None:
-    lacking = [name for name in attributes(dataset.concepts) if name not in config.error_rates]
-    if config.error_rates and lacking:
+    read = _readers_error_rates(dataset) if family_of(config).head == "values" else {}
+    if rates := [f"{name} {rate:.0%}" for name, rate in read.items() if name not in config.error_rates]:
+        logger.info("Experts are taken to err as often as two of its readers differ: %s.", joined(rates, most=12))
+    lacking = [name for name in attributes(dataset.concepts) if name not in {*read, *config.error_rates}]
+    if (read or config.error_rates) and lacking:
         logger.info("These have no error rate of their own, and get %g: %s", config.error_rate, ", ".join(lacking))
     for shortfall in too_few_cases(dataset, config):
         logger.warning("%s", shortfall)
@@ -161,3 +181,7 @@ def _give_notice(dataset: Dataset, config: TrainConfig) -> None:
 
 def groups_of(concepts: Sequence[Concept]) -> list[list[int]]:
     return [members for members in attributes(concepts).values() if concepts[members[0]].group is not None]
+
+
+def scales_of(concepts: Sequence[Concept]) -> list[list[int]]:
+    return [group for group in groups_of(concepts) if concepts[group[0]].ordered]

@@ -1,4 +1,4 @@
-from dcbm.training.readers import error_rates
+from dcbm.training.readers import error_rates_in
 
 
 def test_two_readers_are_compared_however_each_writes(tmp_path):
@@ -7,4 +7,4 @@ def test_two_readers_are_compared_however_each_writes(tmp_path):
     other += [f"B;{'absent' if row < 4 else 'Typical.'};{['１', '1.0e+00'][row % 2]};im\\{row}.png" for row in range(9)]
     for name, lines in {"one": one, "other": other}.items():
         (tmp_path / f"{name}.csv").write_text("\n".join(lines))
-    assert error_rates([tmp_path / "one.csv", tmp_path / "other.csv"]) == {"veil": 0.05, "network": 0.45}
+    assert error_rates_in([tmp_path / "one.csv", tmp_path / "other.csv"]) == {"veil": 0.05, "network": 0.45}

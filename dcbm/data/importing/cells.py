@@ -15,6 +15,7 @@ from dcbm.data.importing.findings import Findings
 from dcbm.data.importing.plan import AS_LIST, ColumnPlan, Plan
 from dcbm.data.importing.table import Column, RowSelection, Table
 from dcbm.data.spelling import MARKS, clean, fold, listing, plain_number, roughly
+from dcbm.errors import DCBMError
 
 _LESS_USUAL = dict.fromkeys((*MARKS, "t"), True) | {"f": False, "": False}
 _QUOTED = re.compile(r"""'[^'\\]*'|"[^"\\]*\"""")
@@ -117,6 +118,17 @@ def cut_into_bins(table: Table, column: Column, plan: Plan, about: ColumnPlan, f
     codes = np.where(is_typed & column.each(_is_plain), column.each(lambda cell: position(cell, "."), np.int32), codes)
     findings.reject_cells(table, column, codes == _STRAY, _why_no_number)
     return Column.coded(column.name, names, np.where(codes == _STRAY, blank, codes))
+
+
+def by_size(values: Iterable[str], column: str) -> list[str]:
+    """The order of a column that is `ordered`, and lists no `values`."""
+    sizes = {value: _read_number(fold(value), ".") for value in values}
+    if words := [value for value, size in sizes.items() if size is None]:
+        raise DCBMError(
+            f"Column {column!r} holds {listing(words)}, and only numbers give their own order. In the plan, ordered "
+            "needs the values, from lowest to highest, such as values: [mild, severe]."
+        )
+    return sorted(sizes, key=lambda value: sizes[value] or 0)
 
 
 def _is_plain(cell: str) -> bool:

@@ -9,6 +9,10 @@ _IMAGE = re.compile(r"(image|img|photo|picture|file)s?(file)?(name|path|id)?|pat
 _LABEL = re.compile(r"(class|true)?labels?|(class|label|species)name|class|diagnosis|dx|species|target|category")
 _SUBJECTS = ("patient", "subject", "participant", "individual", "animal", "case", "lesion", "specimen")
 _NUMBERED = ("id", "no", "nr", "num", "number", "code")
+_READER = re.compile(
+    r"(reader|annotator|rater|grader|observer|reviewer|labell?er|expert|radiologist|pathologist|rad)"
+    r"(id|name|no|nr|num|number|code)?"
+)
 _RECORD_KEEPING = re.compile(
     r"(.* )?(id|uid|uuid|idx|date|timestamp|url|notes?|comments?|remarks?|description|annotator|photographer)"
     r"|index|row|year|((cv|k) ?)?fold|(is )?(train|training|val|valid|test)( image)?"
@@ -40,6 +44,10 @@ def is_label(header: str) -> bool:
 
 def mentions_label(header: str) -> bool:
     return any(_LABEL.fullmatch(word) for word in words(header))
+
+
+def is_reader(header: str) -> bool:
+    return _READER.fullmatch("".join(words(header))) is not None
 
 
 def is_split(header: str) -> bool:

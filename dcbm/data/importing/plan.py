@@ -12,7 +12,7 @@ from dcbm.data.spelling import UNKNOWN_WORDS, fold
 
 AS_LIST = "list"  # the separator of cells such as ["veil", "ulcer"]
 
-Role = Literal["image", "label", "split", "subject", "concept", "mask", "metadata", "ignore", "undecided"]
+Role = Literal["image", "label", "split", "subject", "reader", "concept", "mask", "metadata", "ignore", "undecided"]
 Accepted = Literal["first frame", "first page", "first channels", "transparency", "one file", "blank"]
 Kind = Literal["yes/no", "categories", "several values", "bins"]
 
@@ -34,7 +34,8 @@ Words = Annotated[list[str], BeforeValidator(_as_list)]
 
 _KEYS_OF_ROLE = {
     "image": {"subject"},
-    "label": {"yes", "no", "rename", "bins"},
+    "label": {"yes", "no", "rename", "bins", "values", "ordered"},
+    "reader": set(),
     "split": {"train", "val", "test"},
     "subject": set(),
     "mask": {"concepts"},
@@ -112,6 +113,10 @@ class ColumnPlan(_Section):
             raise ValueError(f"separator takes what stands between the values, such as ',', or the word {AS_LIST}")
         if self.role == "concept":
             self._check_concept()
+        if self.role == "label" and self.values and not self.ordered:
+            raise ValueError("a label's values give the order of its grades. Add ordered: true, or remove them")
+        if len({fold(value) for value in self.values or ()}) < len(self.values or ()) and allowed:
+            raise ValueError("values lists a value twice. Letter case and spacing do not count")
         if self.subject is not None:
             try:
                 re.compile(self.subject)
@@ -129,10 +134,6 @@ class ColumnPlan(_Section):
         }[self.kind]
         if strays := self.stated().keys() - takes - {"role", "metadata", "unknown"}:
             raise ValueError(f"a column of {self.kind} takes no {min(strays)}. Remove one or the other")
-        if self.ordered and not (self.values or self.bins):
-            raise ValueError("ordered needs the values, from lowest to highest, such as values: [mild, severe]")
-        if len({fold(value) for value in self.values or ()}) < len(self.values or ()):
-            raise ValueError("values lists a value twice. Letter case and spacing do not count")
 
 
 Columns = dict[str, ColumnPlan]  # by header
@@ -201,7 +202,7 @@ class Plan(_Section):
     def _check(self) -> Self:
         Rendering(self.range, self.channels, windowless_range=self.windowless_range)
         subjects = [name for name, column in self.columns.items() if column.role == "subject" or column.subject]
-        for role, names in (("split", self.named("split")), ("subject", subjects)):
+        for role, names in (("split", self.named("split")), ("subject", subjects), ("reader", self.named("reader"))):
             if len(names) > 1:
                 raise ValueError(f"both {names[0]!r} and {names[1]!r} give the {role}. Keep one")
         for name, column in self.class_columns.items():

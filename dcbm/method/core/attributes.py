@@ -5,6 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+_FALLOFF = 0.5  # on a scale, a mistake that is one step further off is this much less likely
+
 
 class Attributes(nn.Module):
     """Operations on [rows, concepts] tensors that respect groups. Attributes are numbered by their first concept."""
@@ -16,8 +18,13 @@ class Attributes(nn.Module):
     slots: Tensor  # [attributes, values]: each value's concept; past the concepts come a "no", and then padding
     is_value: Tensor  # [attributes, values, 1], false on the padding
     slot_of_concept: Tensor  # [concepts], in the flattened slots
+    scales: Tensor  # the attributes whose values are in order
+    is_scale: Tensor  # [attributes, 1, 1]
+    nearness: Tensor  # [values, largest scale]
 
-    def __init__(self, concepts: int, groups: Sequence[Sequence[int]] = ()) -> None:
+    def __init__(
+        self, concepts: int, groups: Sequence[Sequence[int]] = (), scales: Sequence[Sequence[int]] = ()
+    ) -> None:
         super().__init__()
         first = torch.arange(concepts)
         grouped = torch.zeros(concepts, dtype=torch.bool)
@@ -38,6 +45,11 @@ class Attributes(nn.Module):
         self.register_buffer("slots", slots, persistent=False)
         self.register_buffer("is_value", (slots <= concepts)[:, :, None], persistent=False)
         self.register_buffer("slot_of_concept", slots.flatten().argsort()[:concepts], persistent=False)
+        self.register_buffer("scales", of_concept[[scale[0] for scale in scales]], persistent=False)
+        is_scale = torch.isin(torch.arange(self.count), self.scales)
+        self.register_buffer("is_scale", is_scale[:, None, None], persistent=False)
+        steps = (torch.arange(slots.shape[1])[:, None] - torch.arange(max(map(len, scales), default=0))).abs()
+        self.register_buffer("nearness", (_FALLOFF ** (steps - 1.0)).clamp(min=1e-9) * (steps > 0), persistent=False)
 
     def by_value(self, table: Tensor, no: float = 0.0, padding: float = -torch.inf) -> Tensor:
         """[rows, concepts] as [attributes, values, rows]. A yes/no concept gains a first value, which is `no`."""
@@ -59,6 +71,13 @@ class Attributes(nn.Module):
         """[attributes, values, rows]: the values that `told`, [rows, concepts] of 1, 0 or UNKNOWN, leaves open."""
         said = self.by_value(told, no=-1, padding=0)
         return (said == 1) | ((said != 0) & ~(said == 1).any(1, keepdim=True))
+
+    def of_others(self, table: Tensor, which: slice = slice(None)) -> Tensor:
+        """For each value of [attributes, values, any], the sum over the others. On a scale, far ones count less."""
+        alike = table.sum(1, keepdim=True) - table
+        if not (width := self.nearness.shape[1]):
+            return alike
+        return torch.where(self.is_scale[which], self.nearness.to(table.dtype) @ table[:, :width], alike)
 
     def total(self, values: Tensor) -> Tensor:
         """Sum [rows, concepts] to [rows, attributes]."""

@@ -13,7 +13,7 @@ from dcbm.method.core.familiarity import Familiarity
 from dcbm.method.core.network import Network
 from dcbm.method.core.rows import Rows, TrainingData, class_rates
 from dcbm.method.core.streamed import in_parts
-from dcbm.method.core.thresholds import decide
+from dcbm.method.core.thresholds import decide, grade_thresholds
 
 E = TypeVar("E", bound=Encoding)
 
@@ -74,6 +74,7 @@ class FittedModel(nn.Module, ABC, Generic[E]):
         super().__init__()
         self.network, self.choices = network, choices
         self.attributes, self.regions = network.attributes, network.regions
+        self.ordered = network.ordered
         classes, concepts = network.explicit_head.weight.shape
         self.register_buffer("label_temperature", torch.ones(()))
         self.register_buffer("concept_temperatures", torch.ones(concepts))
@@ -162,7 +163,13 @@ class FittedModel(nn.Module, ABC, Generic[E]):
 
     def decide(self, logits: Tensor) -> Tensor:
         """Before any correction."""
-        return decide(logits.softmax(1), self.thresholds)
+        return decide(logits.softmax(1), self.thresholds, self.ordered)
+
+    def cut_grades(self, rows: Rows) -> None:
+        """Set an ordered label's thresholds from held-out rows, which must come before any of its labels is read."""
+        if self.ordered:
+            self.thresholds = grade_thresholds(self.answer(self.encode_rows(rows)).logits.softmax(1), rows.labels)
+            self.release_thresholds = self.thresholds.clone()
 
     def candidates(self, answer: Answer, unfamiliar: Tensor, *, corrected: bool) -> Tensor:
         """[rows, classes]: the labels that it cannot exclude. With more than one, it abstains."""

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
+from typing import Self
 
 import torch
 from torch import Tensor, nn
@@ -9,6 +10,7 @@ from torch import Tensor, nn
 from dcbm.method.core.attributes import Attributes
 from dcbm.method.core.draws import dropout_mask
 from dcbm.method.core.regions import RegionLayout
+from dcbm.method.core.rows import Shape
 from dcbm.method.core.scaling import Scaler, Spread
 
 
@@ -42,6 +44,7 @@ class Network(nn.Module):
     """
 
     regions = RegionLayout()  # those that it reads concepts from; to most networks they are features like any other
+    ordered = False  # its classes are grades, from lowest to highest
 
     def __init__(
         self,
@@ -65,6 +68,11 @@ class Network(nn.Module):
         self.implicit_layer = linear(hidden_dim or self.scaler.width, implicit_dim)
         self.explicit_head = linear(concepts, classes)
         self.implicit_head = linear(implicit_dim, classes, bias=False)
+
+    def with_order(self, shape: Shape) -> Self:
+        """Tell it which classes and values are in order. No weight depends on that."""
+        self.ordered, self.attributes = shape.ordered, Attributes(shape.concepts, shape.groups, shape.scales)
+        return self
 
     def encode(self, scaled: Tensor) -> tuple[Tensor, Tensor]:
         """The concept layer's output, [rows, concepts], and the implicit concepts, [rows, implicit_dim]."""

@@ -14,35 +14,63 @@ NO_FOLD = -1  # a row that no member of a model has trained on
 
 
 @dataclass(frozen=True)
+class Readings:
+    """What single readers said of some rows. The labels and concepts are a whole dataset's, and are never cut."""
+
+    spans: Tensor  # [rows, 2]: where each row's readings start, and how many it has
+    labels: Tensor  # [readings]
+    concepts: Tensor  # [readings, concepts]
+
+
+@dataclass(frozen=True)
 class Rows:
     features: Tensor  # [rows, features]
     labels: Tensor  # [rows], positions among the classes
     concepts: Tensor  # [rows, concepts]: 1, 0 or UNKNOWN
     folds: Tensor | None = None  # [rows]: the member of a cross-fitted model that did not train on each, or NO_FOLD
+    readings: Readings | None = None  # `labels` and `concepts` are then their consensus
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def __getitem__(self, index: Tensor | slice | tuple[slice, slice] | None) -> "Rows":
         folds = None if self.folds is None else self.folds[index]
-        return Rows(self.features[index], self.labels[index], self.concepts[index], folds)
+        readings = self.readings and replace(self.readings, spans=self.readings.spans[index])
+        return Rows(self.features[index], self.labels[index], self.concepts[index], folds, readings)
+
+    def in_epoch(self, epoch: int) -> "Rows":
+        """With each row's readings taking turns, so that any loss sees their shares and no image counts twice."""
+        if not (said := self.readings):
+            return self
+        starts, counts = said.spans.T
+        turns, is_read = (starts + (starts + epoch) % counts.clamp(min=1)) * (counts > 0), counts > 0
+        concepts = said.concepts[turns, : self.concepts.shape[1]]
+        return replace(
+            self,
+            labels=torch.where(is_read, said.labels[turns], self.labels),
+            concepts=torch.where(is_read[:, None] & (concepts != UNKNOWN), concepts, self.concepts),
+            readings=None,
+        )
 
     def at_most(self, count: int) -> "Rows":
         """Evenly spaced ones, where more would not change an estimate."""
         return self if len(self) <= count else self[:: 1 + len(self) // count]
 
     def __add__(self, other: "Rows") -> "Rows":
+        own, theirs = self.readings, other.readings
         return Rows(
             torch.cat([self.features, other.features]),
             torch.cat([self.labels, other.labels]),
             torch.cat([self.concepts, other.concepts]),
+            readings=own and theirs and replace(own, spans=torch.cat([own.spans, theirs.spans])),
         )
 
     def to(self, device: torch.device | str) -> "Rows":
         if self.features.device == torch.device(device):
             return self
         folds = None if self.folds is None else self.folds.to(device)
-        return Rows(self.features.to(device), self.labels.to(device), self.concepts.to(device), folds)
+        readings = self.readings and Readings(*(part.to(device) for part in vars(self.readings).values()))
+        return Rows(self.features.to(device), self.labels.to(device), self.concepts.to(device), folds, readings)
 
 
 def class_rates(rows: Rows, classes: int) -> Tensor:
@@ -63,6 +91,8 @@ class Shape:
     classes: int
     groups: list[list[int]] = field(default_factory=list)
     regions: RegionLayout = field(default_factory=RegionLayout)
+    scales: list[list[int]] = field(default_factory=list)
+    ordered: bool = False
 
 
 @dataclass(frozen=True)
@@ -80,11 +110,14 @@ class TrainingData:
     regions: RegionLayout = field(default_factory=RegionLayout)
     feature_weights: Tensor | None = None  # [members, features]: see `measure_spread`
     epoch_rows: int | None = None  # how many a member takes in an epoch, where that is not just its own
+    ordered: bool = False  # the classes are grades, from lowest to highest
+    error_rates: dict[str, float] = field(default_factory=dict)  # by attribute, where its readings show them
     memo: dict[str, Any] = field(default_factory=dict, init=False, repr=False)  # fits that trials share
 
     @property
     def shape(self) -> Shape:
-        return Shape(self.train.features.shape[1], len(self.concepts), len(self.classes), self.groups, self.regions)
+        sizes = self.train.features.shape[1], len(self.concepts), len(self.classes)
+        return Shape(*sizes, self.groups, self.regions, self.scales, self.ordered)
 
     @cached_property
     def members(self) -> list["TrainingData"]:

@@ -49,7 +49,7 @@ def _stacks(trainers: Sequence[Trainer]) -> Iterator[Sequence[Trainer]]:
 def _kind(trainer: Trainer) -> Hashable:
     network, problem = trainer.network, trainer.problem
     shared = {name: value for name, value in vars(trainer.config).items() if name not in OWN_SETTINGS}
-    layout = problem.shape, problem.classes, problem.concepts, problem.scales
+    layout = problem.shape, problem.classes, problem.concepts
     progress = trainer.epoch, trainer.epoch_rows, trainer.scales_ahead, bool(network.implicit_layer.out_features)
     return repr((shared, layout, progress)), trainer.device, id(trainer.encoder)
 
@@ -96,7 +96,7 @@ class Stack:
         self._loss.train()
         totals, recent = torch.zeros(len(self._trainers), device=device), []
         with seeded(seeds[0] + 2**31, device), streams.of(0):  # for what a backbone draws
-            for step, batch in enumerate(self._batches.epoch(streams)):
+            for step, batch in enumerate(self._batches.epoch(self.epoch, streams)):
                 used = streams.used
                 losses, outputs = self._losses(batch, streams)
                 streams.expected = streams.used + (streams.used - used) * (first.steps - step - 1)

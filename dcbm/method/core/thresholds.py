@@ -1,7 +1,7 @@
 """Thresholds that new cases pass as often as promised: ranks among the scores of held-out cases."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -14,18 +14,62 @@ _RULED_OUT = 1 / 19  # against the likeliest class, which of two would leave it 
 _MAX_ROUNDS = 20  # recalls that cannot all be met would outbid each other for ever
 
 
-def decide(probabilities: Tensor, thresholds: Tensor) -> Tensor:
-    """The class furthest past its threshold, if any is; otherwise the likeliest."""
+def decide(probabilities: Tensor, thresholds: Tensor, ordered: bool = False) -> Tensor:
+    """The class furthest past its threshold, if any is; otherwise the likeliest.
+
+    Of `ordered` classes, it is the highest grade for which the probability of that or more reaches its threshold.
+    """
+    if ordered:
+        grades = torch.arange(probabilities.shape[1], device=probabilities.device)
+        return torch.where(or_more(probabilities) >= thresholds, grades, 0).amax(1)
     excess, favoured = (probabilities / thresholds).max(1)
     return torch.where(excess >= 1, favoured, probabilities.argmax(1))
 
 
-def after_corrections(first_labels: Tensor, thresholds: Tensor, release_thresholds: Tensor) -> Tensor:
+def or_more(probabilities: Tensor) -> Tensor:
+    """[rows, grades]: the probability of each grade or a higher one."""
+    return probabilities.flip(1).cumsum(1).flip(1)
+
+
+def finds(decided: Tensor, label: Tensor | int, ordered: bool) -> Tensor:
+    """Whether these labels count as that class. A higher grade does."""
+    return decided >= label if ordered else decided == label
+
+
+def recall_names(classes: Sequence[str], ordered: bool) -> dict[str, int]:
+    """What a recall can be required of, each with its class or its lowest grade."""
+    if not ordered:
+        return {name: label for label, name in enumerate(classes)}
+    return {f"{name} or more": label for label, name in enumerate(classes) if label} | {classes[-1]: len(classes) - 1}
+
+
+def grade_thresholds(probabilities: Tensor, labels: Tensor) -> Tensor:
+    """[grades]: those at which each grade is given about as often as it is true. The lowest needs none.
+
+    At one half, the label would be the median, which crowds the middle and starves the rest. Each threshold moves from
+    there only until its errors upwards and downwards balance within chance.
+    """
+    thresholds = torch.full_like(probabilities[0], torch.inf)
+    for grade in range(len(thresholds) - 1, 0, -1):
+        thresholds[grade], is_true = 0.5, labels >= grade
+        slack = 1 + math.isqrt(int(((decide(probabilities, thresholds, True) >= grade) != is_true).sum()))
+        thresholds[grade] = torch.inf
+        ranked = _winning_thresholds(probabilities, grade, thresholds, True).sort(descending=True).values
+        fewest, most = int(is_true.sum()) - slack, int(is_true.sum()) + slack
+        highest = _MARGIN * ranked[fewest - 1] if fewest > 0 else 1
+        lowest = ranked[most].clamp(max=_MARGIN**2) / _MARGIN if most < len(ranked) else 0
+        thresholds[grade] = max(min(max(0.5, float(lowest)), float(highest)), _LOWEST)
+    return thresholds
+
+
+def after_corrections(
+    first_labels: Tensor, thresholds: Tensor, release_thresholds: Tensor, ordered: bool = False
+) -> Tensor:
     """[rows, classes]: a row keeps its first label down to that class's release threshold.
 
     A lower threshold for all rows would let an answer that speaks against a class bring that class in.
     """
-    is_first = first_labels[:, None] == torch.arange(len(thresholds), device=thresholds.device)
+    is_first = finds(first_labels[:, None], torch.arange(len(thresholds), device=thresholds.device), ordered)
     return torch.where(is_first, release_thresholds, thresholds)
 
 
@@ -68,6 +112,7 @@ def case_weights(labels: Tensor, subjects: Tensor | None) -> Tensor:
 class Recalls:
     by_class: Mapping[int, float]
     confidence: float = 0.0
+    ordered: bool = False  # then a higher grade counts as found
 
     def threshold(self, label: int, scores: Tensor, weights: Tensor) -> Tensor:
         """The highest that enough of a class's cases reach. With too few cases, it finds every one of them."""
@@ -88,7 +133,7 @@ def recall_thresholds(
         before = thresholds.clone()
         for label in recalls.by_class:
             own, thresholds[label] = labels == label, usual[label]
-            needed = _winning_thresholds(probabilities[own], label, thresholds)
+            needed = _winning_thresholds(probabilities[own], label, thresholds, recalls.ordered)
             thresholds[label] = recalls.threshold(label, needed, weights[own]).clamp(max=usual[label])
         if thresholds.equal(before):
             break
@@ -107,18 +152,21 @@ def release_thresholds(
     for probabilities in later:
         for label in recalls.by_class:
             own = labels == label
-            needed = _winning_thresholds(probabilities[own], label, thresholds)
+            needed = _winning_thresholds(probabilities[own], label, thresholds, recalls.ordered)
             # A row that began with another label is found only if it passes the usual threshold, and is let go.
-            is_lost = (first_labels[own] != label) & (needed.isfinite() | is_held[own])
+            is_lost = ~finds(first_labels[own], label, recalls.ordered) & (needed.isfinite() | is_held[own])
             lowest = recalls.threshold(label, needed.masked_fill(is_lost, 0), weights[own])
             released[label] = torch.minimum(released[label], lowest)
     return released
 
 
-def _winning_thresholds(probabilities: Tensor, label: int, thresholds: Tensor) -> Tensor:
+def _winning_thresholds(probabilities: Tensor, label: int, thresholds: Tensor, ordered: bool) -> Tensor:
     """[rows]: the highest threshold for that class at which it is chosen; infinite where it already is."""
+    is_found = finds(decide(probabilities, thresholds, ordered), label, ordered)
+    if ordered:
+        return or_more(probabilities)[:, label].masked_fill(is_found, torch.inf)
     rivals = (probabilities / thresholds).index_fill(1, probabilities.new_tensor([label], dtype=torch.long), 1)
-    return (probabilities[:, label] / rivals.amax(1)).masked_fill(decide(probabilities, thresholds) == label, torch.inf)
+    return (probabilities[:, label] / rivals.amax(1)).masked_fill(is_found, torch.inf)
 
 
 def exclusion_scores(probabilities: Tensor, decided: Tensor, labels: Tensor) -> Tensor:

@@ -49,7 +49,6 @@ class ValueFamily(Family[ValueNetwork]):
         return [replace(config, hidden_dim=0), config] if can_choose else [config]
 
     def start(self, network: ValueNetwork, data: TrainingData, config: TrainConfig) -> None:
-        network.scales = network.attributes.of_concept[[scale[0] for scale in data.scales]]
         network.start_from(fit_regression(data, config, _SUPPORT_PENALTIES[0]))
 
     def objective(self, network: ValueNetwork, config: TrainConfig, rows: Rows) -> ValueObjective:
@@ -103,15 +102,18 @@ def _best_candidate(candidates: Candidates[ValueNetwork], data: TrainingData, co
         return functional.cross_entropy(model.infer(Inference.label_logits, sight), val.labels, reduction="none")
 
     models.sort(key=lambda model: model.choices.hidden_dim)
-    return models[first_near_best(torch.stack([row_losses(model) for model in models]))]
+    best = models[first_near_best(torch.stack([row_losses(model) for model in models]))]
+    best.cut_grades(data.val)
+    return best
 
 
 def _assemble(members: Sequence[ValueNetwork], data: TrainingData, config: TrainConfig) -> ValueModel:
     choices = ValueChoices(folds=len(members) if len(members) > 1 else 0, hidden_dim=members[0].hidden_dim)
     model = ValueModel(members, choices).to(data.train.features.device)
     model.base_logits = (data.train.labels.bincount(minlength=len(data.classes)) + 0.5).log().log_softmax(0)
+    error_rates = {**data.error_rates, **config.error_rates}
     for position, attribute in enumerate(data.attribute_names or data.concepts):
-        model.error_rates[model.attributes.of_concept[position]] = config.error_rates.get(attribute, config.error_rate)
+        model.error_rates[model.attributes.of_concept[position]] = error_rates.get(attribute, config.error_rate)
     return model
 
 

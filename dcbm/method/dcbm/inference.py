@@ -11,7 +11,7 @@ from dcbm.method.core.attributes import Attributes
 from dcbm.method.core.losses import js_divergence
 from dcbm.method.core.thresholds import after_corrections, decide
 from dcbm.method.dcbm.confirmation import confirm, settles
-from dcbm.method.dcbm.posterior import Posterior, likelihoods, value_shares, value_sums
+from dcbm.method.dcbm.posterior import Posterior, answer_chances, likelihoods, value_shares, value_sums
 from dcbm.method.dcbm.support import Regression, centred
 
 
@@ -56,6 +56,7 @@ class Inference:
     evidence_weight: float  # of an expert's answers on the label
     class_weight: float  # of a class's usual concepts, once an expert gives that class
     class_rates: Tensor
+    ordered: bool
     thresholds: Tensor
     release_thresholds: Tensor
     draws: Tensor  # see `fixed_draws`
@@ -84,17 +85,18 @@ class Inference:
             # An expert's word is what is shown, however unsure they are, and even if the image outweighs it.
             allowed = self.attributes.allowed(told)
             ranked = log_shares.masked_fill(~allowed & allowed.any(1, keepdim=True), -torch.inf)
-            first_labels = decide(posterior.image_logits.softmax(1), self.thresholds)
-            thresholds = after_corrections(first_labels, self.thresholds, self.release_thresholds)
-        labels, verdicts = decide(probabilities, thresholds), self.attributes.chosen(ranked)
+            first_labels = decide(posterior.image_logits.softmax(1), self.thresholds, self.ordered)
+            thresholds = after_corrections(first_labels, self.thresholds, self.release_thresholds, self.ordered)
+        labels, verdicts = decide(probabilities, thresholds, self.ordered), self.attributes.chosen(ranked)
         alone = self.support(verdicts)
+        its_labels = decide(alone.softmax(1), thresholds, self.ordered)
         return Answer(
             logits=logits,
             labels=labels,
             thresholds=thresholds.gather(1, labels[:, None])[:, 0],
             concept_logits=self.attributes.by_concept(log_shares - log_shares[:, :1]),
             verdicts=verdicts,
-            explanation=Explanation(alone, decide(alone.softmax(1), thresholds), js_divergence(alone, logits)),
+            explanation=Explanation(alone, its_labels, js_divergence(alone, logits)),
         )
 
     def confirm(self, sight: Sight, answer: Answer) -> Confirmation:
@@ -124,10 +126,10 @@ class Inference:
         return self._posterior(sight, told, error_rates).expected_change(logits, self.usual_error_rates)
 
     def answer_logits(self, sight: Sight, attribute: int) -> Tensor:
-        is_value, errs = self.attributes.is_value[attribute, :, 0], self.usual_error_rates[attribute]
-        truth = self._image_shares(sight)[attribute, is_value, :, None] * self.class_shares[attribute, is_value, None]
-        slips = errs / max(1, len(truth) - 1)
-        chances = truth / truth.sum(0) * (1 - errs - slips) + slips
+        which = slice(attribute, attribute + 1)
+        truth = self._image_shares(sight)[which, :, :, None] * self.class_shares[which, :, None]
+        chances = answer_chances(truth / truth.sum(1, keepdim=True), self.usual_error_rates, self.attributes, which)
+        chances = chances[self.attributes.is_value[which, :, 0]]
         return (self.label_logits(sight) + self.evidence_weight * chances.log()).mean(1)
 
     def pushes(self, sight: Sight, labels: Tensor) -> Tensor:

@@ -179,6 +179,7 @@ class ValueModel(FittedModel[Sight]):
                 evidence_weight=self.choices.evidence_weight,
                 class_weight=self.choices.class_weight,
                 class_rates=self.class_rates,
+                ordered=self.ordered,
                 thresholds=self.thresholds,
                 release_thresholds=self.release_thresholds,
                 draws=self.draws,

@@ -32,7 +32,6 @@ class ValueNetwork(Network):
     rates: Tensor  # [concepts], on which the values are centred
     support_weight: Tensor
     support_bias: Tensor
-    scales: Tensor  # the attributes whose values are in order; only training reads it
     located: Tensor  # [regions, concepts]
     read_mask: Tensor  # [concepts, the regions' blocks]
 
@@ -51,7 +50,7 @@ class ValueNetwork(Network):
         self.register_buffer("rates", torch.zeros(concepts))
         self.register_buffer("support_weight", torch.zeros(classes, concepts))
         self.register_buffer("support_bias", torch.zeros(classes))
-        self.register_buffer("scales", torch.zeros(0, dtype=torch.long), persistent=False)
+        self.with_order(shape)
         if shape.regions.members:
             self._read_from(shape.regions)
 
@@ -141,7 +140,7 @@ class ValueObjective(Objective):
         known = (allowed != is_value).any(1) & allowed.any(1)
         log_shares = attributes.by_value(logits).log_softmax(1).masked_fill(~is_value, 0)
         likelihood = log_shares.masked_fill(~allowed, _RULED_OUT).logsumexp(1)
-        if len(scales := self.network.scales):
+        if len(scales := attributes.scales):
             shares = log_shares[scales].exp() * is_value[scales]
             likelihood = likelihood.index_copy(0, scales, -threshold_loss(shares, allowed[scales]))
         smoothed = (1 - smoothing) * likelihood + smoothing * log_shares.sum(1) / is_value.sum(1)

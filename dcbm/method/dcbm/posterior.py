@@ -49,15 +49,28 @@ def _joined(shares: Tensor) -> Tensor:
 
 
 def likelihoods(told: Tensor, error_rates: Tensor, attributes: Attributes) -> Tensor:
-    """For each true value, the chance of what the expert said. A mistake is any other value alike.
+    """For each true value, the chance of what the expert said. A mistake is any other value, a near one on a scale.
 
     `told` is [rows, concepts] of 1, 0 or UNKNOWN, and `error_rates` [rows, attributes]. Silence has the chance 1.
     """
     allowed, values = attributes.allowed(told), attributes.is_value.sum(1, keepdim=True)
+    count, errs = allowed.sum(1, keepdim=True), error_rates.T[:, None]
+    slips = errs * attributes.of_others(allowed.to(errs.dtype)) / _ways_to_err(attributes, errs.dtype)
     # However unsure, an answer is no worse than a guess, and so never counts against itself.
-    count, errs = allowed.sum(1, keepdim=True), error_rates.T[:, None].minimum(1 - 1 / values)
-    chances = torch.where(allowed, 1 - errs, errs * count / (values - 1).clamp(min=1))
-    return torch.where((count == values) | (count == 0), 1, chances)
+    chances = torch.where(allowed, 1 - errs, slips.minimum(1 - errs))
+    return torch.where((count == values) | (count == 0) | (errs >= 1 - 1 / values), 1, chances)
+
+
+def answer_chances(truth: Tensor, error_rates: Tensor, attributes: Attributes, which: slice = slice(None)) -> Tensor:
+    """The chance of each answer, from that of each true value, [attributes, values, rows, classes]."""
+    errs, flat = error_rates[which, None, None], truth.flatten(2)
+    slips = attributes.of_others(flat / _ways_to_err(attributes, flat.dtype)[which], which)
+    return (((1 - errs) * flat + errs * slips) * attributes.is_value[which]).view_as(truth)
+
+
+def _ways_to_err(attributes: Attributes, dtype: torch.dtype) -> Tensor:
+    """[attributes, values, 1]: what the mistakes for each true value weigh together."""
+    return attributes.of_others(attributes.is_value.to(dtype)).clamp(min=1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,10 +121,8 @@ class Posterior:
         """The chance of each answer given each likely label, [attributes, values, rows, labels]; and those labels'."""
         logits, likeliest = logits.topk(min(CLASSES_FOR_QUESTIONS, logits.shape[1]))
         truth = self._shares[..., None] * self.class_shares[:, :, likeliest]
-        truth = truth / truth.sum(1, keepdim=True)
-        is_value, errs = self.attributes.is_value[..., None], error_rates[:, None, None, None]
-        slips = errs / (is_value.sum(1, keepdim=True) - 1).clamp(min=1)
-        return (truth * (1 - errs - slips) + slips) * is_value + _FLOOR, logits.softmax(1)
+        chances = answer_chances(truth / truth.sum(1, keepdim=True), error_rates, self.attributes)
+        return chances + _FLOOR, logits.softmax(1)
 
     @cached_property
     def _shares(self) -> Tensor:

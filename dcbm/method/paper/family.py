@@ -73,7 +73,7 @@ class LogitFamily(Family[DCBM]):
             dropout=config.dropout,
             groups=shape.groups,
             reads="verdicts" if config.threshold_concepts and self.reads == "logits" else self.reads,
-        )
+        ).with_order(shape)
 
     def objective(self, network: DCBM, config: TrainConfig, rows: Rows) -> LogitObjective:
         unused: dict[str, Any] = {weight: 0.0 for weight in ("alpha", "beta") if weight in self.ignores}
@@ -109,7 +109,9 @@ class LogitFamily(Family[DCBM]):
         return LogitModel(self.build(config, shape), choices, self.decouples)
 
     def _unfinished(self, networks: Candidates[DCBM], data: TrainingData) -> LogitModel:
-        return LogitModel(copy.deepcopy(networks[0][0]), LogitChoices(), self.decouples).to(data.val.labels.device)
+        model = LogitModel(copy.deepcopy(networks[0][0]), LogitChoices(), self.decouples).to(data.val.labels.device)
+        model.cut_grades(data.val)
+        return model
 
 
 class PaperDCBM(LogitFamily):
@@ -125,6 +127,7 @@ def _sample(rows: Rows) -> Rows:
 def _calibrate(model: LogitModel, val: Rows) -> None:
     encoding = model.encode(val.features)
     model.label_temperature.fill_(calibration.label_temperature(model.classify(encoding)[0], val.labels))
+    model.cut_grades(val)
     model.concept_temperatures = calibration.concept_temperatures(encoding.logits, val.concepts, model.attributes)
 
 

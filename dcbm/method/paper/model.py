@@ -89,11 +89,11 @@ class LogitModel(FittedModel[Concepts]):
         thresholds = self.thresholds.expand_as(logits)
         if corrected:
             thresholds = after_corrections(
-                self.decide(self.classify(encoding)[0]), self.thresholds, self.release_thresholds
+                self.decide(self.classify(encoding)[0]), self.thresholds, self.release_thresholds, self.ordered
             )
-        labels, explanation = decide(logits.softmax(1), thresholds), None
+        labels, explanation = decide(logits.softmax(1), thresholds, self.ordered), None
         if self.decides_by_concepts:
-            alone = decide(explicit_logits.softmax(1), thresholds)
+            alone = decide(explicit_logits.softmax(1), thresholds, self.ordered)
             explanation = Explanation(explicit_logits, alone, js_divergence(explicit_logits, logits))
         own, verdicts = thresholds.gather(1, labels[:, None])[:, 0], self.attributes.verdicts(concept_logits)
         return Answer(logits, labels, own, concept_logits, verdicts, explanation)

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from dcbm.data.dataset import Dataset, EarlierSplits, earlier_splits, has_marks
 from dcbm.data.erasures import Erased, read_erased
-from dcbm.data.importing.apply.cases import check_cases, join_attributes, join_cells, join_marks, join_splits
+from dcbm.data.importing.apply.cases import check_cases, join_attributes, join_cells, join_marks, join_readings, join_splits, reading_numbers
 from dcbm.data.importing.apply.concepts import Attribute, concepts_of, read_attributes, read_slices, values_of
 from dcbm.data.importing.apply.marks import marks_summary, read_marks
 from dcbm.data.importing.apply.pictures import Picture, check_pictures
@@ -18,11 +18,12 @@ from dcbm.data.importing.cells import unify
 from dcbm.data.importing.findings import BadRowsError, Findings
 from dcbm.data.importing.plan import Plan
 from dcbm.data.importing.plan_history import last_plan
+from dcbm.data.importing.plan_file import entry
 from dcbm.data.importing.read.lists import OPEN, TRAIN
 from dcbm.data.importing.read.sheet import Sheet
 from dcbm.data.importing.table import Column, check_limit
 from dcbm.data.scans import Rendering
-from dcbm.data.spelling import listing
+from dcbm.data.spelling import fold, listing
 from dcbm.errors import DCBMError
 from dcbm.options.importing import ImportOptions
 from dcbm.store.base import Store
@@ -57,10 +58,14 @@ def apply_plan(store: Store, name: str, sheet: Sheet, plan: Plan) -> Applied:
 
     cases = Cases.of(listed)
     subjects = _subjects(rows, cases, findings) if rows.subjects or len(plan.named("image")) > 1 else None
-    dataset = _assemble(name, cases, rows.labels, join_attributes(cases, attributes, plan), slices, subjects, findings)
+    dataset = _assemble(name, listed, cases, rows, attributes, slices, plan, findings)
+    dataset = replace(dataset, subjects=subjects)
     pictures, given = cases.pictures, join_splits(cases, given, findings)
     splits = complete_splits(dataset, given, _earlier_splits(store, name, pictures), options, findings)
-    _check_trained(dataset.classes, {dataset.classes[label] for label in set(dataset.labels[splits == "train"])})
+    trained = dataset.labels[splits == "train"]
+    if readings := dataset.readings:
+        trained = np.append(trained, readings.labels[splits[readings.rows] == "train"])
+    _check_trained(dataset.classes, {dataset.classes[label] for label in set(trained)})
 
     is_users_range = bool(plan.range or plan.windowless_range) and _is_users_plan(store, name, options)
     plan = with_range(plan, [looks[picture.checksum] for picture in pictures], splits, findings)
@@ -137,33 +142,52 @@ def _check_trained(classes: list[str], trained: set[str]) -> None:
 
 def _assemble(
     name: str,
+    listed: list[Picture],
     cases: Cases,
-    labels: Column,
+    rows: Rows,
     attributes: list[Attribute],
     slices: list[Column],
-    subjects: list[str] | None,
+    plan: Plan,
     findings: Findings,
 ) -> Dataset:
-    """One dataset row for each case, with its splits still to come. `attributes` are joined already."""
-    pictures, labels = cases.pictures, join_cells(cases, unify(labels, findings, cases.rows))
+    """One dataset row for each case, with its subjects and splits still to come."""
+    pictures, apart = cases.pictures, reading_numbers(rows, plan)
+    said = cases if apart is None else Cases.of(listed, apart)
+    labels, attributes = join_cells(said, unify(rows.labels, findings, said.rows)), join_attributes(said, attributes)
     classes = _classes(labels)
+    if (grades := rows.grades) is None:
+        _suggest_order(classes, plan, findings)
+    else:
+        classes.sort(key=lambda label: grades.index(fold(label)))
     positions = {label: position for position, label in enumerate(classes)}
     metadata = {
         column.name: join_cells(cases, unify(column, findings, cases.rows), blank_if_mixed=True).cells()
         for column in slices
     }
-    return Dataset(
+    dataset = Dataset(
         name=name,
         classes=classes,
         concepts=concepts_of(attributes),
         images=[picture.checksum for picture in pictures],
         paths=[picture.path for picture in pictures],
         labels=labels.each(lambda label: positions.get(label, -1), np.int64),
-        concept_values=values_of(attributes, len(pictures)),
+        concept_values=values_of(attributes, len(said.pictures)),
         splits=np.array([], dtype=np.str_),
-        subjects=subjects,
+        ordered=grades is not None,
         metadata={column: [cell or None for cell in cells] for column, cells in metadata.items()},
     )
+    readers = rows.table.find(column) if (column := plan.only("reader")) else None
+    return dataset if apart is None else join_readings(dataset, cases, said, readers, findings)
+
+
+def _suggest_order(classes: list[str], plan: Plan, findings: Findings) -> None:
+    name, *others = plan.named("label")
+    about = plan.columns[name]
+    if len(classes) > 2 and not others and (about.bins or all(len(one) == 1 and one.isdecimal() for one in classes)):
+        findings.notes.append(
+            f"If the classes are grades, write {entry(name, about.replace(ordered=True))} in the plan. "
+            "A far miss then costs more than a near one."
+        )
 
 
 def _subjects(rows: Rows, cases: Cases, findings: Findings) -> list[str]:

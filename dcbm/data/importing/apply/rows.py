@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from dcbm.common.words import counted
 from dcbm.data.concepts import UNKNOWN
 from dcbm.data.importing.apply.pictures import Picture, find_pictures, vector_pictures
-from dcbm.data.importing.cells import cut_into_bins, renamed, truth_reader
+from dcbm.data.importing.cells import by_size, cut_into_bins, renamed, truth_reader
 from dcbm.data.importing.findings import Findings
 from dcbm.data.importing.plan import ColumnPlan, Plan
 from dcbm.data.importing.plan_file import entry
@@ -33,6 +33,7 @@ class Rows:
     labels: Column
     subjects: Column | None
     pictures: list[Picture]
+    grades: list[str] | None  # of an ordered label, folded, from lowest to highest
 
 
 @dataclass(frozen=True)
@@ -47,9 +48,11 @@ class Cases:
     case_of: NDArray[np.intp]  # [listed pictures], positions in `pictures`
 
     @classmethod
-    def of(cls, listed: Sequence[Picture]) -> Self:
+    def of(cls, listed: Sequence[Picture], apart: NDArray[Any] | None = None) -> Self:
+        """With `apart`, which has a number for each row of the table, one for each image and number."""
         numbers: dict[object, int] = {}
-        case_of = np.array([numbers.setdefault(picture.file, len(numbers)) for picture in listed], dtype=np.intp)
+        keys = (picture.file if apart is None else (picture.file, apart[picture.row]) for picture in listed)
+        case_of = np.array([numbers.setdefault(key, len(numbers)) for key in keys], dtype=np.intp)
         firsts = np.unique(case_of, return_index=True)[1].tolist()
         return cls([listed[first] for first in firsts], np.array([p.row for p in listed], dtype=np.intp), case_of)
 
@@ -70,17 +73,6 @@ class Cases:
     def differ(self, numbers: NDArray[Any]) -> NDArray[np.bool_]:
         return self.lowest(numbers) < self.highest(numbers)
 
-    def commonest(self, numbers: NDArray[Any]) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
-        """And whether another number is as common."""
-        own = numbers[self.rows].astype(np.int64)
-        width = own.max(initial=0) + 1
-        pairs, votes = np.unique((self.case_of * width + own)[own != UNKNOWN], return_counts=True)
-        (cases, values), most = np.divmod(pairs, width), np.zeros(len(self.pictures), dtype=np.int64)
-        np.maximum.at(most, cases, votes)
-        wins, commonest = votes == most[cases], np.full(len(self.pictures), UNKNOWN, dtype=np.int64)
-        np.maximum.at(commonest, cases[wins], values[wins])
-        return commonest, np.bincount(cases[wins], minlength=len(self.pictures)) > 1
-
 
 def read_rows(sheet: Sheet, plan: Plan, findings: Findings) -> Rows:
     """This needs no more of the plan than the roles of the image, the label and the subject."""
@@ -100,7 +92,24 @@ def read_rows(sheet: Sheet, plan: Plan, findings: Findings) -> Rows:
         pictures = find_pictures(table, image_columns, sheet.folders, findings)
     else:
         pictures = vector_pictures(sheet.options.features, kept, image_columns)
-    return Rows(table, kept, typed, labels, subjects, pictures)
+    return Rows(table, kept, typed, labels, subjects, pictures, _read_grades(plan, table, labels, findings))
+
+
+def _read_grades(plan: Plan, table: Table, labels: Column, findings: Findings) -> list[str] | None:
+    names = plan.named("label")
+    if (about := next((plan.columns[name] for name in names if plan.columns[name].ordered), None)) is None:
+        return None
+    if about.values:
+        grades = renamed(about.values, about.rename or {})
+    elif about.bins or len(names) > 1:  # these come in the order of the bins, or of the columns
+        grades = labels.values
+    else:
+        grades = by_size(sorted(labels.take(findings.sound_rows(table)).counts()), labels.name)
+    folded = list(dict.fromkeys(map(fold, grades)))
+    strays = labels.each(lambda label: fold(label) not in folded) & findings.sound_rows(table)
+    advice = f"is not one of the grades {listing(grades)}. Correct it, or add it to the label's `values` in the plan."
+    findings.reject_cells(table, labels, strays, lambda cell: f"{cell[:200]!r} {advice}")
+    return folded
 
 
 def read_labels(plan: Plan, table: Table, findings: Findings) -> Column:

@@ -11,7 +11,7 @@ from dcbm.data.concepts import read_yes_no
 from dcbm.data.importing import headers
 from dcbm.data.importing.apply.concepts import match_classes
 from dcbm.data.importing.apply.rows import Rows
-from dcbm.data.importing.cells import parts_of, renamed, tidy, unify
+from dcbm.data.importing.cells import by_size, parts_of, renamed, tidy, unify
 from dcbm.data.importing.infer.questions import Inquiry
 from dcbm.data.importing.infer.roles import names_masks
 from dcbm.data.importing.infer.vocabulary import (
@@ -115,6 +115,8 @@ class _Guesser:
     def _with_kind(self, column: Column, about: ColumnPlan, known: Counter[str]) -> ColumnPlan:
         if column.name in self._categorical and about.kind != "categories":
             about = ColumnPlan(role="concept", values=[], unknown=about.unknown, metadata=about.metadata)
+        if about.kind is None and about.ordered:
+            about = about.replace(values=[], blank=None)
         if about.kind is None:
             about = about.replace(**self._guess_kind(column, known, bool(about.rename)))
             if about.kind == "categories":
@@ -158,7 +160,8 @@ class _Guesser:
             column = column.respelled(map(tidy, cells))
         check_limit("concepts", len(column.counts(fold).keys() - {""}), f"Column {column.name!r}", "Leave it out.")
         column = unify(column.respelled(renamed(column.values, about.rename or {})), self._findings)
-        return sorted(column.counts().keys() - {""}, key=str.casefold)
+        values = sorted(column.counts().keys() - {""}, key=str.casefold)
+        return by_size(values, column.name) if about.ordered else values
 
     def _doubt_categories(self, column: Column, values: list[str], known: Counter[str]) -> None:
         if separator_in(known):

@@ -7,7 +7,7 @@ from dcbm.data.importing.findings import Findings, Question
 from dcbm.data.importing.infer.concepts import guess_concepts
 from dcbm.data.importing.infer.flags import stated_plan, with_label_map
 from dcbm.data.importing.infer.questions import Inquiry
-from dcbm.data.importing.infer.roles import guess_images, guess_label, guess_subject
+from dcbm.data.importing.infer.roles import guess_images, guess_label, guess_reader, guess_subject
 from dcbm.data.importing.infer.splits import guess_split, question_lists
 from dcbm.data.importing.plan import Plan
 from dcbm.data.importing.plan_file import entry
@@ -27,6 +27,7 @@ class Roles:
     metadata: list[str]
     guessed: list[str] = field(default_factory=list)  # the roles that the user did not name
     left_out: dict[str, str] = field(default_factory=dict)  # with the reason
+    reader: str | None = None
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,7 @@ def _guess_roles(stated: Plan, sheet: Sheet, findings: Inquiry) -> Plan:
     table = sheet.table
     plan = guess_images(stated, sheet, findings)
     plan = guess_label(plan, table, findings)
+    plan = guess_reader(plan, table)
     plan = guess_split(plan, table, sheet.options, findings)
     plan = guess_subject(plan, table, findings)
     for name in (*plan.named("image"), *plan.named("label"), *plan.named("subject")):
@@ -94,9 +96,10 @@ def _roles_of(plan: Plan, guessed: list[str], findings: Inquiry) -> Roles:
         metadata=[name for name, column in plan.columns.items() if column.is_slice],
         guessed=guessed,
         left_out={name: findings.left_out.get(name, "ignored by the plan") for name in ignored},
+        reader=plan.only("reader"),
     )
 
 
 def _filled(plan: Plan) -> list[str]:
-    names = {"image": plan.only("image"), "label": plan.only("label"), "split": plan.only("split")}
+    names = {role: plan.only(role) for role in ("image", "label", "split", "reader")}
     return [role for role, name in (names | {"subject": plan.subject_source}).items() if name]

@@ -1,4 +1,4 @@
-"""Which columns give the images, the label and the subject."""
+"""Which columns give the images, the label, the reader and the subject."""
 
 import re
 from collections.abc import Sequence
@@ -17,6 +17,7 @@ from dcbm.data.importing.plan_file import braces, entry
 from dcbm.data.importing.read.folders import ImageFolder, path_parts
 from dcbm.data.importing.read.sheet import Sheet
 from dcbm.data.importing.table import HOLDS_FILES, Column, Table
+from dcbm.data.readings import tally
 from dcbm.data.spelling import UNKNOWN_WORDS, fold, listing
 from dcbm.errors import DCBMError
 
@@ -139,6 +140,19 @@ def _choose_label(plan: Plan, table: Table, free: list[Column], findings: Inquir
             f"{table.title}: no column is called label or class, among {listing(names, 20)}. Name the one to predict "
             f"with --label-column.{together}",
         )
+    return plan
+
+
+def guess_reader(plan: Plan, table: Table) -> Plan:
+    """A column with such a header, if some image has rows of two of its values."""
+    if plan.named("reader") or (name := plan.only("image")) is None:
+        return plan
+    images = table.find(name).numbers(str)
+    for column in table.without(plan.columns):
+        if headers.is_reader(column.name):
+            read = tally(images[images >= 0], column.numbers(fold)[images >= 0])[0]
+            if len(np.unique(read)) < len(read):
+                return plan.with_role("reader", column.name)
     return plan
 
 
