@@ -1,8 +1,11 @@
 """`dcbm compare`."""
 
+import logging
+
 from dcbm.api.sweep import sweep_keys
 from dcbm.cluster import ray_session
 from dcbm.data.dataset import Dataset, load_dataset
+from dcbm.data.holdout import fair_test_rows
 from dcbm.data.subsets import keep_concepts as select_concepts
 from dcbm.errors import DCBMError
 from dcbm.options.base import takes_options
@@ -11,6 +14,8 @@ from dcbm.research.comparison.records import MethodScores
 from dcbm.research.comparison.spaces import contenders
 from dcbm.store.workspace import open_workspace
 from dcbm.training.tasks import check_trainable, training_on
+
+logger = logging.getLogger(__name__)
 
 
 @takes_options
@@ -39,3 +44,5 @@ def compare(dataset: str, *, options: CompareOptions) -> list[MethodScores]:
 def check_testable(dataset: Dataset) -> None:
     if not len(dataset.rows_of("test")):
         raise DCBMError(f"{dataset.reference} has no test rows to score the methods on. Import it again with some.")
+    if left_out := int((~fair_test_rows(dataset)).sum()):
+        logger.warning("Test rows that share an image or a subject with another split are not scored: %d.", left_out)

@@ -14,10 +14,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from dcbm.common.progress import progress
+from dcbm.data.readings import Agreement, error_rates
 from dcbm.data.spelling import listing
 from dcbm.data.table_writer import check_output, spreadsheet_text, table_writer
 from dcbm.data.vectors import SUFFIX, is_vector
-from dcbm.data.readings import Agreement, error_rates
 from dcbm.errors import DCBMError
 from dcbm.messages import Review
 from dcbm.models.bundles import read_manifest

@@ -14,6 +14,7 @@ from dcbm.data.concepts import TRUE, UNKNOWN, Concept, attributes
 from dcbm.data.marks import Marks, marks_as_text, marks_from_text
 from dcbm.data.readings import Readings
 from dcbm.data.scans import AS_STORED, Rendering
+from dcbm.data.shortcuts import Shortcut
 from dcbm.errors import DCBMError, unknown_name
 from dcbm.store.base import Store
 from dcbm.store.blobs import put_blob, read_blob
@@ -41,6 +42,8 @@ class Dataset:
     marks: list[Marks] | None = None
     ordered: bool = False  # the classes are grades, from lowest to highest
     readings: Readings | None = None  # a row that has some holds their consensus
+    copies: dict[str, int] = field(default_factory=dict)  # by checksum, a number that the files of one picture share
+    shortcut: Shortcut | None = None  # as its import measured it
 
     @property
     def reference(self) -> str:
@@ -89,7 +92,8 @@ class DatasetManifest(Record):
     rows: str
     created: str
     rendering: Rendering
-    ordered: bool = False
+    ordered: bool
+    shortcut: Shortcut | None
 
 
 @dataclass(frozen=True)
@@ -139,7 +143,8 @@ def _holds_reviews(file: pq.ParquetFile) -> bool:
 
 
 def same_contents(one: Dataset, other: Dataset) -> bool:
-    same = all(getattr(one, part) == getattr(other, part) for part in ("classes", "ordered", "concepts", "rendering"))
+    parts = ("classes", "ordered", "concepts", "rendering", "shortcut")
+    same = all(getattr(one, part) == getattr(other, part) for part in parts)
     return same and _by_name(_to_table(one)).equals(_by_name(_to_table(other)))
 
 
@@ -164,6 +169,7 @@ def save_dataset(store: Store, dataset: Dataset, *, after: int | None = None) ->
         created=now(),
         rendering=dataset.rendering,
         ordered=dataset.ordered,
+        shortcut=dataset.shortcut,
     )
     if after is None:
         return replace(dataset, version=append_record(store, index.folder(dataset.name), manifest))
@@ -213,12 +219,13 @@ def load_dataset(store: Store, reference: str) -> Dataset:
         rows = np.arange(file.metadata.num_rows).repeat(pc.list_value_length(column("readings:reader")).to_numpy())
         readings = Readings(rows, of_readings("reader").to_pylist(), *_read_answers(of_readings, manifest))
     labels, values = _read_answers(column, manifest)
+    images, groups = column("image").to_pylist(), column("copies").to_pylist() if "copies" in names else []
     return Dataset(
         name=name,
         version=version,
         classes=manifest.classes,
         concepts=manifest.concepts,
-        images=column("image").to_pylist(),
+        images=images,
         paths=column("path").to_pylist(),
         subjects=column("subject").to_pylist() if "subject" in names else None,
         metadata={name: column(f"metadata:{name}").to_pylist() for name in manifest.metadata},
@@ -229,6 +236,8 @@ def load_dataset(store: Store, reference: str) -> Dataset:
         rendering=manifest.rendering,
         ordered=manifest.ordered,
         readings=readings,
+        copies={image: group for image, group in zip(images, groups, strict=False) if group is not None},
+        shortcut=manifest.shortcut,
     )
 
 
@@ -268,6 +277,8 @@ def _to_table(dataset: Dataset) -> pa.Table:
         **{f"metadata:{column}": values for column, values in dataset.metadata.items()},
     }
     columns = {name: pa.array(values, pa.string()) for name, values in text.items()}
+    if dataset.copies:
+        columns["copies"] = pa.array(list(map(dataset.copies.get, dataset.images)), pa.int64())
     columns |= _concept_columns(dataset.concepts, dataset.concept_values)
     if readings := dataset.readings:  # as lists in their image's row, so that they go wherever it goes
         starts = pa.array(np.searchsorted(readings.rows, np.arange(len(dataset.images) + 1)), pa.int32())

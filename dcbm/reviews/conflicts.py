@@ -12,9 +12,10 @@ from dcbm.common.words import counted
 from dcbm.data.concepts import FALSE, TRUE, UNKNOWN, Concept, CorrectionReader, attributes
 from dcbm.data.decoding import decode_image
 from dcbm.data.holdout import case_keys
+from dcbm.data.likeness import Sketch, differs_in_a_spot
 from dcbm.errors import DamagedError, DCBMError, NotFoundError
 from dcbm.messages import BlindAnswer, Review
-from dcbm.reviews.pictures import Sketch, differs_in_a_spot, first_copies, sketch, sketch_from_text
+from dcbm.reviews.pictures import first_copies, sketch, sketch_from_text
 from dcbm.reviews.records import PictureFile, StoredReview, read_picture, read_picture_file
 from dcbm.store.base import Store
 

@@ -47,8 +47,8 @@ def _drawn_as_before(holder: Body) -> Body:
 
 
 def _dataset_4(body: Body) -> Body:
-    """Its classes may be in order, and its table may have columns of readings."""
-    return {"ordered": False} | _drawn_as_before(body)
+    """Imports came to measure shortcuts and to order classes, and their tables to hold copies and readings."""
+    return {"shortcut": None, "ordered": False} | _drawn_as_before(body)
 
 
 def _model_2(body: Body) -> Body:

@@ -63,7 +63,10 @@ class Task:
         groups, scales = groups_of(concepts), scales_of(concepts)
         subjects = torch.from_numpy(together(dataset)[judging_rows(dataset, bool(folds))])
         regions, weights = layout_of(self.backbone, concepts), feature_weights(self.backbone, folds or 1)
-        data = TrainingData(train, val, dataset.classes, names, groups, columns, scales, subjects, regions, weights)
+        overview = self.backbone.reading.overview if self.backbone and self.backbone.reading else None
+        data = TrainingData(
+            train, val, dataset.classes, names, groups, columns, scales, subjects, regions, weights, overview
+        )
         return replace(data, ordered=dataset.ordered, error_rates=_readers_error_rates(dataset))
 
     def with_splits(self, splits: NDArray[np.str_]) -> "Task":
@@ -84,7 +87,9 @@ class Task:
         labels, concepts = (
             torch.from_numpy(part[positions]) for part in (self.dataset.labels, self.dataset.concept_values)
         )
-        return Rows(features_at(self.features, positions), labels, concepts, None, _readings_at(self.dataset, positions))
+        return Rows(
+            features_at(self.features, positions), labels, concepts, None, _readings_at(self.dataset, positions)
+        )
 
 
 def _readings_at(dataset: Dataset, positions: NDArray[np.intp]) -> Readings | None:

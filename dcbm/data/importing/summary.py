@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from dcbm.common.words import counted
 from dcbm.data.concepts import FALSE, TRUE, UNKNOWN, attributes
 from dcbm.data.dataset import SPLITS, Dataset
-from dcbm.data.holdout import case_numbers
-from dcbm.data.spelling import UNKNOWN_WORDS, fold, listing
+from dcbm.data.holdout import case_numbers, picture_numbers
+from dcbm.data.spelling import listing
 
 _RARE_ROWS, _RARE_SHARE = 5, 0.005
 _LEAK = 0.98
@@ -100,7 +100,8 @@ def _held_out(dataset: Dataset) -> float | None:
 
 
 def dataset_warnings(dataset: Dataset, summaries: Sequence[AttributeSummary]) -> list[str]:
-    return [*_about_concepts(dataset, summaries), *_about_classes(dataset), *_about_overlap(dataset)]
+    shortcut = [str(dataset.shortcut)] if dataset.shortcut else []
+    return [*_about_concepts(dataset, summaries), *_about_classes(dataset), *_about_overlap(dataset), *shortcut]
 
 
 def _about_concepts(dataset: Dataset, summaries: Sequence[AttributeSummary]) -> Iterator[str]:
@@ -134,25 +135,24 @@ def _about_classes(dataset: Dataset) -> Iterator[str]:
             f"Too small to split, or else missing from the validation or test rows: {listing(names[missing])}. "
             "Add images, or merge or drop these classes with --label-map."
         )
-    if doubtful := [label for label in dataset.classes if fold(label) in UNKNOWN_WORDS]:
-        yield f"{listing(doubtful)} was kept as a class. If it means no label, add --label-map {doubtful[0] + '='!r}."
 
 
 def _about_overlap(dataset: Dataset) -> Iterator[str]:
-    splits = dataset.splits.tolist()
-    if rows := _disagreeing(dataset.images, splits):
+    splits, pictures = dataset.splits.tolist(), picture_numbers(dataset).tolist()
+    unscored = "Evaluation leaves out the held-out rows that belong with a training row."
+    if rows := _disagreeing(pictures, splits):
         yield (
-            f"The same image is in two splits, which flatters the scores ({counted(len(rows), 'image')}): "
-            f"{listing((dataset.paths[row] for row in rows), 4)}. Keep one copy of each."
+            f"The same image is in two splits, itself or as a copy ({counted(len(rows), 'image')}): "
+            f"{listing((dataset.paths[row] for row in rows), 4)}. {unscored}"
         )
     elif repeats := len(dataset.images) - len(set(dataset.images)):
         yield f"Several files hold the same image ({counted(repeats, 'extra row')}), so it counts more than once."
-    if rows := _disagreeing(dataset.images, dataset.labels.tolist()):
+    if rows := _disagreeing(pictures, dataset.labels.tolist()):
         yield f"The same image has two labels: {listing((dataset.paths[row] for row in rows), 4)}."
     if dataset.subjects and (rows := _disagreeing(case_numbers(dataset.subjects).tolist(), splits)):
         yield (
-            f"A subject crosses splits, which flatters the scores ({counted(len(rows), 'subject')}): "
-            f"{listing(dataset.subjects[row] for row in rows)}. Move each to one split, or let dcbm make the splits."
+            f"A subject crosses splits ({counted(len(rows), 'subject')}): "
+            f"{listing(dataset.subjects[row] for row in rows)}. {unscored}"
         )
 
 

@@ -109,6 +109,7 @@ class TrainingData:
     val_subjects: Tensor | None = None  # [val rows]: a number that the rows of one subject share
     regions: RegionLayout = field(default_factory=RegionLayout)
     feature_weights: Tensor | None = None  # [members, features]: see `measure_spread`
+    overview: list[int] | None = None  # the features that describe an image as a whole, if only some do
     epoch_rows: int | None = None  # how many a member takes in an epoch, where that is not just its own
     ordered: bool = False  # the classes are grades, from lowest to highest
     error_rates: dict[str, float] = field(default_factory=dict)  # by attribute, where its readings show them

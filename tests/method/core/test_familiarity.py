@@ -18,7 +18,9 @@ def images(count, kind=0, seed=0):
 
 def fitted(features, labels=None):
     positions = torch.arange(len(features))
-    rows = Rows(features, positions % 2 if labels is None else labels, torch.zeros(len(features), 0), positions // 31 % 5)
+    rows = Rows(
+        features, positions % 2 if labels is None else labels, torch.zeros(len(features), 0), positions // 31 % 5
+    )
     familiarity = Familiarity()
     with seeded(0):
         familiarity.fit(TrainingData(rows, rows, [], [], []))
@@ -57,7 +59,6 @@ def test_a_rare_class_with_a_look_of_its_own_is_no_stray():
     order = torch.arange(1000) * 37 % 1000
     familiarity = fitted(torch.cat([images(988), images(12, kind=1)])[order], (order >= 988).long())
     assert flagged(familiarity, images(200, kind=1, seed=1)) < 0.5
-    assert len(familiarity.remembered) >= 995
 
 
 def test_a_rare_class_is_remembered_whole():

@@ -101,9 +101,7 @@ def _as_findings(cases: Cases, attribute: Attribute) -> list[Attribute]:
     ]
 
 
-def join_readings(
-    dataset: Dataset, images: Cases, said: Cases, readers: Column | None, findings: Findings
-) -> Dataset:
+def join_readings(dataset: Dataset, images: Cases, said: Cases, readers: Column | None, findings: Findings) -> Dataset:
     """The dataset's labels and values come for each of `said`. They become its readings, and it gets their consensus."""
     rows, count = np.empty(len(said.pictures), dtype=np.intp), len(images.pictures)
     rows[said.case_of] = images.case_of

@@ -7,8 +7,17 @@ from numpy.typing import NDArray
 
 from dcbm.data.dataset import Dataset, EarlierSplits, earlier_splits, has_marks
 from dcbm.data.erasures import Erased, read_erased
-from dcbm.data.importing.apply.cases import check_cases, join_attributes, join_cells, join_marks, join_readings, join_splits, reading_numbers
+from dcbm.data.importing.apply.cases import (
+    check_cases,
+    join_attributes,
+    join_cells,
+    join_marks,
+    join_readings,
+    join_splits,
+    reading_numbers,
+)
 from dcbm.data.importing.apply.concepts import Attribute, concepts_of, read_attributes, read_slices, values_of
+from dcbm.data.importing.apply.leaks import group_copies, measure_shortcut
 from dcbm.data.importing.apply.marks import marks_summary, read_marks
 from dcbm.data.importing.apply.pictures import Picture, check_pictures
 from dcbm.data.importing.apply.rows import Cases, Rows, read_rows
@@ -17,8 +26,8 @@ from dcbm.data.importing.apply.splits import Splits, complete_splits, given_spli
 from dcbm.data.importing.cells import unify
 from dcbm.data.importing.findings import BadRowsError, Findings
 from dcbm.data.importing.plan import Plan
-from dcbm.data.importing.plan_history import last_plan
 from dcbm.data.importing.plan_file import entry
+from dcbm.data.importing.plan_history import last_plan
 from dcbm.data.importing.read.lists import OPEN, TRAIN
 from dcbm.data.importing.read.sheet import Sheet
 from dcbm.data.importing.table import Column, check_limit
@@ -61,6 +70,7 @@ def apply_plan(store: Store, name: str, sheet: Sheet, plan: Plan) -> Applied:
     dataset = _assemble(name, listed, cases, rows, attributes, slices, plan, findings)
     dataset = replace(dataset, subjects=subjects)
     pictures, given = cases.pictures, join_splits(cases, given, findings)
+    dataset = replace(dataset, copies=group_copies(pictures, looks, plan.rendering, findings))
     splits = complete_splits(dataset, given, _earlier_splits(store, name, pictures), options, findings)
     trained = dataset.labels[splits == "train"]
     if readings := dataset.readings:
@@ -80,9 +90,8 @@ def apply_plan(store: Store, name: str, sheet: Sheet, plan: Plan) -> Applied:
     made = f"made with seed {options.split_seed}, or kept from earlier versions"
     rest = f"; the rest {made}" if (given == OPEN).any() else ""
     split_source = made if given_by is None else f"from {given_by}{rest}"
-    return Applied(
-        replace(dataset, splits=splits, rendering=rendering, marks=marks), pictures, plan, split_source, findings
-    )
+    dataset = replace(dataset, splits=splits, rendering=rendering, marks=marks)
+    return Applied(replace(dataset, shortcut=measure_shortcut(dataset, looks)), pictures, plan, split_source, findings)
 
 
 def _sound_pictures(rows: Rows, options: ImportOptions, findings: Findings) -> list[Picture]:
