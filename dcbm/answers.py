@@ -108,7 +108,12 @@ class Prediction(BaseModel):
     )
     explanation: str | None = Field(None, description="In words, how far the concepts explain this answer.")
     threshold: float | None = Field(
-        None, description="Set if another class is likelier, and the label was chosen for reaching this probability."
+        None,
+        description="Set if another class is likelier, and the label was chosen for reaching this probability. "
+        "An ordered label has `why_this_grade` instead.",
+    )
+    why_this_grade: str | None = Field(
+        None, description="For an ordered label, if another grade is likelier: in words, why this one was chosen."
     )
     abstains: bool = Field(
         False, description="The model leaves this case to a person: it is unfamiliar, or has several `candidates`."
@@ -147,6 +152,7 @@ class Prediction(BaseModel):
         ) + html_paragraphs(
             [
                 *self.cautions,
+                self.why_this_grade,
                 self.explanation,
                 f"It leaves this case to a person, since it {handed_over}." if self.abstains else None,
                 self.suggestion and f"Most worth checking next: {self.suggestion}",

@@ -92,7 +92,11 @@ class ModelDescription(ModelEntry):
     classes: list[str]
     concepts: list[ConceptDescription]
     decides_by_concepts: bool = Field(description="False for a baseline whose label ignores the concepts.")
-    thresholds: dict[str, float] = Field(description="Of the classes that reach these, the furthest past is the label.")
+    ordered: bool = Field(False, description="The classes are grades, from lowest to highest.")
+    thresholds: dict[str, float] = Field(
+        description="Of the classes that reach these, the furthest past is the label. "
+        'Of grades, with names such as "4 or more", the highest is.'
+    )
     explained_js: float | None = Field(description="The largest `js` of an explained answer, if that decides.")
     validation: dict[str, Any] = Field(description="Scores on validation rows, with their number as `rows`.")
     explained_confirmation: float | None = Field(

@@ -8,14 +8,14 @@ import torch
 from dcbm.api import models
 from dcbm.api.train import TrainResult
 from dcbm.data.holdout import judging_rows, together
-from dcbm.errors import DCBMError, unknown_name
+from dcbm.errors import DCBMError
 from dcbm.method.core.decisions import set_decisions
 from dcbm.models.bundles import load_bundle, read_manifest, save_bundle
 from dcbm.models.samples import rows_for, task_of
 from dcbm.options.base import takes_options
 from dcbm.options.training import ThresholdOptions
 from dcbm.store.workspace import open_workspace
-from dcbm.training.requirements import cases_by_class, check_recalls, shortfalls
+from dcbm.training.requirements import check_recalls, recalled_class, shortfalls
 from dcbm.training.run import Finished
 from dcbm.training.settings import typed
 from dcbm.training.tasks import training_on
@@ -31,8 +31,8 @@ def set_thresholds(model: str, *, options: ThresholdOptions) -> TrainResult:
     store = open_workspace(options.workspace)
     bundle = load_bundle(store, model)
     manifest, before = bundle.manifest, bundle.manifest.train_config
-    for name in set(options.min_recall or ()) - set(manifest.classes):
-        raise DCBMError(unknown_name("class", name, manifest.classes))
+    for name in options.min_recall or ():
+        recalled_class(name, manifest.classes, manifest.ordered)
     if before.refit:
         raise DCBMError(
             f"{bundle.reference} trained on all its rows, so none can set a threshold. Train without refit."
@@ -56,9 +56,9 @@ def set_thresholds(model: str, *, options: ThresholdOptions) -> TrainResult:
             raise DCBMError(f"An erasure changed {bundle.reference} meanwhile. Run the same command again.")
         task = task_of(store, manifest, manifest.backbone)
         judging = judging_rows(task.dataset, bool(manifest.held_out))
-        val, cases = rows_for(store, manifest, task.dataset, judging), cases_by_class(task.dataset, judging)
-        check_recalls(config, manifest.classes, cases)
-        for shortfall in shortfalls(config, manifest.classes, cases):
+        val = rows_for(store, manifest, task.dataset, judging)
+        check_recalls(config, task.dataset, judging)
+        for shortfall in shortfalls(config, task.dataset, judging):
             logger.warning("%s", shortfall)
         data = replace(task.problem(), val=val, val_subjects=torch.from_numpy(together(task.dataset)[judging]))
         data = replace(data, train=val) if manifest.held_out else data

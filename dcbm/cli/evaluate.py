@@ -88,6 +88,8 @@ def _show_scores(result: "Evaluation") -> None:
 
     rows = [(line.title, *line.cells) for line in headlines(result)]
     print_table(["", "Model", "95% interval", "Guessing the commonest"], rows, f"{result.model} on {result.scope}")
+    if result.readers and result.readers.in_words not in result.cautions:
+        print(f"{result.readers.in_words}\n")
     if result.leakage and (points := round(100 * result.leakage.leakage, 1)):
         print(f"Its head reads the concepts' scores, whose leakage on validation rows is {points} points.\n")
 
@@ -143,7 +145,7 @@ def _show_attributes(result: "Evaluation") -> None:
         (score for score in result.attributes if score.accuracy is not None),
         key=lambda score: (not score.unseen, score.accuracy or 0),
     )
-    rows = []
+    rows, scales = [], any(score.mean_error is not None for score in scored[:_MAX_LISTED])
     for score in scored[:_MAX_LISTED]:
         yes_no = concepts.get(score.name)
         rows.append(
@@ -151,13 +153,15 @@ def _show_attributes(result: "Evaluation") -> None:
                 score.name + " (model-labelled)" * bool(yes_no and yes_no.model_labelled),
                 percent(score.accuracy),
                 percent(score.commonest_accuracy),
+                *(score.kappa, score.mean_error) * scales,
                 yes_no and f"{yes_no.found} of {yes_no.present}",
                 f"not seen: {UNSEEN[score.unseen]}" if score.unseen else "",
             )
         )
     if rows:
         title = "Attributes" if len(scored) <= _MAX_LISTED else "The hardest attributes (--json has all)"
-        print_table(["Attribute", "Accuracy", "Guessing the commonest", "Found", ""], rows, title)
+        headers = ["Attribute", "Accuracy", "Guessing the commonest", *["Kappa", "Mean error"] * scales, "Found", ""]
+        print_table(headers, rows, title)
 
 
 def _show_regions(result: "Evaluation") -> None:

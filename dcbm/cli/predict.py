@@ -170,7 +170,7 @@ def _show_files(results: Iterable["FileResult"]) -> None:
     rows = [
         (
             p.image,
-            p.label + " (by its threshold)" * (p.threshold is not None),
+            p.label + " (by its threshold)" * (p.threshold is not None or bool(p.why_this_grade)),
             percent(p.probabilities[p.label]),
             *map(_yes_no, (p.explained, p.unfamiliar, p.abstains)),
         )

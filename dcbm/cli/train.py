@@ -62,6 +62,8 @@ def show_summary(model: str, summary: "Summary", choices: "Choices") -> None:
         "Cases that it hands over": summary.abstaining_share,
     }
     rows = [(label, percent(share)) for label, share in shares.items() if share is not None]
+    by_distance = {"Kappa": scores.kappa, "Mean error, in grades": scores.mean_error}
+    rows = [(label, f"{score:z.3f}") for label, score in by_distance.items() if score is not None] + rows
     rows += [(f"Threshold for {label}", f"{threshold:.3g}") for label, threshold in summary.thresholds.items()]
     chosen = vars(choices)
     if summary.information_before is not None:

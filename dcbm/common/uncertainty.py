@@ -75,6 +75,30 @@ def auroc_interval(scores: NDArray[np.floating], labels: Integers, subjects: Int
     return _interval(area, variance, fewest, 4 * fewest)
 
 
+def kappa_interval(kappa: float, influences: NDArray[np.floating], subjects: Integers, level: float = 0.95) -> Interval:
+    """As for a share that runs from -1 to 1. Near misses make a row worth a few trials."""
+    variance = _variance(influences / 2, subjects)
+    low, high = _interval((1 + kappa) / 2, variance, _count(subjects), 8 * len(subjects), level)
+    return 2 * low - 1, 2 * high - 1
+
+
+def distance_interval(distances: Integers, furthest: int, subjects: Integers) -> Interval:
+    """Of their mean, as if each step up to the furthest possible were a trial."""
+    shares = distances / furthest
+    variance = _variance((shares - shares.mean()) / len(shares), subjects)
+    low, high = _interval(shares.mean(), variance, _count(subjects), furthest * len(shares))
+    return furthest * low, furthest * high
+
+
+def difference_interval(difference: float, influences: NDArray[np.floating], subjects: Integers) -> Interval | None:
+    """Of two scores on the same rows, by Student's t. None where the subjects show no spread to go by."""
+    count, variance = _count(subjects), _variance(influences, subjects)
+    if count < 2 or variance < 1e-20:
+        return None
+    margin = float(stdtrit(count - 1, 0.975) * (variance * count / (count - 1)) ** 0.5)
+    return difference - margin, difference + margin
+
+
 def _variance(influences: NDArray[np.floating], subjects: Integers) -> float:
     sums = np.bincount(np.unique(subjects, return_inverse=True)[1], influences)
     return float(np.square(sums).sum())

@@ -80,7 +80,7 @@ def attribute_agreements(cases: Numbers, values: NDArray[np.int8], concepts: Seq
 
 
 def error_rates(agreements: Mapping[str, Agreement], min_pairs: int = MIN_PAIRS) -> dict[str, float]:
-    """How often an expert differs from another's labels. The half keeps a few agreements from making them infallible."""
+    """How often an expert differs from another. The half keeps a few agreements from making them infallible."""
     enough = {name: each for name, each in agreements.items() if each.pairs >= min_pairs}
     return {name: round((each.disagreements + 0.5) / (each.pairs + 1), 4) for name, each in enough.items()}
 
@@ -117,3 +117,19 @@ def consensus(
 ) -> NDArray[np.int64]:
     """[count]: the majority or, of values that are in order, the median, where a half rounds up."""
     return np.ceil(median(cases, codes, count)).astype(np.int64) if ordered else majority(cases, codes, count, lots)
+
+
+def median_of_others(cases: Numbers, codes: Numbers) -> NDArray[np.float64]:
+    """For each answer, the median of its case's other answers. All must be known, and no case have only one."""
+    order, sizes = np.lexsort((codes, cases)), np.bincount(cases)
+    middle = (sizes.cumsum() - sizes + np.stack([(sizes - 2) // 2, (sizes - 1) // 2]))[:, cases]
+    return codes[order][middle + (middle >= order.argsort())].mean(0)
+
+
+def votes_of_others(cases: Numbers, codes: Numbers) -> tuple[Numbers, Numbers, Numbers]:
+    """Each answer's position with each code of its case, and how many of the other answers have that code."""
+    tallied, others, votes = tally(cases, codes)
+    starts, ends = (np.searchsorted(tallied, case) for case in (cases, cases + 1))
+    answers = np.arange(len(cases)).repeat(ends - starts)
+    places = np.arange(len(answers)) + (ends - (ends - starts).cumsum())[answers]
+    return answers, others[places], votes[places] - (others[places] == codes[answers])

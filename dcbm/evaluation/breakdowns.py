@@ -57,6 +57,8 @@ class AttributeScore:
     accuracy: float | None
     commonest_accuracy: float | None
     unseen: Unseen | None = None
+    kappa: float | None = None  # of a scale, as of an ordered label
+    mean_error: float | None = None  # of a scale, in steps
 
 
 @dataclass(frozen=True)
@@ -128,8 +130,17 @@ def by_attribute(
     said = outcomes.answer.verdicts, outcomes.guessed_concepts
     own, guessed = _optional(*(metrics.attribute_accuracies(each, outcomes.concepts, grouping) for each in said))
     return [
-        AttributeScore(name, own[at], guessed[at], unseen.get(name)) for at, name in enumerate(attributes(concepts))
+        AttributeScore(name, own[at], guessed[at], unseen.get(name), *_by_distance(concepts, members, outcomes))
+        for at, (name, members) in enumerate(attributes(concepts).items())
     ]
+
+
+def _by_distance(concepts: list[Concept], members: list[int], outcomes: Outcomes) -> tuple[float | None, float | None]:
+    known = (outcomes.concepts[:, members] == 1).any(1)
+    if not concepts[members[0]].ordered or not known.any():
+        return None, None
+    said, truth = (part[known][:, members].int().argmax(1) for part in (outcomes.answer.verdicts, outcomes.concepts))
+    return metrics.kappa(said, truth), metrics.mean_error(said, truth)
 
 
 def by_subject(dataset: Dataset, outcomes: Outcomes, subjects: NDArray[np.intp]) -> SubjectScore:

@@ -18,6 +18,8 @@ _SLICE_MARGIN = 0.05
 
 def cautions(manifest: ModelManifest, scores: Evaluation) -> Iterator[str]:
     yield from _against_guessing(manifest, scores)
+    if scores.readers and (scores.readers.difference_interval or (0, 0))[1] < 0:
+        yield scores.readers.in_words
     yield from _about_recalls(manifest, scores)
     yield from _about_abstention(scores)
     yield from _about_slices(scores)
@@ -38,7 +40,13 @@ def cautions(manifest: ModelManifest, scores: Evaluation) -> Iterator[str]:
 
 def _against_guessing(manifest: ModelManifest, scores: Evaluation) -> Iterator[str]:
     guess, interval = scores.commonest, scores.intervals["label_accuracy"]
-    if interval[0] <= guess.label_accuracy:
+    if manifest.ordered:
+        if (interval := scores.intervals.get("kappa", (1, 1)))[0] <= 0:
+            yield (
+                f"It is not clearly better than guessing, whose kappa is 0: its own is {scores.kappa:z.2f} "
+                f"({interval[0]:z.2f} to {interval[1]:z.2f})."
+            )
+    elif interval[0] <= guess.label_accuracy:
         how = "no more" if scores.label_accuracy <= guess.label_accuracy else "not clearly more"
         traded = _trade(manifest) if manifest.summary.thresholds else ""
         yield (
@@ -56,7 +64,7 @@ def _trade(manifest: ModelManifest) -> str:
 def _about_recalls(manifest: ModelManifest, scores: Evaluation) -> Iterator[str]:
     present = {one.name: one for one in scores.classes if one.rows}
     for name, wanted in manifest.train_config.min_recall.items():
-        if not (one := present.get(name)):
+        if not (one := scores.recalled[name]).rows:
             yield f"None of these rows is {name}, so its required recall is not checked."
             continue
         for score, when in (("case_recall", ""), ("corrected_case_recall", "with every concept corrected it ")):

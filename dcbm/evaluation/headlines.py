@@ -4,7 +4,15 @@ from dataclasses import dataclass
 
 from dcbm.common.uncertainty import Interval
 
-_DECIMALS = ("auroc", "js")  # the others are shares of rows
+_DECIMALS = (
+    "auroc",
+    "js",
+    "kappa",
+    "corrected_kappa",
+    "mean_error",
+    "model_kappa",
+    "reader_kappa",
+)  # the others are shares of rows
 
 
 @dataclass(frozen=True)
@@ -17,7 +25,7 @@ class Headline:
     guessed: float | None
 
     def shown(self, value: float | None) -> str:
-        return "-" if value is None else f"{value:.3f}" if self.name in _DECIMALS else f"{value:.1%}"
+        return "-" if value is None else f"{value:z.3f}" if self.name in _DECIMALS else f"{value:.1%}"
 
     @property
     def cells(self) -> tuple[str, str, str]:

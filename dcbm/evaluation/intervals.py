@@ -8,7 +8,16 @@ import torch
 from numpy.typing import NDArray
 from scipy import stats
 
-from dcbm.common.uncertainty import Interval, auroc_interval, balanced_interval, ratios_interval, share_interval
+from dcbm.common.kappa import kappa_influences
+from dcbm.common.uncertainty import (
+    Interval,
+    auroc_interval,
+    balanced_interval,
+    distance_interval,
+    kappa_interval,
+    ratios_interval,
+    share_interval,
+)
 from dcbm.data.holdout import case_numbers
 from dcbm.evaluation.outcomes import Outcomes
 from dcbm.method.core.attributes import Attributes
@@ -23,7 +32,7 @@ def score_intervals(
 ) -> dict[str, Interval]:
     """By the score's name; a class's as in "recall:NAME". `subjects` numbers the rows that were drawn together."""
     answer, alone = outcomes.answer, outcomes.answer.explanation
-    labels, decided, right = outcomes.labels.numpy(), answer.labels.numpy(), outcomes.right.numpy()
+    labels, right = outcomes.labels.numpy(), outcomes.right.numpy()
     shares = {"label_accuracy": outcomes.right, "unfamiliar_share": outcomes.unfamiliar}
     shares["abstaining_share"] = outcomes.abstains
     if alone:
@@ -36,17 +45,32 @@ def score_intervals(
     if alone and (scaled := share_interval(alone.js.double().numpy() / math.log(2), subjects)):
         intervals["js"] = scaled[0] * math.log(2), scaled[1] * math.log(2)
     intervals |= _of_concepts(outcomes, attributes, subjects)
-    answered, weights = ~outcomes.abstains.numpy(), outcomes.weights.numpy()
-    corrected = outcomes.corrected_labels.numpy()
     for label, name in enumerate(classes):
-        own, said = labels == label, decided == label
-        intervals[f"recall:{name}"] = share_interval(said[own], subjects[own])
-        by_case = {"case_recall": said, "corrected_case_recall": corrected == label, "wrong_answers": ~said & answered}
-        for score, hits in by_case.items():
-            intervals[f"{score}:{name}"] = share_interval(hits[own], subjects[own], weights[own])
-        intervals[f"precision:{name}"] = share_interval(own[said], subjects[said])
-        intervals[f"specificity:{name}"] = share_interval(~said[~own], subjects[~own])
+        intervals |= class_intervals(outcomes, label, name, subjects)
     return {name: interval for name, interval in intervals.items() if interval}
+
+
+def class_intervals(outcomes: Outcomes, label: int, name: str, subjects: NDArray[np.intp]) -> dict[str, Interval]:
+    own, said, corrected = (
+        labels.numpy() == label for labels in (outcomes.labels, outcomes.answer.labels, outcomes.corrected_labels)
+    )
+    intervals = {"recall": share_interval(said[own], subjects[own])}
+    wrong, weights = ~said & ~outcomes.abstains.numpy(), outcomes.weights.numpy()
+    for score, hits in {"case_recall": said, "corrected_case_recall": corrected, "wrong_answers": wrong}.items():
+        intervals[score] = share_interval(hits[own], subjects[own], weights[own])
+    intervals["precision"] = share_interval(own[said], subjects[said])
+    intervals["specificity"] = share_interval(~said[~own], subjects[~own])
+    return {f"{score}:{name}": interval for score, interval in intervals.items() if interval}
+
+
+def grade_intervals(outcomes: Outcomes, subjects: NDArray[np.intp]) -> dict[str, Interval]:
+    truth, decided = outcomes.labels.numpy(), outcomes.answer.labels.numpy()
+    furthest = outcomes.answer.logits.shape[1] - 1
+    intervals = {"mean_error": distance_interval(np.abs(decided - truth), furthest, subjects)}
+    for name, labels in (("kappa", decided), ("corrected_kappa", outcomes.corrected_labels.numpy())):
+        if found := kappa_influences(labels, truth):
+            intervals[name] = kappa_interval(*found, subjects)
+    return intervals
 
 
 def _of_concepts(outcomes: Outcomes, attributes: Attributes, subjects: NDArray[np.intp]) -> dict[str, Interval | None]:

@@ -1,7 +1,7 @@
 """What a model answered for each row, beside the truth. Several folds' outcomes are joined and scored once."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields, is_dataclass
+from dataclasses import dataclass, fields, is_dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -84,6 +84,18 @@ class Outcomes:
     @property
     def right(self) -> Tensor:
         return self.answer.labels == self.labels
+
+    def from_grade(self, grade: int, subjects: NDArray[np.intp]) -> Self:
+        """As if there were two classes, and the second were this grade and all above it. The concepts' parts stay."""
+        labels, logits = (self.labels >= grade).long(), self.answer.logits
+        sides = torch.stack([side.logsumexp(1) for side in logits.tensor_split([grade], 1)], 1)
+        return replace(
+            self,
+            labels=labels,
+            weights=case_weights(labels, torch.from_numpy(subjects)),
+            answer=replace(self.answer, logits=sides, labels=(self.answer.labels >= grade).long(), explanation=None),
+            corrected_labels=(self.corrected_labels >= grade).long(),
+        )
 
     def share_of_cases(self, flags: Tensor, classes: int) -> Tensor:
         """[classes]: each one's share of flagged rows, with a subject counting once; NaN without rows."""

@@ -22,7 +22,7 @@ from dcbm.method.core.rows import NO_FOLD
 from dcbm.models.bundles import Bundle
 from dcbm.models.samples import folds_of, rows_for, task_of, unseen_by
 from dcbm.store.base import Store
-from dcbm.training.requirements import cases_by_class, shortfalls
+from dcbm.training.requirements import shortfalls
 from dcbm.training.run import TrainingRun
 from dcbm.training.tasks import Task, check_trainable
 
@@ -54,8 +54,8 @@ def evaluate_bundle(
         scorer.add(manifest.backbone, bundle.model, source, outcomes.positions.tolist(), taught)
     scored = Scored(bundle.reference, config, manifest.classes, manifest.concepts, summary.unseen, summary.leakage)
     scores = score_outcomes(scored, source, "all" if folds else split, outcomes, judged)
-    cases = cases_by_class(trained_on, judging_rows(trained_on, bool(manifest.held_out)))
-    unbacked = [] if manifest.imported else shortfalls(config, manifest.classes, cases)
+    judging = judging_rows(trained_on, bool(manifest.held_out))
+    unbacked = [] if manifest.imported else shortfalls(config, trained_on, judging)
     shortcuts = dict.fromkeys(str(one.shortcut) for one in (trained_on, source) if one.shortcut)
     notes = [
         *provenance,

@@ -14,14 +14,16 @@ from dcbm.data.dataset import Dataset
 from dcbm.data.holdout import together
 from dcbm.evaluation import breakdowns, corrections
 from dcbm.evaluation.headlines import Headline
-from dcbm.evaluation.intervals import score_intervals
+from dcbm.evaluation.intervals import class_intervals, grade_intervals, score_intervals
 from dcbm.evaluation.operating_points import AbstentionScores, OperatingCurve, operating_curve, score_abstention
 from dcbm.evaluation.outcomes import Outcomes
+from dcbm.evaluation.readers import ReaderComparison, compare_with_readers
 from dcbm.evaluation.regions import RegionScore
 from dcbm.method.core import metrics
 from dcbm.method.core.calibration import Bin, reliability
 from dcbm.method.core.config import TrainConfig
 from dcbm.method.core.fitted import Leakage
+from dcbm.method.core.thresholds import or_more_name
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,7 @@ class Guessing:
     balanced_accuracy: float
     concept_accuracy: float | None
     attribute_accuracy: float | None
+    mean_error: float | None = None
 
 
 @dataclass(frozen=True)
@@ -66,11 +69,19 @@ class Evaluation(metrics.Scores):
     folds: int | None = None  # if its configuration was trained afresh in so many; `split` is then "all"
     corrected_accuracy: float | None = None  # once an expert has given every concept
     confirmed_share: float | None = None  # of the explained answers, those whose true concepts settle their label
+    corrected_kappa: float | None = None  # of an ordered label, once an expert has given every concept
+    or_more: list[breakdowns.ClassScore] = field(default_factory=list)  # each grade and all above it, as one class
+    readers: ReaderComparison | None = None
     operating_points: list[OperatingCurve] = field(default_factory=list)
     abstention: AbstentionScores | None = None
     intervals: dict[str, Interval] = field(default_factory=dict)  # 95%, by the score's name, or as "recall:CLASS"
     cautions: list[str] = field(default_factory=list)
     regions: list[RegionScore] = field(default_factory=list)
+
+    @property
+    def recalled(self) -> dict[str, breakdowns.ClassScore]:
+        """By the name under which its recall can be required."""
+        return {one.name: one for one in (*self.classes, *self.or_more)}
 
     @property
     def scope(self) -> str:
@@ -91,11 +102,19 @@ def headlines(scores: Evaluation) -> list[Headline]:
         if value is not None:
             lines.append(Headline(name, title, meaning, value, scores.intervals.get(name), guessed))
 
+    add("kappa", "Kappa", "Agreement beyond chance, where a far miss costs more", 0.0)
+    add("mean_error", "Mean error", "How many grades an answer is off", guess.mean_error)
+    if readers := scores.readers:
+        meaning = "With each reading left out in turn, {} against the image's other readings"
+        for name, title, who, value, interval in (
+            ("model_kappa", "Kappa with the other readers", "the model", readers.model, readers.model_interval),
+            ("reader_kappa", "A reader's kappa with them", "that reading", readers.reader, readers.reader_interval),
+        ):
+            lines.append(Headline(name, title, meaning.format(who), value, interval, 0.0))
     add("label_accuracy", "Label accuracy", "Images given the right class", guess.label_accuracy)
     add("balanced_accuracy", "Balanced accuracy", "The mean of the classes' recalls", guess.balanced_accuracy)
     add("auroc", "AUROC", "The mean over classes, each against the rest", 0.5)
-    by_name = {one.name: one for one in scores.classes}
-    for one in (by_name[curve.name] for curve in scores.operating_points):
+    for one in (scores.recalled[curve.name] for curve in scores.operating_points):
         found = "Its images that are found" + ", with each subject counting once" * (one.cases < one.rows)
         add(f"case_recall:{one.name}", f"Sensitivity: {one.name}", found, value=one.case_recall)
         add(
@@ -120,6 +139,7 @@ def headlines(scores: Evaluation) -> list[Headline]:
                 subjects.commonest_accuracy,
             )
         )
+    add("corrected_kappa", "Kappa once corrected", "An expert gives every concept", 0.0)
     add("corrected_accuracy", "Accuracy once corrected", "An expert gives every concept", guess.label_accuracy)
     add("explicit_accuracy", "Explicit accuracy", "The label from the concepts alone", guess.label_accuracy)
     add("concept_accuracy", "Concept accuracy", "The mean over concepts", guess.concept_accuracy)
@@ -154,9 +174,15 @@ def score_outcomes(
     answer, alone, labels, truth = outcomes.answer, outcomes.answer.explanation, outcomes.labels, outcomes.concepts
     attributes, subjects = judged[0][0].attributes, together(dataset)[outcomes.positions.numpy()]
     confidences, likeliest = answer.logits.softmax(1).max(1)
-    commonest = int(outcomes.guessed_labels.mode().values)
+    commonest, ordered = int(outcomes.guessed_labels.mode().values), judged[0][0].ordered
+    grades = range(1, len(model.classes)) if ordered else ()
+    sides = {or_more_name(model.classes[grade]): outcomes.from_grade(grade, subjects) for grade in grades}
+    intervals = score_intervals(outcomes, model.classes, attributes, subjects)
+    intervals |= grade_intervals(outcomes, subjects) if ordered else {}
+    for name, side in sides.items():
+        intervals |= class_intervals(side, 1, name, subjects)
     return Evaluation(
-        **vars(metrics.score(outcomes, answer, attributes)),
+        **vars(metrics.score(outcomes, answer, attributes, ordered)),
         model=model.reference,
         dataset=dataset.reference,
         split=split,
@@ -171,6 +197,7 @@ def score_outcomes(
             balanced_accuracy=metrics.balanced_accuracy(outcomes.guessed_labels, labels),
             concept_accuracy=metrics.mean(metrics.concept_accuracies(outcomes.guessed_concepts, truth)),
             attribute_accuracy=metrics.mean(metrics.attribute_accuracies(outcomes.guessed_concepts, truth, attributes)),
+            mean_error=metrics.mean_error(outcomes.guessed_labels, labels) if ordered else None,
         ),
         class_lookup_concept_accuracy=metrics.mean(metrics.concept_accuracies(outcomes.looked_up, truth)),
         leakage=model.leakage,
@@ -186,17 +213,24 @@ def score_outcomes(
         rectification=corrections.score_rectification(judged) if model.concepts else None,
         folds=len(judged) if len(judged) > 1 else None,
         corrected_accuracy=metrics.accuracy(outcomes.corrected_labels, labels) if alone else None,
-        operating_points=_operating_curves(model, outcomes, commonest),
+        corrected_kappa=metrics.kappa(outcomes.corrected_labels, labels) if alone and ordered else None,
+        or_more=[breakdowns.by_class(["", name], side)[1] for name, side in sides.items()],
+        readers=compare_with_readers(dataset, model.classes, ordered, outcomes),
+        operating_points=_operating_curves(model, outcomes, commonest, sides),
         abstention=score_abstention(outcomes, model.classes, model.config.error_level),
-        intervals=score_intervals(outcomes, model.classes, attributes, subjects),
+        intervals=intervals,
     )
 
 
-def _operating_curves(model: Scored, outcomes: Outcomes, commonest: int) -> list[OperatingCurve]:
+def _operating_curves(
+    model: Scored, outcomes: Outcomes, commonest: int, sides: Mapping[str, Outcomes]
+) -> list[OperatingCurve]:
     """For each class with a required recall; without one, for the rarer of two."""
     recalls = model.config.min_recall
     names = list(recalls) or ([model.classes[1 - commonest]] if len(model.classes) == 2 else [])
-    curves = (operating_curve(name, model.classes.index(name), recalls.get(name), outcomes) for name in names)
+    targets = {name: (label, outcomes) for label, name in enumerate(model.classes)}
+    targets |= {name: (1, side) for name, side in sides.items()}
+    curves = (operating_curve(name, targets[name][0], recalls.get(name), targets[name][1]) for name in names)
     return [curve for curve in curves if curve]
 
 

@@ -6,6 +6,7 @@ import safetensors.torch
 
 from dcbm.backbones.backbone import FAMILIES, BackboneRecord, build_backbone, check_size
 from dcbm.errors import DamagedError, DCBMError, unknown_name
+from dcbm.method.core.thresholds import recall_names
 from dcbm.models.bundles import Bundle, ModelManifest, build_model
 from dcbm.models.predictor import Predictor
 from dcbm.store.base import Store
@@ -37,7 +38,7 @@ def _check_names(manifest: ModelManifest) -> None:
         if repeated := [name for name, count in Counter(names).items() if count > 1]:
             raise DCBMError(f"It has the {kind} {repeated[0]!r} more than once.")
     for name in (*manifest.train_config.min_recall, *manifest.summary.thresholds):
-        if name not in manifest.classes:
+        if name not in recall_names(manifest.classes, manifest.ordered):
             raise DCBMError(f"It has a threshold for {name!r}, which is none of its classes.")
     rates = len(manifest.summary.label_rates), len(manifest.summary.concept_rates)
     if rates != (len(manifest.classes), len(manifest.concepts)):

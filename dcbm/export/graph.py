@@ -54,6 +54,7 @@ def metadata(bundle: Bundle) -> dict[str, str]:
         "model": bundle.reference,
         "checksum": manifest.checksum,
         "classes": manifest.classes,
+        "ordered": manifest.ordered,
         "concepts": [asdict(concept) | {"unseen": unseen.get(concept.attribute)} for concept in manifest.concepts],
         "preprocessing": {
             "size": preprocessing.size,

@@ -200,8 +200,7 @@ def load_bundle(store: Store, reference: str) -> Bundle:
 def build_model(manifest: ModelManifest, weights: bytes, name: str) -> FittedModel:
     backbone, concepts = manifest.backbone, manifest.concepts
     sizes = backbone.width, len(concepts), len(manifest.classes)
-    scales = [] if manifest.outdated else scales_of(concepts)  # its choices took every mistake to be as likely
-    shape = Shape(*sizes, groups_of(concepts), layout_of(backbone, concepts), scales, manifest.ordered)
+    shape = Shape(*sizes, groups_of(concepts), layout_of(backbone, concepts), scales_of(concepts), manifest.ordered)
     try:
         model = manifest.family.blank_model(manifest.train_config, shape, manifest.choices)
         load_weights(model, weights)

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from dcbm.common.words import joined
 from dcbm.method.core.answers import ELSEWHERE, NOT_SEPARATED, Answer, Confirmation
-from dcbm.method.core.thresholds import not_ruled_out
+from dcbm.method.core.thresholds import not_ruled_out, or_more_name
 
 _UNFAMILIAR = "This image is unlike those that the model learnt from, so its concepts cannot be trusted to explain it."
 
@@ -18,6 +18,7 @@ class Explainer:
     classes: Sequence[str]
     attributes: Sequence[str]
     leakage: float
+    ordered: bool = False
 
     def __call__(
         self, answer: Answer, confirmation: Confirmation, unfamiliar: Sequence[bool], answered: Tensor
@@ -57,7 +58,8 @@ class Explainer:
             if explained:
                 words = f"These concepts give {name}. The chance that an expert would confirm it is {_percent(chance)}."
             elif obstacle == ELSEWHERE:
-                words = _elsewhere(name, support, rivals[0], chances[0], by_threshold=label != likeliest)
+                rule = "the thresholds between grades" if self.ordered else f"the threshold for {name}"
+                words = _elsewhere(name, support, rivals[0], chances[0], rule if label != likeliest else None)
             elif obstacle == NOT_SEPARATED:
                 words = _not_separated(name, support, rivals, base_rate)
             else:
@@ -90,8 +92,20 @@ class Explainer:
         return rows
 
 
-def _elsewhere(label: str, support: float, rival: str, its_support: float, by_threshold: bool) -> str:
-    cause = f"the threshold for {label}" if by_threshold else "something that they do not describe"
+def why_this_grade(grades: Sequence[str], answer: Answer, row: int) -> str:
+    """For a row whose label is not its likeliest grade."""
+    chances, label = answer.logits[row].softmax(0), int(answer.labels[row])
+    likeliest = int(chances.argmax())
+    alone = f"{grades[likeliest]} is the likeliest single grade ({_percent(float(chances[likeliest]))})"
+    judged = max(label, likeliest)
+    above = f"{or_more_name(grades[judged])} has {_percent(float(chances[judged:].sum()))}"
+    if label < likeliest:
+        return f"{alone}, but {above}, which is short of its threshold."
+    return f"{alone}, but {above}, which reaches its threshold of {_percent(float(answer.thresholds[row]))}."
+
+
+def _elsewhere(label: str, support: float, rival: str, its_support: float, threshold: str | None) -> str:
+    cause = threshold or "something that they do not describe"
     return (
         f"These concepts point to {rival} ({_percent(its_support)}), and give {label} {_percent(support)}. "
         f"The choice rests on {cause}."

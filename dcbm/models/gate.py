@@ -6,18 +6,21 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dcbm.common.uncertainty import balanced_interval
+from dcbm.common.kappa import kappa_influences
+from dcbm.common.uncertainty import balanced_interval, kappa_interval
 from dcbm.common.words import counted, joined, percent_range
 from dcbm.data.dataset import Dataset, load_dataset
 from dcbm.data.holdout import together
 from dcbm.data.slices import slice_name, slices
-from dcbm.errors import DamagedError, DCBMError, NotFoundError, StoreError, unknown_name
+from dcbm.errors import DamagedError, DCBMError, NotFoundError, StoreError
+from dcbm.method.core.thresholds import finds, recall_names
 from dcbm.models.bundles import Bundle, ModelManifest, read_bundle, read_manifest
 from dcbm.models.inheritance import in_words, lost_requirements
-from dcbm.models.losses import Change, Flags, clear_losses
-from dcbm.models.samples import class_positions, out_of_fold, rows_for, unseen_by
+from dcbm.models.losses import Change, Flags, Positions, clear_losses
+from dcbm.models.samples import UNKNOWN_CLASS, class_positions, out_of_fold, rows_for, unseen_by
 from dcbm.store.base import Store
 from dcbm.store.blobs import read_blob
+from dcbm.training.requirements import recalled_class
 
 LEAST_FALL = 0.05  # of a recall: another seed moves the borders between classes, which many rows would show
 _GUESSING_CONFIDENCE = 0.99  # a sweep's winner has had many tries at these rows
@@ -32,9 +35,10 @@ class _Outcomes:
     """For each row of a dataset."""
 
     fair: Flags  # its answer comes from a model that did not train on it; the others mean nothing elsewhere
-    right: Flags
-    likeliest: Flags  # right without any threshold
-    corrected: Flags  # right once every concept is corrected
+    # Classes, as the dataset numbers them. One that it lacks is UNKNOWN_CLASS.
+    labels: Positions
+    likeliest: Positions  # without any threshold
+    corrected: Positions  # once every concept is corrected
 
 
 def verified_bundle(store: Store, name: str, version: int) -> Bundle:
@@ -48,8 +52,7 @@ def objections(store: Store, candidate: Bundle, production: int | None, min_reca
     """Why the candidate should not replace that version; nothing if it may."""
     config = candidate.manifest.train_config
     for name, recall in min_recall.items():
-        if name not in candidate.manifest.classes:
-            raise DCBMError(unknown_name("class", name, candidate.manifest.classes))
+        recalled_class(name, candidate.manifest.classes, candidate.manifest.ordered)
         if not 0 < recall <= 1:
             raise DCBMError(f"The recall of {name!r} must be above 0 and at most 1, not {recall}.")
     current = _production_manifest(store, candidate.name, production)
@@ -114,20 +117,29 @@ def _against_production(store: Store, candidate: Bundle, version: int, dataset: 
     # A threshold that was moved on purpose gives up accuracy on purpose, so then the models are compared without.
     configs = candidate.manifest.train_config, rival.manifest.train_config
     rules = [(each.min_recall, each.recall_confidence, each.balance_classes) for each in configs]
-    before, after = (theirs.right, own.right) if rules[0] == rules[1] else (theirs.likeliest, own.likeliest)
-    losses = _losses(dataset, theirs.fair, Change(before, after, together(dataset)))
+    before, after = (theirs.labels, own.labels) if rules[0] == rules[1] else (theirs.likeliest, own.likeliest)
+    losses = _losses(dataset, theirs.fair, before, after)
     return [f"it is clearly worse than {rival.reference}{loss}" for loss in losses]
 
 
-def _losses(dataset: Dataset, judged: Flags, change: Change) -> Iterator[str]:
-    """Over all rows or, failing that, in each slice; and in the recall of each class."""
+def _change(dataset: Dataset, before: Positions, after: Positions, in_grades: bool) -> Change:
+    truth = dataset.labels
+    merits = (-np.abs(labels - truth) if in_grades else labels == truth for labels in (before, after))
+    return Change(next(merits), next(merits), together(dataset))
+
+
+def _losses(dataset: Dataset, judged: Flags, before: Positions, after: Positions) -> Iterator[str]:
+    """Over all rows or, failing that, in each slice; and in the recall of each class. Grades go by distance."""
     rows = np.flatnonzero(judged)
+    change = _change(dataset, before, after, dataset.ordered and UNKNOWN_CLASS not in before[rows])
     if clear_losses(change, [rows]):
         yield f": {change.describe(rows)}"
     else:
         parts = [(slice_name(column, value), rows[places]) for column, value, places in slices(dataset, rows)]
         for part in clear_losses(change, [own for _, own in parts])[:_MAX_LOSSES_TOLD]:
             yield f" where {parts[part][0]}: {change.describe(parts[part][1])}"
+    if dataset.ordered:  # every move of a threshold between grades would lower one grade's recall
+        return
     by_class = [rows[dataset.labels[rows] == label] for label in range(len(dataset.classes))]
     for label in clear_losses(change, by_class, LEAST_FALL)[:_MAX_LOSSES_TOLD]:
         yield f" in its recall of {dataset.classes[label]!r}: {change.describe(by_class[label])}"
@@ -135,7 +147,7 @@ def _losses(dataset: Dataset, judged: Flags, change: Change) -> Iterator[str]:
 
 def _against_guessing(own: _Outcomes, dataset: Dataset) -> Iterator[str]:
     """By balanced accuracy, which is the same for every way of guessing, and which a threshold does not lower much."""
-    right, labels = own.right[own.fair], dataset.labels[own.fair]
+    right, labels = (own.labels == dataset.labels)[own.fair], dataset.labels[own.fair]
     low, high = balanced_interval(right, labels, together(dataset)[own.fair], _GUESSING_CONFIDENCE)
     recalls = [right[labels == label].mean() for label in np.unique(labels)]
     chance = 1 / max(2, len(recalls))
@@ -146,19 +158,34 @@ def _against_guessing(own: _Outcomes, dataset: Dataset) -> Iterator[str]:
         )
 
 
+def _against_guessing_grades(own: _Outcomes, dataset: Dataset) -> Iterator[str]:
+    """By kappa, which is 0 for every way of guessing."""
+    kappa, influences = kappa_influences(own.labels[own.fair], dataset.labels[own.fair]) or (
+        0,
+        np.zeros(own.fair.sum()),
+    )
+    low, high = kappa_interval(kappa, influences, together(dataset)[own.fair], _GUESSING_CONFIDENCE)
+    if low <= 0:
+        yield (
+            f"it is not shown to be better than guessing: on {own.fair.sum():,} validation rows its kappa is "
+            f"{kappa:z.2f} ({low:z.2f} to {high:z.2f}), and guessing gives 0"
+        )
+
+
 def _failed_checks(own: _Outcomes, dataset: Dataset, required: Mapping[str, float]) -> Iterator[str]:
-    yield from _against_guessing(own, dataset)
-    correcting, rows = Change(own.right, own.corrected, together(dataset)), np.flatnonzero(own.fair)
+    yield from (_against_guessing_grades if dataset.ordered else _against_guessing)(own, dataset)
+    correcting, rows = _change(dataset, own.labels, own.corrected, dataset.ordered), np.flatnonzero(own.fair)
     if clear_losses(correcting, [rows]):
         yield f"true corrections lower its accuracy: {correcting.describe(rows)}"
-    labels = np.array(dataset.classes)[dataset.labels]
+    known = recall_names(dataset.classes, dataset.ordered)
     for name, recall in required.items():
-        if not (of_class := own.fair & (labels == name)).any():
+        if name not in known or not (of_class := own.fair & finds(dataset.labels, known[name], dataset.ordered)).any():
             yield f"its recall of {name!r} must be {recall:.1%}, and no validation row has that class"
             continue
         _, cases, sizes = np.unique(together(dataset)[of_class], return_inverse=True, return_counts=True)
-        for right, when in ((own.right, ""), (own.corrected, "with every concept corrected, ")):
-            if (found := np.average(right[of_class], weights=1 / sizes[cases])) < recall - 1e-9:
+        for labels, when in ((own.labels, ""), (own.corrected, "with every concept corrected, ")):
+            hits = finds(labels[of_class], known[name], dataset.ordered)
+            if (found := np.average(hits, weights=1 / sizes[cases])) < recall - 1e-9:
                 yield (
                     f"{when}it finds {found:.1%} of {counted(len(sizes), 'case')} of {name!r}, "
                     f"and its recall must be {recall:.1%}"
@@ -182,5 +209,5 @@ def _outcomes(store: Store, bundle: Bundle, dataset: Dataset, wanted: Flags) -> 
         alone[kept], corrected[kept] = answers.labels[places[kept]], answers.corrected_labels[places[kept]]
         likeliest[kept] = answers.probabilities[places[kept]].argmax(1)
         fair |= kept
-    truth = class_positions(dataset.classes, manifest.classes)[dataset.labels]
-    return _Outcomes(fair, alone == truth, likeliest == truth, corrected == truth)
+    places = class_positions(manifest.classes, dataset.classes)
+    return _Outcomes(fair, places[alone], places[likeliest], places[corrected])

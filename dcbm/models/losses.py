@@ -22,14 +22,22 @@ _ROUNDING = 1e-12
 
 @dataclass(frozen=True)
 class Change:
-    """For each row: whether it was answered rightly, whether it is now, and the number of its case."""
+    """For each row: whether it was answered rightly, whether it is now, and the number of its case.
 
-    before: Flags
-    after: Flags
+    For an ordered label, numbers stand in place of the flags: how many grades it is off, negated.
+    """
+
+    before: Flags | Positions
+    after: Flags | Positions
     cases: Positions
 
     def describe(self, rows: Positions) -> str:
         before, after = self.before[rows], self.after[rows]
+        if before.dtype != bool:
+            return (
+                f"a mean error of {-after.mean():z.2f} grades against {-before.mean():z.2f} on {len(rows):,} "
+                f"validation rows ({(after < before).sum():,} move away, {(after > before).sum():,} move nearer)"
+            )
         return (
             f"{after.mean():.1%} against {before.mean():.1%} on {len(rows):,} validation rows "
             f"({(before & ~after).sum():,} turn wrong, {(~before & after).sum():,} turn right)"

@@ -12,7 +12,7 @@ from dcbm.data.scans import NO_CAUTION, Caution
 from dcbm.method.core.answers import Answer, Encoding
 from dcbm.method.core.rows import UNKNOWN
 from dcbm.models.bundles import Bundle
-from dcbm.models.explanations import Explainer
+from dcbm.models.explanations import Explainer, why_this_grade
 
 
 class Case(NamedTuple):
@@ -40,7 +40,7 @@ class PredictionWriter:
             [concept.attribute not in unseen for concept in manifest.concepts], dtype=torch.bool
         )
         leakage = manifest.summary.leakage.leakage if manifest.summary.leakage else 0.0
-        self._explain = Explainer(self._classes, self._attributes, leakage)
+        self._explain = Explainer(self._classes, self._attributes, leakage, manifest.ordered)
 
     @torch.inference_mode()
     def __call__(self, cases: Sequence[Case]) -> list[Prediction]:
@@ -72,7 +72,9 @@ class PredictionWriter:
                 "state": case.state,
                 "cautions": case.cautions.sentences,
             }
-            if label != order[0]:
+            if label != order[0] and self._model.ordered:
+                fields["why_this_grade"] = why_this_grade(self._classes, answer, row)
+            elif label != order[0]:
                 fields["threshold"] = answer.thresholds[row].item()
             if self._has_error_level or case.unfamiliar:
                 fields |= self._candidates(case, answer, row, order)

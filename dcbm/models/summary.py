@@ -9,6 +9,7 @@ from dcbm.method.core.config import TrainConfig
 from dcbm.method.core.fitted import FittedModel, Leakage
 from dcbm.method.core.metrics import Scores, accuracy, confirmed_share, score
 from dcbm.method.core.rows import Rows, TrainingData
+from dcbm.method.core.thresholds import or_more_name
 from dcbm.method.core.visibility import find_unseen
 
 _MAX_ROWS_FOR_RATES = 100_000
@@ -43,14 +44,15 @@ def summarise(model: FittedModel, problem: TrainingData, config: TrainConfig) ->
         explained_share, confirmed = _explained_and_confirmed(model, problem.val.at_most(_MAX_CONFIRMED_ROWS))
         leakage = model.leakage(problem)
     before, after = model.shared_information(problem) or (None, None)
-    thresholds = zip(problem.classes, model.thresholds.tolist(), strict=True)
+    names = map(or_more_name, problem.classes) if model.ordered else problem.classes
+    thresholds = zip(names, model.thresholds.tolist(), strict=True)
     is_unseen = model.attributes.spread(find_unseen(model, problem)[None])[0].tolist() if problem.concepts else []
     abstaining_share = None
     if config.error_level:
         candidates = model.candidates(val, model.unfamiliar(problem.val.features, problem.val.folds), corrected=False)
         abstaining_share = (candidates.sum(1) > 1).double().mean().item()
     return Summary(
-        validation=score(problem.val, val, model.attributes),
+        validation=score(problem.val, val, model.attributes, model.ordered),
         validation_rows=len(problem.val),
         corrected_accuracy=corrected,
         explained_share=explained_share,

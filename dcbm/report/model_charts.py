@@ -93,7 +93,7 @@ def classes(scores: Evaluation) -> Figure:
 def operating_points(curve: OperatingCurve, scores: Evaluation) -> Figure:
     figure = new_figure(10, 3.9)
     roc, precision = figure.subplots(1, 2)
-    own = next(one for one in scores.classes if one.name == curve.name)
+    own = scores.recalled[curve.name]
     found, alarms = [one.sensitivity for one in curve.points], [1 - one.specificity for one in curve.points]
     roc.plot([0, 1], [0, 1], "--", color=FAINT, linewidth=1, label="Guessing")
     roc.step([0, *alarms, 1], [0, *found, 1], where="post", color=BLUE, label="Every threshold")

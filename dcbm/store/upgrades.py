@@ -136,7 +136,7 @@ _STEPS: dict[str, list[Step]] = {
     "dcbm.model": [_model_2, _model_3, _model_4],
     "dcbm.plan": [
         _unchanged,  # a column may hold masks
-        _unchanged,  # it may say what the rows of one image are, who read them, the label's order, and more about pictures
+        _unchanged,  # it may say more about pictures and masks, the rows of one image, readers and grades
     ],
     "dcbm.review": [
         _adding(revision=0, unsure=[], blind=None, settles=[], sketch=None),

@@ -27,7 +27,7 @@ from dcbm.store.claims import adding
 from dcbm.store.versions import VersionIndex, parse_reference
 from dcbm.training.encoders import encoder_for, feature_weights
 from dcbm.training.regions import layout_of
-from dcbm.training.requirements import cases_by_class, check_recalls, shortfalls
+from dcbm.training.requirements import check_recalls, shortfalls
 
 KeptConcepts = str | Sequence[str] | float | None
 
@@ -154,7 +154,12 @@ def check_trainable(dataset: Dataset, config: TrainConfig) -> None:
         raise DCBMError(f"{dataset.reference} has no concepts. Import it with some, or use the method standard.")
     if config.finetune and dataset.rendering.vector_width:
         raise DCBMError(f"{dataset.reference} holds features and no images, so there is no backbone to fine-tune.")
-    check_recalls(config, dataset.classes, _judging_cases(dataset, config))
+    if config.balance_classes and dataset.ordered:
+        raise DCBMError(
+            f"The classes of {dataset.reference} are grades, and each is given about as often as it is true. "
+            f"In place of balance_classes, require a recall, such as --min-recall '{dataset.classes[-1]} or more=0.9'."
+        )
+    check_recalls(config, dataset, _judging(dataset, config))
     if config.cross_fit != "auto":
         fold_splits(dataset, int(config.cross_fit), seed=0)
     if config.error_rates and not config.error_rates.keys() & (columns := attributes(dataset.concepts)):
@@ -166,11 +171,11 @@ def check_trainable(dataset: Dataset, config: TrainConfig) -> None:
 
 def too_few_cases(dataset: Dataset, config: TrainConfig) -> list[str]:
     """A sentence for each requirement that the dataset's held-out cases cannot back."""
-    return list(shortfalls(config, dataset.classes, _judging_cases(dataset, config)))
+    return list(shortfalls(config, dataset, _judging(dataset, config)))
 
 
-def _judging_cases(dataset: Dataset, config: TrainConfig) -> list[int]:
-    return cases_by_class(dataset, judging_rows(dataset, bool(cross_fit_folds(dataset, config))))
+def _judging(dataset: Dataset, config: TrainConfig) -> NDArray[np.intp]:
+    return judging_rows(dataset, bool(cross_fit_folds(dataset, config)))
 
 
 def _give_notice(dataset: Dataset, config: TrainConfig) -> None:

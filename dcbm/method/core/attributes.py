@@ -1,6 +1,8 @@
 """An attribute is a yes/no concept, or a group of concepts of which exactly one is true."""
 
+import copy
 from collections.abc import Sequence
+from typing import Self
 
 import torch
 from torch import Tensor, nn
@@ -20,7 +22,7 @@ class Attributes(nn.Module):
     slot_of_concept: Tensor  # [concepts], in the flattened slots
     scales: Tensor  # the attributes whose values are in order
     is_scale: Tensor  # [attributes, 1, 1]
-    nearness: Tensor  # [values, largest scale]
+    nearness: Tensor  # [values, largest scale]; without columns, every mistake is as likely
 
     def __init__(
         self, concepts: int, groups: Sequence[Sequence[int]] = (), scales: Sequence[Sequence[int]] = ()
@@ -48,8 +50,14 @@ class Attributes(nn.Module):
         self.register_buffer("scales", of_concept[[scale[0] for scale in scales]], persistent=False)
         is_scale = torch.isin(torch.arange(self.count), self.scales)
         self.register_buffer("is_scale", is_scale[:, None, None], persistent=False)
-        steps = (torch.arange(slots.shape[1])[:, None] - torch.arange(max(map(len, scales), default=0))).abs()
-        self.register_buffer("nearness", (_FALLOFF ** (steps - 1.0)).clamp(min=1e-9) * (steps > 0), persistent=False)
+        self.register_buffer("nearness", torch.zeros(slots.shape[1], 0), persistent=False)
+
+    def with_near_mistakes(self) -> Self:
+        """A copy by which an expert who errs on a scale is likelier to give a near value than a far one."""
+        near, values = copy.deepcopy(self), torch.arange(self.slots.shape[1], device=self.slots.device)
+        steps = (values[:, None] - values[: int((self.is_value.sum(1) * self.is_scale[:, 0]).max())]).abs()
+        near.nearness = (_FALLOFF ** (steps - 1.0)).clamp(min=1e-9) * (steps > 0)
+        return near
 
     def by_value(self, table: Tensor, no: float = 0.0, padding: float = -torch.inf) -> Tensor:
         """[rows, concepts] as [attributes, values, rows]. A yes/no concept gains a first value, which is `no`."""
@@ -73,7 +81,7 @@ class Attributes(nn.Module):
         return (said == 1) | ((said != 0) & ~(said == 1).any(1, keepdim=True))
 
     def of_others(self, table: Tensor, which: slice = slice(None)) -> Tensor:
-        """For each value of [attributes, values, any], the sum over the others. On a scale, far ones count less."""
+        """For each value of [attributes, values, any], the sum over the others. Far ones may count less."""
         alike = table.sum(1, keepdim=True) - table
         if not (width := self.nearness.shape[1]):
             return alike

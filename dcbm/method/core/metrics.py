@@ -1,12 +1,13 @@
 """Scores of labels and concepts. Unknown concept values count nowhere."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from dcbm.common.kappa import kappa_influences
 from dcbm.method.core.answers import Answer
 from dcbm.method.core.attributes import Attributes
 from dcbm.method.core.rows import UNKNOWN
@@ -27,6 +28,8 @@ class Scores:
     attribute_accuracy: float | None
     js: float | None
     disagreement: float | None  # the share of rows on which the explicit head gives another label
+    kappa: float | None = field(default=None, kw_only=True)  # of an ordered label, with quadratic weights
+    mean_error: float | None = field(default=None, kw_only=True)  # of an ordered label, in grades
 
 
 class Truth(Protocol):
@@ -37,7 +40,7 @@ class Truth(Protocol):
     def concepts(self) -> Tensor: ...
 
 
-def score(rows: Truth, answer: Answer, attributes: Attributes) -> Scores:
+def score(rows: Truth, answer: Answer, attributes: Attributes, ordered: bool = False) -> Scores:
     logits, decided, verdicts, alone = answer.logits, answer.labels, answer.verdicts, answer.explanation
     return Scores(
         label_accuracy=accuracy(decided, rows.labels),
@@ -49,6 +52,8 @@ def score(rows: Truth, answer: Answer, attributes: Attributes) -> Scores:
         attribute_accuracy=mean(attribute_accuracies(verdicts, rows.concepts, attributes)),
         js=alone.js.mean().item() if alone else None,
         disagreement=1 - accuracy(alone.labels, decided) if alone else None,
+        kappa=kappa(decided, rows.labels) if ordered else None,
+        mean_error=mean_error(decided, rows.labels) if ordered else None,
     )
 
 
@@ -60,6 +65,15 @@ def mean(values: Tensor) -> float | None:
 
 def accuracy(decided: Tensor, labels: Tensor) -> float:
     return (decided == labels).double().mean().item()
+
+
+def kappa(decided: Tensor, labels: Tensor) -> float | None:
+    found = kappa_influences(decided.cpu().numpy(), labels.cpu().numpy())
+    return found[0] if found else None
+
+
+def mean_error(decided: Tensor, labels: Tensor) -> float:
+    return (decided - labels).abs().double().mean().item()
 
 
 def confusion_matrix(decided: Tensor, labels: Tensor, classes: int) -> Tensor:

@@ -22,11 +22,11 @@ def reveal(concepts: Tensor, asked: Tensor, attributes: Attributes) -> Tensor:
 def with_mistakes(concepts: Tensor, share: float | Tensor, attributes: Attributes) -> Tensor:
     """The true concepts with a share of the attributes answered wrongly: the other side, or another value.
 
-    On a scale, that is more often a near one.
+    With near mistakes, that is more often a near one of a scale.
     """
     mistaken = attributes.spread(uniform(len(concepts), attributes.count, device=concepts.device) < share)
     lots = uniform(*concepts.shape, device=concepts.device)
-    if len(attributes.scales):  # the largest of these is drawn in proportion to its nearness
+    if attributes.nearness.numel():  # the largest of these is drawn in proportion to its nearness
         nearness = attributes.by_concept(attributes.of_others(attributes.by_value((concepts == 1).float(), padding=0)))
         lots = lots ** (1 / torch.where(nearness > 0, nearness, 1))
     other = attributes.verdicts(torch.where(concepts == 1, -1, 1 + lots))

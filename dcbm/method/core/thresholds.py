@@ -3,8 +3,10 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.distributions import Binomial
 
@@ -31,16 +33,20 @@ def or_more(probabilities: Tensor) -> Tensor:
     return probabilities.flip(1).cumsum(1).flip(1)
 
 
-def finds(decided: Tensor, label: Tensor | int, ordered: bool) -> Tensor:
+def finds(decided: Tensor | NDArray[Any], label: Tensor | int, ordered: bool) -> Any:
     """Whether these labels count as that class. A higher grade does."""
     return decided >= label if ordered else decided == label
+
+
+def or_more_name(grade: str) -> str:
+    return f"{grade} or more"
 
 
 def recall_names(classes: Sequence[str], ordered: bool) -> dict[str, int]:
     """What a recall can be required of, each with its class or its lowest grade."""
     if not ordered:
         return {name: label for label, name in enumerate(classes)}
-    return {f"{name} or more": label for label, name in enumerate(classes) if label} | {classes[-1]: len(classes) - 1}
+    return {or_more_name(name): label for label, name in enumerate(classes) if label} | {classes[-1]: len(classes) - 1}
 
 
 def grade_thresholds(probabilities: Tensor, labels: Tensor) -> Tensor:

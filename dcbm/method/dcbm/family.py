@@ -66,7 +66,9 @@ class ValueFamily(Family[ValueNetwork]):
         model, val = _best_candidate(networks, data, config), data.val
         sight = model.encode_rows(val)
         corrected = accuracy(model.answer(sight, val.concepts).labels, val.labels)
-        return asdict(score(val, model.answer(sight), model.attributes)) | {"corrected_accuracy": corrected}
+        return asdict(score(val, model.answer(sight), model.attributes, model.ordered)) | {
+            "corrected_accuracy": corrected
+        }
 
     @torch.no_grad()
     def finish(self, networks: Candidates[ValueNetwork], data: TrainingData, config: TrainConfig) -> ValueModel:
@@ -108,10 +110,14 @@ def _best_candidate(candidates: Candidates[ValueNetwork], data: TrainingData, co
 
 
 def _assemble(members: Sequence[ValueNetwork], data: TrainingData, config: TrainConfig) -> ValueModel:
-    choices = ValueChoices(folds=len(members) if len(members) > 1 else 0, hidden_dim=members[0].hidden_dim)
+    error_rates = {**data.error_rates, **config.error_rates}
+    choices = ValueChoices(
+        folds=len(members) if len(members) > 1 else 0,
+        hidden_dim=members[0].hidden_dim,
+        near_mistakes=bool(data.scales and (error_rates or data.ordered)),
+    )
     model = ValueModel(members, choices).to(data.train.features.device)
     model.base_logits = (data.train.labels.bincount(minlength=len(data.classes)) + 0.5).log().log_softmax(0)
-    error_rates = {**data.error_rates, **config.error_rates}
     for position, attribute in enumerate(data.attribute_names or data.concepts):
         model.error_rates[model.attributes.of_concept[position]] = error_rates.get(attribute, config.error_rate)
     return model

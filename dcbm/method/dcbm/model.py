@@ -36,6 +36,7 @@ class ValueChoices(Choices):
     hidden_dim: int
     evidence_weight: float = 1.0  # of an expert's answers on the label
     class_weight: float = 0.0  # of a class's usual concepts, once an expert gives that class
+    near_mistakes: bool = False  # on a scale, an expert's wrong answer is likelier near the truth
 
 
 class ValueModel(FittedModel[Sight]):
@@ -55,6 +56,8 @@ class ValueModel(FittedModel[Sight]):
 
     def __init__(self, members: Sequence[ValueNetwork], choices: ValueChoices) -> None:
         super().__init__(members[0], choices)
+        if choices.near_mistakes:
+            self.attributes = self.attributes.with_near_mistakes()
         self.others = nn.ModuleList(members[1:])
         self.members = list(members)
         self.register_buffer("base_logits", torch.zeros_like(self.thresholds))

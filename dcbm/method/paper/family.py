@@ -87,7 +87,7 @@ class LogitFamily(Family[DCBM]):
 
     def score(self, networks: Candidates[DCBM], data: TrainingData, config: TrainConfig) -> dict[str, float | None]:
         model = self._unfinished(networks, data)
-        return asdict(score(data.val, model.predict(data.val.features), model.attributes))
+        return asdict(score(data.val, model.predict(data.val.features), model.attributes, model.ordered))
 
     @torch.no_grad()
     def finish(self, networks: Candidates[DCBM], data: TrainingData, config: TrainConfig) -> LogitModel:

@@ -66,7 +66,7 @@ def score_on_test(run: TrainingRun) -> dict[str, Any]:
         answer = model.predict(rows.features)
     curve = intervention_curve([(model, rows)], "least-certain") if answer.explanation else []
     return Tested(
-        scores=asdict(score(rows, answer, model.attributes))
+        scores=asdict(score(rows, answer, model.attributes, model.ordered))
         | {"corrected_accuracy": curve[-1].label_accuracy if curve else None},
         wrong_rows=wrong.nonzero().flatten().tolist(),
         curve=[(point.questions, point.label_accuracy) for point in curve],

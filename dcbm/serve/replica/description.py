@@ -31,6 +31,7 @@ def describe(predictor: Predictor, shadow: Candidate | None) -> ModelDescription
             for concept in manifest.concepts
         ],
         decides_by_concepts=predictor.bundle.model.decides_by_concepts,
+        ordered=manifest.ordered,
         thresholds=summary.thresholds,
         explained_js=model.explained_js,
         explained_confirmation=model.explained_confirmation,

@@ -52,10 +52,11 @@ def check_cases(rows: Rows, attributes: Sequence[Attribute], plan: Plan, finding
     differing = {rows.labels.name: cases.differ(labels)} | {one.name: cases.differ(one.codes) for one in attributes}
     differing = {name: which for name, which in differing.items() if which.any()}
     if differing and plan.repeated_rows is None:
-        whose = "one reader's"
+        whose = "the" if apart is None else "one reader's"
+        examples = _examples(cases, np.any(list(differing.values()), axis=0))
         findings.ask(
             [],
-            f"{rows.table.title}: {'the' if apart is None else whose} rows of {_examples(cases, np.any(list(differing.values()), axis=0))} differ in "
+            f"{rows.table.title}: {whose} rows of {examples} differ in "
             f"{listing(differing)}. Say at the top of the plan what such rows are: `repeated_rows: findings` if each "
             "is a box or a finding, so that the image has them all, or `repeated_rows: readings` if each is one "
             "reader's opinion. A column that names the readers takes the role reader.",
@@ -102,7 +103,7 @@ def _as_findings(cases: Cases, attribute: Attribute) -> list[Attribute]:
 
 
 def join_readings(dataset: Dataset, images: Cases, said: Cases, readers: Column | None, findings: Findings) -> Dataset:
-    """The dataset's labels and values come for each of `said`. They become its readings, and it gets their consensus."""
+    """The dataset comes with answers for each of `said`. Those become its readings, and it gets their consensus."""
     rows, count = np.empty(len(said.pictures), dtype=np.intp), len(images.pictures)
     rows[said.case_of] = images.case_of
     names = join_cells(said, unify(readers, findings)).cells() if readers else [""] * len(rows)

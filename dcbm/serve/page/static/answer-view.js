@@ -34,6 +34,7 @@ function showSentence(element, parts) {
 }
 
 function threshold(answer) {
+  if (answer.why_this_grade) return ["Chosen by a threshold.", spaced(answer.why_this_grade)];
   if (answer.threshold === null) return null;
   const [[likeliest, chance]] = ranked(answer);
   const rule = `For this label, ${percent(answer.threshold)} is enough.`;
