@@ -108,6 +108,8 @@ def rectify(
 def show_prediction(prediction: "Prediction", heading: str) -> None:
     others = [(label, share) for label, share in prediction.probabilities.items() if label != prediction.label]
     print(f"{heading}: {_verdict(prediction)}")
+    if prediction.why_this_grade:
+        print(prediction.why_this_grade)
     _show_cautions(prediction.cautions)
     if prediction.abstains and not prediction.unfamiliar:
         print(f"It leaves this case to a person, since it cannot exclude {joined(prediction.candidates, 'or')}.")

@@ -15,7 +15,6 @@ from dcbm.data.concepts import UNKNOWN
 from dcbm.data.dataset import Dataset
 from dcbm.data.holdout import together
 from dcbm.data.readings import median_of_others, votes_of_others
-from dcbm.evaluation.outcomes import Outcomes
 from dcbm.models.samples import class_positions
 
 
@@ -44,13 +43,13 @@ class ReaderComparison:
 
 
 def compare_with_readers(
-    dataset: Dataset, classes: list[str], ordered: bool, outcomes: Outcomes
+    dataset: Dataset, classes: list[str], ordered: bool, positions: NDArray[np.intp], labels: NDArray[np.int64]
 ) -> ReaderComparison | None:
-    """`classes` are the model's. None without an image that has several readings."""
+    """`labels` are the model's answers for those rows, among its `classes`. None if no row has several readings."""
     if not dataset.readings:
         return None
     answers = np.full(len(dataset.images), UNKNOWN)
-    answers[outcomes.positions.numpy()] = outcomes.answer.labels.numpy()
+    answers[positions] = labels
     rows, said = dataset.readings.rows, class_positions(dataset.classes, classes)[dataset.readings.labels]
     kept = (answers[rows] != UNKNOWN) & (said >= 0)
     sizes = np.bincount(rows[kept], minlength=len(answers))

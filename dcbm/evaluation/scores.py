@@ -215,7 +215,9 @@ def score_outcomes(
         corrected_accuracy=metrics.accuracy(outcomes.corrected_labels, labels) if alone else None,
         corrected_kappa=metrics.kappa(outcomes.corrected_labels, labels) if alone and ordered else None,
         or_more=[breakdowns.by_class(["", name], side)[1] for name, side in sides.items()],
-        readers=compare_with_readers(dataset, model.classes, ordered, outcomes),
+        readers=compare_with_readers(
+            dataset, model.classes, ordered, outcomes.positions.numpy(), answer.labels.numpy()
+        ),
         operating_points=_operating_curves(model, outcomes, commonest, sides),
         abstention=score_abstention(outcomes, model.classes, model.config.error_level),
         intervals=intervals,

@@ -35,13 +35,40 @@ def test_a_row_for_each_finding(desk):
         assert desk.draft(table, plan=plan, skip_bad_rows=True).paths == ["1.png", "2.png"]
 
 
-def test_a_row_for_each_reader(desk):
-    table, plan = listed(desk, "00011122", label="aabbbaab", wet="11010?11"), desk.plan("repeated_rows: readings")
-    with pytest.raises(DCBMError, match=r"(?s)2 rows cannot.*line 8.*tied"):
+def test_every_reading_is_kept_and_an_image_has_their_majority(desk):
+    columns = {"label": "aabbbaabab", "wet": "11010?1100"}
+    result, dataset = desk.save(
+        listed(desk, "0001112234", annotator="XYZZXYXYXX", **columns), val_share=0, test_share=0
+    )
+    assert (labels_of(dataset)[:2], values_of(dataset)) == (["a", "b"], {"wet": [1, -1, 1, 0, 0]})
+    assert (dataset.readings.rows.tolist(), "".join(dataset.readings.readers)) == (
+        [0, 0, 0, 1, 1, 1, 2, 2, 3, 4],
+        "XYZXYZXYXX",
+    )
+    assert dataset.readings.labels[3:6].tolist() == [1, 0, 1]
+    assert "reader" in result.columns.guessed and any("1 image they are tied" in note for note in result.notes)
+    unnamed = desk.draft(listed(desk, "0001112234", **columns), plan=desk.plan("repeated_rows: readings"))
+    assert (labels_of(unnamed), unnamed.readings.readers) == (labels_of(dataset), [None] * 10)
+
+
+def test_a_reader_is_guessed_only_where_an_image_has_several(desk):
+    assert desk.draft(listed(desk, "0123", reader="XYXY", label="aabb")).readings is None
+    with pytest.raises(DCBMError, match="one reader's rows of 1 image"):
+        desk.draft(listed(desk, "000123", reader="XXYXYX", label="abaabb"))
+
+
+def test_grades_are_in_the_order_of_their_size_or_of_the_plan_and_an_image_has_their_median(desk):
+    plan = desk.plan("columns: {label: {role: label, ordered: true}}")
+    dataset = desk.draft(listed(desk, "000112", rater="XYZXYX", label=[2, 10, 9, 9, 10, 2]), plan=plan)
+    assert (dataset.ordered, dataset.classes, labels_of(dataset)) == (True, ["2", "9", "10"], ["9", "10", "2"])
+    table = desk.table(label=["severe", "Mild", "moderate"] * 2)
+    with pytest.raises(DCBMError, match="needs the values"):
         desk.draft(table, plan=plan)
-    dataset = desk.draft(table, plan=plan, skip_bad_rows=True)
-    assert (labels_of(dataset), values_of(dataset)) == (["a", "b"], {"wet": [1, -1]})
-    assert any("'label' for 3, 'wet' for 2" in n for n in desk.describe(table, plan=plan, skip_bad_rows=True).notes)
+    plan = desk.plan("columns: {label: {role: label, ordered: true, values: [mild, moderate, severe]}}")
+    assert desk.draft(table, plan=plan).classes == ["Mild", "moderate", "severe"]
+    with pytest.raises(DCBMError, match="'grave' is not one of the grades"):
+        desk.draft(desk.table(label=["severe", "mild", "grave"]), plan=plan)
+    assert any("ordered: true" in note for note in desk.describe(desk.table(label="123123")).notes)
 
 
 def test_an_image_has_one_split_and_one_subject(desk):
