@@ -77,7 +77,9 @@ def auroc_interval(scores: NDArray[np.floating], labels: Integers, subjects: Int
 
 def kappa_interval(kappa: float, influences: NDArray[np.floating], subjects: Integers, level: float = 0.95) -> Interval:
     """As for a share that runs from -1 to 1. Near misses make a row worth a few trials."""
-    variance = _variance(influences / 2, subjects)
+    own = np.unique(subjects, return_inverse=True)[1]
+    rest = 1 - np.bincount(own)[own] / (len(own) + 1)  # a subject of many rows pulls kappa to itself, and hides spread
+    variance = _variance(influences / 2 / rest, subjects)
     low, high = _interval((1 + kappa) / 2, variance, _count(subjects), 8 * len(subjects), level)
     return 2 * low - 1, 2 * high - 1
 

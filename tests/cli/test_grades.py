@@ -69,7 +69,8 @@ def test_a_recall_is_of_a_grade_or_more(run, folder):
         text = (folder / name).read_text()
         assert all(words in text for words in ("Mean error", "other readers", "95% is required of 4 or more"))
     assert run("export", moved["model"], folder / "model.zip").code == 0
-    assert dcbm.load(folder / "model.zip").bundle.model.ordered
+    imported = dcbm.import_model(folder / "model.zip", workspace=folder / "elsewhere")
+    assert dcbm.load(imported.model, workspace=folder / "elsewhere").bundle.model.ordered
 
 
 def test_an_answer_says_why_its_grade_is_not_the_likeliest(run, folder):
@@ -106,6 +107,6 @@ def test_an_erasure_takes_a_patients_readings_and_leaves_the_others_in_place(run
         return {(dataset.paths[row], *own) for row, *own in zip(said.rows, said.readers, said.labels, strict=True)}
 
     before = readings()
-    erased = run("erase", "nodules", "--subject", "P1", "--yes")
+    erased = run("erase", "nodules", "--subject", "P1")
     assert erased.code == 0, erased.err
     assert readings() == {one for one in before if one[0] not in ("nodules/002.png", "nodules/003.png")} != before

@@ -38,7 +38,7 @@ def test_a_row_for_each_finding(desk):
 def test_every_reading_is_kept_and_an_image_has_their_majority(desk):
     columns = {"label": "aabbbaabab", "wet": "11010?1100"}
     result, dataset = desk.save(
-        listed(desk, "0001112234", annotator="XYZZXYXYXX", **columns), val_share=0, test_share=0
+        listed(desk, "0001112234", annotator="XYZZXYXYXX", **columns)
     )
     assert (labels_of(dataset)[:2], values_of(dataset)) == (["a", "b"], {"wet": [1, -1, 1, 0, 0]})
     assert (dataset.readings.rows.tolist(), "".join(dataset.readings.readers)) == (
