@@ -92,7 +92,7 @@ class DatasetManifest(Record):
     rows: str
     created: str
     rendering: Rendering
-    ordered: bool
+    ordered: bool = False
     shortcut: Shortcut | None
 
 

@@ -72,6 +72,7 @@ class Evaluation(metrics.Scores):
     corrected_kappa: float | None = None  # of an ordered label, once an expert has given every concept
     or_more: list[breakdowns.ClassScore] = field(default_factory=list)  # each grade and all above it, as one class
     readers: ReaderComparison | None = None
+    following_class: list[str] = field(default_factory=list)  # attributes whose true values the class largely gives
     operating_points: list[OperatingCurve] = field(default_factory=list)
     abstention: AbstentionScores | None = None
     intervals: dict[str, Interval] = field(default_factory=dict)  # 95%, by the score's name, or as "recall:CLASS"
@@ -190,6 +191,7 @@ def score_outcomes(
         concept_macro_f1=metrics.macro_f1(answer.verdicts, truth, attributes),
         explained_share=corrections.share(outcomes.explained) if alone else None,
         confirmed_share=metrics.confirmed_share(outcomes.explained, outcomes.settled, truth),
+        following_class=breakdowns.following_class(model.concepts, attributes, outcomes),
         unfamiliar_share=outcomes.unfamiliar.double().mean().item(),
         commonest=Guessing(
             label=model.classes[commonest],

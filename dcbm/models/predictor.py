@@ -36,10 +36,10 @@ from dcbm.errors import DCBMError, unknown_name
 from dcbm.method.core.answers import Encoding
 from dcbm.method.core.devices import best_device
 from dcbm.method.core.regions import peaks
-from dcbm.method.core.rows import UNKNOWN
+from dcbm.method.core.rows import NO_FOLD, UNKNOWN
 from dcbm.models.bundles import Bundle
 from dcbm.models.confidence import read_confidence
-from dcbm.models.predictions import Case, PredictionWriter
+from dcbm.models.predictions import Case, PredictionWriter, as_folds
 from dcbm.models.states import StateCodec
 from dcbm.store.base import Store
 
@@ -133,7 +133,7 @@ class Predictor:
         """One answer for a case, from the predictions for its views. It is unfamiliar if any of them is."""
         if not views:
             raise DCBMError("A case needs at least one image.")
-        encodings, unfamiliar, cautions = zip(*(self._states.read(view.state) for view in views), strict=True)
+        encodings, unfamiliar, cautions, _ = zip(*(self._states.read(view.state) for view in views), strict=True)
         case = self._first_case(Encoding.joined(encodings).of_case(), any(unfamiliar), reduce(or_, cautions))
         return self.answer([case])[0]
 
@@ -182,13 +182,15 @@ class Predictor:
                 yield item, errors.get(position) or next(features), cautions[position]
 
     def predict_features(
-        self, features: Tensor, regions: bool = False, cautions: Sequence[Caution] = ()
+        self, features: Tensor, regions: bool = False, cautions: Sequence[Caution] = (), fold: int = NO_FOLD
     ) -> list[Prediction]:
+        """With a `fold`, the member that did not train on it answers these rows, and their corrections."""
         features, rest = features.tensor_split([self.bundle.manifest.backbone.width], 1)
-        encoding, flags = self._model.encode(features), self._model.unfamiliar(features).tolist()
-        cautions = cautions or [NO_CAUTION] * len(flags)
+        folds, cautions = as_folds([fold] * len(features)), cautions or [NO_CAUTION] * len(features)
+        encoding = self._model.encode(features, folds).with_folds(None)
+        flags = self._model.unfamiliar(features, folds).tolist()
         predictions = self.answer(
-            [self._first_case(encoding[row : row + 1], flag, cautions[row]) for row, flag in enumerate(flags)]
+            [self._first_case(encoding[row : row + 1], flag, cautions[row], fold) for row, flag in enumerate(flags)]
         )
         for prediction, own in zip(predictions, rest, strict=True) if regions else ():
             prediction.regions = self.regions_in(own)
@@ -220,13 +222,14 @@ class Predictor:
 
     def case(self, state: str, concepts: Corrections, confidence: Confidence | None = None) -> Case:
         """Raises all that can be wrong with a correction, so that `answer` may take many at once."""
-        (encoding, unfamiliar, cautions), told = self._states.read(state), self._told(concepts)
-        return Case(state, encoding, unfamiliar, told, self._error_rates(told, confidence), cautions)
+        (encoding, unfamiliar, cautions, fold), told = self._states.read(state), self._told(concepts)
+        return Case(state, encoding, unfamiliar, fold, told, self._error_rates(told, confidence), cautions)
 
     def rectify_state(
         self, state: str, label: str, concepts: Corrections | None = None, confidence: Confidence | None = None
     ) -> Rectification:
-        model, (encoding, _, cautions) = self._model, self._states.read(state)
+        model, (encoding, _, cautions, fold) = self._model, self._states.read(state)
+        encoding = encoding.with_folds(as_folds([fold]))
         position, told = self._class_position(label), self._told(concepts or {})
         error_rates = self._error_rates(told, confidence)
         start = model.answer(encoding, told, error_rates)
@@ -251,9 +254,9 @@ class Predictor:
             cautions=cautions.sentences,
         )
 
-    def _first_case(self, encoding: Encoding, unfamiliar: bool, cautions: Caution) -> Case:
-        state = self._states.write(encoding, unfamiliar, cautions)
-        return Case(state, encoding, unfamiliar, self._nothing_told, cautions=cautions)
+    def _first_case(self, encoding: Encoding, unfamiliar: bool, cautions: Caution, fold: int = NO_FOLD) -> Case:
+        state = self._states.write(encoding, unfamiliar, cautions, fold)
+        return Case(state, encoding, unfamiliar, fold, self._nothing_told, cautions=cautions)
 
     def _error_rates(self, told: Tensor, confidence: Confidence | None) -> Tensor | None:
         """[1, attributes], or None for the model's own."""

@@ -69,14 +69,14 @@ def grade_thresholds(probabilities: Tensor, labels: Tensor) -> Tensor:
 
 
 def after_corrections(
-    first_labels: Tensor, thresholds: Tensor, release_thresholds: Tensor, ordered: bool = False
+    first_labels: Tensor, corrected: Tensor, thresholds: Tensor, release_thresholds: Tensor, ordered: bool = False
 ) -> Tensor:
-    """[rows, classes]: a row keeps its first label down to that class's release threshold.
+    """[rows, classes]: a corrected row keeps its first label down to that class's release threshold.
 
     A lower threshold for all rows would let an answer that speaks against a class bring that class in.
     """
     is_first = finds(first_labels[:, None], torch.arange(len(thresholds), device=thresholds.device), ordered)
-    return torch.where(is_first, release_thresholds, thresholds)
+    return torch.where(is_first & corrected[:, None], release_thresholds, thresholds)
 
 
 def not_ruled_out(probabilities: Tensor) -> Tensor:

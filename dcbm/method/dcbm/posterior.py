@@ -91,6 +91,12 @@ class Posterior:
         chances = self._overlaps / (self.image_shares.mT @ self.class_shares)
         return self.image_logits + self.weight * chances.log().sum(0)
 
+    @property
+    def evidence(self) -> Tensor:
+        """[rows, concepts]: the logits of the image's shares and the expert's word together."""
+        log_shares = self._shares.clamp(min=_FLOOR**2).log()
+        return self.attributes.by_concept(log_shares - log_shares[:, :1])
+
     def values(self, labels: Tensor) -> Tensor:
         """The probability of each value, averaged over the labels' probabilities, [rows, classes]."""
         return self._shares * (self.class_shares @ (labels / self._overlaps).mT)

@@ -88,8 +88,9 @@ class LogitModel(FittedModel[Concepts]):
         concept_logits = encoding.logits if concept_logits is None else concept_logits
         thresholds = self.thresholds.expand_as(logits)
         if corrected:
+            first_labels, changed = self.decide(self.classify(encoding)[0]), (concept_logits != encoding.logits).any(1)
             thresholds = after_corrections(
-                self.decide(self.classify(encoding)[0]), self.thresholds, self.release_thresholds, self.ordered
+                first_labels, changed, self.thresholds, self.release_thresholds, self.ordered
             )
         labels, explanation = decide(logits.softmax(1), thresholds, self.ordered), None
         if self.decides_by_concepts:
