@@ -6,14 +6,13 @@ from functools import partial
 import numpy as np
 import pytest
 from support.command import dcbm_command
-from support.grades import write_readings
+from support.manual import write_graded_table
 from support.tiny import write_backbone
 
 import dcbm
 from dcbm.data.dataset import load_dataset
 from dcbm.store.workspace import open_workspace
 
-PLAN = "columns:\n  suspicion: {role: label, ordered: true}\n  spiculation: {role: concept, ordered: true}\n"
 SMALL = ["--setting", "epochs=6", "--setting", "hidden_dim=0"]
 
 
@@ -25,12 +24,12 @@ def folder(tmp_path_factory):
 @pytest.fixture(scope="module")
 def run(folder):
     """`nodules@1` is trained and in production."""
-    (folder / "plan.yaml").write_text(PLAN)
+    write_graded_table(folder)
 
     def run(*words):
         return dcbm_command(*words, "--workspace", folder / "ws")
 
-    imported = run("import", write_readings(folder), "--name", "nodules", "--plan", folder / "plan.yaml")
+    imported = run("import", folder / "readings.csv", "--name", "nodules", "--plan", folder / "grades.yaml")
     assert "1 < 2 < 3 < 4 < 5" in imported.out and "reader (guessed)" in imported.out, imported.err
     run.train = partial(run, "train", "nodules", "--backbone", write_backbone(folder / "backbone"), *SMALL)
     trained = run.train("--promote")

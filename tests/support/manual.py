@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import openpyxl
+from support.grades import write_readings
 from support.tiny import picture
 
 ROOT = Path(__file__).parents[2]
@@ -90,9 +91,16 @@ def write_clinical_workbook(folder):
     (folder / "plan.yaml").write_text(blocks(ROOT / "docs" / "data.md", "yaml")[0][1])
 
 
+def write_graded_table(folder):
+    """The tutorial's readings, with the plan as it prints it."""
+    write_readings(folder)
+    (folder / "grades.yaml").write_text(blocks(ROOT / "docs" / "tutorial.md", "yaml")[0][1])
+
+
 def write_other_files(folder):
     shutil.copytree(ROOT / "tune", folder / "tune")
     write_clinical_workbook(folder)
+    write_graded_table(folder)
     (folder / "new-photos").mkdir()
     (folder / "new-photos" / "1.jpg").write_bytes(picture(seed=1000))
     (folder / "photo.jpg").write_bytes(picture(seed=1001))
