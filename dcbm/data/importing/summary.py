@@ -108,6 +108,9 @@ def _about_concepts(dataset: Dataset, summaries: Sequence[AttributeSummary]) -> 
     values = dataset.concept_values[dataset.rows_of("train")]
     names = np.array([concept.name for concept in dataset.concepts])
     fewer = np.minimum((values == TRUE).sum(axis=0), (values == FALSE).sum(axis=0))
+    if dataset.readings:  # a value that never wins a majority is still trained on
+        said = dataset.readings.of_rows(dataset.rows_of("train")).concept_values
+        fewer = np.maximum(fewer, (said == TRUE).any(axis=0) & (said == FALSE).any(axis=0))
     if len(constant := names[fewer == 0]):
         yield f"Constant in the training rows, so nothing can be learned about them: {listing(constant)}."
     enough = max(_RARE_ROWS, min(_RARE_SHARE * len(values), 50))
