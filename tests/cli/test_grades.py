@@ -3,10 +3,12 @@
 import json
 from functools import partial
 
+import httpx
 import numpy as np
 import pytest
 from support.command import dcbm_command
 from support.manual import write_graded_table
+from support.service import local_service
 from support.tiny import write_backbone
 
 import dcbm
@@ -85,6 +87,14 @@ def test_an_answer_says_why_its_grade_is_not_the_likeliest(run, folder):
     assert high["4"] + high["5"] > low["4"] + low["5"]
     rates = dict(zip(["spiculation", "calcified"], model.bundle.model.error_rates.tolist(), strict=True))
     assert rates["calcified"] < 0.01 < 0.3 < rates["spiculation"]
+
+
+def test_the_service_says_that_its_classes_are_grades(run, folder):
+    with local_service(folder / "ws") as url, dcbm.Client(url, "nodules") as client:
+        described = httpx.get(f"{url}/v1/models/nodules").json()
+        assert described["ordered"] and "4 or more" in described["thresholds"] and described["validation"]["kappa"] > 0
+        answer = client.predict(folder / "nodules" / "000.png")
+        assert client.rectify(answer, "5").suspects
 
 
 def test_an_onnx_file_gives_the_same_grades(run, folder):

@@ -9,6 +9,7 @@ from support.grades import graded_data, graded_rows
 from dcbm.method.core.attributes import Attributes
 from dcbm.method.core.decisions import set_decisions
 from dcbm.method.core.devices import seeded
+from dcbm.method.core.losses import label_loss
 from dcbm.method.core.metrics import kappa
 from dcbm.method.core.questions import interview, with_mistakes
 from dcbm.method.core.rows import Readings, Rows
@@ -29,6 +30,14 @@ def trained(data, **settings):
 @pytest.fixture(scope="module")
 def model():
     return trained(graded_data())
+
+
+def test_a_far_miss_costs_more_than_a_near_one_and_the_loss_is_least_at_the_true_shares():
+    costs = [label_loss(5 * torch.eye(4)[[said]], torch.tensor([0]), 0.05, ordered=True) for said in range(4)]
+    assert costs[0] < costs[1] < costs[2] < costs[3]
+    logits = torch.tensor([0.25, 0.5, 0.25]).log().requires_grad_()
+    label_loss(logits.expand(4, -1), torch.tensor([0, 1, 1, 2]), ordered=True).backward()
+    assert logits.grad.abs().max() < 1e-6
 
 
 def test_no_grade_is_starved_and_far_misses_are_rarer(model):

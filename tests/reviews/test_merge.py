@@ -10,6 +10,7 @@ from support.tiny import CLASSES, CONCEPTS, TinyWorkspace, picture, store_datase
 import dcbm
 from dcbm.data.dataset import load_dataset, save_dataset
 from dcbm.data.images import put_image, read_image
+from dcbm.data.readings import Readings
 from dcbm.reviews.accuracy import ReviewScorer
 from dcbm.reviews.disagreements import draft_settlement, save_settlement
 from dcbm.reviews.merge import store_merge
@@ -245,3 +246,12 @@ def test_the_accuracy_on_reviews_leaves_out_all_that_the_model_learnt_from(tmp_p
     for seed, case_id in enumerate(["SUBJECT 1", "subject 01", "a stranger"], 1000):
         review(tiny.store, str(seed), picture(seed=seed), case_id=case_id)
     assert ReviewScorer(tiny.store, "tiny").scores([predictor])[1][1] == 1
+
+
+def test_a_review_settles_its_image_and_the_others_keep_their_readings(store, base):
+    rows = np.arange(8).repeat(2)
+    readings = Readings(rows, ["A", "B"] * 8, base.labels[rows], base.concept_values[rows])
+    save_dataset(store, replace(base, readings=readings))
+    review(store, "a", read_image(store, base.images[TRAIN]), "green", {})
+    review(store, "b", NEW, "green", {}, case_id="new")
+    assert merge(store)[0].readings.rows.tolist() == rows[2:].tolist()

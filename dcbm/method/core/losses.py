@@ -14,8 +14,21 @@ def js_divergence(logits: Tensor, other_logits: Tensor) -> Tensor:
     return ((one.exp() * (one - middle) + other.exp() * (other - middle)).sum(-1) / 2).clamp(min=0)
 
 
-def label_loss(logits: Tensor, labels: Tensor, smoothing: float = 0.0) -> Tensor:
+def label_loss(logits: Tensor, labels: Tensor, smoothing: float = 0.0, ordered: bool = False) -> Tensor:
+    if ordered:
+        return _grade_losses(logits.softmax(1), labels, smoothing).mean()
     return functional.cross_entropy(logits, labels, reduction="none", label_smoothing=smoothing).mean()
+
+
+def _grade_losses(shares: Tensor, labels: Tensor, smoothing: float) -> Tensor:
+    """[rows]: the cross-entropy of "above this grade", summed over the grades, so that a far miss is wrong at more.
+
+    Smoothing goes to the two neighbours of the true grade.
+    """
+    below, above = shares.cumsum(1)[:, :-1], shares.flip(1).cumsum(1).flip(1)[:, 1:]
+    past = labels[:, None] - torch.arange(below.shape[1], device=shares.device) - 0.5
+    truth = torch.where(past.abs() < 1, 0.5 + (1 - smoothing) * past, past.sign().clamp(min=0))
+    return -(truth * above.clamp(min=1e-30).log() + (1 - truth) * below.clamp(min=1e-30).log()).sum(1)
 
 
 def concept_loss(

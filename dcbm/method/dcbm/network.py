@@ -127,11 +127,11 @@ class ValueObjective(Objective):
         network = self.network
         weight, logits = network.explicit_head.weight, implicit_logits + network.offsets()
         count = max(_MIN_CLASSES, _MAX_PAIRS // network.attributes.count, len(labels))
-        if count < len(weight):
+        if count < len(weight) and not network.ordered:
             kept, log_shares, labels = _sample_classes(labels, len(weight), count)
             weight, logits = weight[kept], logits[:, kept] - log_shares
         logits = logits + quick_value_sums(evidence, weight, network.attributes)
-        return label_loss(logits, labels, self.config.label_smoothing)
+        return label_loss(logits, labels, self.config.label_smoothing, network.ordered)
 
     def _value_loss(self, logits: Tensor, concepts: Tensor) -> Tensor:
         """The cross-entropy of what is known of each attribute, given the true label, summed over attributes."""

@@ -162,7 +162,7 @@ class LogitObjective(Objective):
         return {"values": values.view(2, *outputs.shape[::2]).transpose(0, 1)}
 
     def _label_loss(self, logits: Tensor, batch: Rows) -> Tensor:
-        return label_loss(logits, batch.labels, self.config.label_smoothing)
+        return label_loss(logits, batch.labels, self.config.label_smoothing, self.network.ordered)
 
     def _partly_correct(self, concept_logits: Tensor, batch: Rows) -> Tensor:
         attributes, device = self.network.attributes, concept_logits.device

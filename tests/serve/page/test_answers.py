@@ -121,6 +121,14 @@ def test_a_label_that_a_threshold_chose_is_among_the_bars_however_unlikely(start
     expect(start.locator("#labels button", has_text="by threshold")).to_have_attribute("value", last)
 
 
+def test_the_page_says_why_a_grade_is_not_the_likeliest(page, client):
+    why = {"threshold": None, "why_this_grade": "3 is the likeliest single grade."}
+    answer = client.predict(GREEN).model_dump() | why
+    page.route("**/predict?*", lambda route: route.fulfill(json=answer))
+    opened(page, GREEN)
+    expect(page.locator("#threshold")).to_contain_text(why["why_this_grade"])
+
+
 def test_a_concept_that_the_model_cannot_see_is_asked_for_and_never_asserted(page, client):
     opened(page, GREEN)
     scent = page.locator("#rows li").first
