@@ -30,6 +30,7 @@ def compare(dataset: str, *, options: CompareOptions) -> list[MethodScores]:
     keys = sweep_keys(store, options) | {"selection": {"metric": options.metric}}
     definitions = contenders(methods, options.config, **keys)
     loaded = select_concepts(load_dataset(store, dataset), options.keep_concepts)
+    definitions = {method: definition.for_label(loaded.ordered) for method, definition in definitions.items()}
     check_trainable(loaded, definitions["dcbm"].base)
     check_testable(loaded)
     with training_on(store, dataset, "a comparison"), ray_session(options.address):

@@ -49,6 +49,7 @@ def sweep(dataset: str, *, options: SweepOptions) -> SweepOutcome:
     store = open_workspace(options.workspace)
     definition = load_definition(options.config, **sweep_keys(store, options), selection=options.part(Selection))
     loaded = load_dataset(store, dataset)
+    definition = definition.for_label(loaded.ordered)
     check_trainable(select_concepts(loaded, options.keep_concepts), definition.base)
     name = check_name(options.name or default_model_name(loaded.name, definition.base.method))
     inherited = inherit(store, name, loaded, definition.base, definition.train)

@@ -74,7 +74,11 @@ Trials = Annotated[
     int | None, Flag("How many in all. A larger number extends a sweep.", shown_default="24, or a whole grid")
 ]
 Metric = Annotated[
-    str | None, Flag("The label score: label_accuracy, balanced_accuracy or auroc.", shown_default="label_accuracy")
+    str | None,
+    Flag(
+        "The label score: label_accuracy, balanced_accuracy, auroc or kappa.",
+        shown_default="kappa for grades, else label_accuracy",
+    ),
 ]
 
 

@@ -57,7 +57,7 @@ class EarlyStopping(_Section):
 
 
 class Selection(_Section):
-    metric: Literal["label_accuracy", "balanced_accuracy", "auroc"] = "label_accuracy"
+    metric: Literal["label_accuracy", "balanced_accuracy", "auroc", "kappa"] = "label_accuracy"
     tolerance: float = Field(0.01, ge=0, lt=1)
     finalists: int = Field(3, ge=1, le=100)
     seeds: int = Field(3, ge=1, le=100)
@@ -153,6 +153,14 @@ class SweepDefinition(_Section):
         """`selection.folds`, unless the model is cross-fitted, and so takes them as its own."""
         own = family_of(self.base).cross_fits and self.base.cross_fit != 0 and not self.fine_tunes
         return None if own else self.selection.folds
+
+    def for_label(self, ordered: bool) -> Self:
+        """Grades are judged by kappa, unless a metric is named."""
+        if self.selection.metric == "kappa" and not ordered:
+            raise DCBMError("The metric kappa is for grades. Give the label `ordered: true` in the import's plan.")
+        if not ordered or "metric" in self.selection.model_fields_set:
+            return self
+        return self.model_copy(update={"selection": self.selection.model_copy(update={"metric": "kappa"})})
 
     def config(self, params: Params, seed: int | None = None) -> TrainConfig:
         """A trial's settings. Only the winner is refitted: a trial is judged on rows that it has not seen."""

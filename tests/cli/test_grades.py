@@ -104,6 +104,13 @@ def test_an_onnx_file_gives_the_same_grades(run, folder):
     assert {each.key: json.loads(each.value) for each in onnx.load(folder / "model.onnx").metadata_props}["ordered"]
 
 
+@pytest.mark.slow
+def test_a_sweep_chooses_by_kappa(run, folder, shared_ray):
+    config = {"space": {"beta": [0.1, 0.3]}, "train": {"epochs": 3, "hidden_dim": 0}, "selection": {"seeds": 1}}
+    result = dcbm.sweep("nodules", config=config, backbone=str(folder / "backbone"), workspace=folder / "ws")
+    assert result.metric == "kappa" and result.trials[0].scores["kappa"] > 0.5
+
+
 def test_promotion_goes_by_distance(run):
     worse = run.train("--setting", "learning_rate=1e-9", "--json").json["model"]
     assert "mean error" in run("promote", worse).err

@@ -114,3 +114,10 @@ def test_a_mistake_is_named_with_its_file(load, text, message):
     with pytest.raises(DCBMError, match=message) as refusal:
         load(text)
     assert "sweep.yaml" in str(refusal.value)
+
+
+def test_kappa_is_the_metric_of_grades_only_and_unless_another_is_named(load):
+    assert [load("").for_label(ordered).selection.metric for ordered in (True, False)] == ["kappa", "label_accuracy"]
+    assert load("selection: {metric: label_accuracy}").for_label(True).selection.metric == "label_accuracy"
+    with pytest.raises(DCBMError, match="ordered: true"):
+        load("selection: {metric: kappa}").for_label(False)
