@@ -109,6 +109,7 @@ def test_a_sweep_chooses_by_kappa(run, folder, shared_ray):
     config = {"space": {"beta": [0.1, 0.3]}, "train": {"epochs": 3, "hidden_dim": 0}, "selection": {"seeds": 1}}
     result = dcbm.sweep("nodules", config=config, backbone=str(folder / "backbone"), workspace=folder / "ws")
     assert result.metric == "kappa" and result.trials[0].scores["kappa"] > 0.5
+    assert result.gain.score.low < result.trials[0].scores["kappa"] < result.gain.score.high
 
 
 def test_promotion_goes_by_distance(run):

@@ -29,6 +29,7 @@ class MethodScores(BaseModel):
     difference: float | None = Field(description="Its label accuracy less DCBM's.")
     difference_interval: Interval | None = Field(description="95%, paired by row.")
     balanced_accuracy: float
+    kappa: float | None = Field(None, description="Of an ordered label.")
     explicit_accuracy: float | None
     concept_accuracy: float | None
     attribute_accuracy: float | None
@@ -57,6 +58,7 @@ class Comparison(Record):
     backbone: str
     concepts: list[str]
     settings: dict[str, Any]  # those that all methods shared, where they differ from the defaults
+    folds: int = 0  # in which every method was cross-fitted
     methods: list[MethodScores]
 
 

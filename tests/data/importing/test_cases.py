@@ -50,7 +50,7 @@ def test_every_reading_is_kept_and_an_image_has_their_majority(desk):
 
 
 def test_a_reader_is_guessed_only_where_an_image_has_several(desk):
-    assert desk.draft(listed(desk, "0123", reader="XYXY", label="aabb")).readings is None
+    assert desk.draft(listed(desk, "0123", reader="ABAB", label="aabb")).readings is None
     with pytest.raises(DCBMError, match="one reader's rows of 1 image"):
         desk.draft(listed(desk, "000123", reader="XXYXYX", label="abaabb"))
 

@@ -172,7 +172,7 @@ def test_writing_a_plan_loses_no_file(desk):
         ("columns:\n  wet: {role: concept, yes: [1], no: [1.0]}", "under both yes and no"),
         ("columns:\n  wet: {role: concept, yes: [1], bins: [2]}", "a column of bins takes no yes"),
         ("columns:\n  wet: {role: concept, bins: [60, 40]}", "rising numbers"),
-        ("columns:\n  wet: {role: concept, ordered: true}", "ordered needs the values"),
+        ("columns:\n  label: {role: label, ordered: true}", "ordered needs the values"),
         ("columns:\n  wet: concept\n  wet: ignore", "line 3: 'wet' is also on line 2"),
         ("columns:\n  wett: concept", "Did you mean 'wet'"),
         ("columns:\n  wet: undecided", "Give it a role"),

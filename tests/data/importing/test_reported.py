@@ -137,9 +137,9 @@ def test_a_row_for_each_reader(folder):
     given, votes = folder("row-per-reader"), defaultdict(Counter)
     for row in given.rows():
         votes[row["image"]][row["label"]] += 1
-    dataset = given.imported(plan=lines_in(given.stop())[1])
+    dataset = given.imported()
     assert labels_of(dataset) == [own.most_common(1)[0][0] for own in votes.values()]
-    assert any(f"'label' for {sum(len(own) > 1 for own in votes.values())}" in note for note in given.summary["notes"])
+    assert len(dataset.readings.rows) == sum(own.total() for own in votes.values())
 
 
 def test_masks_with_a_ground(folder):
