@@ -27,4 +27,5 @@ def _chance_costs(own: NDArray[np.number], against: NDArray[np.number], shares: 
     if ordered:
         mean = against @ shares
         return np.square(own - mean) + np.square(against - mean) @ shares
-    return 1 - np.bincount(against, shares, int(own.max(initial=0)) + 1)[own]
+    alike = np.bincount(against.astype(np.intp), shares, int(own.max(initial=0)) + 1)
+    return 1.0 - alike[own.astype(np.intp)].astype(np.float64)

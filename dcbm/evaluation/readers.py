@@ -56,6 +56,7 @@ def compare_with_readers(
     rows, said = (part[kept & (sizes[rows] > 1)] for part in (rows, said))
     if not len(rows):
         return None
+    left_out: NDArray[np.integer]
     others: NDArray[np.number]
     if ordered:
         left_out, others, votes = np.arange(len(rows)), median_of_others(rows, said), sizes[rows] - 1

@@ -98,8 +98,8 @@ def _model_4(body: Body) -> Body:
     # The first release fitted a threshold to the validation rows, which promises nothing of others.
     recalls_hold_on = "new cases" if "recall_confidence" in body["config"] else "validation rows"
     changed = {name: _backbone_4(body[name]) for name in ("backbone", "base_backbone")}
-    changed["ordered"] = False
     changed["summary"] = _summary_4(body["summary"], config["head"])
+    body = {"ordered": False} | body
     return body | changed | {"config": config, "choices": choices, "recalls_hold_on": recalls_hold_on, "outdated": True}
 
 

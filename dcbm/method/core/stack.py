@@ -138,7 +138,7 @@ class Stack:
         ) -> tuple[Tensor, Tensor]:
             vars(self._loss.objective).update(settings)
             with streams.of(stream if len(self._batches.leaders) > 1 else 0):
-                return functional_call(self._loss, state, (Rows(*rows),), tie_weights=False)
+                return functional_call(self._loss, state, (Rows(rows[0], rows[1], rows[2]),), tie_weights=False)
 
         state = {f"network.{name}": _upright(value) for name, value in (self._weights | self._buffers).items()}
         rows = [batch.features, batch.labels, batch.concepts]

@@ -107,7 +107,7 @@ def join_readings(dataset: Dataset, images: Cases, said: Cases, readers: Column 
     rows, count = np.empty(len(said.pictures), dtype=np.intp), len(images.pictures)
     rows[said.case_of] = images.case_of
     names = join_cells(said, unify(readers, findings)).cells() if readers else [""] * len(rows)
-    order = np.lexsort((names, rows))
+    order = np.lexsort((np.array(names), rows))
     labels, values = dataset.labels[order], dataset.concept_values[order]
     readings = Readings(rows[order], [names[reading] or None for reading in order], labels, values)
     lots = np.array([int(image[:8], 16) for image in dataset.images])  # so that no class gains, and no order matters
