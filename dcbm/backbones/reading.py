@@ -102,7 +102,9 @@ class ReadNetwork(Network):
 
     def forward(self, images: Tensor) -> Tensor:
         stages = [block.stage for block in self.blocks]
-        with _pooling(self._poolings, last=None if 0 in stages else max(stages)) as pooled:
+        # Tracing cannot follow a pass that ends early. It drops the unread stages itself.
+        runs_whole = 0 in stages or torch.compiler.is_exporting()
+        with _pooling(self._poolings, last=None if runs_whole else max(stages)) as pooled:
             pooled[0, OUTPUT] = self.network(images)
         return self._side_by_side(pooled)
 

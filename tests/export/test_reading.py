@@ -32,7 +32,8 @@ def test_the_service_an_archive_and_onnx_give_the_scored_answers(kind, workspace
     model = dcbm.train("tiny", name=kind, backbone=backbone, workspace=workspace.path, **SMALL).model
     predictor, rows = dcbm.load(model, workspace=workspace.path), workspace.dataset.rows_of("test")[:12]
     manifest = predictor.bundle.manifest
-    assert {block.stage for block in manifest.backbone.reading.blocks} == {1, 2}, "its pass ends early"
+    reading = manifest.backbone.reading
+    assert all(0 < block.stage < reading.stages for block in reading.blocks), "its pass ends early"
     cached = rows_for(workspace.store, manifest, workspace.dataset, rows).features
     scored = predictor.bundle.model.predict(cached).logits.softmax(1).numpy()
     images = [read_image(workspace.store, workspace.dataset.images[row]) for row in rows]
