@@ -1,7 +1,7 @@
 """How well a few marks teach where the concepts are, and what that does to the scores.
 
     python benchmarks/regions.py birds --keypoints keypoints.csv --marked 0 5 20 [--hidden 5]
-    python benchmarks/regions.py breast --folds 5 --marked 0 20 all [--second-look] [--seeds 3]
+    python benchmarks/regions.py breast --folds 5 --marked 0 20 all [--second-look false] [--seeds 3]
 
 Birds is imported without marks, and breast with `--mask-column Mask_tumor_filename`. For each seed, that many training
 images of each region, drawn at random, keep their marks; in folds, each fold draws its own. All held-out marks score.
@@ -25,10 +25,10 @@ from dcbm.evaluation.runs import fold_tasks
 from dcbm.method.core.answers import Answer
 from dcbm.method.core.metrics import score
 from dcbm.store.workspace import open_workspace
-from dcbm.training.regions import with_regions
+from dcbm.training.encoders import encoder_for
 from dcbm.training.run import TrainingRun
 from dcbm.training.settings import train_config
-from dcbm.training.tasks import Task
+from dcbm.training.tasks import Task, cross_fit_folds
 
 PARTS = {
     **{f"has_{part}_*": [part] for part in ("back", "belly", "breast", "crown", "forehead", "nape", "throat")},
@@ -59,11 +59,12 @@ def thinned(dataset: Dataset, shown: int, hidden: int, seed: int) -> Dataset:
 
 
 def measure(tasks: list[Task], marked: int, seed: int, given: argparse.Namespace) -> dict[str, float | None]:
-    config = train_config({"seed": seed, "second_look": given.second_look and marked > 0})
+    config = train_config({"seed": seed, "second_look": given.second_look if marked else False})
     scorer, tested, answers = scoring.RegionScorer(tasks[0].store, len(tasks), not given.no_covering), [], []
+    looks, explained = [], []
     for task in tasks:
         dataset = thinned(task.dataset, marked, marked if given.hidden is None else given.hidden, seed)
-        backbone = with_regions(task.store, dataset, task.backbone, config)
+        backbone = encoder_for(task.store, dataset, task.backbone, config, cross_fit_folds(dataset, config))
         run = TrainingRun(
             Task(task.store, dataset, backbone, feature_source(task.store, backbone, dataset.images)), config
         )
@@ -72,6 +73,8 @@ def measure(tasks: list[Task], marked: int, seed: int, given: argparse.Namespace
         scorer.add(backbone, model, dataset, dataset.rows_of("test").tolist(), ())
         tested.append(rows)
         answers.append(model.predict(rows.features))
+        explained.append(model.explained(model.encode(rows.features), answers[-1], model.unfamiliar(rows.features)))
+        looks.append(backbone.looks > 1)
     parts = ("logits", "labels", "concept_logits", "verdicts")
     answer = Answer(*(torch.cat([getattr(each, part) for each in answers]) for part in parts), None)
     scores, regions = score(sum(tested[1:], tested[0]), answer, model.attributes), scorer.scores()
@@ -89,7 +92,8 @@ def measure(tasks: list[Task], marked: int, seed: int, given: argparse.Namespace
         "Label": scores.label_accuracy,
         "AUROC": scores.auroc,
         "Concepts": scores.concept_accuracy,
-        "Explained": torch.cat([each.explanation.explained for each in answers]).double().mean().item(),
+        "Explained": torch.cat(explained).double().mean().item(),
+        "Second look": fmean(looks),
     }
 
 
@@ -101,7 +105,7 @@ def main() -> None:
     parser.add_argument("--hidden", type=int, help="images marked as not showing each region; by default as many")
     parser.add_argument("--folds", type=int)
     parser.add_argument("--seeds", type=int, default=1)
-    parser.add_argument("--second-look", action="store_true")
+    parser.add_argument("--second-look", choices=["auto", "true", "false"], default="auto")
     parser.add_argument("--no-covering", action="store_true", help="it runs the backbone, and takes longest")
     parser.add_argument("--workspace")
     given = parser.parse_args()
@@ -109,7 +113,8 @@ def main() -> None:
     dataset = load_dataset(store, given.dataset)
     dataset = with_keypoints(dataset, given.keypoints) if given.keypoints else dataset
     backbone = backbone_for(store, None, dataset.rendering)
-    whole, rows = Task(store, dataset, backbone, feature_source(store, backbone, dataset.images)), []
+    # Each run extracts the features of its own encoder.
+    whole, rows = Task(store, dataset, backbone, np.empty((len(dataset.images), 0), np.float32)), []
     for marked in given.marked:
         count = len(dataset.images) if marked == "all" else int(marked)
         runs = [

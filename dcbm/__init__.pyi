@@ -255,6 +255,7 @@ def predict_files(
     output: str | os.PathLike[str] | None = None,
     regions: bool = False,
     overlays: str | os.PathLike[str] | None = None,
+    marks: Mapping[str, Any] | None = None,
 ) -> Iterator[FileResult]:
     """Yield a result for each image file, and each image in or below a folder. It is an error if none can be read.
 

@@ -24,6 +24,9 @@ Confidence = Mapping[str, float]  # a corrected concept or group, to the probabi
 Unseen = Literal["guessed", "not_visible"]
 Place = tuple[float, float]  # x and y, as fractions of the upright image from its top left
 Places = Mapping[str, Place | None]  # by region; None for "not in this picture"
+Box = tuple[float, float, float, float]  # left, top, right and bottom, as such fractions
+Mask = str | os.PathLike[str] | bytes | Image.Image | Array  # it covers the whole image, and is not black inside
+GivenMarks = Mapping[str, Place | Box | Mask | None]  # by region, at prediction
 
 UNSEEN_MEANING = (
     "Set if the model cannot be shown to see this: on held-out images its probabilities rank the true values no "

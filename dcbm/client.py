@@ -13,8 +13,9 @@ import httpx
 import tenacity
 from PIL import Image, ImageOps
 
-from dcbm.answers import Confidence, Corrections, ImageLike, Places, Prediction, Rectification, Views, is_case
+from dcbm.answers import Confidence, Corrections, GivenMarks, ImageLike, Prediction, Rectification, Views, is_case
 from dcbm.common.arrays import array_file
+from dcbm.common.masks import mask_file
 from dcbm.errors import DCBMError, NotFoundError, StaleStateError
 from dcbm.messages import (
     MAX_BATCH_IMAGES,
@@ -82,20 +83,20 @@ class Client:
         )
 
     def predict(
-        self, image: Views, *, model: str | None = None, regions: bool = False, marks: Places | None = None
+        self, image: Views, *, model: str | None = None, regions: bool = False, marks: GivenMarks | None = None
     ) -> Prediction:
         """`image` is a path, the bytes of an image file, or a PIL image; or a list of those, as views of one case."""
         query = {"regions": "true"} if regions else {}
-        query |= {"marks": json.dumps(dict(marks))} if marks else {}
+        named, masks = _marks_and_files(marks or {})
+        query |= {"marks": json.dumps(named)} if marks else {}
         if is_case(image):
             if query:
                 raise DCBMError("Regions are places in one image. Ask for each view on its own.")
             files = [("images", _file_of(view)) for view in image]
             response = self._call("POST", f"{self._path(model)}/predict-case", files=files)
         else:
-            response = self._call(
-                "POST", f"{self._path(model)}/predict", files={"image": _file_of(cast(ImageLike, image))}, params=query
-            )
+            form = {"image": _file_of(cast(ImageLike, image))} | masks
+            response = self._call("POST", f"{self._path(model)}/predict", files=form, params=query)
         return Prediction.model_validate_json(response.content)
 
     def predict_many(
@@ -301,6 +302,15 @@ def _file_of(image: ImageLike) -> tuple[str, bytes]:
         return Path(image).name, Path(image).read_bytes()
     except OSError as error:
         raise DCBMError(f"Cannot read the image {image}: {error.strerror}. Check the path.") from error
+
+
+def _marks_and_files(marks: GivenMarks) -> tuple[dict[str, Any], dict[str, tuple[str, bytes]]]:
+    """A mask goes as a file, and its mark names that file's field."""
+    named, files = dict(marks), {}
+    for number, (region, mark) in enumerate(marks.items()):
+        if (file := mask_file(mark)) is not None:
+            named[region], files[f"mask{number}"] = f"mask{number}", ("mask", file)
+    return named, files
 
 
 def _batches(images: Iterable[ImageLike]) -> Iterator[list[tuple[str, bytes]]]:

@@ -1,13 +1,14 @@
 """Predictions for many files, where one bad image does not lose the rest."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, cast
 
 import pyarrow as pa
 from PIL import Image
 from pydantic import BaseModel
+from torch import Tensor
 
 from dcbm.answers import Prediction
 from dcbm.api.load import load
@@ -78,16 +79,24 @@ def predict_files(
             f"{predictor.bundle.reference} has no regions to draw. Import marks with --marks, and train again."
         )
     files = find_images(as_list(images), predictor.rendering)
+    if options.marks and len(files) > 1:
+        raise DCBMError(f"Marks are places in one image, and there are {len(files):,}. Give each image on its own.")
     if len(files) >= _MIN_FILES_FOR_HALF:
         try_half_precision(open_workspace(options.workspace), predictor, measure=len(files) >= _MIN_FILES_TO_CHECK)
         if predictor.precision != "float32":
             logger.info("The backbone runs in %s, which agrees with float32 on held-out images.", predictor.precision)
-    results = _predict(predictor, files, options.regions or options.overlays is not None, options.overlays)
+    results = _predict(predictor, files, options)
     return _written(results, target, predictor, files, options.regions) if target else results
 
 
-def _predict(predictor: Predictor, files: list[Path], regions: bool, overlays: PathLike | None) -> Iterator[FileResult]:
-    for number, (file, features) in enumerate(features_of_files(predictor, files, "Predicting", regions=regions), 1):
+def _predict(predictor: Predictor, files: list[Path], options: PredictOptions) -> Iterator[FileResult]:
+    regions, overlays = options.regions or options.overlays is not None, options.overlays
+    found: Iterable[tuple[Path, Tensor | str]]
+    if places := predictor.places(options.marks or {}):
+        found = [(file, predictor.extract([predictor.prepare(file, places)], places)) for file in files]
+    else:
+        found = features_of_files(predictor, files, "Predicting", regions=regions)
+    for number, (file, features) in enumerate(found, 1):
         if isinstance(features, str):
             yield FileFailure(image=shown(file), error=features)
             continue

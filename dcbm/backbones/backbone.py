@@ -16,12 +16,14 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps
 from pydantic import field_serializer
 from torch import Tensor, nn
+from torch.nn import functional
 
+from dcbm.backbones import located
 from dcbm.backbones.dinov2 import FrozenDinov2
 from dcbm.backbones.from_module import ModuleNetwork
 from dcbm.backbones.from_transformers import TransformersNetwork
 from dcbm.backbones.hubs import HUB_FAMILIES, download
-from dcbm.backbones.located import LocatorRecord, PlacesByNumber, locate
+from dcbm.backbones.located import DETAIL, LocatorRecord, PlacesByNumber
 from dcbm.backbones.networks import Network, Preprocessing, Unchanged, UnfitBackboneError
 from dcbm.backbones.reading import Reading, ReadNetwork, offered_reading
 from dcbm.data.decoding import decode_input
@@ -62,6 +64,8 @@ class BackboneRecord(Record):
     def id(self) -> str:
         """The same for two backbones exactly when they give the same features."""
         fields = self.model_dump(mode="json", exclude={"name", "reading"} | (set() if self.locator else {"locator"}))
+        if self.locator:
+            del fields["locator"]["held_out"]
         return digest(fields | ({"blocks": list(map(astuple, self.reading.blocks))} if self.reading else {}))
 
     @property
@@ -78,10 +82,28 @@ class BackboneRecord(Record):
 
     def with_locator(self, locator: LocatorRecord) -> "BackboneRecord":
         """It sees the whole image, never a crop, so that a place in its maps is the same place in the picture."""
-        uncropped = replace(self.preprocessing, resize=None)
-        return self.model_copy(
-            update={"locator": locator, "width": locator.width(self.width), "preprocessing": uncropped}
-        )
+        uncropped, width = replace(self.preprocessing, resize=None), locator.width(self.without_locator().width)
+        return self.model_copy(update={"locator": locator, "width": width, "preprocessing": uncropped})
+
+    def with_detail(self) -> "BackboneRecord":
+        """One that can take a second look. Its first is then the same with or without it, and is extracted once."""
+        return self.model_copy(update={"preprocessing": replace(self.preprocessing, detail=DETAIL)})
+
+    def with_second_look(self) -> "BackboneRecord":
+        assert self.locator and self.preprocessing.detail == DETAIL
+        return self.with_locator(replace(self.locator, second_look=True))
+
+    @property
+    def cuts_boxes(self) -> bool:
+        """Whether it takes a second look as 0.2 did."""
+        return self.looks > 1 and self.preprocessing.detail == 1
+
+    @property
+    def held_out(self) -> list["BackboneRecord"]:
+        """For each group of marked subjects, the backbone whose regions were learnt without it."""
+        if not (locator := self.locator):
+            return []
+        return [self.with_locator(locator.without_group(group)) for group in range(len(locator.held_out))]
 
     def without_locator(self) -> "BackboneRecord":
         if not (locator := self.locator):
@@ -91,11 +113,21 @@ class BackboneRecord(Record):
 
     @property
     def reading_in_words(self) -> str | None:
-        return self.reading and f"It reads {self.public_name} by {self.reading.in_words()}."
+        sentences = [f"It reads {self.public_name} by {self.reading.in_words()}."] if self.reading else []
+        if regions := self.looks - 1:
+            places = "its region" if regions == 1 else f"each of its {regions} regions"
+            sentences.append(f"It takes a second, closer look at {places}.")
+        return " ".join(sentences) or None
 
     def with_reading(self, reading: Reading) -> "BackboneRecord":
         width = self.locator.width(reading.width) if self.locator else reading.width
         return self.model_copy(update={"reading": reading, "width": width})
+
+    def without_reading(self) -> "BackboneRecord":
+        if not self.reading:
+            return self
+        output_only = replace(self.reading, members=((len(self.reading.offered) - 1,),))
+        return self.with_reading(output_only).model_copy(update={"reading": None})
 
     def with_all_blocks(self) -> "BackboneRecord":
         return self.with_reading(self.reading.of_all()) if self.reading else self
@@ -114,11 +146,13 @@ class BackboneRecord(Record):
         return np.concatenate([*(look * step + own for look in range(self.looks)), of_regions])
 
     @field_serializer("preprocessing")
-    def _without_usual_rendering(self, preprocessing: Preprocessing) -> dict[str, Any]:
+    def _without_usual_values(self, preprocessing: Preprocessing) -> dict[str, Any]:
         """`id` is a digest of this form. Sweeps and caches are stored under ids, so the form must not change."""
         fields = asdict(preprocessing)
         if preprocessing.rendering == AS_STORED:
             del fields["rendering"]
+        if preprocessing.detail == 1:
+            del fields["detail"]
         return fields
 
 
@@ -143,7 +177,7 @@ class Backbone(nn.Module):
     @property
     def size(self) -> int:
         """Of the pixels that it takes."""
-        return self.preprocessing.size
+        return self.preprocessing.size * self.preprocessing.detail
 
     def decode(self, data: bytes, name: str = "The image") -> Image.Image | Vector:
         """A file, read as those of the dataset were."""
@@ -189,6 +223,11 @@ class Backbone(nn.Module):
         return self._halved[dtype]
 
     def normalise(self, pixels: Tensor) -> Tensor:
+        """As its network takes them."""
+        images, detail = self._in_detail(pixels), pixels.shape[1] // self.preprocessing.size
+        return functional.avg_pool2d(images, detail) if self.preprocessing.detail > 1 else images
+
+    def _in_detail(self, pixels: Tensor) -> Tensor:
         return (pixels.to(self.device, non_blocking=True).permute(0, 3, 1, 2) - self.mean) / self.std
 
 
@@ -203,23 +242,47 @@ class LocatingBackbone(Backbone):
     def __init__(self, record: BackboneRecord, network: Network) -> None:
         super().__init__(record.name, network, record.preprocessing)
         assert record.locator
-        self.locator, self._detail = record.locator.locator(), 1 + record.locator.second_look
+        self.locator, self._second_look = record.locator.locator(), record.locator.second_look
+        self._cuts_boxes = record.cuts_boxes
 
     @property
     def size(self) -> int:
-        return self._detail * self.preprocessing.size
+        return super().size * (DETAIL if self._cuts_boxes else 1)
 
-    def forward(self, pixels: Tensor) -> Tensor:
-        return locate(self.network, self.locator, self.normalise(pixels), self.preprocessing.size)[0]
+    def normalise(self, pixels: Tensor) -> Tensor:
+        images = super().normalise(pixels)
+        return located.resized(images, self.preprocessing.size) if self._cuts_boxes else images
+
+    def forward(self, pixels: Tensor, tokens: Tensor | None = None) -> Tensor:
+        """Given the `tokens` of its pass over the whole image, it skips that pass and gives the features after it."""
+        if tokens is None:
+            return self._locate(pixels, {})[0]
+        return self._at_regions(pixels, tokens.to(self.device).float(), {})[0]
 
     @torch.no_grad()
     def sight(
         self, pixels: Tensor, dtype: torch.dtype, places: PlacesByNumber | None = None
     ) -> tuple[Tensor, Sighting]:
-        """As `frozen`, with where each region was found."""
+        """As `frozen`, with where each region was found. `places` overrule the locator."""
         with self._computing_in(dtype) as own:
-            features, found = locate(own.network, own.locator, own.normalise(pixels), self.preprocessing.size, places)
+            features, found = own._locate(pixels, places or {})
         return features.cpu(), Sighting(found.maps.cpu(), found.presence.cpu())
+
+    def _locate(self, pixels: Tensor, places: PlacesByNumber) -> tuple[Tensor, Sighting]:
+        features, patches = self.network.with_patches(self.normalise(pixels))
+        with torch.autocast(self.device.type, enabled=False):
+            tokens = self.locator.tokens(patches)
+        rest, sighting = self._at_regions(pixels, tokens, places)
+        return torch.cat([features.float(), rest], 1), sighting
+
+    def _at_regions(self, pixels: Tensor, tokens: Tensor, places: PlacesByNumber) -> tuple[Tensor, Sighting]:
+        with torch.autocast(self.device.type, enabled=False):
+            sighting = located.overruled(self.locator(tokens), places)
+        if not len(self.locator.weight):
+            return tokens.flatten(1), sighting
+        cut = located.box_crops if self._cuts_boxes else located.square_crops
+        crops = cut(self._in_detail(pixels), sighting.maps) if self._second_look else []
+        return located.region_features(self.network, self.locator, tokens, sighting, crops), sighting
 
 
 def backbone_for(store: Store, name: str | None, rendering: Rendering) -> BackboneRecord:

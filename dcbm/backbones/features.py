@@ -5,9 +5,10 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import safetensors.numpy
@@ -45,6 +46,14 @@ class FeatureShard(Record):
     features: str
 
 
+class Shard(NamedTuple):
+    """Images to extract. For a second look, they may come with what the first one gave."""
+
+    images: list[str]
+    features: NDArray[np.float32] | None = None
+    tokens: NDArray[np.float16] | None = None
+
+
 def features_of(
     store: Store, backbone: BackboneRecord, images: Sequence[str], *, map: Map = map
 ) -> NDArray[np.float32]:
@@ -63,6 +72,23 @@ def feature_source(store: Store, backbone: BackboneRecord, images: Sequence[str]
     return FeatureFiles(store, backbone.width, found.shards, found.places[found.rows], found.wider)
 
 
+def with_rows_from(
+    store: Store, source: Features, images: Sequence[str], others: Iterable[tuple[BackboneRecord, NDArray[np.intp]]]
+) -> Features:
+    """A copy of those images' features, in which some rows have theirs from other backbones of the same width."""
+    if isinstance(source, np.ndarray):
+        features = source.copy()
+        for backbone, rows in others:
+            features[rows] = features_of(store, backbone, [images[row] for row in rows])
+        return features
+    for backbone, rows in others:
+        _find_all(store, backbone, found := _Found([images[row] for row in rows], 0), map)
+        places = source.places.copy()
+        places[rows] = found.places[found.rows] + (len(source.shards), 0)
+        source = replace(source, shards=source.shards + found.shards, places=places, wider=source.wider | found.wider)
+    return source
+
+
 def ensure_cached(store: Store, backbone: BackboneRecord, images: Sequence[str], *, map: Map = map) -> None:
     _find_all(store, backbone, _Found(images, 0), map)
 
@@ -79,7 +105,7 @@ def cached_shards(store: Store, backbone: BackboneRecord, wanted: Set[str]) -> I
 
 def cache_features(store: Store, backbone: BackboneRecord, images: list[str], features: NDArray[Any]) -> None:
     """A backbone that gives patch tokens has the usual features put in their own cache, and the tokens in float16."""
-    if backbone.locator and not backbone.locator.regions:
+    if _gives_tokens(backbone):
         usual = backbone.without_locator()
         _write_shard(store, _folder(usual), images, np.ascontiguousarray(features[:, : usual.width]))
         features = features[:, usual.width :].astype(np.float16)
@@ -113,7 +139,7 @@ class _Found:
     def read_cached(self, store: Store, backbone: BackboneRecord) -> None:
         """Some blocks of a backbone are also found in the cache of all its blocks."""
         self._read(store, backbone, None)
-        if (whole := backbone.with_all_blocks()).width > backbone.width:
+        if (whole := backbone.with_all_blocks()).width > backbone.width and not _gives_tokens(backbone):
             self._read(store, whole, Cut(whole.width, backbone.columns))
 
     def _read(self, store: Store, backbone: BackboneRecord, cut: Cut | None) -> None:
@@ -133,20 +159,26 @@ def _find_all(store: Store, backbone: BackboneRecord, found: _Found, map: Map) -
     if missing := list(found.wanted):
         size = min(max(_SMALLEST_SHARD, len(missing) // 256), _LARGEST_SHARD)
         shards = [missing[start : start + size] for start in range(0, len(missing), size)]
-        extract = partial(_extract_shard, store, backbone, len(missing) >= _MIN_IMAGES_FOR_BFLOAT16)
-        # NFS remembers that the folder was not there, unless it is this machine that makes it.
-        store.create(marker := f"{_folder(backbone)}/.new", b"")
-        store.delete(marker)
-        with progress("Extracting features", total=len(missing), unit="image") as bar:
-            for done, device in (builtins.map if backbone.rendering.vector_width else map)(extract, shards):
-                bar.set_postfix_str(f"on {device}", refresh=False)
-                bar.update(done)
-        _extractors.clear()
+        extract_shards(store, backbone, (Shard(images) for images in shards), len(missing), map)
         found.read_cached(store, backbone)
     if found.wanted:
         raise DCBMError(
             f"The features of {len(found.wanted)} images did not reach {store.uri}. Can every worker write there?"
         )
+
+
+def extract_shards(store: Store, backbone: BackboneRecord, shards: Iterable[Shard], images: int, map: Map) -> None:
+    """Into the cache. They hold that many `images` in all."""
+    extract = partial(_extract_shard, store, backbone, images >= _MIN_IMAGES_FOR_BFLOAT16)
+    # NFS remembers that the folder was not there, unless it is this machine that makes it.
+    for folder in {_folder(backbone), _folder(backbone.without_locator())}:
+        store.create(f"{folder}/.new", b"")
+        store.delete(f"{folder}/.new")
+    with progress("Extracting features", total=images, unit="image") as bar:
+        for done, device in (builtins.map if backbone.rendering.vector_width else map)(extract, shards):
+            bar.set_postfix_str(f"on {device}", refresh=False)
+            bar.update(done)
+    _extractors.clear()
 
 
 class Extractor:
@@ -157,21 +189,24 @@ class Extractor:
         self.batch_size = 128 if backbone.device.type == "cuda" else _MIN_BATCH
         self.bfloat16: bool | None = None if allow_bfloat16 and has_bfloat16(backbone.device) else False
 
-    def __call__(self, store: Store, images: Sequence[str]) -> Tensor:
+    def __call__(self, store: Store, images: Sequence[str], *given: Tensor) -> Tensor:
+        """`given` go to the backbone with the pixels, and have a row for each image."""
+
         def prepare(image: str) -> Tensor:
             return self.backbone.prepare(self.backbone.decode(read_image(store, image)))
 
         # Several batches even of a small shard, or loading and computing would never overlap.
         size = min(self.batch_size, max(_MIN_BATCH, len(images) // _MIN_BATCHES))
         batches = [images[start : start + size] for start in range(0, len(images), size)]
-        return torch.cat([self.forward(pixels).cpu() for pixels in load_ahead(prepare, batches)])
+        inputs = zip(load_ahead(prepare, batches), *(part.split(size) for part in given), strict=True)
+        return torch.cat([self.forward(*batch).cpu() for batch in inputs])
 
     @torch.no_grad()
-    def forward(self, pixels: Tensor) -> Tensor:
+    def forward(self, *inputs: Tensor) -> Tensor:
         with torch.autocast(self.backbone.device.type, torch.bfloat16, enabled=self.bfloat16 is not False):
-            features = self.backbone(pixels)
+            features = self.backbone(*inputs)
         if self.bfloat16 is None:
-            exact = self.backbone(pixels)
+            exact = self.backbone(*inputs)
             self.bfloat16 = bool(
                 (features - exact).square().mean() < _MAX_ROUNDING_ERROR * exact.var(0, correction=0).mean()
             )
@@ -193,13 +228,17 @@ def load_ahead(load: Callable[[Any], Tensor], batches: Iterable[Sequence[Any]]) 
 _extractors: dict[tuple[str, bool], Extractor] = {}
 
 
-def _extract_shard(store: Store, backbone: BackboneRecord, allow_bfloat16: bool, images: list[str]) -> tuple[int, str]:
+def _extract_shard(store: Store, backbone: BackboneRecord, allow_bfloat16: bool, shard: Shard) -> tuple[int, str]:
     key = backbone.id, allow_bfloat16
     if key not in _extractors:
         _extractors.clear()
         _extractors[key] = Extractor(load_backbone(store, backbone, best_device()), allow_bfloat16)
-    cache_features(store, backbone, images, _extractors[key](store, images).numpy())
-    return len(images), device_name(best_device())
+    if shard.features is None:
+        features = _extractors[key](store, shard.images).numpy()
+    else:
+        features = np.hstack([shard.features, _extractors[key](store, shard.images, torch.tensor(shard.tokens))])
+    cache_features(store, backbone, shard.images, features)
+    return len(shard.images), device_name(best_device())
 
 
 def prune_features(store: Store, keep: Callable[[str], bool]) -> set[str]:
@@ -255,5 +294,10 @@ def _shards(store: Store, backbone: BackboneRecord, wanted: Set[str]) -> Iterato
             store.delete(key)  # only a cache: its images are extracted again
 
 
+def _gives_tokens(backbone: BackboneRecord) -> bool:
+    return backbone.locator is not None and not backbone.locator.regions
+
+
 def _folder(backbone: BackboneRecord) -> str:
-    return f"features/{backbone.id}/{_DECODER_VERSION}"
+    """Patch tokens are the same, whichever blocks are read with them."""
+    return f"features/{(backbone.without_reading() if _gives_tokens(backbone) else backbone).id}/{_DECODER_VERSION}"

@@ -1,19 +1,31 @@
-"""A backbone that also finds regions, and adds what it pools there to its features."""
+"""A backbone that also finds regions, and adds what it sees there to its features."""
 
 import base64
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Self
 
 import safetensors.torch
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from dcbm.answers import Place
 from dcbm.backbones.networks import Network
-from dcbm.method.core.regions import TOKEN_WIDTH, Locator, Sighting, blocks, point_map, pooled, surroundings
+from dcbm.data.marks import GivenMark, Mark
+from dcbm.method.core.regions import (
+    TOKEN_WIDTH,
+    Locator,
+    Sighting,
+    blocks,
+    boxes_around,
+    point_map,
+    pooled,
+    squares_around,
+)
 
-PlacesByNumber = Mapping[int, Place | None]
+PlacesByNumber = Mapping[int, GivenMark]
+
+DETAIL = 2  # a second look is cut from the image at this many times the backbone's size
 
 _SURE = 1e4
 
@@ -24,16 +36,18 @@ class LocatorRecord:
     side: int  # of its maps
     regions: tuple[str, ...] = ()  # without any, the features end in all patch tokens
     second_look: bool = False
+    held_out: tuple[str, ...] = ()  # for each group of marked subjects, the scores that were learnt without it
 
     @classmethod
-    def of(
-        cls, locator: Locator, side: int, regions: tuple[str, ...] = (), second_look: bool = False
-    ) -> "LocatorRecord":
-        state = {name: value.cpu().half().contiguous() for name, value in locator.state_dict().items()}
-        return cls(base64.b64encode(safetensors.torch.save(state)).decode(), side, regions, second_look)
+    def of(cls, locator: Locator, side: int, regions: tuple[str, ...] = (), held_out: Iterable[Locator] = ()) -> Self:
+        scores = tuple(_packed({"weight": own.weight, "absence": own.absence}) for own in held_out)
+        return cls(_packed(locator.state_dict()), side, regions, held_out=scores)
 
     def locator(self) -> Locator:
-        return Locator(**safetensors.torch.load(base64.b64decode(self.weights)))
+        return Locator(**_unpacked(self.weights))
+
+    def without_group(self, group: int) -> Self:
+        return replace(self, weights=_packed(_unpacked(self.weights) | _unpacked(self.held_out[group])), held_out=())
 
     @property
     def block(self) -> int:
@@ -45,44 +59,74 @@ class LocatorRecord:
         return base + len(self.regions) * (self.block + base * self.second_look)
 
 
-def locate(
-    network: Network, locator: Locator, images: Tensor, size: int, places: PlacesByNumber | None = None
-) -> tuple[Tensor, Sighting]:
-    """`images` are normalised. If they are larger than `size`, each region gets a second look, in their detail.
-
-    `places` overrule the locator, for one image.
-    """
-    second_look = images.shape[-1] > size
-    features, patches = network.with_patches(_resized(images, size) if second_look else images)
-    with torch.autocast(images.device.type, enabled=False):
-        tokens = locator.tokens(patches)
-        sighting = _overruled(locator(tokens), places or {})
-        if not len(locator.weight):
-            return torch.cat([features.float(), tokens.flatten(1)], 1), sighting
-        parts, closer = [pooled(tokens, sighting.maps)], []
-    if second_look:
-        boxes = (surroundings(sighting.maps) * images.shape[-1]).round().long().transpose(0, 1).tolist()
-        looks = [network.with_patches(_crops(images, own, size)) for own in boxes]
-        closer = [own * (sighting.presence[:, [region]] > 0) for region, (own, _) in enumerate(looks)]
-        parts.append(torch.stack([locator.tokens(own).float().mean((1, 2)) for _, own in looks], 1))
-    return torch.cat([features, *closer, blocks(sighting, *parts)], 1).float(), sighting
+def map_of(marks: Iterable[Mark], side: int) -> Tensor:
+    """[side, side], in which each mark that says where it is weighs 1."""
+    weights = torch.zeros(side, side)
+    for mark in marks:
+        if mark.mask:
+            cover = functional.adaptive_avg_pool2d(torch.from_numpy(mark.hits())[None].float(), side)[0]
+            weights += cover / cover.sum()
+        elif mark.x is not None and mark.y is not None:
+            weights += point_map(mark.x, mark.y, side)
+    return weights
 
 
-def _overruled(sighting: Sighting, places: PlacesByNumber) -> Sighting:
-    for region, place in places.items():
-        sighting.presence[:, region] = _SURE if place else -_SURE
-        if place:
-            sighting.maps[:, region] = point_map(*place, sighting.maps.shape[-1]).to(sighting.maps.device)
+def overruled(sighting: Sighting, places: PlacesByNumber) -> Sighting:
+    for region, mark in places.items():
+        sighting.presence[:, region] = _SURE if mark.present else -_SURE
+        if mark.present:
+            sighting.maps[:, region] = map_of([mark], sighting.maps.shape[-1]).to(sighting.maps.device)
     return sighting
 
 
-def _crops(images: Tensor, boxes: list[list[list[int]]], size: int) -> Tensor:
-    cut = (
-        image[None, :, top:bottom, left:right]
-        for image, ((left, top), (right, bottom)) in zip(images, boxes, strict=True)
-    )
-    return torch.cat([_resized(crop, size) for crop in cut])
+def region_features(
+    network: Network, locator: Locator, tokens: Tensor, sighting: Sighting, crops: Iterable[Tensor]
+) -> Tensor:
+    """What follows the whole image's features: those of each region's crop, if it has one, and the regions' blocks."""
+    looks = [network.with_patches(crop) for crop in crops]
+    with torch.autocast(tokens.device.type, enabled=False):
+        parts = [pooled(tokens, sighting.maps)]
+        if looks:
+            parts.append(torch.stack([locator.tokens(patches).mean((1, 2)) for _, patches in looks], 1))
+        closer = [own.float() * (sighting.presence[:, region, None] > 0) for region, (own, _) in enumerate(looks)]
+        return torch.cat([*closer, blocks(sighting, *parts)], 1)
 
 
-def _resized(images: Tensor, size: int) -> Tensor:
+def square_crops(images: Tensor, maps: Tensor) -> list[Tensor]:
+    """For each region, the square around it, 1 / DETAIL the size of `images`. Past the picture's edge it is grey."""
+    size = images.shape[-1]
+    steps, crops = (2 * torch.arange(size, device=images.device) + 1) / size - 1, []
+    grid = torch.stack([steps.expand(size, size), steps[:, None].expand(size, size)], 2)
+    with torch.autocast(images.device.type, enabled=False):
+        centres, halves = squares_around(maps)
+        for centre, half in zip(centres.unbind(1), halves.unbind(1), strict=True):
+            places = 2 * (centre[:, None, None] + half[:, None, None] * grid) - 1
+            crops.append(functional.avg_pool2d(functional.grid_sample(images, places, align_corners=False), DETAIL))
+    return crops
+
+
+def box_crops(images: Tensor, maps: Tensor) -> list[Tensor]:
+    """The crops of a model that 0.2 trained. They end at whole pixels, which no ONNX graph can follow."""
+    boxes = (boxes_around(maps) * images.shape[-1]).round().long().transpose(0, 1).tolist()
+    return [
+        torch.cat(
+            [
+                resized(image[None, :, top:bottom, left:right], images.shape[-1] // DETAIL)
+                for image, ((left, top), (right, bottom)) in zip(images, own, strict=True)
+            ]
+        )
+        for own in boxes
+    ]
+
+
+def resized(images: Tensor, size: int) -> Tensor:
     return functional.interpolate(images, (size, size), mode="bicubic", antialias=True)
+
+
+def _packed(state: Mapping[str, Tensor]) -> str:
+    halved = {name: value.cpu().half().contiguous() for name, value in state.items()}
+    return base64.b64encode(safetensors.torch.save(halved)).decode()
+
+
+def _unpacked(text: str) -> dict[str, Tensor]:
+    return safetensors.torch.load(base64.b64decode(text))

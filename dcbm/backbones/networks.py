@@ -23,6 +23,7 @@ class Preprocessing:
     std: tuple[float, ...]
     resize: int | None = None  # scale the shorter side to this, then crop the centre
     rendering: Rendering = AS_STORED  # the dataset's, by which files are decoded
+    detail: int = 1  # its pixels have this many times the size, for a second look, and are averaged down to it
 
 
 class Network(nn.Module, ABC):

@@ -13,7 +13,7 @@ from dcbm.cli.flags import with_flags
 from dcbm.common.words import UNSEEN, counted, joined
 from dcbm.errors import DCBMError
 from dcbm.options.base import WorkspaceOptions, read_shares
-from dcbm.options.models import PredictOptions
+from dcbm.options.models import MARK_HELP, PredictOptions, read_marks
 
 if TYPE_CHECKING:
     from dcbm.answers import ConceptAnswer, Prediction, Rectification
@@ -34,6 +34,7 @@ Confidence = Annotated[
     typer.Option(metavar="NAME=0.8", help="The probability that an answer in --set is right. Repeat it for more."),
 ]
 OtherViews = Annotated[list[Path] | None, typer.Option("--view", help="Another image of the same case. Repeatable.")]
+Marks = Annotated[list[str] | None, typer.Option("--mark", metavar="REGION=PLACE", help=MARK_HELP)]
 
 
 @commands.command("predict")
@@ -66,6 +67,7 @@ def intervene(
     options: WorkspaceOptions,
     confidence: Confidence = None,
     views: OtherViews = None,
+    marks: Marks = None,
     as_json: Json = False,
 ) -> None:
     """Correct concepts, and see the label that follows."""
@@ -75,7 +77,7 @@ def intervene(
     corrections = read_assignments(assignments, predictor.concepts)
     chances = read_shares(confidence, "--confidence", "NAME=PROBABILITY")
     predictor.check(corrections, chances)
-    before = predictor.predict((image, *(views or [])))
+    before = predictor.predict((image, *views) if views else image, marks=read_marks(marks))
 
     def show(after: "Prediction") -> None:
         print(f"Before the corrections: {_verdict(before)}")
@@ -94,6 +96,7 @@ def rectify(
     assignments: Annotated[list[str] | None, _SET] = None,
     confidence: Confidence = None,
     views: OtherViews = None,
+    marks: Marks = None,
     as_json: Json = False,
 ) -> None:
     """Give the right label, and see which concepts the model then suspects."""
@@ -102,7 +105,9 @@ def rectify(
     predictor = dcbm.load(model, workspace=options.workspace)
     corrections = read_assignments(assignments or (), predictor.concepts)
     chances = read_shares(confidence, "--confidence", "NAME=PROBABILITY")
-    emit(predictor.rectify((image, *(views or [])), label, corrections, chances), as_json, show_rectification)
+    predictor.check(corrections, chances)
+    before = predictor.predict((image, *views) if views else image, marks=read_marks(marks))
+    emit(predictor.rectify(before, label, corrections, chances), as_json, show_rectification)
 
 
 def show_prediction(prediction: "Prediction", heading: str) -> None:
@@ -147,7 +152,7 @@ def show_rectification(rectification: "Rectification") -> None:
 def _predict_case(model: str, images: list[Path], options: PredictOptions, as_json: bool) -> None:
     from dcbm.models.image_files import find_images
 
-    if options.regions or options.overlays:
+    if options.regions or options.overlays or options.marks:
         raise DCBMError("Regions are places in one image. Leave out --case.")
     if options.output:
         raise DCBMError("--case gives one answer, and --output a row per image. Use --case with --json.")

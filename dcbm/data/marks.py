@@ -11,7 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from dcbm.common.masks import mask_file
 from dcbm.data.concepts import Concept, attributes
+from dcbm.data.decoding import read_scan, upright
+from dcbm.data.scans import AS_STORED, Samples
 from dcbm.errors import DCBMError, unknown_name
 
 MAX_REGIONS = 32
@@ -56,6 +59,63 @@ class Mark:
 
 
 Marks = tuple[Mark, ...]  # of one image
+
+
+@dataclass(frozen=True)
+class GivenMark(Mark):
+    """One that comes with an image at prediction."""
+
+    size: tuple[int, int] | None = None  # of its mask, in pixels
+
+    @classmethod
+    def read(cls, region: str, given: object) -> "GivenMark":
+        """From None, a point, a box or a mask."""
+        if (file := mask_file(given)) is not None:
+            inside = read_mask(file, f"The mask of {region[:200]!r}")
+            return cls(region, mask=Mark.of_mask(region, inside).mask, size=(inside.shape[1], inside.shape[0]))
+        if given is None:
+            return cls(region)
+        if not (isinstance(given, list | tuple) and len(given) in (2, 4)):
+            raise DCBMError(
+                f"The mark of {region[:200]!r} must be x and y, a box's left, top, right and bottom, or a mask."
+            )
+        check_place(region, given[:2])
+        if len(given) == 2:
+            return cls(region, *map(float, given))
+        check_place(region, given[2:])
+        left, top, right, bottom = map(float, given)
+        if left >= right or top >= bottom:
+            raise DCBMError(f"The box of {region[:200]!r} is empty. Give its left, top, right and bottom, in turn.")
+        return cls(region, mask=Mark.of_mask(region, _ellipse_in(left, top, right, bottom)).mask)
+
+    def check_fits(self, width: int, height: int) -> None:
+        """A mask may be scaled, as the image may have been, but not turned or cropped."""
+        if self.size and abs(self.size[0] * height - self.size[1] * width) > width + height + sum(self.size):
+            raise DCBMError(
+                f"The mask of {self.region[:200]!r} is {self.size[0]} by {self.size[1]} pixels, which is not the "
+                "shape of its image. Give one that covers the whole image, as it is shown."
+            )
+
+
+def _ellipse_in(left: float, top: float, right: float, bottom: float) -> NDArray[np.bool_]:
+    """What a box is drawn around seldom reaches its corners."""
+    y, x = (np.mgrid[:MASK_SIDE, :MASK_SIDE] + 0.5) / MASK_SIDE
+    distances = np.hypot((2 * x - left - right) / (right - left), (2 * y - top - bottom) / (bottom - top))
+    return distances <= max(1, distances.min())
+
+
+def read_mask(data: bytes, name: str) -> NDArray[np.bool_]:
+    """Whatever is not black, transparent, or a palette's first colour."""
+    scan = read_scan(data, name, AS_STORED, whole=True)
+    if isinstance(pixels := scan.pixels, Samples):
+        values, has_alpha = pixels.values, pixels.has_alpha
+    else:
+        values, has_alpha = np.atleast_3d(np.asarray(pixels)), pixels.mode in ("LA", "RGBA")
+    if has_alpha:
+        values = values[..., :-1] if values[..., -1].all() else values[..., -1:]
+    level = values.max(2)
+    is_lossy = data.startswith(b"\xff\xd8")  # a JPEG's black is not quite 0
+    return np.asarray(upright(Image.fromarray(level > (level.max() / 2 if is_lossy else 0)), scan.orientation))
 
 
 def marks_as_text(marks: Marks) -> str | None:

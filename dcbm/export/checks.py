@@ -5,6 +5,7 @@ from collections import Counter
 import safetensors.torch
 
 from dcbm.backbones.backbone import FAMILIES, BackboneRecord, build_backbone, check_size
+from dcbm.backbones.located import DETAIL
 from dcbm.errors import DamagedError, DCBMError, unknown_name
 from dcbm.models.bundles import Bundle, ModelManifest, build_model
 from dcbm.models.predictor import Predictor
@@ -49,6 +50,8 @@ def _check_input(backbone: BackboneRecord) -> None:
         raise DCBMError(unknown_name("backbone family", backbone.family, FAMILIES))
     if not (width := backbone.rendering.vector_width):
         check_size(backbone.preprocessing.size)
+        if backbone.preprocessing.detail not in (1, DETAIL):
+            raise DCBMError(f"It takes images at {backbone.preprocessing.detail} times its backbone's size.")
     elif width != backbone.width:
         raise DCBMError(f"It takes {width:,} features, and its weights are for {backbone.width:,}.")
 

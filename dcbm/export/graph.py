@@ -56,7 +56,7 @@ def metadata(bundle: Bundle) -> dict[str, str]:
         "classes": manifest.classes,
         "concepts": [asdict(concept) | {"unseen": unseen.get(concept.attribute)} for concept in manifest.concepts],
         "preprocessing": {
-            "size": preprocessing.size,
+            "size": preprocessing.size * preprocessing.detail,
             "resize": preprocessing.resize,
             "ground": "white",
             "range": preprocessing.rendering.range,

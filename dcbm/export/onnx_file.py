@@ -33,8 +33,11 @@ def to_onnx(store: Store, bundle: Bundle) -> tuple[bytes, float]:
     """The file, and the largest difference between its probabilities and the model's."""
     if bundle.manifest.backbone.rendering.vector_width:
         raise DCBMError(f"{bundle.reference} takes vectors, and an ONNX file starts from pixels. {_OTHERWISE}")
-    if (locator := bundle.manifest.backbone.locator) and locator.second_look:
-        raise DCBMError(f"{bundle.reference} takes a second look, which one ONNX graph cannot. {_OTHERWISE}")
+    if bundle.manifest.backbone.cuts_boxes:
+        raise DCBMError(
+            f"{bundle.reference} takes its second look as 0.2 did, which one ONNX graph cannot. "
+            "Train it again, or export an archive: give a file that ends in .zip."
+        )
     if (size := store.size(bundle.manifest.backbone.weights)) > _MAX_BYTES:
         raise DCBMError(f"The backbone has {size / 1e9:.1f} GB of weights, and one ONNX file holds 2. {_OTHERWISE}")
     graph = Graph(load_backbone(store, bundle.manifest.backbone, as_published=True), bundle)
@@ -51,7 +54,7 @@ def _pixels(store: Store, bundle: Bundle, backbone: Backbone) -> Tensor:
     with suppress(NotFoundError):
         dataset = load_dataset(store, bundle.manifest.dataset)
         images = [read_image(store, dataset.images[row]) for row in dataset.rows_of("val")[:_CHECKED_IMAGES]]
-    noise = probe_pixels(backbone.preprocessing.size, rows=3)
+    noise = probe_pixels(backbone.size, rows=3)
     return torch.stack([*(backbone.prepare(backbone.decode(image)) for image in images), *noise])
 
 

@@ -14,8 +14,8 @@ from torch import Tensor
 from dcbm.answers import (
     Confidence,
     Corrections,
+    GivenMarks,
     ImageLike,
-    Places,
     Prediction,
     Rectification,
     Region,
@@ -28,7 +28,7 @@ from dcbm.backbones.located import PlacesByNumber
 from dcbm.data.concepts import CorrectionReader, attributes
 from dcbm.data.decoding import decode_input, normalise_image
 from dcbm.data.images import read_image_file
-from dcbm.data.marks import check_place
+from dcbm.data.marks import GivenMark
 from dcbm.data.scans import Rendering, UnreadableImageError
 from dcbm.data.vectors import Vector, read_vector
 from dcbm.errors import DCBMError, unknown_name
@@ -77,11 +77,12 @@ class Predictor:
     def precision(self) -> str:
         return str(self.dtype).removeprefix("torch.")
 
-    def predict(self, image: Views, *, regions: bool = False, marks: Places | None = None) -> Prediction:
+    def predict(self, image: Views, *, regions: bool = False, marks: GivenMarks | None = None) -> Prediction:
         """`image` is a path, the bytes of an image file, or a PIL image; or a list of those, as views of one case.
 
         A model that was trained on features takes a vector in place of each image. `regions` adds where the concepts
-        were read, and `marks` says where to read them instead: a region's name to x and y, or to None if it is hidden.
+        were read, and `marks` says where to read them instead: a region's name to x and y, to a box's left, top,
+        right and bottom, to a mask, or to None if it is hidden.
         """
         if is_case(image):
             if regions or marks:
@@ -89,7 +90,8 @@ class Predictor:
             return self.combine(self.predict_many(image))
         if marks:
             places = self.places(marks)
-            return self.predict_features(self.extract([self.prepare(cast(ImageLike, image))], places), regions)[0]
+            pixels = self.prepare(cast(ImageLike, image), places)
+            return self.predict_features(self.extract([pixels], places), regions)[0]
         return self.predict_many([cast(ImageLike, image)], regions=regions)[0]
 
     def predict_many(self, images: Iterable[ImageLike], *, regions: bool = False) -> list[Prediction]:
@@ -139,15 +141,19 @@ class Predictor:
         width = self.rendering.vector_width
         return [0.0] * width if width else Image.new("RGB", (64, 64), "grey")
 
-    def prepare(self, image: ImageLike) -> Tensor:
-        return self.backbone.prepare(_decode(image, self.rendering))
+    def prepare(self, image: ImageLike, places: PlacesByNumber | None = None) -> Tensor:
+        """`places` are only checked against it."""
+        decoded = _decode(image, self.rendering)
+        for mark in (places or {}).values():
+            mark.check_fits(*cast(Image.Image, decoded).size)
+        return self.backbone.prepare(decoded)
 
-    def places(self, marks: Places) -> PlacesByNumber:
-        for name, place in marks.items():
-            if name not in self.regions:
-                raise DCBMError(unknown_name("region", name, self.regions))
-            check_place(name, place)
-        return {number: marks[name] for number, name in enumerate(self.regions) if name in marks}
+    def places(self, marks: GivenMarks) -> PlacesByNumber:
+        if marks and not self.regions:
+            raise DCBMError(f"{self.bundle.reference} has no regions. Import marks with --marks, and train again.")
+        if unknown := [name for name in marks if name not in self.regions]:
+            raise DCBMError(unknown_name("region", unknown[0], self.regions))
+        return {number: GivenMark.read(name, marks[name]) for number, name in enumerate(self.regions) if name in marks}
 
     def extract(self, pixels: list[Tensor], places: PlacesByNumber | None = None) -> Tensor:
         """Given `places`, even none, each row of features is followed by its regions' presences and maps."""

@@ -18,6 +18,7 @@ from dcbm.models.held_out import HeldOut
 from dcbm.store.base import Store
 from dcbm.store.blobs import read_blob
 from dcbm.store.versions import parse_reference
+from dcbm.training.regions import out_of_fold_features
 from dcbm.training.tasks import Task
 
 UNKNOWN_CLASS = -1
@@ -25,10 +26,14 @@ UNKNOWN_CLASS = -1
 
 def rows_for(store: Store, manifest: ModelManifest, dataset: Dataset, positions: NDArray[np.intp]) -> Rows:
     """Those rows with features from the model's backbone. A class that the model lacks becomes UNKNOWN_CLASS."""
-    features = feature_source(store, manifest.backbone, [dataset.images[position] for position in positions])
+    images = [dataset.images[position] for position in positions]
+    features = feature_source(store, manifest.backbone, images)
     labels = class_positions(dataset.classes, manifest.classes)[dataset.labels[positions]]
     concepts = dataset.with_concepts(manifest.concepts).concept_values[positions]
     folds = folds_of(store, manifest, dataset, positions)
+    if folds is not None and (folds != NO_FOLD).any() and manifest.backbone.held_out:
+        trained_on = load_dataset(store, manifest.dataset).with_concepts(manifest.concepts)
+        features = out_of_fold_features(store, trained_on, manifest.backbone, images, features)
     return Rows(
         features_at(features, np.arange(len(positions))), torch.from_numpy(labels), torch.from_numpy(concepts), folds
     )

@@ -1,17 +1,35 @@
 """The options of the commands that use, release, move and delete what a workspace holds."""
 
-from typing import Annotated
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any
 
-from dcbm.options.base import Flag, PathLike, WorkspaceOptions
+from dcbm.options.base import Flag, PathLike, WorkspaceOptions, read_pairs
 from dcbm.options.training import MinRecall
 
 PromoteAnyway = Annotated[bool, Flag("Promote although a check fails.")]
+
+
+MARK_HELP = "Read a region at X,Y or in LEFT,TOP,RIGHT,BOTTOM, as fractions; in a mask file; or call it hidden."
+
+
+def read_marks(values: Iterable[str] | None) -> dict[str, Any] | None:
+    return {region: _mark(text) for region, text in read_pairs(values, "--mark", "REGION=PLACE").items()} or None
+
+
+def _mark(text: str) -> tuple[float, ...] | str | None:
+    try:
+        return tuple(map(float, text.split(",")))
+    except ValueError:
+        return None if text == "hidden" else text
 
 
 class PredictOptions(WorkspaceOptions):
     output: Annotated[PathLike | None, Flag("Write a row per image to this .parquet or .csv file.")] = None
     regions: Annotated[bool, Flag("Also say where the concepts were read.")] = False
     overlays: Annotated[PathLike | None, Flag("Draw those places, into this folder.")] = None
+    marks: Annotated[
+        Mapping[str, Any] | None, Flag(MARK_HELP, "REGION=PLACE", names=("--mark",), kind=list[str], read=read_marks)
+    ] = None
 
 
 class PromoteOptions(WorkspaceOptions):

@@ -33,7 +33,7 @@ def _backbone_3(body: Body) -> Body:
 
 
 def _backbone_4(body: Body) -> Body:
-    return {"reading": None} | body
+    return {"reading": None} | body | {"locator": body["locator"] and {"held_out": []} | body["locator"]}
 
 
 def _dataset_2(body: Body) -> Body:

@@ -1,7 +1,10 @@
-"""How a dataset is seen: through which blocks of its backbone, and with which regions. The data chooses."""
+"""How a dataset is seen: through which blocks of its backbone, regions and second looks. The data chooses."""
 
+import logging
 import math
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import accumulate, pairwise
 
 import numpy as np
@@ -14,10 +17,12 @@ from dcbm.backbones.features import Map, ensure_cached, features_of
 from dcbm.common.progress import progress
 from dcbm.data.dataset import Dataset
 from dcbm.data.holdout import fold_splits, pooled_rows, together
-from dcbm.method.core.choosing import choose_blocks, kernel_of
+from dcbm.method.core.choosing import choose_blocks, first_near_best, kernel_of
 from dcbm.method.core.config import TrainConfig
 from dcbm.store.base import Store
-from dcbm.training.regions import with_regions
+from dcbm.training.regions import MAX_SECOND_LOOKS, cache_regions, out_of_fold_features, with_regions
+
+logger = logging.getLogger(__name__)
 
 _MAX_CHOOSING_ROWS = 1000
 # With more images than this, only what was chosen is cached, and it is no wider than usual outputs are.
@@ -31,14 +36,19 @@ def encoder_for(
     backbone = backbone.without_locator()
     if config.reading != "output" and not config.finetune:
         backbone = offering_blocks(store, backbone)
-    if not backbone.reading or config.reading == "all":
-        return with_regions(store, dataset, backbone, config, map)
-    if len(dataset.images) > _MAX_WHOLLY_CACHED:
-        chosen = _with_chosen_blocks(store, dataset, backbone, folds, _MAX_WIDTH_FOR_MANY, map)
-        return with_regions(store, dataset, chosen, config, map)
-    located = with_regions(store, dataset, backbone, config, map)
-    ensure_cached(store, located, dataset.images, map=map)
-    return _with_chosen_blocks(store, dataset, located, folds, math.inf, map)
+    sample = _sample(dataset, pooled_rows(dataset) if folds else dataset.rows_of("train"))
+    are_many = len(dataset.images) > _MAX_WHOLLY_CACHED
+    first = [dataset.images[row] for row in sample] if are_many else dataset.images
+    backbone = with_regions(store, dataset, backbone, config, first, map)
+    chooser = _Chooser(store, dataset, sample, config, _MAX_WIDTH_FOR_MANY if are_many else math.inf, map)
+    if backbone.locator and _takes_second_look(backbone, config, chooser):
+        backbone = backbone.with_second_look()
+    if backbone.reading and config.reading != "all":
+        if not are_many:
+            _cache(store, dataset, backbone, dataset.images, map)
+        backbone = chooser.with_chosen_blocks(backbone, folds)
+    cache_regions(store, dataset, backbone, dataset.images, map)
+    return backbone
 
 
 def feature_weights(backbone: BackboneRecord | None, members: int) -> Tensor | None:
@@ -53,24 +63,77 @@ def feature_weights(backbone: BackboneRecord | None, members: int) -> Tensor | N
     return torch.cat([of_blocks, torch.ones(members, backbone.width - of_blocks.shape[1])], 1)
 
 
-def _with_chosen_blocks(
-    store: Store, dataset: Dataset, backbone: BackboneRecord, folds: int, max_width: float, map: Map
-) -> BackboneRecord:
-    assert backbone.reading
-    sample = _sample(dataset, pooled_rows(dataset) if folds else dataset.rows_of("train"))
-    features = torch.from_numpy(features_of(store, backbone, [dataset.images[row] for row in sample], map=map))
-    looks = features[:, : backbone.looks * backbone.reading.width].unflatten(1, (backbone.looks, -1))
-    widths = [block.width for block in backbone.reading.offered]
-    kernels = torch.stack([kernel_of(looks[:, :, a:b].flatten(1)) for a, b in pairwise(accumulate(widths, initial=0))])
-    truth = [torch.from_numpy(part[sample]) for part in (dataset.labels, dataset.concept_values, together(dataset))]
-    members = []
-    for splits in progress(
-        "Choosing how to read the backbone", fold_splits(dataset, folds, seed=0) or [dataset.splits]
-    ):
-        own = torch.from_numpy(np.flatnonzero(splits[sample] == "train"))
-        choice = choose_blocks(kernels[:, own[:, None], own], *(part[own] for part in truth), widths, max_width)
-        members.append(tuple(choice.blocks))
-    return backbone.with_reading(replace(backbone.reading, members=tuple(members)))
+@dataclass(frozen=True)
+class _Chooser:
+    """Judges encoders on a sample of the rows, by the closed-form errors of `choose_blocks`."""
+
+    store: Store
+    dataset: Dataset
+    sample: NDArray[np.intp]
+    config: TrainConfig
+    max_width: float
+    map: Map
+
+    def with_chosen_blocks(self, backbone: BackboneRecord, folds: int) -> BackboneRecord:
+        assert backbone.reading
+        kernels, widths = _kernels(backbone, self._features(backbone))
+        members, cuts = [], fold_splits(self.dataset, folds, seed=0) or [self.dataset.splits]
+        for splits in progress("Choosing how to read the backbone", cuts):
+            own = torch.from_numpy(np.flatnonzero(splits[self.sample] == "train"))
+            truth = (part[own] for part in self._truth)
+            members.append(tuple(choose_blocks(kernels[:, own[:, None], own], *truth, widths, self.max_width).blocks))
+        return backbone.with_reading(replace(backbone.reading, members=tuple(members)))
+
+    def errors(self, located: BackboneRecord) -> Tensor:
+        """Each subject's, when left out."""
+        features = self._features(located)
+        kernels, widths = _kernels(located, features)
+        if self.config.reading == "all":
+            kernels, widths = kernels.mean(0, keepdim=True), [0]
+        # As in the network, the regions' blocks weigh as much as all else.
+        of_regions = kernel_of(features[:, located.looks * located.without_locator().width :])
+        return choose_blocks((kernels + of_regions) / 2, *self._truth, widths, self.max_width).errors
+
+    @cached_property
+    def _truth(self) -> tuple[Tensor, ...]:
+        parts = self.dataset.labels, self.dataset.concept_values, together(self.dataset)
+        return tuple(torch.from_numpy(part[self.sample]) for part in parts)
+
+    def _features(self, backbone: BackboneRecord) -> Tensor:
+        images = [self.dataset.images[row] for row in self.sample]
+        _cache(self.store, self.dataset, backbone, images, self.map)
+        features = features_of(self.store, backbone, images)
+        return torch.from_numpy(out_of_fold_features(self.store, self.dataset, backbone, images, features)[:])
+
+
+def _takes_second_look(located: BackboneRecord, config: TrainConfig, chooser: _Chooser) -> bool:
+    """It costs a pass for each region, so it has to do better by more than chance would."""
+    assert located.locator
+    if config.second_look != "auto":
+        return config.second_look
+    if len(located.locator.regions) > MAX_SECOND_LOOKS:
+        logger.info("With more than %d regions, it takes no second look at them.", MAX_SECOND_LOOKS)
+        return False
+    logger.info("Trying a second look at each region.")
+    errors = torch.stack([chooser.errors(located), chooser.errors(located.with_second_look())])
+    wins, change = first_near_best(errors) == 1, float(errors[1].mean() / errors[0].mean().clamp(min=1e-12) - 1)
+    verdict = "so it is used" if wins else "which is no clear gain, so it is left out"
+    logger.info("A second look changes the error on held-out rows by %+.1f%%, %s.", 100 * change, verdict)
+    return wins
+
+
+def _cache(store: Store, dataset: Dataset, backbone: BackboneRecord, images: Sequence[str], map: Map) -> None:
+    cache_regions(store, dataset, backbone, images, map)
+    ensure_cached(store, backbone, images, map=map)
+
+
+def _kernels(backbone: BackboneRecord, features: Tensor) -> tuple[Tensor, list[int]]:
+    """Each offered block's, over all looks, and its width."""
+    width = backbone.without_locator().width
+    widths = [block.width for block in backbone.reading.offered] if backbone.reading else [width]
+    looks = features[:, : backbone.looks * width].unflatten(1, (backbone.looks, width))
+    ends = pairwise(accumulate(widths, initial=0))
+    return torch.stack([kernel_of(looks[:, :, start:end].flatten(1)) for start, end in ends]), widths
 
 
 def _sample(dataset: Dataset, rows: NDArray[np.intp]) -> NDArray[np.intp]:

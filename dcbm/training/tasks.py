@@ -24,7 +24,7 @@ from dcbm.store.base import Store
 from dcbm.store.claims import adding
 from dcbm.store.versions import VersionIndex, parse_reference
 from dcbm.training.encoders import encoder_for, feature_weights
-from dcbm.training.regions import layout_of
+from dcbm.training.regions import layout_of, out_of_fold_features
 from dcbm.training.requirements import cases_by_class, check_recalls, shortfalls
 
 KeptConcepts = str | Sequence[str] | float | None
@@ -54,7 +54,9 @@ class Task:
         if folds:
             # One cut for every seed and trial, so that they are compared on the same footing.
             held_out = np.stack(fold_splits(dataset, folds, seed=0))[:, pooled_rows(dataset)] == "val"
-            train = val = replace(self._rows_at(pooled_rows(dataset)), folds=torch.from_numpy(held_out.argmax(0)))
+            features = out_of_fold_features(self.store, dataset, self.backbone, dataset.images, self.features)
+            pooled = replace(self, features=features)._rows_at(pooled_rows(dataset))
+            train = val = replace(pooled, folds=torch.from_numpy(held_out.argmax(0)))
         else:
             train, val = self.rows("train"), self.rows("val")
         names, columns = [concept.name for concept in concepts], [concept.attribute for concept in concepts]

@@ -43,7 +43,8 @@ def in_use(store: Store) -> InUse:
         renderings.add(dataset.rendering)
     for _, _, manifest in every_manifest(store):
         used.blobs.update(manifest.blobs)
-        used.backbones.update((manifest.backbone.id, manifest.base_backbone.with_all_blocks().id))
+        for backbone in (manifest.backbone, manifest.base_backbone.with_all_blocks()):
+            used.backbones.update(own.id for own in (backbone, backbone.without_locator(), *backbone.held_out))
     for name in store.children("backbones/names"):
         record = read_record(store, f"backbones/names/{name}", BackboneRecord)
         used.blobs.add(record.weights)

@@ -25,6 +25,15 @@ def spot(colour, x, y, light=False, seed=0, size=(WIDTH, HEIGHT)):
     return Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).resize(size)
 
 
+def speck(grainy, x, y, seed=0):
+    """A red square whose grain, if it has any, is too fine for the backbone's own size."""
+    pixels = np.random.default_rng(seed).normal(100, 6, (128, 128, 3))
+    rows, columns = np.mgrid[:128, :128]
+    inside = (abs((columns + 0.5) / 128 - x) < 0.08) & (abs((rows + 0.5) / 128 - y) < 0.08)
+    pixels[inside] = np.add.outer(grainy * np.where(columns % 2, 70, -70), (180, 70, 70))[inside]
+    return Image.fromarray(pixels.clip(0, 255).astype(np.uint8))
+
+
 def png(image):
     image.save(file := io.BytesIO(), "PNG")
     return file.getvalue()
@@ -49,9 +58,21 @@ def write_spots(folder, rows=160):
     return write_csv(folder / "spots.csv", table), marks
 
 
+def write_specks(folder, rows=80):
+    """Two images of each patient, with a mark on the first of 12. Gives the table, and the rows of a marks table."""
+    random, table, marks = np.random.default_rng(0), [["image", "patient", "label", "split", "grainy"]], []
+    for row in range(rows):
+        patient, (x, y) = row // 2, random.uniform(0.15, 0.85, 2).round(3)
+        speck(grainy := patient % 2, x, y, seed=row).save(folder / f"speck-{row}.png")
+        split = ["train", "train", "train", "val", "test"][patient % 5]
+        table.append([f"speck-{row}.png", f"P{patient}", ["plain", "rough"][grainy], split, ["no", "yes"][grainy]])
+        marks += [[f"speck-{row}.png", "grainy", x, y]] * (row < 40 and row % 2 == 0 and split == "train")
+    return write_csv(folder / "specks.csv", table), marks
+
+
 def write_patch_backbone(folder):
     with seeded(0):
-        arguments = {"img_size": 64, "patch_size": 4, "depth": 1, "global_pool": "avg", "fc_norm": False}
+        arguments = {"img_size": 64, "patch_size": 4, "depth": 2, "global_pool": "avg", "fc_norm": False}
         network = timm.create_model("test_vit", **arguments)
         network.pos_embed.data.zero_()
     network.pretrained_cfg["input_size"] = (3, 64, 64)
@@ -68,9 +89,9 @@ class Spots:
         self.backbone = write_patch_backbone(folder / "backbone")
         dcbm.import_dataset(self.table, name="spots", workspace=self.path)
 
-    def import_marks(self, marks, name, **options):
+    def import_marks(self, marks, name, table=None, **options):
         file = write_csv(self.folder / f"{name}-marks.csv", [["image", "concepts", "x", "y"], *marks])
-        return dcbm.import_dataset(self.table, name=name, marks=file, workspace=self.path, **options)
+        return dcbm.import_dataset(table or self.table, name=name, marks=file, workspace=self.path, **options)
 
     def train(self, dataset, **options):
         options = SMALL | {"cross_fit": 0} | options

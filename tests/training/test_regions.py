@@ -2,6 +2,7 @@
 
 import io
 import json
+import logging
 
 import numpy as np
 import pytest
@@ -19,6 +20,7 @@ from dcbm.data.dataset import load_dataset
 from dcbm.data.images import read_image
 from dcbm.errors import DCBMError
 from dcbm.store.workspace import open_workspace
+from dcbm.training.tasks import prepare_task
 
 
 @pytest.fixture(scope="module")
@@ -87,20 +89,22 @@ def test_places_are_of_the_upright_image_whatever_its_shape(model):
         assert peak(model, image) == (0.2, 0.7)
 
 
-def test_cached_features_are_those_of_a_fresh_pass_and_take_under_70_kb(spots, model):
+def test_cached_features_are_those_of_a_fresh_pass_and_tokens_take_under_70_kb(spots, model):
     store = open_workspace(spots.path)
     images = load_dataset(store, "marked").images
     fresh = model.extract([model.prepare(read_image(store, image)) for image in images[:20]])
     assert np.abs(features_of(store, model.bundle.manifest.backbone, images[:20]) - fresh.numpy()).max() < 0.02
-    assert 60_000 < sum(file.size for file in store.files("features")) / len(images) < 70_000
+    sizes = [sum(file.size for file in store.files(f"features/{own}")) for own in store.children("features")]
+    assert 60_000 < max(sizes) / len(images) < 70_000
 
 
 def test_other_marks_need_no_pass_of_the_backbone_and_held_out_ones_teach_nothing(spots, model, monkeypatch):
     monkeypatch.setattr(LocatingBackbone, "forward", None)
     for rows, same in ((16, False), (32, True)):
         marks = [mark if row // 2 % 4 < 2 else [*mark[:2], 0, 0] for row, mark in enumerate(spots.marks[:rows])]
-        other = dcbm.load(spots.train(spots.import_marks(marks, "marked").dataset, epochs=1), workspace=spots.path)
-        assert (other.bundle.manifest.backbone.id == model.bundle.manifest.backbone.id) == same
+        trained = spots.train(spots.import_marks(marks, "marked").dataset, epochs=1, second_look=False)
+        other = dcbm.load(trained, workspace=spots.path)
+        assert (other.bundle.manifest.backbone.locator == model.bundle.manifest.backbone.locator) == same
 
 
 def test_without_marks_there_is_no_map_and_no_answer_grows(spots, model):
@@ -112,9 +116,22 @@ def test_without_marks_there_is_no_map_and_no_answer_grows(spots, model):
         spots.train("spots", second_look=True)
 
 
-def test_a_second_look_and_folds(spots, model):
+def test_a_second_look_that_gains_nothing_is_taken_only_on_demand(spots, model):
+    assert model.bundle.manifest.backbone.looks == 1
     closer = spots.train("marked@1", name="closer", second_look=True)
     assert peak(dcbm.load(closer, workspace=spots.path), spot("red", 0.3, 0.3)) == (0.3, 0.3)
+
+
+def test_with_many_regions_auto_takes_no_second_look(spots, model, monkeypatch, caplog):
+    monkeypatch.setattr("dcbm.training.encoders.MAX_SECOND_LOOKS", 0)
+    monkeypatch.setattr(LocatingBackbone, "forward", None)
+    monkeypatch.setattr(logging.getLogger("dcbm"), "propagate", True)
+    caplog.set_level(logging.INFO, "dcbm")
+    assert prepare_task(open_workspace(spots.path), "marked@1", spots.backbone).backbone.looks == 1
+    assert "it takes no second look" in caplog.text
+
+
+def test_each_fold_learns_its_own_regions(spots, model):
     result = dcbm.evaluate("marked@1", folds=2, workspace=spots.path)
     assert (result.regions[0].marked + result.regions[0].hidden, result.regions[0].hit_rate > 0.9) == (96, True)
 

@@ -54,7 +54,9 @@ class TrainConfig:
     threshold_concepts: bool = _setting(False, "With head=logits: give the head only each concept's yes or no.")
     signs: Mapping[str, Mapping[str, Literal["+", "-"]]] = _mapping("The way in which a concept must push a class.")
     regions: bool = _setting(True, "Learn where the concepts are, if the dataset has marks.")
-    second_look: bool = _setting(False, "Run the backbone again on the place of each region.")
+    second_look: bool | Literal["auto"] = _setting(
+        "auto", "Run the backbone again on the place of each region; auto if that does better on held-out rows."
+    )
 
     epochs: int = _setting(30, "Passes over the training rows.", 1, 100_000)
     batch_size: int = _setting(64, "Rows in a step.", 1, 65_536)

@@ -56,7 +56,7 @@ class Familiarity(nn.Module):
     def fit(self, data: TrainingData) -> None:
         """Stray rows, such as a photograph among scans, are not remembered, and do not set the limits."""
         known, judged = data.train[representatives(data.train.labels)], data.val.at_most(_MAX_JUDGED)
-        width = known.features.shape[1] - data.regions.width
+        width = known.features.shape[1] - data.regions.width - data.regions.closer  # those of the whole image
         self.columns = torch.arange(0, width, math.ceil(width / _MAX_COLUMNS), device=known.labels.device)
         self._remember(known)
         own, others = (self._remoteness(rows, known.labels) for rows in (known, judged))

@@ -16,11 +16,12 @@ from dcbm.method.core.logistic import minimise
 TOKEN_WIDTH = 128
 MAX_SIDE = 16  # patches. With that width, in float16, an image takes 66 kB
 
+GROUPS = 5  # of the marked images. Each is also located by scores that were learnt from the others
+
 _RIDGE = 20.0
-_FOLDS = 5
 _SPREAD = 0.5  # of a point, in patches
 _ALWAYS_THERE = -1e4
-_MARGIN, _SMALLEST_LOOK = 1.3, 0.25
+_BOX_MARGIN, _SQUARE_MARGIN, _SMALLEST_LOOK = 1.3, 1.6, 0.25
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,7 @@ class RegionLayout:
 
     members: Sequence[Sequence[int]] = ()  # the concepts that are read from each
     block: int = 0
+    closer: int = 0  # how many features of second looks come before the blocks
 
     @property
     def width(self) -> int:
@@ -98,18 +100,29 @@ def blocks(sighting: Sighting, *parts: Tensor) -> Tensor:
     return (torch.cat([*parts, torch.ones_like(parts[0][:, :, :1])], 2) * visible).flatten(1)
 
 
-def fit_region(tokens: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-    """Its weight and absence. `targets` is [rows, side, side], and zero where it is not in the picture."""
+def fit_region(tokens: Tensor, targets: Tensor, groups: Tensor) -> list[tuple[Tensor, Tensor]]:
+    """Its weight and absence: from all rows, and then without each of the GROUPS.
+
+    `targets` is [rows, side, side], and zero where it is not in the picture.
+    """
     tokens, targets = tokens.flatten(1, 2), targets.flatten(1)
-    present, weight = targets.sum(1) > 0, _fit(tokens, targets)
-    if present.all():
-        return weight, torch.tensor(_ALWAYS_THERE)
+    present, weights = targets.sum(1) > 0, [_fit(tokens, targets)]
+    kept = [groups >= 0, *(groups != group for group in range(GROUPS))]
     # The images that it was fitted to stand far apart, so the threshold comes from scores out of fold.
-    scores, folds = (tokens @ weight).logsumexp(1), present.argsort(stable=True).argsort() % _FOLDS
-    for fold in folds.unique() if present.sum() > 1 else ():
-        held = folds == fold
-        scores[held] = (tokens[held] @ _fit(tokens[~held], targets[~held])).logsumexp(1)
-    return weight, (scores[present].mean() + scores[~present].mean()) / 2
+    scores = (tokens @ weights[0]).logsumexp(1)
+    for rows in kept[1:]:
+        if present[rows].any():
+            weights.append(weights[0] if rows.all() else _fit(tokens[rows], targets[rows]))
+            scores[~rows] = (tokens[~rows] @ weights[-1]).logsumexp(1)
+        else:
+            weights.append(torch.zeros(TOKEN_WIDTH))  # every patch alike
+    return [(weight, _threshold(scores[rows], present[rows])) for weight, rows in zip(weights, kept, strict=True)]
+
+
+def _threshold(scores: Tensor, present: Tensor) -> Tensor:
+    if present.all() or not present.any():
+        return torch.tensor(_ALWAYS_THERE)
+    return (scores[present].mean() + scores[~present].mean()) / 2
 
 
 @torch.enable_grad()
@@ -147,13 +160,23 @@ def peaks(maps: Tensor) -> Tensor:
     return _moments(maps * near)[0]
 
 
-def surroundings(maps: Tensor) -> Tensor:
+def squares_around(maps: Tensor) -> tuple[Tensor, Tensor]:
+    """The centre, [..., 2], and half the side, [..., 1], of a square that holds the place with a margin."""
+    centre, deviation = _moments(_strong(maps, 0.25))
+    radius = 2 * deviation.amax(-1, keepdim=True)  # as of a disc
+    return centre, (_SQUARE_MARGIN * radius).clamp(_SMALLEST_LOOK / 2, 0.5)
+
+
+def boxes_around(maps: Tensor) -> Tensor:
     """[..., 2, 2]: the first and last corner of a box that holds most of the map, with a margin, inside the picture."""
-    strong = maps * (maps >= 0.1 * maps.amax((-2, -1), keepdim=True))
-    centre, deviation = _moments(strong)
-    half = (_MARGIN * (2 * deviation + 0.5 / maps.shape[-1])).clamp(_SMALLEST_LOOK / 2, 0.5)
+    centre, deviation = _moments(_strong(maps, 0.1))
+    half = (_BOX_MARGIN * (2 * deviation + 0.5 / maps.shape[-1])).clamp(_SMALLEST_LOOK / 2, 0.5)
     centre = centre.clamp(half, 1 - half)
     return torch.stack([centre - half, centre + half], -2)
+
+
+def _strong(maps: Tensor, share: float) -> Tensor:
+    return maps * (maps >= share * maps.amax((-2, -1), keepdim=True))
 
 
 def _moments(maps: Tensor) -> tuple[Tensor, Tensor]:

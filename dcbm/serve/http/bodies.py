@@ -1,7 +1,7 @@
 """Reading images, JSON and forms from a request. Nothing here opens a path or fetches a URL."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
@@ -45,16 +45,28 @@ async def read_json(request: Request, kind: type[M]) -> M:
 async def read_image(request: Request, rendering: Rendering) -> Upload:
     kind = _media_type(request)
     if kind == "multipart/form-data":
-        first, *others = await _files(await _read_form(request, MAX_BATCH_IMAGES), "image")
-        if others:
-            raise DCBMError("This route takes one image. Send several to predict-batch, in the field 'images'.")
-        return first
+        return await _only_image(await _read_form(request, MAX_BATCH_IMAGES))
     if kind == "application/json":
         body, most = await _whole(request), _MAX_VALUES + (rendering.vector_width or 0)
         return await _parsed(len(body), lambda: Upload.of(_parse(body, PredictRequest, most).image))
     if kind.startswith("image/") or kind == "application/octet-stream":
         return Upload(await _whole(request))
     raise _unsupported("image")
+
+
+async def read_masked_image(request: Request, fields: Collection[str]) -> tuple[Upload, dict[str, bytes]]:
+    """A form's one image, and its files in those other fields."""
+    is_form = _media_type(request) == "multipart/form-data"
+    form = await _read_form(request, MAX_BATCH_IMAGES) if is_form else FormData()
+    masks = {}
+    for field in fields:
+        if field == "image" or not isinstance(file := form.get(field), UploadFile):
+            raise DCBMError(
+                f"`marks` names the field {field[:50]!r}, and the form has no mask there. "
+                """With curl: -F image=@photo.jpg -F outline=@mask.png, and marks={"margin": "outline"}."""
+            )
+        masks[field] = await file.read()
+    return await _only_image(form), masks
 
 
 async def read_images(request: Request, rendering: Rendering) -> list[Upload]:
@@ -142,6 +154,13 @@ def _parse(body: bytes, kind: type[M], most_values: int) -> M:
 def _validated(kind: type[M], texts: dict[str, str]) -> M:
     _check_structure("".join(texts.values()).encode(errors="replace"))  # some fields are JSON
     return kind.model_validate(texts)
+
+
+async def _only_image(form: FormData) -> Upload:
+    first, *others = await _files(form, "image")
+    if others:
+        raise DCBMError("This route takes one image. Send several to predict-batch, in the field 'images'.")
+    return first
 
 
 async def _files(form: FormData, field: str) -> list[Upload]:

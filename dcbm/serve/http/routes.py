@@ -8,7 +8,7 @@ from fastapi import APIRouter, Query, Request, Response
 from pydantic import BaseModel, TypeAdapter, ValidationError
 from starlette.exceptions import HTTPException
 
-from dcbm.answers import Place, Places, Prediction, Rectification
+from dcbm.answers import Box, Place, Prediction, Rectification
 from dcbm.errors import DCBMError, StaleStateError
 from dcbm.messages import (
     BatchItem,
@@ -22,7 +22,7 @@ from dcbm.messages import (
     Status,
 )
 from dcbm.models.predictor import Predictor
-from dcbm.serve.http.bodies import read_image, read_images, read_json, takes
+from dcbm.serve.http.bodies import read_image, read_images, read_json, read_masked_image, takes
 from dcbm.serve.http.failures import documented, problem_of
 from dcbm.serve.replica.backend import Backend
 from dcbm.serve.replica.description import describe
@@ -35,12 +35,18 @@ operations = APIRouter(tags=["operations"])
 _IMAGE_FAILURES = documented(404, 413, 415, 422, 503)
 _STATE_FAILURES = documented(404, 409, 413, 422, 503)
 
-_PLACES = TypeAdapter(dict[str, Place | None])
+_PLACES = TypeAdapter(dict[str, Place | Box | str | None])
 # A file's name often names the patient, and in a model's description it would stand beside their diagnosis.
 _PATHS_OF_GAPS: dict[str, Any] = {"gaps": {"__all__": {"sides": {"__all__": {"images": {"__all__": {"path"}}}}}}}
 
 Regions = Annotated[bool, Query(description="Add where the concepts were read.")]
-Marks = Annotated[str, Query(description="Where to read them instead, as JSON: a region to [x, y], or null if hidden.")]
+Marks = Annotated[
+    str,
+    Query(
+        description="Where to read them instead, as JSON: a region to [x, y], to [left, top, right, bottom], to the "
+        "name of the form's field that holds its mask, or to null if it is hidden."
+    ),
+]
 
 
 def backend_of(request: Request) -> Backend:
@@ -72,9 +78,15 @@ async def intervene(request: Request, name: str) -> Response:
 async def predict(request: Request, name: str, regions: Regions = False, marks: Marks = "{}") -> Response:
     """The label of one image, and the concepts behind it. The image is not kept."""
     backend, predictor = backend_of(request), served_model(request, name)
-    places = predictor.places(_read_marks(marks))
+    given = _read_marks(marks)
     with backend.admit():
-        upload = await read_image(request, predictor.rendering)
+        if fields := {mark for mark in given.values() if isinstance(mark, str)}:
+            upload, masks = await read_masked_image(request, fields)
+        else:
+            upload, masks = await read_image(request, predictor.rendering), {}
+        # No text is left in them, which would be taken for a path.
+        filled = {region: masks[mark] if isinstance(mark, str) else mark for region, mark in given.items()}
+        places = await backend.places(predictor, filled) if filled else {}
         return _json(await backend.predict(predictor, upload, "predict", places if regions or places else None))
 
 
@@ -185,11 +197,12 @@ async def _follow_up(
         return _json(await answer(served_model(request, predictor.name), body))
 
 
-def _read_marks(text: str) -> Places:
+def _read_marks(text: str) -> dict[str, Place | Box | str | None]:
     try:
         return _PLACES.validate_json(text)
     except ValidationError:
-        raise DCBMError('`marks` takes JSON such as {"margin": [0.4, 0.6], "halo": null}.') from None
+        example = '{"margin": [0.4, 0.6], "veil": [0.1, 0.2, 0.5, 0.7], "halo": null}'
+        raise DCBMError(f"`marks` takes JSON such as {example}.") from None
 
 
 def _json(answer: BaseModel) -> Response:

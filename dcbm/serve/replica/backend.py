@@ -10,7 +10,7 @@ from typing import Any, cast
 from starlette.exceptions import HTTPException
 from torch import Tensor
 
-from dcbm.answers import Corrections, Prediction, Rectification
+from dcbm.answers import Corrections, GivenMarks, Prediction, Rectification
 from dcbm.backbones.located import PlacesByNumber
 from dcbm.data.pixel_budget import within_budget
 from dcbm.messages import InterveneRequest, RectifyRequest
@@ -129,9 +129,14 @@ class Backend:
             for predictor in self.catalog.served.values():
                 await self._batcher.predict(predictor, predictor.prepare(predictor.blank()))
 
+    async def places(self, predictor: Predictor, marks: GivenMarks) -> PlacesByNumber:
+        """Call it inside `admit`. Masks are images, and are decoded as those are."""
+        return await asyncio.get_running_loop().run_in_executor(self._decoders, within_budget, predictor.places, marks)
+
     async def _answer(self, upload: Upload, predictor: Predictor, places: PlacesByNumber | None = None) -> Outcome:
         arrived, loop = time.perf_counter(), asyncio.get_running_loop()
-        pixels, decoding = await loop.run_in_executor(self._decoders, within_budget, _prepare, predictor, upload)
+        prepare = partial(within_budget, _prepare, predictor, upload, places)
+        pixels, decoding = await loop.run_in_executor(self._decoders, prepare)
         waited = time.perf_counter() - arrived - decoding
         outcome = await self._batcher.predict(predictor, pixels, places)
         outcome.seconds.update(decode=decoding, queue=waited + outcome.seconds["queue"])
@@ -151,6 +156,6 @@ class Backend:
             self.log.flush()
 
 
-def _prepare(predictor: Predictor, upload: Upload) -> tuple[Tensor, float]:
+def _prepare(predictor: Predictor, upload: Upload, places: PlacesByNumber | None = None) -> tuple[Tensor, float]:
     started = time.perf_counter()
-    return predictor.prepare(upload.read()), time.perf_counter() - started
+    return predictor.prepare(upload.read(), places), time.perf_counter() - started

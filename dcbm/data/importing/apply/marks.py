@@ -7,11 +7,10 @@ from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
 
 from dcbm.common.words import counted
 from dcbm.data.concepts import Concept
-from dcbm.data.decoding import read_scan, upright, upright_size
+from dcbm.data.decoding import upright_size
 from dcbm.data.images import read_image_file
 from dcbm.data.importing.apply.pictures import DECODERS, Picture, in_threads
 from dcbm.data.importing.findings import BadRowsError, Findings
@@ -20,8 +19,8 @@ from dcbm.data.importing.read.folders import ImageFolder, ImageNotFoundError, im
 from dcbm.data.importing.read.sheet import Sheet
 from dcbm.data.importing.read.tables import read_table
 from dcbm.data.importing.table import Table
-from dcbm.data.marks import MAX_REGIONS, Mark, Marks, check_region
-from dcbm.data.scans import AS_STORED, Rendering, Samples
+from dcbm.data.marks import MAX_REGIONS, Mark, Marks, check_region, read_mask
+from dcbm.data.scans import Rendering
 from dcbm.data.spelling import fold
 from dcbm.errors import DCBMError
 from dcbm.options.importing import ImportOptions
@@ -152,7 +151,7 @@ def _mark(entry: _Entry, picture: Picture, rendering: Rendering) -> Mark:
         raise DCBMError("It has both a point and a mask. Keep one.")
     if entry.mask:
         name = f"The mask {entry.mask!r}"
-        inside = _inside(read_image_file(_find(entry.mask, entry.folders), name), name)
+        inside = read_mask(read_image_file(_find(entry.mask, entry.folders), name), name)
         _check_shape(inside, upright_size(picture.read(), repr(picture.path), rendering), name)
         return Mark.of_mask(entry.region, inside)
     if entry.x or entry.y:
@@ -168,20 +167,6 @@ def _fraction(cell: str, axis: str) -> float:
     if not 0 <= value <= 1:
         raise DCBMError(f"Its {axis} of {cell[:50]} is outside the picture. Give fractions from 0 to 1, not pixels.")
     return value
-
-
-def _inside(data: bytes, name: str) -> NDArray[np.bool_]:
-    """Whatever is not black, transparent, or a palette's first colour."""
-    scan = read_scan(data, name, AS_STORED, whole=True)
-    if isinstance(pixels := scan.pixels, Samples):
-        values, has_alpha = pixels.values, pixels.has_alpha
-    else:
-        values, has_alpha = np.atleast_3d(np.asarray(pixels)), pixels.mode in ("LA", "RGBA")
-    if has_alpha:
-        values = values[..., :-1] if values[..., -1].all() else values[..., -1:]
-    level = values.max(2)
-    is_lossy = data.startswith(b"\xff\xd8")  # a JPEG's black is not quite 0
-    return np.asarray(upright(Image.fromarray(level > (level.max() / 2 if is_lossy else 0)), scan.orientation))
 
 
 def _check_shape(inside: NDArray[np.bool_], size: tuple[int, ...], name: str) -> None:
