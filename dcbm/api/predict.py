@@ -1,14 +1,13 @@
 """Predictions for many files, where one bad image does not lose the rest."""
 
 import logging
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, cast
 
 import pyarrow as pa
 from PIL import Image
 from pydantic import BaseModel
-from torch import Tensor
 
 from dcbm.answers import Prediction
 from dcbm.api.load import load
@@ -42,6 +41,7 @@ _COLUMNS = {
     "abstains": pa.bool_(),
     "candidates": pa.string(),
     "unseen": pa.string(),
+    "cautions": pa.string(),
     "model": pa.string(),
     "version": pa.int64(),
     "error": pa.string(),
@@ -91,16 +91,13 @@ def predict_files(
 
 def _predict(predictor: Predictor, files: list[Path], options: PredictOptions) -> Iterator[FileResult]:
     regions, overlays = options.regions or options.overlays is not None, options.overlays
-    found: Iterable[tuple[Path, Tensor | str]]
-    if places := predictor.places(options.marks or {}):
-        found = [(file, predictor.extract([predictor.prepare(file, places)], places)) for file in files]
-    else:
-        found = features_of_files(predictor, files, "Predicting", regions=regions)
-    for number, (file, features) in enumerate(found, 1):
+    places = predictor.places(options.marks or {}) or ({} if regions else None)
+    extracted = features_of_files(predictor, files, "Predicting", places=places)
+    for number, (file, features, cautions) in enumerate(extracted, 1):
         if isinstance(features, str):
             yield FileFailure(image=shown(file), error=features)
             continue
-        (prediction,) = predictor.predict_features(features, regions)
+        (prediction,) = predictor.predict_features(features, regions, [cautions])
         if overlays is not None:
             image = cast(Image.Image, decode_file(predictor.rendering, file))
             write_overlays(Path(overlays).expanduser(), f"{number}-{file.stem}", image, prediction.regions or [])
@@ -130,6 +127,7 @@ def _row(result: FileResult) -> dict[str, Any]:
             "alike": "; ".join(result.alike),
             "candidates": "; ".join(result.candidates),
             "unseen": "; ".join(unseen),
+            "cautions": " ".join(result.cautions),
         }
         row["probability"] = result.probabilities[result.label]
         row |= {f"probability:{label}": probability for label, probability in result.probabilities.items()}

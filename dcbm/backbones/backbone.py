@@ -27,7 +27,7 @@ from dcbm.backbones.located import DETAIL, LocatorRecord, PlacesByNumber
 from dcbm.backbones.networks import Network, Preprocessing, Unchanged, UnfitBackboneError
 from dcbm.backbones.reading import Reading, ReadNetwork, offered_reading
 from dcbm.data.decoding import decode_input
-from dcbm.data.scans import AS_STORED, Rendering
+from dcbm.data.scans import Rendering
 from dcbm.data.vectors import Vector
 from dcbm.errors import DCBMError
 from dcbm.method.core.devices import seeded
@@ -63,6 +63,8 @@ class BackboneRecord(Record):
     @property
     def id(self) -> str:
         """The same for two backbones exactly when they give the same features."""
+        if self.rendering.as_in_0_2:  # the same features, or else the other is `redrawn`
+            return self.with_rendering(replace(self.rendering, as_in_0_2=False)).id
         fields = self.model_dump(mode="json", exclude={"name", "reading"} | (set() if self.locator else {"locator"}))
         if self.locator:
             del fields["locator"]["held_out"]
@@ -126,7 +128,7 @@ class BackboneRecord(Record):
     def without_reading(self) -> "BackboneRecord":
         if not self.reading:
             return self
-        output_only = replace(self.reading, members=((len(self.reading.offered) - 1,),))
+        output_only = Reading(self.reading.stages, self.reading.offered[-1:])
         return self.with_reading(output_only).model_copy(update={"reading": None})
 
     def with_all_blocks(self) -> "BackboneRecord":
@@ -149,7 +151,10 @@ class BackboneRecord(Record):
     def _without_usual_values(self, preprocessing: Preprocessing) -> dict[str, Any]:
         """`id` is a digest of this form. Sweeps and caches are stored under ids, so the form must not change."""
         fields = asdict(preprocessing)
-        if preprocessing.rendering == AS_STORED:
+        for later in ("windowless_range", "as_in_0_2", "redrawn"):
+            if not fields["rendering"][later]:
+                del fields["rendering"][later]
+        if not any(fields["rendering"].values()):
             del fields["rendering"]
         if preprocessing.detail == 1:
             del fields["detail"]
@@ -329,7 +334,8 @@ def offering_blocks(store: Store, record: BackboneRecord) -> BackboneRecord:
         backbone = load_backbone(store, record)
         reading = offered_reading(backbone.network, backbone.normalise(probe_pixels(backbone.size)))
         write_record(store, key, record.with_reading(reading) if reading else record)
-    return read_record(store, key, BackboneRecord).model_copy(update={"name": record.name})
+    offered = read_record(store, key, BackboneRecord)  # stored under an id, which says neither of these
+    return offered.model_copy(update={"name": record.name}).with_rendering(record.rendering)
 
 
 def at_size(name: str | None, record: BackboneRecord, size: int) -> str | None:

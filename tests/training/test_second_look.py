@@ -131,7 +131,9 @@ def test_a_box_or_a_mask_says_where_to_look(model, both, tmp_path):
         ((0.5, 0.5, 0.4, 0.6), "is empty"),
         ((0, 0, 40, 60), "outside the picture"),
         ((0.1, 0.2, 0.3), "must be x and y"),
-        (np.ones((64, 128)), "128 by 64 pixels, which is not the shape of its image"),
+        (mask_of(PLAIN)[:64], "128 by 64 pixels, which is not the shape of its image"),
+        (~mask_of(PLAIN), "holds the picture's whole edge"),
+        (0.01 + 0.9 * mask_of(PLAIN), "holds the picture's whole edge"),
         ("nowhere.png", "Cannot read the mask"),
         (b"text", "The mask of 'grainy'"),
     ],
@@ -168,7 +170,7 @@ def test_the_service_and_the_client_take_marks(specks, model, both, tmp_path):
         assert post(GRAINY).json()["label"] == "rough"
         assert post("outline", outline=mask.read_bytes()).json()["label"] == "plain"
         assert "the form has no mask there" in post(str(mask)).text
-        assert post("outline", outline=png(Image.new("L", (10, 90), 255))).status_code == 422
+        assert post("outline", outline=png(Image.new("L", (10, 90)))).status_code == 422
         client = dcbm.Client("http://testserver", model="specks")
         client._http = http
         for mark, label in ((GRAINY, "rough"), (mask_of(GRAINY), "rough"), (mask, "plain")):

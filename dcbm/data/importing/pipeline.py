@@ -93,7 +93,12 @@ def _starting_plan(earlier: PlanRecord | None, options: ImportOptions) -> Plan:
     if earlier is None:
         return Plan()
     # Whatever is guessed afresh, the same picture must look the same in every version.
-    return earlier.plan if earlier.approved else Plan(range=earlier.plan.range, channels=earlier.plan.channels)
+    plan = earlier.plan
+    return (
+        plan
+        if earlier.approved
+        else Plan(range=plan.range, windowless_range=plan.windowless_range, channels=plan.channels)
+    )
 
 
 def _apply(store: Store, name: str, sheet: Sheet, inference: Inference, options: ImportOptions) -> Applied:

@@ -13,6 +13,7 @@ from torch import Tensor
 from dcbm.answers import Corrections, GivenMarks, Prediction, Rectification
 from dcbm.backbones.located import PlacesByNumber
 from dcbm.data.pixel_budget import within_budget
+from dcbm.data.scans import Caution
 from dcbm.messages import InterveneRequest, RectifyRequest
 from dcbm.method.core.devices import best_device
 from dcbm.models.predictor import Predictor
@@ -135,10 +136,11 @@ class Backend:
 
     async def _answer(self, upload: Upload, predictor: Predictor, places: PlacesByNumber | None = None) -> Outcome:
         arrived, loop = time.perf_counter(), asyncio.get_running_loop()
-        prepare = partial(within_budget, _prepare, predictor, upload, places)
-        pixels, decoding = await loop.run_in_executor(self._decoders, prepare)
+        pixels, cautions, decoding = await loop.run_in_executor(
+            self._decoders, within_budget, _prepare, predictor, upload, places
+        )
         waited = time.perf_counter() - arrived - decoding
-        outcome = await self._batcher.predict(predictor, pixels, places)
+        outcome = await self._batcher.predict(predictor, pixels, places, cautions)
         outcome.seconds.update(decode=decoding, queue=waited + outcome.seconds["queue"])
         return outcome
 
@@ -156,6 +158,6 @@ class Backend:
             self.log.flush()
 
 
-def _prepare(predictor: Predictor, upload: Upload, places: PlacesByNumber | None = None) -> tuple[Tensor, float]:
+def _prepare(predictor: Predictor, upload: Upload, places: PlacesByNumber | None = None) -> tuple[Tensor, Caution, float]:
     started = time.perf_counter()
-    return predictor.prepare(upload.read(), places), time.perf_counter() - started
+    return *predictor.read(upload.read(), places=places), time.perf_counter() - started

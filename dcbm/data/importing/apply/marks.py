@@ -13,15 +13,14 @@ from dcbm.data.concepts import Concept
 from dcbm.data.decoding import upright_size
 from dcbm.data.images import read_image_file
 from dcbm.data.importing.apply.pictures import DECODERS, Picture, in_threads
-from dcbm.data.importing.findings import BadRowsError, Findings
+from dcbm.data.importing.findings import BadRowsError, Findings, Question, UndecidedError
 from dcbm.data.importing.plan import Plan
 from dcbm.data.importing.read.folders import ImageFolder, ImageNotFoundError, image_folders
 from dcbm.data.importing.read.sheet import Sheet
 from dcbm.data.importing.read.tables import read_table
 from dcbm.data.importing.table import Table
-from dcbm.data.marks import MAX_REGIONS, Mark, Marks, check_region, read_mask
-from dcbm.data.scans import Rendering
-from dcbm.data.spelling import fold
+from dcbm.data.marks import MAX_REGIONS, WHOLE_EDGE, Mark, Marks, check_region, edge_of, read_mask
+from dcbm.data.spelling import fold, listing
 from dcbm.errors import DCBMError
 from dcbm.options.importing import ImportOptions
 
@@ -42,6 +41,16 @@ class _Entry:
     folders: Sequence[ImageFolder] = ()  # where the mask may be
 
 
+@dataclass(frozen=True)
+class _Cover:
+    """How much of its picture a mask holds, as it was read."""
+
+    file: str
+    share: float
+    of_edge: float
+    levels: dict[float, float]  # its commonest values with their shares, the ground's first
+
+
 def read_marks(
     sheet: Sheet, table: Table, pictures: list[Picture], concepts: list[Concept], plan: Plan, findings: Findings
 ) -> list[Marks] | None:
@@ -55,24 +64,26 @@ def read_marks(
     entries = [*_in_columns(table, pictures, plan, sheet.folders), *_in_table(pictures, sheet.folders, options, own)]
     spellings = {fold(entry.region): entry.region for entry in reversed(entries)}
 
-    def read(entry: _Entry) -> Mark | DCBMError:
+    def read(entry: _Entry) -> tuple[Mark, _Cover | None] | DCBMError:
         try:
             check_region(entry.region, concepts)
-            return _mark(
-                replace(entry, region=spellings[fold(entry.region)]), pictures[entry.pictures[0]], plan.rendering
-            )
+            return _mark(replace(entry, region=spellings[fold(entry.region)]), pictures[entry.pictures[0]], plan)
         except DCBMError as error:
             return error
 
     marks: list[Marks] = [()] * len(pictures)
-    for entry, mark in zip(entries, in_threads("Reading marks", read, entries, DECODERS), strict=True):
-        if isinstance(mark, DCBMError):
-            own.reject(entry.table, entry.row, "", str(mark))
+    covers = []
+    for entry, outcome in zip(entries, in_threads("Reading marks", read, entries, DECODERS), strict=True):
+        if isinstance(outcome, DCBMError):
+            own.reject(entry.table, entry.row, "", str(outcome))
             continue
+        mark, cover = outcome
+        covers += [cover] if cover else []
         for position in entry.pictures:
             marks[position] += (mark,) * (mark not in marks[position])
     if own.problems and not options.skip_bad_rows:
         raise BadRowsError(sorted(own.problems))
+    _check_covers(covers, plan)
     findings.warnings += [f"A mark was left out. {problem}" for problem in sorted(own.problems)]
     if len(regions := {mark.region for each in marks for mark in each}) > MAX_REGIONS:
         raise DCBMError(f"The marks name {len(regions)} regions, and the limit is {MAX_REGIONS}. Join some with a *.")
@@ -146,17 +157,17 @@ def _find(typed: str, folders: Sequence[ImageFolder]) -> Path:
     raise first
 
 
-def _mark(entry: _Entry, picture: Picture, rendering: Rendering) -> Mark:
+def _mark(entry: _Entry, picture: Picture, plan: Plan) -> tuple[Mark, _Cover | None]:
     if entry.mask and (entry.x or entry.y):
         raise DCBMError("It has both a point and a mask. Keep one.")
     if entry.mask:
         name = f"The mask {entry.mask!r}"
-        inside = read_mask(read_image_file(_find(entry.mask, entry.folders), name), name)
-        _check_shape(inside, upright_size(picture.read(), repr(picture.path), rendering), name)
-        return Mark.of_mask(entry.region, inside)
+        inside, levels = read_mask(read_image_file(_find(entry.mask, entry.folders), name), name, plan.inside)
+        _check_shape(inside, upright_size(picture.read(), repr(picture.path), plan.rendering), name)
+        return Mark.of_mask(entry.region, inside), _Cover(entry.mask, inside.mean(), edge_of(inside).mean(), levels)
     if entry.x or entry.y:
-        return Mark(entry.region, _fraction(entry.x, "x"), _fraction(entry.y, "y"))
-    return Mark(entry.region)
+        return Mark(entry.region, _fraction(entry.x, "x"), _fraction(entry.y, "y")), None
+    return Mark(entry.region), None
 
 
 def _fraction(cell: str, axis: str) -> float:
@@ -167,6 +178,33 @@ def _fraction(cell: str, axis: str) -> float:
     if not 0 <= value <= 1:
         raise DCBMError(f"Its {axis} of {cell[:50]} is outside the picture. Give fractions from 0 to 1, not pixels.")
     return value
+
+
+def _check_covers(covers: list[_Cover], plan: Plan) -> None:
+    """A trimap, or a mask on a white ground, would be read as the whole picture and then be found everywhere."""
+    marked = [cover for cover in covers if cover.share]
+    if plan.inside and covers and not marked:
+        raise UndecidedError([Question(f"No mask has a value that the plan calls `inside`. {_values_in(covers[0])}")])
+    # A thing may fill its picture now and then, and that mask has one value. Hardly any dataset has mostly such.
+    doubtful = [cover for cover in marked if cover.of_edge >= WHOLE_EDGE and len(cover.levels) > 1]
+    if 2 * len(wide := [cover for cover in marked if cover.of_edge > 0.5 or cover.share > 0.9]) > len(marked):
+        doubtful = sorted(wide, key=lambda cover: len(cover.levels) == 1)
+    if plan.inside or not doubtful:
+        return
+    ground, *others = (f"{value:g}" for value in doubtful[0].levels)
+    likely = others[:1] if len(others) > 2 else others or [ground]  # more values are those of soft edges
+    text = (
+        f"With all that is not black taken as inside, {counted(len(doubtful), 'mask')} of {len(covers):,} "
+        f"({listing([cover.file for cover in doubtful], 3)}) would hold most of the picture or of its edge. "
+        f"{_values_in(doubtful[0])} Say in the plan which values are inside, in all masks, as in "
+        f"`inside: [{', '.join(likely)}]`. If the masks differ in that, save them all white on black."
+    )
+    raise UndecidedError([Question(text)])
+
+
+def _values_in(cover: _Cover) -> str:
+    shares = ", ".join(f"{value:g} ({share:.0%})" for value, share in cover.levels.items())
+    return f"{cover.file!r} has the values {shares}, with the first at its edge."
 
 
 def _check_shape(inside: NDArray[np.bool_], size: tuple[int, ...], name: str) -> None:

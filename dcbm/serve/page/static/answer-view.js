@@ -17,6 +17,7 @@ export function showAnswer(work) {
   say($("sureness"), percent(answer.probabilities[answer.label]));
   say($("before"), isMoved ? `Before: ${inWords(first)}.` : "");
   showSentence($("threshold"), threshold(answer));
+  showSentence($("cautions"), answer.cautions.length ? ["Mind the picture.", answer.cautions.join(" ")] : null);
   showSentence($("abstains"), abstention(answer));
   showSentence($("explained"), explanation(answer));
   $("explained").classList.toggle("against", !answer.explained);
@@ -35,7 +36,7 @@ function showSentence(element, parts) {
 function threshold(answer) {
   if (answer.threshold === null) return null;
   const [[likeliest, chance]] = ranked(answer);
-  const rule = `So that it is not missed, ${percent(answer.threshold)} is enough.`;
+  const rule = `For this label, ${percent(answer.threshold)} is enough.`;
   return ["Chosen by a threshold.", `${rule} ${plain(likeliest)} is likelier (${percent(chance)}).`];
 }
 
