@@ -113,7 +113,9 @@ def _ellipse_in(left: float, top: float, right: float, bottom: float) -> NDArray
     return distances <= max(1, distances.min())
 
 
-def read_mask(data: bytes, name: str, chosen: list[float] | None = None) -> tuple[NDArray[np.bool_], dict[float, float]]:
+def read_mask(
+    data: bytes, name: str, chosen: list[float] | None = None
+) -> tuple[NDArray[np.bool_], dict[float, float]]:
     """Unless values are `chosen`, inside is whatever is not black, transparent, or a palette's first colour."""
     scan = read_scan(data, name, AS_STORED, whole=True)
     if isinstance(pixels := scan.pixels, Samples):

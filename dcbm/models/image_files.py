@@ -47,7 +47,11 @@ def find_images(given: list[str], rendering: Rendering) -> list[Path]:
 
 
 def features_of_files(
-    predictor: Predictor, files: list[Path], activity: str, known: set[str] | None = None, places: PlacesByNumber | None = None
+    predictor: Predictor,
+    files: list[Path],
+    activity: str,
+    known: set[str] | None = None,
+    places: PlacesByNumber | None = None,
 ) -> Iterator[tuple[Path, Tensor | str, Caution]]:
     """Each file with its features and cautions, or with why it cannot be read. It is an error if none can.
 

@@ -170,7 +170,10 @@ class Predictor:
         return torch.cat([features, found.presence, found.maps.flatten(1)], 1)
 
     def extract_each(
-        self, items: Iterable[Item], read: Callable[[Item], tuple[Tensor, Caution]], places: PlacesByNumber | None = None
+        self,
+        items: Iterable[Item],
+        read: Callable[[Item], tuple[Tensor, Caution]],
+        places: PlacesByNumber | None = None,
     ) -> Iterator[tuple[Item, Tensor | UnreadableImageError, Caution]]:
         """Each item with its features, [1, width], or with why it has none. The backbone takes them in batches."""
         pending = iter(items)

@@ -158,6 +158,8 @@ class Backend:
             self.log.flush()
 
 
-def _prepare(predictor: Predictor, upload: Upload, places: PlacesByNumber | None = None) -> tuple[Tensor, Caution, float]:
+def _prepare(
+    predictor: Predictor, upload: Upload, places: PlacesByNumber | None = None
+) -> tuple[Tensor, Caution, float]:
     started = time.perf_counter()
     return *predictor.read(upload.read(), places=places), time.perf_counter() - started
