@@ -114,6 +114,13 @@ class BackboneRecord(Record):
         return self.model_copy(update={"locator": None, "width": width})
 
     @property
+    def overview(self) -> list[int] | None:
+        """The features that tell whether an image is familiar, if not all do. A second look's never do."""
+        if self.reading:
+            return self.reading.overview
+        return list(range(self.without_locator().width)) if self.locator else None
+
+    @property
     def reading_in_words(self) -> str | None:
         sentences = [f"It reads {self.public_name} by {self.reading.in_words()}."] if self.reading else []
         if regions := self.looks - 1:

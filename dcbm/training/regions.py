@@ -83,8 +83,7 @@ def out_of_fold_features(
 def layout_of(backbone: BackboneRecord | None, concepts: Sequence[Concept]) -> RegionLayout:
     if backbone is None or not (locator := backbone.locator):
         return RegionLayout()
-    closer = (backbone.looks - 1) * backbone.without_locator().width
-    return RegionLayout(region_members(locator.regions, concepts), locator.block, closer)
+    return RegionLayout(region_members(locator.regions, concepts), locator.block)
 
 
 def _held_out_rows(

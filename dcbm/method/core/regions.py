@@ -30,7 +30,6 @@ class RegionLayout:
 
     members: Sequence[Sequence[int]] = ()  # the concepts that are read from each
     block: int = 0
-    closer: int = 0  # how many features of second looks come before the blocks
 
     @property
     def width(self) -> int:
