@@ -61,12 +61,19 @@ def together(dataset: Dataset) -> NDArray[np.intp]:
     from scipy.sparse import coo_array  # slow to import, and predicting does without it
     from scipy.sparse.csgraph import connected_components
 
-    images = _numbered(dataset.images)
+    images = picture_numbers(dataset)
     if dataset.subjects is None:
         return images
     subjects = case_numbers(dataset.subjects) + len(images)
     links = coo_array((np.ones(len(images)), (images, subjects)), shape=(2 * len(images),) * 2)
     return connected_components(links, directed=False)[1][images]
+
+
+def picture_numbers(dataset: Dataset) -> NDArray[np.intp]:
+    """Numbers from 0 that the copies of one picture share."""
+    first = {group: image for image, group in sorted(dataset.copies.items(), reverse=True)}
+    stand_ins = {image: first[group] for image, group in dataset.copies.items()}
+    return _numbered([stand_ins.get(image, image) for image in dataset.images])
 
 
 def case_numbers(case_ids: Sequence[str]) -> NDArray[np.intp]:
@@ -95,6 +102,12 @@ def unseen(
         seen |= np.array([subject in known for subject in dataset.subjects])
     units = together(dataset)
     return ~np.isin(units, units[seen])
+
+
+def fair_test_rows(dataset: Dataset) -> NDArray[np.bool_]:
+    """[test rows]: those that share no picture or subject with another split. If none is left so, all."""
+    fair = unseen(dataset, dataset, ["train", "val"])[dataset.rows_of("test")]
+    return fair if fair.any() else ~fair
 
 
 def pooled_rows(dataset: Dataset) -> NDArray[np.intp]:

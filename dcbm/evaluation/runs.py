@@ -56,7 +56,14 @@ def evaluate_bundle(
     scores = score_outcomes(scored, source, "all" if folds else split, outcomes, judged)
     cases = cases_by_class(trained_on, judging_rows(trained_on, bool(manifest.held_out)))
     unbacked = [] if manifest.imported else shortfalls(config, manifest.classes, cases)
-    notes = [*provenance, *cautions(manifest, scores), *unbacked, *region_cautions(regions := scorer.scores())]
+    shortcuts = dict.fromkeys(str(one.shortcut) for one in (trained_on, source) if one.shortcut)
+    notes = [
+        *provenance,
+        *shortcuts,
+        *cautions(manifest, scores),
+        *unbacked,
+        *region_cautions(regions := scorer.scores()),
+    ]
     return replace(scores, cautions=notes, regions=regions)
 
 
@@ -107,8 +114,10 @@ def _on_split(
     notes = []
     if manifest.imported:
         notes.append("The model came in an archive, so it is not known whether it learned from any of these rows.")
-    elif source.reference == trained_on.reference or (source.name == trained_on.name and split == "train"):
-        notes += _flattering(fair)  # the user gave these splits, or asks for the training rows
+    elif (source.name == trained_on.name and split == "train") or (
+        source.reference == trained_on.reference and not fair.any()
+    ):
+        notes += _flattering(fair)  # the user asks for the training rows, or gave splits that leave no others
     elif not fair.all():
         notes.append(
             _left_out(bundle, source, split, fair, may_be_others=source.name != trained_on.name and not other_subjects)
@@ -139,9 +148,10 @@ def _left_out(bundle: Bundle, source: Dataset, split: str, fair: NDArray[np.bool
     advice = " If the same ids name other subjects here, add --other-subjects." * bool(
         may_be_others and source.subjects
     )
+    copies = " Mirrored, turned and scaled copies count as one image." * bool(source.copies)
     if not fair.any():
         raise DCBMError(f"{shared}, so none is left to score.{advice or ' Choose another --split or --dataset.'}")
-    return f"{shared}, and are left out.{advice}"
+    return f"{shared}, and are left out.{copies}{advice}"
 
 
 def _check_classes(bundle: Bundle, source: Dataset, split: str, positions: NDArray[np.intp]) -> None:

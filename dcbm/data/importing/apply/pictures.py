@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 
 from dcbm.common.arrays import array_file
 from dcbm.common.progress import progress
@@ -18,6 +19,7 @@ from dcbm.data.images import checksums_of, holds_image, image_key, put_image, re
 from dcbm.data.importing.findings import Findings
 from dcbm.data.importing.read.folders import ImageFolder, ImageNotFoundError
 from dcbm.data.importing.table import Column, Table
+from dcbm.data.likeness import grey_sketch
 from dcbm.data.scans import NO_CAUTION, Caution, Rendering, UnreadableImageError
 from dcbm.data.vectors import read_vector
 from dcbm.errors import DCBMError
@@ -27,6 +29,7 @@ from dcbm.store.blobs import sha256
 DECODERS = min(8, os.cpu_count() or 1)
 _WRITERS = 16  # they mostly wait, for the disk or the network
 _BATCH = 512
+_GREY_WITHIN = 2  # levels between a pixel's bands, as compression leaves them
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -70,6 +73,10 @@ class Look:
     extremes: tuple[float, float] | None = None  # these two only if it has more than 8 bits
     full_range: tuple[float, float] = (0, 0)
     digest: bytes | None = None  # of the picture; None until the range is known
+    sketch: bytes = b""  # see `grey_sketch`
+    size: tuple[int, int] = (0, 0)
+    format: str = ""  # equal for files of one kind
+    is_grey: bool = False
 
     @property
     def needs_range(self) -> bool:
@@ -153,17 +160,30 @@ def _held_copy(store: Store, checksums: tuple[str, ...], data: bytes) -> str | N
 
 
 def look_at(picture: Picture, data: bytes, rendering: Rendering, is_final: bool = True) -> Look:
-    """Until the rendering is final, an image that needs a range is only measured."""
+    """Until the rendering is final, an image that needs a range is only measured and sketched."""
     scan = read_scan(data, repr(picture.path), rendering)
     redrawn = scan.is_dicom or Caution.ONE_OF_A_SET in scan.cautions
     look = Look(burned_in=scan.burned_in, redrawn=redrawn, windowed=scan.unwindowed is not None)
     if samples := scan.deep_samples:
         look = replace(look, extremes=samples.extremes(), full_range=samples.full_range)
+    shown = render(scan, repr(picture.path), rendering if is_final else for_sketches(rendering))
+    colours = np.asarray(shown.resize((16, 16), Image.Resampling.NEAREST))
+    look = replace(
+        look,
+        sketch=grey_sketch(shown),
+        size=shown.size,
+        format="DICOM" if scan.is_dicom else data[:2].hex(),
+        is_grey=bool(np.ptp(colours, axis=2).max() <= _GREY_WITHIN),
+    )
     if look.needs_range and not is_final:
         return look
-    shown = render(scan, repr(picture.path), rendering)
     digest = hashlib.sha1(repr(shown.size).encode() + shown.tobytes(), usedforsecurity=False).digest()
     return replace(look, cautions=cautions_of(scan, shown), digest=digest)
+
+
+def for_sketches(rendering: Rendering) -> Rendering:
+    """The range is chosen from the training rows, and copies must be known before those are drawn."""
+    return rendering if rendering.range or rendering.windowless_range else replace(rendering, windowless_range="own")
 
 
 def store_pictures(store: Store, pictures: Sequence[Picture]) -> None:
