@@ -33,7 +33,7 @@ def model(spots):
     """Of the training images, only the first 16 are marked."""
     kept = [mark for row, mark in enumerate(spots.marks) if row < 32 or row // 2 % 4 > 1]
     spots.import_marks(kept, "marked")
-    return dcbm.load(spots.train("marked"), workspace=spots.path)
+    return dcbm.load(spots.train("marked", second_look=False), workspace=spots.path)
 
 
 def peak(model, image):
@@ -116,8 +116,7 @@ def test_without_marks_there_is_no_map_and_no_answer_grows(spots, model):
         spots.train("spots", second_look=True)
 
 
-def test_a_second_look_that_gains_nothing_is_taken_only_on_demand(spots, model):
-    assert model.bundle.manifest.backbone.looks == 1
+def test_a_second_look_finds_the_same_place(spots, model):
     closer = spots.train("marked@1", name="closer", second_look=True)
     assert peak(dcbm.load(closer, workspace=spots.path), spot("red", 0.3, 0.3)) == (0.3, 0.3)
 

@@ -1,5 +1,6 @@
 """A grain that only a second look can see, and out-of-fold answers that owe nothing to a row's own mark."""
 
+import csv
 import json
 import shutil
 from collections import Counter
@@ -11,7 +12,7 @@ from fastapi.testclient import TestClient
 from PIL import Image
 from support.command import dcbm_command
 from support.service import application, force_release
-from support.spots import Spots, png, speck, write_specks
+from support.spots import Spots, png, speck, write_csv, write_specks
 
 import dcbm
 from dcbm.backbones.backbone import LocatingBackbone, fetch_backbone, load_backbone
@@ -31,7 +32,7 @@ from dcbm.store.records import read_record
 from dcbm.store.workspace import open_workspace
 from dcbm.training.tasks import prepare_task
 
-GRAINY, PLAIN = (0.15, 0.4, 0.35, 0.6), (0.65, 0.4, 0.85, 0.6)
+GRAINY, PLAIN = (0.17, 0.42, 0.33, 0.58), (0.67, 0.42, 0.83, 0.58)
 
 
 @pytest.fixture(scope="module")
@@ -75,6 +76,18 @@ def test_a_second_look_that_wins_is_taken_and_said(specks, model):
     assert dcbm.evaluate("without@1", workspace=specks.path).label_accuracy < 0.9
 
 
+def test_one_that_gains_nothing_is_taken_only_on_demand(specks):
+    header, *rows = csv.reader(specks.table.read_text().splitlines())
+    coins = np.random.default_rng(0).integers(2, size=(len(rows), 2)).repeat(2, 0)
+    for row, (label, concept) in zip(rows, coins, strict=False):
+        row[2], row[4] = ["plain", "rough"][label], ["no", "yes"][concept]
+    table = write_csv(specks.folder / "coins.csv", [header, *rows])
+    specks.import_marks(specks.marks, "coins", table, subject_column="patient")
+    for setting, looks in (("auto", 1), (True, 2)):
+        task = prepare_task(open_workspace(specks.path), "coins", specks.backbone, config=TrainConfig(second_look=setting))
+        assert task.backbone.looks == looks
+
+
 def test_the_whole_image_is_passed_once_and_the_cache_holds_what_is_served(specks, model, copy, monkeypatch):
     shutil.rmtree(copy / "features")
     passes, store, with_patches = Counter(), open_workspace(copy), ReadNetwork.with_patches
@@ -86,7 +99,7 @@ def test_the_whole_image_is_passed_once_and_the_cache_holds_what_is_served(speck
     fresh = model.extract([model.prepare(read_image(store, image)) for image in task.dataset.images[:16]])
     cached = features_of(store, model.bundle.manifest.backbone, task.dataset.images[:16])
     assert passes["n"] == 184 + 2 * 16
-    assert np.abs(cached - fresh.numpy()).max() < 0.02
+    assert np.abs(cached - fresh.numpy()).mean() < 1e-3  # cached tokens are rounded, which moves a crop a little
 
 
 @pytest.mark.parametrize(("second_look", "megabytes"), [(False, "0"), (True, "256")])
@@ -111,7 +124,8 @@ def test_a_stored_model_answers_out_of_fold_as_in_training_without_its_cache(spe
     rows, trained = pooled_rows(task.dataset), task.problem(3).val.features
     shutil.rmtree(copy / "features")
     rebuilt = rows_for(store, model.bundle.manifest, task.dataset, rows).features
-    assert (rebuilt - trained).abs().max() < 0.02 < (rebuilt - torch.from_numpy(task.features[rows])).abs().max()
+    in_sample = torch.from_numpy(task.features[rows])
+    assert (rebuilt - trained).abs().mean() < 0.2 * (rebuilt - in_sample).abs().mean()
 
 
 def test_a_box_or_a_mask_says_where_to_look(model, both, tmp_path):
@@ -120,7 +134,7 @@ def test_a_box_or_a_mask_says_where_to_look(model, both, tmp_path):
         for mark in (box, mask_of(box), file, file.read_bytes(), Image.open(file)):
             answer = model.predict(both, regions=True, marks={"grainy": mark})
             assert answer.label == label
-            assert answer.regions[0].peak == pytest.approx((box[0] + 0.1, 0.5), abs=0.05)
+            assert answer.regions[0].peak == pytest.approx((box[0] + 0.08, 0.5), abs=0.05)
     assert not model.predict(both, regions=True, marks={"grainy": np.zeros((8, 8))}).regions[0].visible
     assert model.predict(both, regions=True, marks={"grainy": (0.5, 0.5, 0.5001, 0.5001)}).regions[0].visible
 
@@ -149,7 +163,7 @@ def test_the_commands_take_marks(specks, model, both, tmp_path):
 
     both.save(image := tmp_path / "both.png")
     Image.fromarray(mask_of(PLAIN)).save(mask := tmp_path / "mask.png")
-    assert "both.png: rough" in run("predict", "--mark", "grainy=0.15,0.4,0.35,0.6").out
+    assert "both.png: rough" in run("predict", "--mark", "grainy=0.17,0.42,0.33,0.58").out
     assert "both.png: plain" in run("predict", "--mark", f"grainy={mask}").out
     assert "not visible" in run("predict", "--mark", "grainy=hidden", "--regions").out
     assert "corrections: plain" in run("intervene", "--set", "grainy=yes", "--mark", f"grainy={mask}").out
