@@ -84,7 +84,9 @@ def test_one_that_gains_nothing_is_taken_only_on_demand(specks):
     table = write_csv(specks.folder / "coins.csv", [header, *rows])
     specks.import_marks(specks.marks, "coins", table, subject_column="patient")
     for setting, looks in (("auto", 1), (True, 2)):
-        task = prepare_task(open_workspace(specks.path), "coins", specks.backbone, config=TrainConfig(second_look=setting))
+        task = prepare_task(
+            open_workspace(specks.path), "coins", specks.backbone, config=TrainConfig(second_look=setting)
+        )
         assert task.backbone.looks == looks
 
 
