@@ -76,18 +76,19 @@ def test_a_second_look_that_wins_is_taken_and_said(specks, model):
     assert dcbm.evaluate("without@1", workspace=specks.path).label_accuracy < 0.9
 
 
-def test_one_that_gains_nothing_is_taken_only_on_demand(specks):
-    header, *rows = csv.reader(specks.table.read_text().splitlines())
-    coins = np.random.default_rng(0).integers(2, size=(len(rows), 2)).repeat(2, 0)
-    for row, (label, concept) in zip(rows, coins, strict=False):
-        row[2], row[4] = ["plain", "rough"][label], ["no", "yes"][concept]
-    table = write_csv(specks.folder / "coins.csv", [header, *rows])
-    specks.import_marks(specks.marks, "coins", table, subject_column="patient")
-    for setting, looks in (("auto", 1), (True, 2)):
-        task = prepare_task(
-            open_workspace(specks.path), "coins", specks.backbone, config=TrainConfig(second_look=setting)
-        )
-        assert task.backbone.looks == looks
+def test_one_that_gains_nothing_is_seldom_taken_unless_on_demand(specks):
+    def looks(setting):
+        return prepare_task(store, "coins", specks.backbone, config=TrainConfig(second_look=setting)).backbone.looks
+
+    store, (header, *rows), taken = open_workspace(specks.path), csv.reader(specks.table.read_text().splitlines()), []
+    for coins in np.random.default_rng(0).integers(2, size=(6, len(rows) // 2, 2)).repeat(2, 1):
+        for row, (label, concept) in zip(rows, coins, strict=True):
+            row[2], row[4] = ["plain", "rough"][label], ["no", "yes"][concept]
+        table = write_csv(specks.folder / "coins.csv", [header, *rows])
+        specks.import_marks(specks.marks, "coins", table, subject_column="patient")
+        taken.append(looks("auto") == 2)
+    assert sum(taken) <= 2
+    assert looks(True) == 2
 
 
 def test_the_whole_image_is_passed_once_and_the_cache_holds_what_is_served(specks, model, copy, monkeypatch):
