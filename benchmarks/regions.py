@@ -75,7 +75,7 @@ def measure(tasks: list[Task], marked: int, seed: int, given: argparse.Namespace
         answers.append(model.predict(rows.features))
         explained.append(model.explained(model.encode(rows.features), answers[-1], model.unfamiliar(rows.features)))
         looks.append(backbone.looks > 1)
-    parts = ("logits", "labels", "concept_logits", "verdicts")
+    parts = ("logits", "labels", "thresholds", "concept_logits", "verdicts")
     answer = Answer(*(torch.cat([getattr(each, part) for each in answers]) for part in parts), None)
     scores, regions = score(sum(tested[1:], tested[0]), answer, model.attributes), scorer.scores()
 

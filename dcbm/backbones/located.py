@@ -27,7 +27,7 @@ PlacesByNumber = Mapping[int, GivenMark]
 
 DETAIL = 2  # a second look is cut from the image at this many times the backbone's size
 
-_SURE = 1e4
+_SURE, _TINY = 1e4, 1e-30
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,10 @@ def overruled(sighting: Sighting, places: PlacesByNumber) -> Sighting:
     for region, mark in places.items():
         sighting.presence[:, region] = _SURE if mark.present else -_SURE
         if mark.present:
-            sighting.maps[:, region] = map_of([mark], sighting.maps.shape[-1]).to(sighting.maps.device)
+            weights = map_of([mark], sighting.maps.shape[-1]).to(sighting.maps.device)
+            # Inside a mask the locator still weighs the patches: the model has only learnt from maps like its own.
+            weights = weights * (sighting.maps[:, region] + _TINY) if mark.mask else weights
+            sighting.maps[:, region] = weights / weights.sum((-2, -1), keepdim=True)
     return sighting
 
 

@@ -83,7 +83,8 @@ def out_of_fold_features(
 def layout_of(backbone: BackboneRecord | None, concepts: Sequence[Concept]) -> RegionLayout:
     if backbone is None or not (locator := backbone.locator):
         return RegionLayout()
-    return RegionLayout(region_members(locator.regions, concepts), locator.block)
+    look = backbone.without_locator().width if locator.second_look and not backbone.cuts_boxes else 0
+    return RegionLayout(region_members(locator.regions, concepts), locator.block, look)
 
 
 def _held_out_rows(

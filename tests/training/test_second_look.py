@@ -134,7 +134,8 @@ def test_a_stored_model_answers_out_of_fold_as_in_training_without_its_cache(spe
 def test_a_box_or_a_mask_says_where_to_look(model, both, tmp_path):
     for box, label in ((GRAINY, "rough"), (PLAIN, "plain")):
         Image.fromarray(mask_of(box, 256)).save(file := tmp_path / "mask.png")
-        for mark in (box, mask_of(box), file, file.read_bytes(), Image.open(file)):
+        loose = box[0] - 0.1, 0.3, box[2] + 0.1, 0.8
+        for mark in (box, loose, mask_of(box), file, file.read_bytes(), Image.open(file)):
             answer = model.predict(both, regions=True, marks={"grainy": mark})
             assert answer.label == label
             assert answer.regions[0].peak == pytest.approx((box[0] + 0.08, 0.5), abs=0.05)

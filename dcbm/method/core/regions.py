@@ -30,10 +30,16 @@ class RegionLayout:
 
     members: Sequence[Sequence[int]] = ()  # the concepts that are read from each
     block: int = 0
+    look: int = 0  # the width of the whole image's features, and of each region's second look, if those follow them
 
     @property
     def width(self) -> int:
         return len(self.members) * self.block
+
+    @property
+    def looks(self) -> list[slice]:
+        """Where the features of each region's second look are."""
+        return [slice(self.look * at, self.look * (at + 1)) for at in range(1, len(self.members) + 1) if self.look]
 
     def hidden(self, features: Tensor) -> Tensor:
         """[rows, regions]"""

@@ -68,6 +68,7 @@ class Scaler(nn.Module):
         self.components = min(components, features)
         self.width = self.components or features
         self.passed, self.gain = 0, 1.0  # this many of the last features follow, standardised and times the gain
+        self.looks: list[slice] = []  # or, in their place, the components of each of these parts on its own
         self.register_buffer("mean", torch.zeros(features))
         self.register_buffer("scale", torch.ones(features))
         self.register_buffer("projection", torch.eye(features, self.components))
@@ -75,7 +76,10 @@ class Scaler(nn.Module):
     def forward(self, features: Tensor) -> Tensor:
         rescaled = self.rescale(features)
         scaled = rescaled @ self.projection if self.components else rescaled
-        return torch.cat([scaled, self.gain * rescaled[..., -self.passed :]], -1) if self.passed else scaled
+        if not self.passed:
+            return scaled
+        parts = [rescaled[..., look] @ self.projection[look] for look in self.looks] or [rescaled[..., -self.passed :]]
+        return torch.cat([scaled, *(self.gain * part for part in parts)], -1)
 
     def rescale(self, features: Tensor) -> Tensor:
         return (features - self.mean) / self.scale

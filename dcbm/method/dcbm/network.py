@@ -56,20 +56,25 @@ class ValueNetwork(Network):
             self._read_from(shape.regions)
 
     def _read_from(self, regions: RegionLayout) -> None:
-        """A region's concepts get their evidence from its block alone, and so none from the image if it is hidden."""
-        concepts = self.concept_layer.out_features
-        self.regions, self.scaler.passed = regions, regions.width
-        # The blocks together are then as large as the rest of the input. Larger, they would be overfitted.
-        self.scaler.gain = (self.scaler.width / regions.width) ** 0.5
-        self.region_weight = nn.Parameter(torch.zeros(concepts, regions.width))
+        """A region's concepts get their evidence from there alone, and so none from the image if it is hidden."""
+        concepts, scaler, count = self.concept_layer.out_features, self.scaler, len(regions.members)
+        if regions.look and scaler.components:
+            # A look is one of 1 + count equal parts of the components. This brings it to half their size.
+            scaler.looks, scaler.gain, each = regions.looks, (1 + count) / 2, scaler.components
+        else:
+            # The blocks together are then as large as the rest of the input. Larger, they would be overfitted.
+            scaler.gain, each = (scaler.width / regions.width) ** 0.5, regions.block
+        self.regions, scaler.passed = regions, count * each
+        self.region_weight = nn.Parameter(torch.zeros(concepts, scaler.passed))
         self.register_buffer("located", regions.membership(concepts), persistent=False)
-        self.register_buffer("read_mask", self.located.T.repeat_interleave(regions.block, 1), persistent=False)
+        self.register_buffer("read_mask", self.located.T.repeat_interleave(each, 1), persistent=False)
 
     def encode(self, scaled: Tensor) -> tuple[Tensor, Tensor]:
         if not (passed := self.scaler.passed):
             return super().encode(scaled)
         evidence, implicit_concepts = super().encode(scaled[..., :-passed])
-        there = functional.linear(scaled[..., -passed:], self.region_weight * self.read_mask, self.concept_layer.bias)
+        seen = self.trunk[-1](scaled[..., -passed:]) if self.scaler.looks else scaled[..., -passed:]  # its dropout
+        there = functional.linear(seen, self.region_weight * self.read_mask, self.concept_layer.bias)
         return torch.where(self.located.any(0), there, evidence), implicit_concepts
 
     def own_buffers(self) -> dict[str, Tensor]:
