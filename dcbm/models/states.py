@@ -10,28 +10,31 @@ import torch
 from dcbm.data.scans import NO_CAUTION, Caution
 from dcbm.errors import DCBMError, StaleStateError
 from dcbm.method.core.answers import Encoding
+from dcbm.method.core.rows import NO_FOLD
 from dcbm.models.bundles import Bundle
 
 _IDENTITY_BYTES = 16
+_HEADER_BYTES = _IDENTITY_BYTES + 2
 _CRC_BYTES = 4
 _LARGEST_VALUE = 1e6  # no image gets near it, and the heads stay finite below it
 
 
 class StateCodec:
-    """Base64 of the model's identity, a byte of flags (unfamiliar, and the cautions), the encoding and a CRC."""
+    """Base64 of the model's identity, flags (unfamiliar, and the cautions), the fold, the encoding and a CRC."""
 
     def __init__(self, bundle: Bundle) -> None:
         self._reference = bundle.reference
         self._identity = bytes.fromhex(bundle.manifest.checksum)[: _IDENTITY_BYTES - 4] + bundle.version.to_bytes(4)
         self._blank = bundle.model.blank_encoding()
+        self._folds = range(NO_FOLD, bundle.manifest.choices.folds)
         self._width = self._blank.numbers().shape[1]
 
-    def write(self, encoding: Encoding, unfamiliar: bool, cautions: Caution = NO_CAUTION) -> str:
-        values = encoding.numbers()[0].numpy()
-        body = self._identity + bytes([unfamiliar | cautions.value << 1]) + values.astype("<f4").tobytes()
+    def write(self, encoding: Encoding, unfamiliar: bool, cautions: Caution, fold: int) -> str:
+        values, flags = encoding.numbers()[0].numpy(), unfamiliar | cautions.value << 1
+        body = self._identity + bytes([flags, self._folds.index(fold)]) + values.astype("<f4").tobytes()
         return base64.urlsafe_b64encode(body + zlib.crc32(body).to_bytes(_CRC_BYTES)).decode()
 
-    def read(self, state: str) -> tuple[Encoding, bool, Caution]:
+    def read(self, state: str) -> tuple[Encoding, bool, Caution, int]:
         malformed = DCBMError("The state is malformed. Send it exactly as predict returned it.")
         try:
             data = base64.b64decode(state, altchars=b"-_", validate=True)
@@ -42,12 +45,14 @@ class StateCodec:
             raise malformed
         if not body.startswith(self._identity):
             raise StaleStateError(f"The state comes from another model version than {self._reference}. Predict again.")
-        if len(body) != _IDENTITY_BYTES + 1 + 4 * self._width:
+        if len(body) != _HEADER_BYTES + 4 * self._width:
             raise malformed
-        values = np.frombuffer(body, "<f4", offset=_IDENTITY_BYTES + 1).astype(np.float32)
-        if not (np.abs(values) < _LARGEST_VALUE).all():
+        flags, fold = body[_IDENTITY_BYTES:_HEADER_BYTES]
+        values = np.frombuffer(body, "<f4", offset=_HEADER_BYTES).astype(np.float32)
+        if fold >= len(self._folds) or not (np.abs(values) < _LARGEST_VALUE).all():
             raise malformed
-        cautions, unfamiliar = divmod(body[_IDENTITY_BYTES], 2)
+        cautions, unfamiliar = divmod(flags, 2)
         if cautions > (~NO_CAUTION).value:
             raise malformed
-        return self._blank.with_numbers(torch.from_numpy(values)[None]), bool(unfamiliar), Caution(cautions)
+        encoding = self._blank.with_numbers(torch.from_numpy(values)[None])
+        return encoding, bool(unfamiliar), Caution(cautions), self._folds[fold]

@@ -21,6 +21,7 @@ from dcbm.messages import (
     RectifyRequest,
     Status,
 )
+from dcbm.method.core.rows import NO_FOLD
 from dcbm.models.predictor import Predictor
 from dcbm.serve.http.bodies import read_image, read_images, read_json, read_masked_image, takes
 from dcbm.serve.http.failures import documented, problem_of
@@ -46,6 +47,9 @@ Marks = Annotated[
         description="Where to read them instead, as JSON: a region to [x, y], to [left, top, right, bottom], to the "
         "name of the form's field that holds its mask, or to null if it is hidden."
     ),
+]
+SampleImage = Annotated[
+    str | None, Query(description="If this is one of the samples, its `image`. It is then answered out of fold.")
 ]
 
 
@@ -75,7 +79,9 @@ async def intervene(request: Request, name: str) -> Response:
     responses=_IMAGE_FAILURES,
     openapi_extra=takes(PredictRequest, image=False),
 )
-async def predict(request: Request, name: str, regions: Regions = False, marks: Marks = "{}") -> Response:
+async def predict(
+    request: Request, name: str, regions: Regions = False, marks: Marks = "{}", sample: SampleImage = None
+) -> Response:
     """The label of one image, and the concepts behind it. The image is not kept."""
     backend, predictor = backend_of(request), served_model(request, name)
     given = _read_marks(marks)
@@ -87,7 +93,8 @@ async def predict(request: Request, name: str, regions: Regions = False, marks: 
         # No text is left in them, which would be taken for a path.
         filled = {region: masks[mark] if isinstance(mark, str) else mark for region, mark in given.items()}
         places = await backend.places(predictor, filled) if filled else {}
-        return _json(await backend.predict(predictor, upload, "predict", places if regions or places else None))
+        fold = await backend.fold_of(predictor, sample) if sample else NO_FOLD
+        return _json(await backend.predict(predictor, upload, "predict", places if regions or places else None, fold))
 
 
 @models.post(
