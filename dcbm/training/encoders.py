@@ -36,7 +36,7 @@ def encoder_for(
     backbone = backbone.without_locator()
     if config.reading != "output" and not config.finetune:
         backbone = offering_blocks(store, backbone)
-    sample = _sample(dataset, pooled_rows(dataset) if folds else dataset.rows_of("train"))
+    sample = choosing_rows(dataset, folds)
     are_many = len(dataset.images) > _MAX_WHOLLY_CACHED
     first = [dataset.images[row] for row in sample] if are_many else dataset.images
     backbone = with_regions(store, dataset, backbone, config, first, map)
@@ -63,6 +63,21 @@ def feature_weights(backbone: BackboneRecord | None, members: int) -> Tensor | N
     return torch.cat([of_blocks, torch.ones(members, backbone.width - of_blocks.shape[1])], 1)
 
 
+def choosing_rows(dataset: Dataset, folds: int) -> NDArray[np.intp]:
+    """In order of checksum, so that a dataset that grows keeps most of its sample, and so its choice and its cache."""
+    rows = pooled_rows(dataset) if folds else dataset.rows_of("train")
+    return np.array(sorted(rows.tolist(), key=dataset.images.__getitem__)[:_MAX_CHOOSING_ROWS])
+
+
+def left_out_errors(
+    store: Store, dataset: Dataset, backbone: BackboneRecord, config: TrainConfig, rows: NDArray[np.intp], map: Map
+) -> Tensor:
+    """[the subjects of those rows]: how well the backbone serves each, when it is read as `config` says."""
+    if config.reading != "output" and not config.finetune:
+        backbone = offering_blocks(store, backbone)
+    return _Chooser(store, dataset, rows, config, math.inf, map).errors(backbone)
+
+
 @dataclass(frozen=True)
 class _Chooser:
     """Judges encoders on a sample of the rows, by the closed-form errors of `choose_blocks`."""
@@ -84,15 +99,15 @@ class _Chooser:
             members.append(tuple(choose_blocks(kernels[:, own[:, None], own], *truth, widths, self.max_width).blocks))
         return backbone.with_reading(replace(backbone.reading, members=tuple(members)))
 
-    def errors(self, located: BackboneRecord) -> Tensor:
+    def errors(self, backbone: BackboneRecord) -> Tensor:
         """Each subject's, when left out."""
-        features = self._features(located)
-        kernels, widths = _kernels(located, features)
+        features = self._features(backbone)
+        kernels, widths = _kernels(backbone, features)
         if self.config.reading == "all":
             kernels, widths = kernels.mean(0, keepdim=True), [0]
-        # As in the network, the regions' blocks weigh as much as all else.
-        of_regions = kernel_of(features[:, located.looks * located.without_locator().width :])
-        return choose_blocks((kernels + of_regions) / 2, *self._truth, widths, self.max_width).errors
+        if backbone.locator:  # its regions' blocks weigh as much as all else
+            kernels = (kernels + kernel_of(features[:, backbone.looks * backbone.without_locator().width :])) / 2
+        return choose_blocks(kernels, *self._truth, widths, self.max_width).errors
 
     @cached_property
     def _truth(self) -> tuple[Tensor, ...]:
@@ -134,8 +149,3 @@ def _kernels(backbone: BackboneRecord, features: Tensor) -> tuple[Tensor, list[i
     looks = features[:, : backbone.looks * width].unflatten(1, (backbone.looks, width))
     ends = pairwise(accumulate(widths, initial=0))
     return torch.stack([kernel_of(looks[:, :, start:end].flatten(1)) for start, end in ends]), widths
-
-
-def _sample(dataset: Dataset, rows: NDArray[np.intp]) -> NDArray[np.intp]:
-    """By checksum, so that a dataset that grows keeps most of its sample, and so its choice and its cache."""
-    return np.array(sorted(rows.tolist(), key=dataset.images.__getitem__)[:_MAX_CHOOSING_ROWS])
