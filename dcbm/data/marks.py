@@ -90,7 +90,7 @@ class GivenMark(Mark):
             )
         check_place(region, given[:2])
         if len(given) == 2:
-            return cls(region, *map(float, given))
+            return cls(region, float(given[0]), float(given[1]))
         check_place(region, given[2:])
         left, top, right, bottom = map(float, given)
         if left >= right or top >= bottom:

@@ -95,8 +95,9 @@ class _Chooser:
         members, cuts = [], fold_splits(self.dataset, folds, seed=0) or [self.dataset.splits]
         for splits in progress("Choosing how to read the backbone", cuts):
             own = torch.from_numpy(np.flatnonzero(splits[self.sample] == "train"))
-            truth = (part[own] for part in self._truth)
-            members.append(tuple(choose_blocks(kernels[:, own[:, None], own], *truth, widths, self.max_width).blocks))
+            labels, concepts, subjects = (part[own] for part in self._truth)
+            choice = choose_blocks(kernels[:, own[:, None], own], labels, concepts, subjects, widths, self.max_width)
+            members.append(tuple(choice.blocks))
         return backbone.with_reading(replace(backbone.reading, members=tuple(members)))
 
     def errors(self, backbone: BackboneRecord) -> Tensor:
@@ -110,9 +111,10 @@ class _Chooser:
         return choose_blocks(kernels, *self._truth, widths, self.max_width).errors
 
     @cached_property
-    def _truth(self) -> tuple[Tensor, ...]:
+    def _truth(self) -> tuple[Tensor, Tensor, Tensor]:
         parts = self.dataset.labels, self.dataset.concept_values, together(self.dataset)
-        return tuple(torch.from_numpy(part[self.sample]) for part in parts)
+        labels, concepts, subjects = (torch.from_numpy(part[self.sample]) for part in parts)
+        return labels, concepts, subjects
 
     def _features(self, backbone: BackboneRecord) -> Tensor:
         images = [self.dataset.images[row] for row in self.sample]
