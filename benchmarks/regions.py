@@ -71,7 +71,7 @@ def measure(tasks: list[Task], marked: int, seed: int, given: argparse.Namespace
         run.advance()
         model, rows = run.fitted(), run.rows("test")
         scorer.add(backbone, model, dataset, dataset.rows_of("test").tolist(), ())
-        tested.append(rows)
+        tested.append(replace(rows, features=rows.features[:, :0]))  # each fold has its own width
         answers.append(model.predict(rows.features))
         explained.append(model.explained(model.encode(rows.features), answers[-1], model.unfamiliar(rows.features)))
         looks.append(backbone.looks > 1)
