@@ -6,17 +6,24 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
 from numbers import Real
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from dcbm.common.masks import mask_file
 from dcbm.data.concepts import Concept, attributes
+from dcbm.data.decoding import read_scan, upright
+from dcbm.data.scans import AS_STORED, Samples
 from dcbm.errors import DCBMError, unknown_name
 
 MAX_REGIONS = 32
+WHOLE_EDGE = 0.9  # a mask that holds this share of the picture's edge has most likely taken the ground
 MASK_SIDE = 64
 NEAR = 0.1  # of the image: a place this close to a marked point has found it
+
+_JPEG_STEP = 85  # a JPEG mask is taken to have four levels at most, since compression blurs them
 
 
 @dataclass(frozen=True)
@@ -56,6 +63,91 @@ class Mark:
 
 
 Marks = tuple[Mark, ...]  # of one image
+
+
+@dataclass(frozen=True)
+class GivenMark(Mark):
+    """One that comes with an image at prediction."""
+
+    size: tuple[int, int] | None = None  # of its mask, in pixels
+
+    @classmethod
+    def read(cls, region: str, given: object) -> "GivenMark":
+        """From None, a point, a box or a mask."""
+        if (file := mask_file(given)) is not None:
+            inside, _ = read_mask(file, name := f"The mask of {region[:200]!r}")
+            if edge_of(inside).mean() >= WHOLE_EDGE:
+                raise DCBMError(
+                    f"{name} holds the picture's whole edge, as a trimap or a mask on a white ground would. "
+                    "Give it white on black. For the whole picture, give the box 0, 0, 1, 1."
+                )
+            return cls(region, mask=Mark.of_mask(region, inside).mask, size=(inside.shape[1], inside.shape[0]))
+        if given is None:
+            return cls(region)
+        if not (isinstance(given, list | tuple) and len(given) in (2, 4)):
+            raise DCBMError(
+                f"The mark of {region[:200]!r} must be x and y, a box's left, top, right and bottom, or a mask."
+            )
+        check_place(region, given[:2])
+        if len(given) == 2:
+            return cls(region, float(given[0]), float(given[1]))
+        check_place(region, given[2:])
+        left, top, right, bottom = map(float, given)
+        if left >= right or top >= bottom:
+            raise DCBMError(f"The box of {region[:200]!r} is empty. Give its left, top, right and bottom, in turn.")
+        return cls(region, mask=Mark.of_mask(region, _ellipse_in(left, top, right, bottom)).mask)
+
+    def check_fits(self, width: int, height: int) -> None:
+        """A mask may be scaled, as the image may have been, but not turned or cropped."""
+        if self.size and abs(self.size[0] * height - self.size[1] * width) > width + height + sum(self.size):
+            raise DCBMError(
+                f"The mask of {self.region[:200]!r} is {self.size[0]} by {self.size[1]} pixels, which is not the "
+                "shape of its image. Give one that covers the whole image, as it is shown."
+            )
+
+
+def _ellipse_in(left: float, top: float, right: float, bottom: float) -> NDArray[np.bool_]:
+    """What a box is drawn around seldom reaches its corners."""
+    y, x = (np.mgrid[:MASK_SIDE, :MASK_SIDE] + 0.5) / MASK_SIDE
+    distances = np.hypot((2 * x - left - right) / (right - left), (2 * y - top - bottom) / (bottom - top))
+    return distances <= max(1, distances.min())
+
+
+def read_mask(
+    data: bytes, name: str, chosen: list[float] | None = None
+) -> tuple[NDArray[np.bool_], dict[float, float]]:
+    """Unless values are `chosen`, inside is whatever is not black, transparent, or a palette's first colour."""
+    scan = read_scan(data, name, AS_STORED, whole=True)
+    if isinstance(pixels := scan.pixels, Samples):
+        values, has_alpha = pixels.values, pixels.has_alpha
+    else:
+        values, has_alpha = np.atleast_3d(np.asarray(pixels)), pixels.mode in ("LA", "RGBA")
+    if has_alpha:
+        values = values[..., :-1] if values[..., -1].all() else values[..., -1:]
+    level: NDArray[Any] = values[..., 0] if values.shape[2] == 1 else values.mean(2, np.float32).round()
+    level = level * np.uint8(255) if level.dtype == bool else level
+    is_lossy = data.startswith(b"\xff\xd8")  # a JPEG's black is not quite 0
+    if chosen:
+        error = _JPEG_STEP / 2 if is_lossy else 1e-3
+        inside = np.any([np.isclose(level, value, rtol=0, atol=error) for value in chosen], 0)
+    else:
+        inside = (brightest := values.max(2)) > (brightest.max() / 2 if is_lossy else 0)
+    levels = _levels(np.round(level / _JPEG_STEP) * _JPEG_STEP if is_lossy else level)
+    return np.asarray(upright(Image.fromarray(inside), scan.orientation)), levels
+
+
+def _levels(level: NDArray[Any]) -> dict[float, float]:
+    """The ground is what most of the edge has."""
+    step = max(1, min(level.shape) // 256)
+    (values, counts), (at_edge, often) = (
+        np.unique(v, return_counts=True) for v in (level[::step, ::step], edge_of(level))
+    )
+    shares = {float(values[each]): counts[each] / counts.sum() for each in np.argsort(-counts)[:4]}
+    return {float(at_edge[often.argmax()]): 0.0} | shares
+
+
+def edge_of(values: NDArray[Any]) -> NDArray[Any]:
+    return np.concatenate([values[0], values[-1], values[:, 0], values[:, -1]])
 
 
 def marks_as_text(marks: Marks) -> str | None:

@@ -58,7 +58,7 @@ def metadata(bundle: Bundle) -> dict[str, str]:
         "concepts": [asdict(concept) | {"unseen": unseen.get(concept.attribute)} for concept in manifest.concepts],
         "attributes": list(attributes(manifest.concepts)),
         "preprocessing": {
-            "size": preprocessing.size,
+            "size": preprocessing.size * preprocessing.detail,
             "resize": preprocessing.resize,
             "ground": "white",
             "range": preprocessing.rendering.range,
