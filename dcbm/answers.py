@@ -24,6 +24,9 @@ Confidence = Mapping[str, float]  # a corrected concept or group, to the probabi
 Unseen = Literal["guessed", "not_visible"]
 Place = tuple[float, float]  # x and y, as fractions of the upright image from its top left
 Places = Mapping[str, Place | None]  # by region; None for "not in this picture"
+Box = tuple[float, float, float, float]  # left, top, right and bottom, as such fractions
+Mask = str | os.PathLike[str] | bytes | Image.Image | Array  # it covers the whole image, and is not black inside
+GivenMarks = Mapping[str, Place | Box | Mask | None]  # by region, at prediction
 
 UNSEEN_MEANING = (
     "Set if the model cannot be shown to see this: on held-out images its probabilities rank the true values no "
@@ -110,7 +113,12 @@ class Prediction(BaseModel):
     )
     explanation: str | None = Field(None, description="In words, how far the concepts explain this answer.")
     threshold: float | None = Field(
-        None, description="Set if another class is likelier, and the label was chosen for reaching this probability."
+        None,
+        description="Set if another class is likelier, and the label was chosen for reaching this probability. "
+        "An ordered label has `why_this_grade` instead.",
+    )
+    why_this_grade: str | None = Field(
+        None, description="For an ordered label, if another grade is likelier: in words, why this one was chosen."
     )
     abstains: bool = Field(
         False, description="The model leaves this case to a person: it is unfamiliar, or has several `candidates`."
@@ -149,6 +157,7 @@ class Prediction(BaseModel):
         ) + html_paragraphs(
             [
                 *self.cautions,
+                self.why_this_grade,
                 self.explanation,
                 f"It leaves this case to a person, since it {handed_over}." if self.abstains else None,
                 self.suggestion and f"Most worth checking next: {self.suggestion}",

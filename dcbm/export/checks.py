@@ -5,7 +5,9 @@ from collections import Counter
 import safetensors.torch
 
 from dcbm.backbones.backbone import FAMILIES, BackboneRecord, build_backbone, check_size
+from dcbm.backbones.located import DETAIL
 from dcbm.errors import DamagedError, DCBMError, unknown_name
+from dcbm.method.core.thresholds import recall_names
 from dcbm.models.bundles import Bundle, ModelManifest, build_model
 from dcbm.models.predictor import Predictor
 from dcbm.store.base import Store
@@ -37,7 +39,7 @@ def _check_names(manifest: ModelManifest) -> None:
         if repeated := [name for name, count in Counter(names).items() if count > 1]:
             raise DCBMError(f"It has the {kind} {repeated[0]!r} more than once.")
     for name in (*manifest.train_config.min_recall, *manifest.summary.thresholds):
-        if name not in manifest.classes:
+        if name not in recall_names(manifest.classes, manifest.ordered):
             raise DCBMError(f"It has a threshold for {name!r}, which is none of its classes.")
     rates = len(manifest.summary.label_rates), len(manifest.summary.concept_rates)
     if rates != (len(manifest.classes), len(manifest.concepts)):
@@ -49,6 +51,8 @@ def _check_input(backbone: BackboneRecord) -> None:
         raise DCBMError(unknown_name("backbone family", backbone.family, FAMILIES))
     if not (width := backbone.rendering.vector_width):
         check_size(backbone.preprocessing.size)
+        if backbone.preprocessing.detail not in (1, DETAIL):
+            raise DCBMError(f"It takes images at {backbone.preprocessing.detail} times its backbone's size.")
     elif width != backbone.width:
         raise DCBMError(f"It takes {width:,} features, and its weights are for {backbone.width:,}.")
 

@@ -55,10 +55,11 @@ def metadata(bundle: Bundle) -> dict[str, str]:
         "model": bundle.reference,
         "checksum": manifest.checksum,
         "classes": manifest.classes,
+        "ordered": manifest.ordered,
         "concepts": [asdict(concept) | {"unseen": unseen.get(concept.attribute)} for concept in manifest.concepts],
         "attributes": list(attributes(manifest.concepts)),
         "preprocessing": {
-            "size": preprocessing.size,
+            "size": preprocessing.size * preprocessing.detail,
             "resize": preprocessing.resize,
             "ground": "white",
             "range": preprocessing.rendering.range,

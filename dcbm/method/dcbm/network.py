@@ -32,7 +32,6 @@ class ValueNetwork(Network):
     rates: Tensor  # [concepts], on which the values are centred
     support_weight: Tensor
     support_bias: Tensor
-    scales: Tensor  # the attributes whose values are in order; only training reads it
     located: Tensor  # [regions, concepts]
     read_mask: Tensor  # [concepts, the regions' blocks]
 
@@ -51,25 +50,30 @@ class ValueNetwork(Network):
         self.register_buffer("rates", torch.zeros(concepts))
         self.register_buffer("support_weight", torch.zeros(classes, concepts))
         self.register_buffer("support_bias", torch.zeros(classes))
-        self.register_buffer("scales", torch.zeros(0, dtype=torch.long), persistent=False)
+        self.with_order(shape)
         if shape.regions.members:
             self._read_from(shape.regions)
 
     def _read_from(self, regions: RegionLayout) -> None:
-        """A region's concepts get their evidence from its block alone, and so none from the image if it is hidden."""
-        concepts = self.concept_layer.out_features
-        self.regions, self.scaler.passed = regions, regions.width
-        # The blocks together are then as large as the rest of the input. Larger, they would be overfitted.
-        self.scaler.gain = (self.scaler.width / regions.width) ** 0.5
-        self.region_weight = nn.Parameter(torch.zeros(concepts, regions.width))
+        """A region's concepts get their evidence from there alone, and so none from the image if it is hidden."""
+        concepts, scaler, count = self.concept_layer.out_features, self.scaler, len(regions.members)
+        if regions.look and scaler.components:
+            # A look is one of 1 + count equal parts of the components. This brings it to half their size.
+            scaler.looks, scaler.gain, each = regions.looks, (1 + count) / 2, scaler.components
+        else:
+            # The blocks together are then as large as the rest of the input. Larger, they would be overfitted.
+            scaler.gain, each = (scaler.width / regions.width) ** 0.5, regions.block
+        self.regions, scaler.passed = regions, count * each
+        self.region_weight = nn.Parameter(torch.zeros(concepts, scaler.passed))
         self.register_buffer("located", regions.membership(concepts), persistent=False)
-        self.register_buffer("read_mask", self.located.T.repeat_interleave(regions.block, 1), persistent=False)
+        self.register_buffer("read_mask", self.located.T.repeat_interleave(each, 1), persistent=False)
 
     def encode(self, scaled: Tensor) -> tuple[Tensor, Tensor]:
         if not (passed := self.scaler.passed):
             return super().encode(scaled)
         evidence, implicit_concepts = super().encode(scaled[..., :-passed])
-        there = functional.linear(scaled[..., -passed:], self.region_weight * self.read_mask, self.concept_layer.bias)
+        seen = self.trunk[-1](scaled[..., -passed:]) if self.scaler.looks else scaled[..., -passed:]  # its dropout
+        there = functional.linear(seen, self.region_weight * self.read_mask, self.concept_layer.bias)
         return torch.where(self.located.any(0), there, evidence), implicit_concepts
 
     def own_buffers(self) -> dict[str, Tensor]:
@@ -128,11 +132,11 @@ class ValueObjective(Objective):
         network = self.network
         weight, logits = network.explicit_head.weight, implicit_logits + network.offsets()
         count = max(_MIN_CLASSES, _MAX_PAIRS // network.attributes.count, len(labels))
-        if count < len(weight):
+        if count < len(weight) and not network.ordered:
             kept, log_shares, labels = _sample_classes(labels, len(weight), count)
             weight, logits = weight[kept], logits[:, kept] - log_shares
         logits = logits + quick_value_sums(evidence, weight, network.attributes)
-        return label_loss(logits, labels, self.config.label_smoothing)
+        return label_loss(logits, labels, self.config.label_smoothing, network.ordered)
 
     def _value_loss(self, logits: Tensor, concepts: Tensor) -> Tensor:
         """The cross-entropy of what is known of each attribute, given the true label, summed over attributes."""
@@ -141,7 +145,7 @@ class ValueObjective(Objective):
         known = (allowed != is_value).any(1) & allowed.any(1)
         log_shares = attributes.by_value(logits).log_softmax(1).masked_fill(~is_value, 0)
         likelihood = log_shares.masked_fill(~allowed, _RULED_OUT).logsumexp(1)
-        if len(scales := self.network.scales):
+        if len(scales := attributes.scales):
             shares = log_shares[scales].exp() * is_value[scales]
             likelihood = likelihood.index_copy(0, scales, -threshold_loss(shares, allowed[scales]))
         smoothed = (1 - smoothing) * likelihood + smoothing * log_shares.sum(1) / is_value.sum(1)

@@ -29,6 +29,7 @@ class MethodScores(BaseModel):
     difference: float | None = Field(description="Its label accuracy less DCBM's.")
     difference_interval: Interval | None = Field(description="95%, paired by row.")
     balanced_accuracy: float
+    kappa: float | None = Field(None, description="Of an ordered label.")
     explicit_accuracy: float | None
     concept_accuracy: float | None
     attribute_accuracy: float | None

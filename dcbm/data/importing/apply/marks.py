@@ -4,15 +4,13 @@ import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
 
 from dcbm.common.words import counted
 from dcbm.data.concepts import Concept
-from dcbm.data.decoding import read_scan, upright, upright_size
+from dcbm.data.decoding import upright_size
 from dcbm.data.images import read_image_file
 from dcbm.data.importing.apply.pictures import DECODERS, Picture, in_threads
 from dcbm.data.importing.findings import BadRowsError, Findings, Question, UndecidedError
@@ -21,15 +19,12 @@ from dcbm.data.importing.read.folders import ImageFolder, ImageNotFoundError, im
 from dcbm.data.importing.read.sheet import Sheet
 from dcbm.data.importing.read.tables import read_table
 from dcbm.data.importing.table import Table
-from dcbm.data.marks import MAX_REGIONS, Mark, Marks, check_region
-from dcbm.data.scans import AS_STORED, Samples
+from dcbm.data.marks import MAX_REGIONS, WHOLE_EDGE, Mark, Marks, check_region, edge_of, read_mask
 from dcbm.data.spelling import fold, listing
 from dcbm.errors import DCBMError
 from dcbm.options.importing import ImportOptions
 
 _SHAPE = "A table of marks has the columns image and concepts, and either x and y or mask."
-_WHOLE_EDGE = 0.9  # a mask that holds this share of the picture's edge has most likely taken the ground
-_JPEG_STEP = 85  # a JPEG mask is taken to have four levels at most, since compression blurs them
 
 
 @dataclass(frozen=True)
@@ -167,9 +162,9 @@ def _mark(entry: _Entry, picture: Picture, plan: Plan) -> tuple[Mark, _Cover | N
         raise DCBMError("It has both a point and a mask. Keep one.")
     if entry.mask:
         name = f"The mask {entry.mask!r}"
-        inside, levels = _read_mask(read_image_file(_find(entry.mask, entry.folders), name), name, plan.inside)
+        inside, levels = read_mask(read_image_file(_find(entry.mask, entry.folders), name), name, plan.inside)
         _check_shape(inside, upright_size(picture.read(), repr(picture.path), plan.rendering), name)
-        return Mark.of_mask(entry.region, inside), _Cover(entry.mask, inside.mean(), _edge(inside).mean(), levels)
+        return Mark.of_mask(entry.region, inside), _Cover(entry.mask, inside.mean(), edge_of(inside).mean(), levels)
     if entry.x or entry.y:
         return Mark(entry.region, _fraction(entry.x, "x"), _fraction(entry.y, "y")), None
     return Mark(entry.region), None
@@ -185,48 +180,13 @@ def _fraction(cell: str, axis: str) -> float:
     return value
 
 
-def _read_mask(data: bytes, name: str, chosen: list[float] | None) -> tuple[NDArray[np.bool_], dict[float, float]]:
-    """Unless values are `chosen`, inside is whatever is not black, transparent, or a palette's first colour."""
-    scan = read_scan(data, name, AS_STORED, whole=True)
-    if isinstance(pixels := scan.pixels, Samples):
-        values, has_alpha = pixels.values, pixels.has_alpha
-    else:
-        values, has_alpha = np.atleast_3d(np.asarray(pixels)), pixels.mode in ("LA", "RGBA")
-    if has_alpha:
-        values = values[..., :-1] if values[..., -1].all() else values[..., -1:]
-    level: NDArray[Any] = values[..., 0] if values.shape[2] == 1 else values.mean(2, np.float32).round()
-    level = level * np.uint8(255) if level.dtype == bool else level
-    is_lossy = data.startswith(b"\xff\xd8")  # a JPEG's black is not quite 0
-    if chosen:
-        error = _JPEG_STEP / 2 if is_lossy else 1e-3
-        inside = np.any([np.isclose(level, value, rtol=0, atol=error) for value in chosen], 0)
-    else:
-        inside = (brightest := values.max(2)) > (brightest.max() / 2 if is_lossy else 0)
-    levels = _levels(np.round(level / _JPEG_STEP) * _JPEG_STEP if is_lossy else level)
-    return np.asarray(upright(Image.fromarray(inside), scan.orientation)), levels
-
-
-def _levels(level: NDArray[Any]) -> dict[float, float]:
-    """The ground is what most of the edge has."""
-    step = max(1, min(level.shape) // 256)
-    (values, counts), (at_edge, often) = (
-        np.unique(v, return_counts=True) for v in (level[::step, ::step], _edge(level))
-    )
-    shares = {float(values[each]): counts[each] / counts.sum() for each in np.argsort(-counts)[:4]}
-    return {float(at_edge[often.argmax()]): 0.0} | shares
-
-
-def _edge(values: NDArray[Any]) -> NDArray[Any]:
-    return np.concatenate([values[0], values[-1], values[:, 0], values[:, -1]])
-
-
 def _check_covers(covers: list[_Cover], plan: Plan) -> None:
     """A trimap, or a mask on a white ground, would be read as the whole picture and then be found everywhere."""
     marked = [cover for cover in covers if cover.share]
     if plan.inside and covers and not marked:
         raise UndecidedError([Question(f"No mask has a value that the plan calls `inside`. {_values_in(covers[0])}")])
     # A thing may fill its picture now and then, and that mask has one value. Hardly any dataset has mostly such.
-    doubtful = [cover for cover in marked if cover.of_edge >= _WHOLE_EDGE and len(cover.levels) > 1]
+    doubtful = [cover for cover in marked if cover.of_edge >= WHOLE_EDGE and len(cover.levels) > 1]
     if 2 * len(wide := [cover for cover in marked if cover.of_edge > 0.5 or cover.share > 0.9]) > len(marked):
         doubtful = sorted(wide, key=lambda cover: len(cover.levels) == 1)
     if plan.inside or not doubtful:
