@@ -18,7 +18,8 @@ _MAX_COLUMNS = 2048  # evenly spaced ones give nearly the same distances as all
 _MAX_JUDGED = 10_000
 _FAMILIAR_SHARE = 0.995
 _MOST_STRAYS = 0.02
-_STRAY_DEVIATIONS = 3.0
+# One stray that is remembered makes all of its kind familiar, while an ordinary row is hardly missed.
+_STRAY_DEVIATIONS, _FORGOTTEN_DEVIATIONS = 3.0, 2.0
 _SLACK = 1.05  # the strays that are left out include a few ordinary rows, which would have raised the limits
 _QUARTILES_APART = 1.349  # in standard deviations
 _ROWS_AT_ONCE = 4096
@@ -61,8 +62,8 @@ class Familiarity(nn.Module):
         self.columns = known.labels.new_tensor(columns[:: math.ceil(len(columns) / _MAX_COLUMNS)])
         self._remember(known)
         own, others = self._remoteness(known), self._remoteness(judged)
-        self._remember(known[~_are_strays(own, others)])
-        distances = self.distances(judged.features, judged.folds)[~_are_strays(others, others)]
+        self._remember(known[~_are_strays(own, others, _FORGOTTEN_DEVIATIONS)])
+        distances = self.distances(judged.features, judged.folds)[~_are_strays(others, others, _STRAY_DEVIATIONS)]
         self.limits = _SLACK * familiar_limit(distances).clamp(min=1e-6)
 
     def keep(self, rows: Tensor | slice) -> None:
@@ -104,7 +105,8 @@ class Familiarity(nn.Module):
         )
         logs = torch.cat(list(parts)).clamp(min=1e-12).log()
         usual = logs.median(0).values
-        for label in rows.labels.unique():
+        labels, counts = rows.labels.unique(return_counts=True)
+        for label in labels[counts > 2]:  # of fewer rows, the median may be a stray
             own = rows.labels == label
             logs[own] -= (logs[own].median(0).values - usual).clamp(min=0)
         return logs
@@ -124,9 +126,9 @@ def familiar_limit(distances: Tensor) -> Tensor:
     return distances.kthvalue(min(count, math.ceil((count + 1) * _FAMILIAR_SHARE)), dim=0).values
 
 
-def _are_strays(remoteness: Tensor, usual: Tensor) -> Tensor:
+def _are_strays(remoteness: Tensor, usual: Tensor, least_deviations: float) -> Tensor:
     """[rows]: the few that lie far beyond the usual spread, on either distance."""
     low, middle, high = usual.quantile(usual.new_tensor([0.25, 0.5, 0.75]), dim=0)
     deviations = ((remoteness - middle) * _QUARTILES_APART / (high - low).clamp(min=1e-6)).amax(1)
     bound = deviations.topk(1 + int(_MOST_STRAYS * len(deviations))).values[-1]
-    return deviations > bound.clamp(min=_STRAY_DEVIATIONS)
+    return deviations > bound.clamp(min=least_deviations)
