@@ -65,7 +65,9 @@ def show_summary(model: str, summary: "Summary", choices: "Choices") -> None:
         "Cases that it hands over": summary.abstaining_share,
     }
     notes = {_CONFIRMED: f" ({percent_range(summary.confirmed_interval)})"}
-    rows = [(label, f"{percent(share)}{notes.get(label, '')}") for label, share in shares.items() if share is not None]
+    by_distance = {"Kappa": scores.kappa, "Mean error, in grades": scores.mean_error}
+    rows = [(label, f"{score:z.3f}") for label, score in by_distance.items() if score is not None]
+    rows += [(label, f"{percent(share)}{notes.get(label, '')}") for label, share in shares.items() if share is not None]
     rows += [(f"Threshold for {label}", f"{threshold:.3g}") for label, threshold in summary.thresholds.items()]
     chosen = vars(choices)
     if summary.information_before is not None:

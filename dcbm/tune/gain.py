@@ -12,6 +12,7 @@ import torch
 from numpy.typing import NDArray
 from scipy.stats import rankdata
 
+from dcbm.common.kappa import kappa_influences
 from dcbm.common.uncertainty import share_interval
 from dcbm.method.core.family import Judged
 from dcbm.method.core.rows import UNKNOWN
@@ -47,7 +48,9 @@ class TrialAnswers(Record):
             rows=np.bincount(groups).tolist(),
             label=np.bincount(groups, label).round(6).tolist(),
             concepts=np.bincount(groups, concepts).round(6).tolist(),
-            effective_rows=len(groups) if metric == "label_accuracy" else len(cases) ** 2 / (1 / cases).sum(),
+            effective_rows=len(groups)
+            if metric in ("label_accuracy", "kappa")
+            else len(cases) ** 2 / (1 / cases).sum(),
         )
 
 
@@ -75,7 +78,7 @@ def estimate_gain(answers: Mapping[int, TrialAnswers], selection: Selection, may
     # Resampling leaves a single trial's score where it was, but for its own noise.
     scores = of_first[0] - of_first[0].mean() + sums[0, :, 0].sum() / rows.sum() if kept_first else chosen[0]
     return Gain(
-        score=_share_estimate(scores, first.effective_rows),
+        score=(_kappa_estimate if selection.metric == "kappa" else _share_estimate)(scores, first.effective_rows),
         label=label,
         concepts=concepts if sums[1].any() else None,
         is_clear=is_clear,
@@ -95,6 +98,12 @@ def _share_estimate(draws: Floats, effective_rows: float) -> Estimate:
     return Estimate(value=found.value, low=round(min(found.low, low), 6), high=round(max(found.high, high), 6))
 
 
+def _kappa_estimate(draws: Floats, rows: float) -> Estimate:
+    """As for a share that runs from -1 to 1, in which a row is worth a few trials."""
+    share = _share_estimate((1 + draws) / 2, 8 * rows)
+    return Estimate(**{part: round(2 * value - 1, 6) for part, value in dict(share).items()})
+
+
 def _label_values(judged: Judged, metric: str) -> Floats:
     """[rows]: the score plus each row's influence on it. Their mean is the score, and in a resample nearly so."""
     labels = judged.rows.labels.cpu().numpy()
@@ -102,6 +111,9 @@ def _label_values(judged: Judged, metric: str) -> Floats:
     present, own = np.unique(labels, return_inverse=True)
     if metric == "label_accuracy":
         return right
+    if metric == "kappa":
+        found = kappa_influences(judged.answer.labels.cpu().numpy(), labels)
+        return found[0] + len(labels) * found[1] if found else np.zeros(len(labels))
     if metric == "balanced_accuracy":
         counts = np.bincount(own)
         recalls = np.bincount(own, right) / counts

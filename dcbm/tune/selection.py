@@ -99,7 +99,7 @@ def leaderboard(
             scores=means[id],
             epochs=trial.history[-1].epoch if trial.history else 0,
             seeds=len(seeds[id]),
-            interval=(max(0, interval[0]), min(1, interval[1])) if interval else None,
+            interval=(max(-1 if metric == "kappa" else 0, interval[0]), min(1, interval[1])) if interval else None,
             tied=id in order[1:] and _tied(seeds[id], seeds[order[0]], metric),
             pareto=id in finished and _on_front(means[id], finished.values(), metric),
             seconds=sum(run.seconds for run in runs[id]),

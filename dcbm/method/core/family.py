@@ -30,9 +30,10 @@ class Judged:
     answer: Answer
     attributes: Attributes
     corrected_labels: Tensor | None = None  # with every concept corrected, if an unfinished model can take that
+    ordered: bool = False
 
     def scores(self) -> dict[str, float | None]:
-        scores = asdict(score(self.rows, self.answer, self.attributes))
+        scores = asdict(score(self.rows, self.answer, self.attributes, self.ordered))
         if self.corrected_labels is not None:
             scores["corrected_accuracy"] = accuracy(self.corrected_labels, self.rows.labels)
         return scores

@@ -49,7 +49,6 @@ class ValueFamily(Family[ValueNetwork]):
         return [replace(config, hidden_dim=0), config] if can_choose else [config]
 
     def start(self, network: ValueNetwork, data: TrainingData, config: TrainConfig) -> None:
-        network.scales = network.attributes.of_concept[[scale[0] for scale in data.scales]]
         network.start_from(fit_regression(data, config, _SUPPORT_PENALTIES[0]))
 
     def objective(self, network: ValueNetwork, config: TrainConfig, rows: Rows) -> ValueObjective:
@@ -68,7 +67,7 @@ class ValueFamily(Family[ValueNetwork]):
         model, sight = _best_candidate(copy.deepcopy(networks, shared), data, config)
         sight = sight if len(sight) == len(data.val) else model.encode_rows(data.val)
         corrected = model.answer(sight, data.val.concepts).labels
-        return Judged(data.val, data.val_subjects, model.answer(sight), model.attributes, corrected)
+        return Judged(data.val, data.val_subjects, model.answer(sight), model.attributes, corrected, data.ordered)
 
     @torch.no_grad()
     def finish(self, networks: Candidates[ValueNetwork], data: TrainingData, config: TrainConfig) -> ValueModel:
@@ -106,15 +105,21 @@ def _best_candidate(
         return functional.cross_entropy(model.infer(Inference.label_logits, sight), val.labels, reduction="none")
 
     best = first_near_best(torch.stack(list(map(row_losses, models, sights))))
+    models[best].cut_grades(data.val)
     return models[best], sights[best]
 
 
 def _assemble(members: Sequence[ValueNetwork], data: TrainingData, config: TrainConfig) -> ValueModel:
-    choices = ValueChoices(folds=len(members) if len(members) > 1 else 0, hidden_dim=members[0].hidden_dim)
+    error_rates = {**data.error_rates, **config.error_rates}
+    choices = ValueChoices(
+        folds=len(members) if len(members) > 1 else 0,
+        hidden_dim=members[0].hidden_dim,
+        near_mistakes=bool(data.scales and (error_rates or data.ordered)),
+    )
     model = ValueModel(members, choices).to(data.train.features.device)
     model.base_logits = (data.train.labels.bincount(minlength=len(data.classes)) + 0.5).log().log_softmax(0)
     for position, attribute in enumerate(data.attribute_names or data.concepts):
-        model.error_rates[model.attributes.of_concept[position]] = config.error_rates.get(attribute, config.error_rate)
+        model.error_rates[model.attributes.of_concept[position]] = error_rates.get(attribute, config.error_rate)
     return model
 
 

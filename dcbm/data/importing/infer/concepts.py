@@ -12,7 +12,7 @@ from dcbm.data.concepts import read_yes_no
 from dcbm.data.importing import headers
 from dcbm.data.importing.apply.concepts import match_classes
 from dcbm.data.importing.apply.rows import Rows
-from dcbm.data.importing.cells import parts_of, question_likenesses, renamed, tidy, unify
+from dcbm.data.importing.cells import by_size, parts_of, question_likenesses, renamed, tidy, unify
 from dcbm.data.importing.infer.questions import Inquiry
 from dcbm.data.importing.infer.roles import names_masks
 from dcbm.data.importing.infer.vocabulary import (
@@ -165,6 +165,8 @@ class _Guesser:
     def _with_kind(self, column: Column, about: ColumnPlan, known: Counter[str]) -> ColumnPlan:
         if column.name in self._categorical and about.kind != "categories":
             about = ColumnPlan(role="concept", values=[], unknown=about.unknown, metadata=about.metadata)
+        if about.kind is None and about.ordered:
+            about = about.replace(values=[], blank=None)
         if about.kind is None:
             renames = set(map(fold, about.rename or ()))
             about = about.replace(**self._guess_kind(column, known, bool(about.rename)))
@@ -205,7 +207,8 @@ class _Guesser:
         check_limit("concepts", len(column.counts(fold).keys() - {""}), f"Column {column.name!r}", "Leave it out.")
         column = unify(column.respelled(renamed(column.values, about.rename or {})), self._findings)
         question_likenesses(column, about.replace(values=None), self._findings)
-        return sorted(column.counts().keys() - {""}, key=str.casefold)
+        values = sorted(column.counts().keys() - {""}, key=str.casefold)
+        return by_size(values, column.name) if about.ordered else values
 
     def _question_categories(self, column: Column, known: Counter[str]) -> None:
         yes_no = as_yes_no(known)
