@@ -33,7 +33,7 @@ def _backbone_3(body: Body) -> Body:
 
 
 def _backbone_4(body: Body) -> Body:
-    return {"reading": None} | body
+    return {"reading": None} | body | {"locator": body["locator"] and {"held_out": []} | body["locator"]}
 
 
 def _dataset_2(body: Body) -> Body:
@@ -47,8 +47,8 @@ def _drawn_as_before(holder: Body) -> Body:
 
 
 def _dataset_4(body: Body) -> Body:
-    """Imports came to measure shortcuts, and their tables to have a column of copies."""
-    return {"shortcut": None} | _drawn_as_before(body)
+    """Imports came to measure shortcuts and to order classes, and their tables to hold copies and readings."""
+    return {"shortcut": None, "ordered": False} | _drawn_as_before(body)
 
 
 def _model_2(body: Body) -> Body:
@@ -99,6 +99,7 @@ def _model_4(body: Body) -> Body:
     recalls_hold_on = "new cases" if "recall_confidence" in body["config"] else "validation rows"
     changed = {name: _backbone_4(body[name]) for name in ("backbone", "base_backbone")}
     changed["summary"] = _summary_4(body["summary"], config["head"])
+    body = {"ordered": False} | body
     return body | changed | {"config": config, "choices": choices, "recalls_hold_on": recalls_hold_on, "outdated": True}
 
 
@@ -106,12 +107,32 @@ def _summary_4(summary: Body, head: str) -> Body:
     """The default model counted explained answers by another rule, and hid concepts that go with the class."""
     unseen = {name: how for name, how in summary["unseen"].items() if how != "from_class"}
     explained_share = summary["explained_share"] if head == "logits" else None
+    summary = summary | {"validation": {"kappa": None, "mean_error": None} | summary["validation"]}
     return summary | {"unseen": unseen, "explained_share": explained_share, "confirmed_share": None}
 
 
 def _archive_2(body: Body) -> Body:
     """Its model was of version 2 or 3, and the step to 3 leaves one of version 3 as it is."""
     return body | {"manifest": _model_4(_model_3(body["manifest"]))}
+
+
+def _sweep_result_4(body: Body) -> Body:
+    """Each size had had a sweep of its own. Now backbones and sizes race, and a result says what it gained."""
+
+    def encoder(size: Body) -> Body:
+        score, won = size["scores"].get(body["metric"]), size["sweep"] == body["sweep"]
+        verdict = f"The winner of its own sweep scored {score:.1%}." if score is not None else ""
+        return size | {
+            "backbone": size["backbone"] or body["backbone"].removesuffix(f"@{winning_size}px"),
+            "rows": 0,
+            "error": None,
+            "won": won,
+            "verdict": verdict if size["within_budget"] else "It is over the budget.",
+        }
+
+    winning_size = next((size["size"] for size in body["sizes"] if size["sweep"] == body["sweep"]), None)
+    kept = {name: value for name, value in body.items() if name != "sizes"}
+    return kept | {"encoders": list(map(encoder, body["sizes"])), "reading": None, "looks": 1, "gain": None}
 
 
 def _unsaved_2(body: Body) -> Body:
@@ -126,6 +147,7 @@ _STEPS: dict[str, list[Step]] = {
         _backbone_3,
         _backbone_4,
     ],
+    "dcbm.comparison": [_adding(folds=0)],
     "dcbm.dataset": [
         _dataset_2,
         _unchanged,  # its table may have a column of marks
@@ -134,13 +156,13 @@ _STEPS: dict[str, list[Step]] = {
     "dcbm.model": [_model_2, _model_3, _model_4],
     "dcbm.plan": [
         _unchanged,  # a column may hold masks
-        _unchanged,  # it may say what the rows of one image are, and more about pictures and masks
+        _unchanged,  # it may say more about pictures and masks, the rows of one image, readers and grades
     ],
     "dcbm.review": [
         _adding(revision=0, unsure=[], blind=None, settles=[], sketch=None),
         _adding(certain=[], marks={}),
     ],
-    "dcbm.sweep-result": [_adding(tolerance=None), _adding(sizes=[])],
+    "dcbm.sweep-result": [_adding(tolerance=None), _adding(sizes=[]), _sweep_result_4],
     "dcbm.unsaved": [_unsaved_2],
 }
 

@@ -11,21 +11,23 @@ from numpy.typing import NDArray
 
 from dcbm.backbones.backbone import BackboneRecord, backbone_for
 from dcbm.backbones.features import Features, Map, feature_source, features_at
+from dcbm.common.words import joined
 from dcbm.data.concepts import Concept, attributes
 from dcbm.data.dataset import Dataset, load_dataset
 from dcbm.data.holdout import fold_splits, judging_rows, pooled_rows, together
+from dcbm.data.readings import attribute_agreements, error_rates
 from dcbm.data.subsets import keep_concepts as select_concepts
 from dcbm.errors import DCBMError, unknown_name
 from dcbm.method.core.config import TrainConfig
-from dcbm.method.core.rows import Rows, TrainingData
+from dcbm.method.core.rows import Readings, Rows, TrainingData
 from dcbm.method.core.signs import sign_matrix
 from dcbm.method.families import family_of
 from dcbm.store.base import Store
 from dcbm.store.claims import adding
 from dcbm.store.versions import VersionIndex, parse_reference
 from dcbm.training.encoders import encoder_for, feature_weights
-from dcbm.training.regions import layout_of
-from dcbm.training.requirements import cases_by_class, check_recalls, shortfalls
+from dcbm.training.regions import layout_of, out_of_fold_features
+from dcbm.training.requirements import check_recalls, shortfalls
 
 KeptConcepts = str | Sequence[str] | float | None
 
@@ -54,22 +56,29 @@ class Task:
         if folds:
             # One cut for every seed and trial, so that they are compared on the same footing.
             held_out = np.stack(fold_splits(dataset, folds, seed=0))[:, pooled_rows(dataset)] == "val"
-            train = val = replace(self._rows_at(pooled_rows(dataset)), folds=torch.from_numpy(held_out.argmax(0)))
+            features = out_of_fold_features(self.store, dataset, self.backbone, dataset.images, self.features)
+            pooled = replace(self, features=features)._rows_at(pooled_rows(dataset))
+            train = val = replace(pooled, folds=torch.from_numpy(held_out.argmax(0)))
         else:
             train, val = self.rows("train"), self.rows("val")
         names, columns = [concept.name for concept in concepts], [concept.attribute for concept in concepts]
-        groups = groups_of(concepts)
-        scales = [group for group in groups if concepts[group[0]].ordered]
+        groups, scales = groups_of(concepts), scales_of(concepts)
         subjects = torch.from_numpy(together(dataset)[judging_rows(dataset, bool(folds))])
         regions, weights = layout_of(self.backbone, concepts), feature_weights(self.backbone, folds or 1)
-        overview = self.backbone.reading.overview if self.backbone and self.backbone.reading else None
-        return TrainingData(
+        overview = self.backbone.overview if self.backbone else None
+        data = TrainingData(
             train, val, dataset.classes, names, groups, columns, scales, subjects, regions, weights, overview
         )
+        return replace(data, ordered=dataset.ordered, error_rates=_readers_error_rates(dataset))
 
     def with_splits(self, splits: NDArray[np.str_]) -> "Task":
         """The same rows, split another way, as for cross-validation."""
         return replace(self, dataset=replace(self.dataset, splits=splits))
+
+    def problem_of_fold(self, fold: int, folds: int) -> TrainingData:
+        """For a task `with_splits` of that fold. It reads the blocks that the fold's member chose, if one did."""
+        weights = feature_weights(self.backbone, folds)
+        return replace(self.problem(), feature_weights=None if weights is None else weights[fold, None])
 
     def with_own_encoder(self, config: TrainConfig) -> "Task":
         """After `with_splits`: blocks and regions that none of its test rows has helped to choose."""
@@ -85,7 +94,24 @@ class Task:
         labels, concepts = (
             torch.from_numpy(part[positions]) for part in (self.dataset.labels, self.dataset.concept_values)
         )
-        return Rows(features_at(self.features, positions), labels, concepts)
+        return Rows(
+            features_at(self.features, positions), labels, concepts, None, _readings_at(self.dataset, positions)
+        )
+
+
+def _readings_at(dataset: Dataset, positions: NDArray[np.intp]) -> Readings | None:
+    if not (readings := dataset.readings) or not len(readings.rows):
+        return None
+    starts, ends = (np.searchsorted(readings.rows, rows) for rows in (positions, positions + 1))
+    spans = np.stack([starts, ends - starts], 1)
+    return Readings(*map(torch.from_numpy, (spans, readings.labels, readings.concept_values)))
+
+
+def _readers_error_rates(dataset: Dataset) -> dict[str, float]:
+    if not dataset.readings:
+        return {}
+    readings = dataset.readings.of_rows(pooled_rows(dataset))
+    return error_rates(attribute_agreements(readings.rows, readings.concept_values, dataset.concepts))
 
 
 def cross_fit_folds(dataset: Dataset, config: TrainConfig) -> int:
@@ -135,7 +161,12 @@ def check_trainable(dataset: Dataset, config: TrainConfig) -> None:
         raise DCBMError(f"{dataset.reference} has no concepts. Import it with some, or use the method standard.")
     if config.finetune and dataset.rendering.vector_width:
         raise DCBMError(f"{dataset.reference} holds features and no images, so there is no backbone to fine-tune.")
-    check_recalls(config, dataset.classes, _judging_cases(dataset, config))
+    if config.balance_classes and dataset.ordered:
+        raise DCBMError(
+            f"The classes of {dataset.reference} are grades, and each is given about as often as it is true. "
+            f"In place of balance_classes, require a recall, such as --min-recall '{dataset.classes[-1]} or more=0.9'."
+        )
+    check_recalls(config, dataset, _judging(dataset, config))
     if config.cross_fit != "auto":
         fold_splits(dataset, int(config.cross_fit), seed=0)
     if config.error_rates and not config.error_rates.keys() & (columns := attributes(dataset.concepts)):
@@ -147,16 +178,19 @@ def check_trainable(dataset: Dataset, config: TrainConfig) -> None:
 
 def too_few_cases(dataset: Dataset, config: TrainConfig) -> list[str]:
     """A sentence for each requirement that the dataset's held-out cases cannot back."""
-    return list(shortfalls(config, dataset.classes, _judging_cases(dataset, config)))
+    return list(shortfalls(config, dataset, _judging(dataset, config)))
 
 
-def _judging_cases(dataset: Dataset, config: TrainConfig) -> list[int]:
-    return cases_by_class(dataset, judging_rows(dataset, bool(cross_fit_folds(dataset, config))))
+def _judging(dataset: Dataset, config: TrainConfig) -> NDArray[np.intp]:
+    return judging_rows(dataset, bool(cross_fit_folds(dataset, config)))
 
 
 def _give_notice(dataset: Dataset, config: TrainConfig) -> None:
-    lacking = [name for name in attributes(dataset.concepts) if name not in config.error_rates]
-    if config.error_rates and lacking:
+    read = _readers_error_rates(dataset) if family_of(config).head == "values" else {}
+    if rates := [f"{name} {rate:.0%}" for name, rate in read.items() if name not in config.error_rates]:
+        logger.info("Experts are taken to err as often as two of its readers differ: %s.", joined(rates, most=12))
+    lacking = [name for name in attributes(dataset.concepts) if name not in {*read, *config.error_rates}]
+    if (read or config.error_rates) and lacking:
         logger.info("These have no error rate of their own, and get %g: %s", config.error_rate, ", ".join(lacking))
     for shortfall in too_few_cases(dataset, config):
         logger.warning("%s", shortfall)
@@ -164,3 +198,7 @@ def _give_notice(dataset: Dataset, config: TrainConfig) -> None:
 
 def groups_of(concepts: Sequence[Concept]) -> list[list[int]]:
     return [members for members in attributes(concepts).values() if concepts[members[0]].group is not None]
+
+
+def scales_of(concepts: Sequence[Concept]) -> list[list[int]]:
+    return [group for group in groups_of(concepts) if concepts[group[0]].ordered]

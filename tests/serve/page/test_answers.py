@@ -72,6 +72,7 @@ def test_an_unexplained_answer_is_put_in_words_with_both_parts_of_its_odds(page,
 
     opened(page, BLUE)
     expect(page.locator("#explained")).to_contain_text("Explained. These concepts give blue")
+    press(page, choice(page, "Colour", "blue"))
     expect(page.locator("#question")).to_contain_text("No question is worth asking")
     for part in ("#to-gap", "#threshold", "#abstains", "#question button"):
         expect(page.locator(part)).to_be_hidden()
@@ -105,10 +106,11 @@ def test_a_threshold_and_an_abstention_stand_beside_the_label(page, client):
     for size in ((1366, 650), (1024, 700)):
         in_sight(page, size, "#label", "#threshold", "#abstains", "#explained", "#save")
 
-    press(page, choice(page, "Scent", "no"))
-    expect(page.locator("#label")).to_have_text("Green")
+    press(page, choice(page, "Scent", "yes"))
+    after = client.intervene(answer, {"scent": True})
+    expect(page.locator("#sureness")).to_have_text(percent(after.probabilities["sweet green"]))
     expect(page.locator("#before")).to_contain_text(re.compile("Sweet green, .*, chosen by a threshold"))
-    expect(page.locator("#abstains")).to_be_hidden()
+    expect(page.locator("#abstains")).to_be_visible(visible=after.abstains)
     expect(page.get_by_text("by threshold")).to_have_count(0)
 
 
@@ -119,6 +121,14 @@ def test_a_label_that_a_threshold_chose_is_among_the_bars_however_unlikely(start
     start.select_option("#model", "wide")
     opened(start, BARRED)
     expect(start.locator("#labels button", has_text="by threshold")).to_have_attribute("value", last)
+
+
+def test_the_page_says_why_a_grade_is_not_the_likeliest(page, client):
+    why = {"threshold": None, "why_this_grade": "3 is the likeliest single grade."}
+    answer = client.predict(GREEN).model_dump() | why
+    page.route("**/predict?*", lambda route: route.fulfill(json=answer))
+    opened(page, GREEN)
+    expect(page.locator("#threshold")).to_contain_text(why["why_this_grade"])
 
 
 def test_a_concept_that_the_model_cannot_see_is_asked_for_and_never_asserted(page, client):

@@ -12,7 +12,7 @@ from dcbm.data.concepts import read_yes_no
 from dcbm.data.importing import headers
 from dcbm.data.importing.apply.concepts import match_classes
 from dcbm.data.importing.apply.rows import Rows
-from dcbm.data.importing.cells import parts_of, question_likenesses, renamed, tidy, unify
+from dcbm.data.importing.cells import by_size, parts_of, question_likenesses, renamed, tidy, unify
 from dcbm.data.importing.infer.questions import Inquiry
 from dcbm.data.importing.infer.roles import names_masks
 from dcbm.data.importing.infer.vocabulary import (
@@ -26,6 +26,7 @@ from dcbm.data.importing.infer.vocabulary import (
     unlike_categories,
     unsure_words,
     values_within,
+    words_for_no_answer,
     yes_and_no,
 )
 from dcbm.data.importing.plan import AS_LIST, ColumnPlan, Columns, Plan
@@ -81,12 +82,18 @@ class _Guesser:
                 continue
             counts, unknown = column.take(self._sound).counts(fold), self._plan.unknown_words(about)
             known = Counter({word: count for word, count in counts.items() if word not in unknown})
+            is_guessed = not (about and (about.kind or about.rename)) and column.name not in self._categorical
+            no_answers = words_for_no_answer(known) if is_guessed else []
+            known = Counter({word: count for word, count in known.items() if word not in no_answers})
             if about is None and (reason := self._why_not(column, known, label, per_class)):
                 columns[column.name] = ColumnPlan(role="ignore")
                 self._findings.left_out[column.name] = reason
                 continue
             asked = len(self._findings.questions)
             about = about or ColumnPlan(role="concept")
+            if no_answers:
+                about = about.replace(unknown=[*(about.unknown or ()), *no_answers])
+                self._findings.notes.append(f"In column {column.name!r}, {listing(no_answers)} was read as unknown.")
             guessed = self._with_kind(column, about, known)
             # Else the plan that is written at the question would answer it with the guess.
             is_open = len(self._findings.questions) > asked or self._may_be_unknown.get(column.name)
@@ -128,17 +135,17 @@ class _Guesser:
 
     def _why_a_leak(self, column: Column, known: Counter[str]) -> str | None:
         if headers.is_label(column.name) or headers.may_be_label(column.name):
-            reason = "may be a second label"
-        elif headers.may_follow_label(column.name, known):
-            reason = "may follow from the label"
-        else:
-            return None
-        line = entry(column.name, ColumnPlan(role="concept"))
-        self._findings.possible_leaks.append(column.name)
+            return self._possible_leak(column.name, "may be a second label")
+        if headers.may_follow_label(column.name, known):
+            return self._possible_leak(column.name, "may follow from the label")
+        return None
+
+    def _possible_leak(self, name: str, reason: str) -> str:
+        self._findings.possible_leaks.append(name)
         self._findings.points_to_plan = True
         self._findings.warnings.append(
-            f"Column {column.name!r} {reason}, which would leak it, and was left out. If it is something that the "
-            f"image shows, name it in --concepts, or write {line} in the plan."
+            f"Column {name!r} {reason}, and was left out, since it could leak the answer. If it is something that the "
+            f"image shows, name it in --concepts, or write {entry(name, ColumnPlan(role='concept'))} in the plan."
         )
         return reason
 
@@ -158,6 +165,8 @@ class _Guesser:
     def _with_kind(self, column: Column, about: ColumnPlan, known: Counter[str]) -> ColumnPlan:
         if column.name in self._categorical and about.kind != "categories":
             about = ColumnPlan(role="concept", values=[], unknown=about.unknown, metadata=about.metadata)
+        if about.kind is None and about.ordered:
+            about = about.replace(values=[], blank=None)
         if about.kind is None:
             renames = set(map(fold, about.rename or ()))
             about = about.replace(**self._guess_kind(column, known, bool(about.rename)))
@@ -198,7 +207,8 @@ class _Guesser:
         check_limit("concepts", len(column.counts(fold).keys() - {""}), f"Column {column.name!r}", "Leave it out.")
         column = unify(column.respelled(renamed(column.values, about.rename or {})), self._findings)
         question_likenesses(column, about.replace(values=None), self._findings)
-        return sorted(column.counts().keys() - {""}, key=str.casefold)
+        values = sorted(column.counts().keys() - {""}, key=str.casefold)
+        return by_size(values, column.name) if about.ordered else values
 
     def _question_categories(self, column: Column, known: Counter[str]) -> None:
         yes_no = as_yes_no(known)

@@ -6,8 +6,9 @@ from dcbm.data.importing.apply.rows import read_rows
 from dcbm.data.importing.findings import Findings, Question
 from dcbm.data.importing.infer.concepts import NO_KNOWN_VALUE, guess_concepts
 from dcbm.data.importing.infer.flags import stated_plan, with_label_map
+from dcbm.data.importing.infer.labels import question_joined_labels
 from dcbm.data.importing.infer.questions import Inquiry
-from dcbm.data.importing.infer.roles import guess_images, guess_label
+from dcbm.data.importing.infer.roles import guess_images, guess_label, guess_reader
 from dcbm.data.importing.infer.splits import guess_split, question_lists
 from dcbm.data.importing.infer.subjects import guess_subject
 from dcbm.data.importing.plan import Plan
@@ -28,6 +29,7 @@ class Roles:
     metadata: list[str]
     guessed: list[str] = field(default_factory=list)  # the roles that the user did not name
     left_out: dict[str, str] = field(default_factory=dict)  # with the reason
+    reader: str | None = None
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,7 @@ def infer_plan(sheet: Sheet, given: Plan) -> Inference:
     if not findings.questions:
         plan = with_label_map(sheet, plan)
         rows = read_rows(sheet, plan, trial)
+        question_joined_labels(rows.labels, plan, findings)
     plan = guess_concepts(plan, sheet, rows, trial.sound_rows(rows.table if rows else table), findings)
     plan = _in_order(plan, table)
     findings.questions += trial.questions + [one for one in sheet.findings.questions if _matters(one, plan, findings)]
@@ -75,6 +78,7 @@ def _guess_roles(stated: Plan, sheet: Sheet, findings: Inquiry) -> Plan:
     table = sheet.table
     plan = guess_images(stated, sheet, findings)
     plan = guess_label(plan, table, findings)
+    plan = guess_reader(plan, table)
     plan = guess_split(plan, table, sheet.options, findings)
     plan = guess_subject(plan, table, findings)
     for name in (*plan.named("image"), *plan.named("label"), *plan.named("subject")):
@@ -105,9 +109,10 @@ def _roles_of(plan: Plan, guessed: list[str], findings: Inquiry) -> Roles:
         metadata=[name for name, column in plan.columns.items() if column.is_slice],
         guessed=guessed,
         left_out={name: findings.left_out.get(name, "ignored by the plan") for name in ignored},
+        reader=plan.only("reader"),
     )
 
 
 def _filled(plan: Plan) -> list[str]:
-    names = {"image": plan.only("image"), "label": plan.only("label"), "split": plan.only("split")}
+    names = {role: plan.only(role) for role in ("image", "label", "split", "reader")}
     return [role for role, name in (names | {"subject": plan.subject_source}).items() if name]
