@@ -21,6 +21,8 @@ ImageLike = str | os.PathLike[str] | bytes | Image.Image | VectorLike
 Views = ImageLike | list[ImageLike] | tuple[ImageLike, ...]  # one image, or several of one case
 Corrections = Mapping[str, bool | str]
 Confidence = Mapping[str, float]  # a corrected concept or group, to the probability that the answer is right
+InputValue = float | str  # a number, or a category
+Inputs = Mapping[str, InputValue | bool | None]  # None, like a name that is left out, is missing
 Unseen = Literal["guessed", "not_visible"]
 Place = tuple[float, float]  # x and y, as fractions of the upright image from its top left
 Places = Mapping[str, Place | None]  # by region; None for "not in this picture"
@@ -56,10 +58,17 @@ class ConceptAnswer(BaseModel):
     unseen: Unseen | None = Field(None, description=UNSEEN_MEANING)
 
 
+class InputAnswer(BaseModel):
+    name: str
+    value: InputValue | None = Field(description="As it was given, or null if it is missing. It is never guessed.")
+    contribution: float = Field(description="The push towards (+) or away from (-) the label, in logits.")
+    effect: str = Field(description="In words, such as 'diameter 26: towards malignant'.")
+
+
 class LogOdds(BaseModel):
     """The label's natural log-odds against all other classes, in two parts that add up to them."""
 
-    concepts: float = Field(description="What the concept values shown give alone.")
+    concepts: float = Field(description="What the concept values shown give alone, with any inputs.")
     rest: float = Field(description="What they do not describe, or the model is unsure of.")
 
 
@@ -123,6 +132,7 @@ class Prediction(BaseModel):
         description="Sentences on what the model was not shown of the file, as when it has several frames or comes "
         "out nearly blank.",
     )
+    inputs: list[InputAnswer] = Field(default=[], description="Each that the model takes, whether given or not.")
     regions: list[Region] | None = Field(
         None, description="Only on request. Empty for a model without marks.", exclude_if=lambda value: value is None
     )
@@ -147,6 +157,7 @@ class Prediction(BaseModel):
         ) + html_paragraphs(
             [
                 *self.cautions,
+                *(own.effect for own in self.inputs),
                 self.explanation,
                 f"It leaves this case to a person, since it {handed_over}." if self.abstains else None,
                 self.suggestion and f"Most worth checking next: {self.suggestion}",

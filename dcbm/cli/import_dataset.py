@@ -58,6 +58,7 @@ def _show_columns(result: "ImportResult") -> None:
     lines = [(role, name + " (guessed)" * (role in columns.guessed)) for role, name in roles.items() if name]
     counts = ", ".join(f"{count:,} {split}" for split, count in result.splits.items())
     lines += [("classes", first_few(result.classes)), ("splits", f"{counts} ({result.split_source})")]
+    lines += [("inputs", ", ".join(columns.inputs))] if columns.inputs else []
     lines += [("metadata", ", ".join(columns.metadata))] if columns.metadata else []
     by_reason: dict[str, list[str]] = {}
     for name, reason in columns.left_out.items():

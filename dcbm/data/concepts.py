@@ -1,11 +1,15 @@
 """Concepts, and how a user's words map to them."""
 
+import math
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
 
+from dcbm.data.spelling import as_number
 from dcbm.errors import DCBMError, unknown_name
 
 TRUE, FALSE, UNKNOWN = 1, 0, -1
@@ -14,6 +18,7 @@ _YES_NO = {
     **dict.fromkeys(("1", "1.0", "yes", "y", "true", "present"), True),
     **dict.fromkeys(("0", "0.0", "no", "n", "false", "absent"), False),
 }
+_BIN = re.compile(r"(?:(?P<start>\S+) to )?under (?P<end>\S+)|(?P<last>\S+) and over")
 
 
 @dataclass(frozen=True)
@@ -45,8 +50,23 @@ def read_yes_no(word: str) -> bool | None:
     return _YES_NO.get(word.strip().casefold())
 
 
+def bin_names(starts: Sequence[float]) -> list[str]:
+    edges = [f"{start:.15g}" for start in starts]
+    return [f"under {edges[0]}", *(f"{a} to under {b}" for a, b in pairwise(edges)), f"{edges[-1]} and over"]
+
+
+def _is_in_bin(number: float | None, name: str) -> bool:
+    if number is None or not (edges := _BIN.fullmatch(name)):
+        return False
+    start, end = as_number(edges["start"] or edges["last"] or ""), as_number(edges["end"] or "")
+    return (-math.inf if start is None else start) <= number < (math.inf if end is None else end)
+
+
 class CorrectionReader:
-    """Turns `{concept: true or false, group: value}` into one of TRUE, FALSE or UNKNOWN per concept."""
+    """Turns `{concept: true or false, group: value}` into one of TRUE, FALSE or UNKNOWN per concept.
+
+    A group of bins also takes a number.
+    """
 
     def __init__(self, concepts: Sequence[Concept]) -> None:
         self._concepts = concepts
@@ -77,6 +97,9 @@ class CorrectionReader:
         values = {str(self._concepts[position].value): position for position in self._groups[name]}
         for value, position in values.items():
             if value.casefold() == str(given).strip().casefold():
+                return position, TRUE
+        for value, position in values.items():
+            if self._concepts[position].ordered and _is_in_bin(as_number(str(given)), value):
                 return position, TRUE
         raise DCBMError(unknown_name(f"{name} value", str(given), values))
 

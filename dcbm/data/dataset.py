@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from dcbm.data.concepts import TRUE, UNKNOWN, Concept, attributes
+from dcbm.data.inputs import Input, InputColumns, as_numbers, fitting
 from dcbm.data.marks import Marks, marks_as_text, marks_from_text
 from dcbm.data.scans import AS_STORED, Rendering
 from dcbm.errors import DCBMError, unknown_name
@@ -38,6 +39,7 @@ class Dataset:
     version: int = 0  # 0 until it is stored
     rendering: Rendering = AS_STORED
     marks: list[Marks] | None = None
+    inputs: InputColumns = field(default_factory=dict)
 
     @property
     def reference(self) -> str:
@@ -69,6 +71,19 @@ class Dataset:
                 values[np.ix_(self.concept_values[:, position] == TRUE, wanted[own.attribute])] = UNKNOWN
         return replace(self, concepts=concepts, concept_values=values)
 
+    def with_inputs(self, inputs: Sequence[Input]) -> "Dataset":
+        """The same rows with exactly these inputs, matched by name. A value that has no place is missing."""
+        by_name, matched = {own.name: cells for own, cells in self.inputs.items()}, {}
+        for own in inputs:
+            cells = by_name.get(own.name, [None] * len(self.images))
+            matched[own] = cells if own in self.inputs else [fitting(own, cell) for cell in cells]
+        return replace(self, inputs=matched)
+
+    def input_numbers(self, positions: NDArray[np.intp]) -> NDArray[np.float32] | None:
+        """[positions, inputs], if it has any."""
+        columns = [as_numbers(own, map(cells.__getitem__, positions)) for own, cells in self.inputs.items()]
+        return np.stack(columns, axis=1, dtype=np.float32) if columns else None
+
 
 class DatasetManifest(Record):
     FORMAT = "dcbm.dataset"
@@ -80,6 +95,7 @@ class DatasetManifest(Record):
     rows: str
     created: str
     rendering: Rendering
+    inputs: list[Input]
 
 
 @dataclass(frozen=True)
@@ -130,6 +146,7 @@ def _holds_reviews(file: pq.ParquetFile) -> bool:
 
 def same_contents(one: Dataset, other: Dataset) -> bool:
     same = all(getattr(one, part) == getattr(other, part) for part in ("classes", "concepts", "rendering"))
+    same &= one.inputs.keys() == other.inputs.keys()
     return same and _by_name(_to_table(one)).equals(_by_name(_to_table(other)))
 
 
@@ -153,6 +170,7 @@ def save_dataset(store: Store, dataset: Dataset, *, after: int | None = None) ->
         rows=_put_table(store, dataset.name, _to_table(dataset)),
         created=now(),
         rendering=dataset.rendering,
+        inputs=list(dataset.inputs),
     )
     if after is None:
         return replace(dataset, version=append_record(store, index.folder(dataset.name), manifest))
@@ -214,6 +232,7 @@ def load_dataset(store: Store, reference: str) -> Dataset:
         concept_values=values,
         splits=np.array(SPLITS)[positions("split", SPLITS)],
         rendering=manifest.rendering,
+        inputs={own: column(f"input:{own.name}").to_pylist() for own in manifest.inputs},
     )
 
 
@@ -240,4 +259,6 @@ def _to_table(dataset: Dataset) -> pa.Table:
     columns = {name: pa.array(values, pa.string()) for name, values in text.items()}
     for concept, values in zip(dataset.concepts, dataset.concept_values.T, strict=True):
         columns[f"concept:{concept.name}"] = pa.array(values > 0, mask=values == UNKNOWN)
+    for own, cells in dataset.inputs.items():
+        columns[f"input:{own.name}"] = pa.array(cells, pa.string() if own.values else pa.float64())
     return pa.table(columns)

@@ -1,5 +1,6 @@
 """When two spellings are one word."""
 
+import math
 import re
 import unicodedata
 from collections.abc import Iterable
@@ -37,6 +38,14 @@ def plain_number(text: str) -> str:
 def fold(text: str) -> str:
     """Equal for values that differ only in letter case or width, spacing, the kind of minus or a trailing .0."""
     return plain_number(" ".join(unicodedata.normalize("NFKC", text).split()).replace("\u2212", "-")).casefold()
+
+
+def as_number(word: str) -> float | None:
+    """Of a number with a decimal point, as programs write it."""
+    try:
+        return number if math.isfinite(number := float(word)) else None
+    except ValueError:
+        return None
 
 
 def roughly(text: str) -> str:

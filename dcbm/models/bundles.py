@@ -11,6 +11,7 @@ from dcbm.answers import Gap
 from dcbm.backbones.backbone import BackboneRecord
 from dcbm.data.concepts import Concept
 from dcbm.data.holdout import judging_rows
+from dcbm.data.inputs import Input, categories_of
 from dcbm.errors import DamagedError, DCBMError
 from dcbm.method.core.config import DEFAULT_METHOD, TrainConfig
 from dcbm.method.core.family import Family
@@ -38,6 +39,7 @@ class ModelManifest(Record):
     dataset: str  # NAME@N
     classes: list[str]
     concepts: list[Concept]
+    inputs: list[Input]
     backbone: BackboneRecord
     base_backbone: BackboneRecord  # before any fine-tuning
     config: dict[str, Any]
@@ -132,6 +134,7 @@ def save_bundle(
         dataset=task.dataset.reference,
         classes=task.dataset.classes,
         concepts=task.dataset.concepts if finished.problem.concepts else [],
+        inputs=list(task.dataset.inputs) if family_of(config).takes_inputs else [],
         backbone=finished.backbone,
         base_backbone=task.backbone,
         config=asdict(config),
@@ -193,7 +196,12 @@ def load_bundle(store: Store, reference: str) -> Bundle:
 def build_model(manifest: ModelManifest, weights: bytes, name: str) -> FittedModel:
     backbone, concepts = manifest.backbone, manifest.concepts
     shape = Shape(
-        backbone.width, len(concepts), len(manifest.classes), groups_of(concepts), layout_of(backbone, concepts)
+        backbone.width,
+        len(concepts),
+        len(manifest.classes),
+        groups_of(concepts),
+        layout_of(backbone, concepts),
+        inputs=categories_of(manifest.inputs),
     )
     try:
         model = manifest.family.blank_model(manifest.train_config, shape, manifest.choices)

@@ -18,7 +18,7 @@ from dcbm.models.held_out import HeldOut
 from dcbm.store.base import Store
 from dcbm.store.blobs import read_blob
 from dcbm.store.versions import parse_reference
-from dcbm.training.tasks import Task
+from dcbm.training.tasks import Task, inputs_at
 
 UNKNOWN_CLASS = -1
 
@@ -30,7 +30,11 @@ def rows_for(store: Store, manifest: ModelManifest, dataset: Dataset, positions:
     concepts = dataset.with_concepts(manifest.concepts).concept_values[positions]
     folds = folds_of(store, manifest, dataset, positions)
     return Rows(
-        features_at(features, np.arange(len(positions))), torch.from_numpy(labels), torch.from_numpy(concepts), folds
+        features_at(features, np.arange(len(positions))),
+        torch.from_numpy(labels),
+        torch.from_numpy(concepts),
+        folds,
+        inputs=inputs_at(dataset.with_inputs(manifest.inputs), positions),
     )
 
 
@@ -44,7 +48,7 @@ def folds_of(store: Store, manifest: ModelManifest, dataset: Dataset, positions:
 
 def task_of(store: Store, manifest: ModelManifest, backbone: BackboneRecord) -> Task:
     """What the model was trained on, seen through its own backbone or the one that it was fine-tuned from."""
-    dataset = load_dataset(store, manifest.dataset).with_concepts(manifest.concepts)
+    dataset = load_dataset(store, manifest.dataset).with_concepts(manifest.concepts).with_inputs(manifest.inputs)
     return Task(store, dataset, backbone, feature_source(store, backbone, dataset.images))
 
 

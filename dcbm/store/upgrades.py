@@ -94,6 +94,7 @@ def _model_4(body: Body) -> Body:
     recalls_hold_on = "new cases" if "recall_confidence" in body["config"] else "validation rows"
     changed = {name: _backbone_4(body[name]) for name in ("backbone", "base_backbone")}
     changed["summary"] = _summary_4(body["summary"], config["head"])
+    changed["inputs"] = []
     return body | changed | {"config": config, "choices": choices, "recalls_hold_on": recalls_hold_on, "outdated": True}
 
 
@@ -113,6 +114,14 @@ def _unsaved_2(body: Body) -> Body:
     return body | {"answers": {"marks": {}} | body["answers"]}
 
 
+def _unsaved_3(body: Body) -> Body:
+    return body | {"answers": {"inputs": {}} | body["answers"]}
+
+
+def _worklist_2(body: Body) -> Body:
+    return body | {"items": [{"inputs": {}} | item for item in body["items"]]}
+
+
 # The steps to version 2, 3 and so on. A format that is not listed is at version 1.
 _STEPS: dict[str, list[Step]] = {
     "dcbm.archive": [_archive_2],
@@ -124,6 +133,7 @@ _STEPS: dict[str, list[Step]] = {
     "dcbm.dataset": [
         _dataset_2,
         _unchanged,  # its table may have a column of marks
+        _adding(inputs=[]),
         _drawn_as_before,
     ],
     "dcbm.model": [_model_2, _model_3, _model_4],
@@ -134,9 +144,11 @@ _STEPS: dict[str, list[Step]] = {
     "dcbm.review": [
         _adding(revision=0, unsure=[], blind=None, settles=[], sketch=None),
         _adding(certain=[], marks={}),
+        _adding(inputs={}),
     ],
     "dcbm.sweep-result": [_adding(tolerance=None), _adding(sizes=[])],
-    "dcbm.unsaved": [_unsaved_2],
+    "dcbm.unsaved": [_unsaved_2, _unsaved_3],
+    "dcbm.worklist": [_worklist_2],
 }
 
 

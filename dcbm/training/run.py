@@ -101,7 +101,7 @@ class TrainingRun:
         """A split as this run's model would see it."""
         rows = self.task.rows(split)
         features = torch.from_numpy(self._backbone.features(split)) if self._backbone else rows.features
-        return Rows(features, rows.labels, rows.concepts[:, : len(self._problem.concepts)])
+        return replace(rows, features=features, concepts=rows.concepts[:, : len(self._problem.concepts)])
 
     def fitted(self) -> FittedModel:
         """The model, calibrated and ready for corrections. Stores nothing."""

@@ -14,6 +14,7 @@ from dcbm.backbones.features import Features, Map, feature_source, features_at
 from dcbm.data.concepts import Concept, attributes
 from dcbm.data.dataset import Dataset, load_dataset
 from dcbm.data.holdout import fold_splits, judging_rows, pooled_rows, together
+from dcbm.data.inputs import categories_of
 from dcbm.data.subsets import keep_concepts as select_concepts
 from dcbm.errors import DCBMError, unknown_name
 from dcbm.method.core.config import TrainConfig
@@ -62,7 +63,8 @@ class Task:
         scales = [group for group in groups if concepts[group[0]].ordered]
         subjects = torch.from_numpy(together(dataset)[judging_rows(dataset, bool(folds))])
         regions, weights = layout_of(self.backbone, concepts), feature_weights(self.backbone, folds or 1)
-        return TrainingData(train, val, dataset.classes, names, groups, columns, scales, subjects, regions, weights)
+        data = TrainingData(train, val, dataset.classes, names, groups, columns, scales, subjects, regions, weights)
+        return replace(data, inputs=categories_of(dataset.inputs))
 
     def with_splits(self, splits: NDArray[np.str_]) -> "Task":
         """The same rows, split another way, as for cross-validation."""
@@ -82,7 +84,11 @@ class Task:
         labels, concepts = (
             torch.from_numpy(part[positions]) for part in (self.dataset.labels, self.dataset.concept_values)
         )
-        return Rows(features_at(self.features, positions), labels, concepts)
+        return Rows(features_at(self.features, positions), labels, concepts, inputs=inputs_at(self.dataset, positions))
+
+
+def inputs_at(dataset: Dataset, positions: NDArray[np.intp]) -> torch.Tensor | None:
+    return None if (numbers := dataset.input_numbers(positions)) is None else torch.from_numpy(numbers)
 
 
 def cross_fit_folds(dataset: Dataset, config: TrainConfig) -> int:
@@ -155,6 +161,8 @@ def _give_notice(dataset: Dataset, config: TrainConfig) -> None:
     lacking = [name for name in attributes(dataset.concepts) if name not in config.error_rates]
     if config.error_rates and lacking:
         logger.info("These have no error rate of their own, and get %g: %s", config.error_rate, ", ".join(lacking))
+    if dataset.inputs and not family_of(config).takes_inputs:
+        logger.warning("Only the default model takes inputs. This one gets the image alone.")
     for shortfall in too_few_cases(dataset, config):
         logger.warning("%s", shortfall)
 

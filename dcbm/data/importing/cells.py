@@ -4,24 +4,24 @@ import ast
 import json
 import re
 import warnings
-from bisect import bisect_right
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from itertools import pairwise
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
-from dcbm.data.concepts import read_yes_no
+from dcbm.data.concepts import bin_names, read_yes_no
 from dcbm.data.importing.findings import Findings
 from dcbm.data.importing.plan import AS_LIST, ColumnPlan, Plan
 from dcbm.data.importing.table import Column, RowSelection, Table
+from dcbm.data.inputs import LARGEST
 from dcbm.data.spelling import MARKS, clean, fold, listing, plain_number, roughly
 
 _LESS_USUAL = dict.fromkeys((*MARKS, "t"), True) | {"f": False, "": False}
 _QUOTED = re.compile(r"""'[^'\\]*'|"[^"\\]*\"""")
 _PLAIN = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)(e[-+]?[0-9]+)?")
+_WITH_UNIT = re.compile(r"[-+]?[.,]?[0-9][0-9.,' ]*(e[-+]?[0-9]+)? ?\D{0,8}")
 _GROUPED = re.compile(r"[-+]?[1-9][0-9]{0,2}([., '])[0-9]{3}(\1[0-9]{3})*(?!\1)([.,][0-9]+)?")
 _EITHER = re.compile(r"[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}")  # over a thousand in one country, and not in the next
-_STRAY = -1
 
 
 def truth_reader(about: ColumnPlan) -> Callable[[str], bool | None]:
@@ -99,24 +99,32 @@ def holds_vectors(cells: Iterable[str]) -> bool:
 
 def cut_into_bins(table: Table, column: Column, plan: Plan, about: ColumnPlan, findings: Findings) -> Column:
     """Its values are the bins' names in order, and then the blank."""
-    starts, unknown = about.bins or [], plan.unknown_words(about)
-    edges = [f"{start:.15g}" for start in starts]
-    names = [f"under {edges[0]}", *(f"{a} to under {b}" for a, b in pairwise(edges)), f"{edges[-1]} and over", ""]
-    blank = len(names) - 1
+    starts, numbers = about.bins or [], read_numbers(table, column, plan, about, findings)
+    codes = np.where(np.isnan(numbers), len(starts) + 1, np.searchsorted(starts, numbers, side="right"))
+    return Column.coded(column.name, [*bin_names(starts), ""], codes)
 
-    def position(cell: str, decimal: str | None) -> int:
-        if fold(cell) in unknown:
-            return blank
-        number = _read_number(fold(cell), decimal)
-        return _STRAY if number is None else bisect_right(starts, number)
+
+def read_numbers(
+    table: Table, column: Column, plan: Plan, about: ColumnPlan, findings: Findings
+) -> NDArray[np.float64]:
+    """[rows], with NaN where a cell means unknown, or is rejected."""
+    unknown = plan.unknown_words(about)
+
+    def numbers_with(decimal: str | None) -> NDArray[np.float64]:
+        return column.each(lambda cell: _read_number(fold(cell), decimal), np.float64)
 
     # A workbook or a Parquet file holds numbers as such, and they arrive here with a point.
     is_typed = np.array([source.unit == "row" for source in table.sources])[table.source_of]
-    decimal = plan.decimal or _decimal_mark(column.take(~is_typed))
-    codes = column.each(lambda cell: position(cell, decimal), np.int32)
-    codes = np.where(is_typed & column.each(_is_plain), column.each(lambda cell: position(cell, "."), np.int32), codes)
-    findings.reject_cells(table, column, codes == _STRAY, _why_no_number)
-    return Column.coded(column.name, names, np.where(codes == _STRAY, blank, codes))
+    numbers = numbers_with(plan.decimal or _decimal_mark(column.take(~is_typed)))
+    numbers = np.where(is_typed & column.each(_is_plain), numbers_with("."), numbers)
+    is_known, is_number = ~column.each(lambda cell: fold(cell) in unknown), np.abs(numbers) < LARGEST
+    findings.reject_cells(table, column, is_known & ~is_number, _why_no_number)
+    return np.where(is_known & is_number, numbers, np.nan)
+
+
+def holds_numbers(words: Collection[str]) -> bool:
+    """Whether most of these folded words are numbers, with or without a unit."""
+    return 2 * sum(_WITH_UNIT.fullmatch(word) is not None for word in words) > len(words)
 
 
 def _is_plain(cell: str) -> bool:

@@ -12,7 +12,7 @@ from dcbm.data.spelling import UNKNOWN_WORDS, fold
 
 AS_LIST = "list"  # the separator of cells such as ["veil", "ulcer"]
 
-Role = Literal["image", "label", "split", "subject", "concept", "mask", "metadata", "ignore", "undecided"]
+Role = Literal["image", "label", "split", "subject", "concept", "input", "mask", "metadata", "ignore", "undecided"]
 Accepted = Literal["first frame", "first page", "first channels", "transparency", "one file", "blank"]
 Kind = Literal["yes/no", "categories", "several values", "bins"]
 
@@ -38,6 +38,7 @@ _KEYS_OF_ROLE = {
     "split": {"train", "val", "test"},
     "subject": set(),
     "mask": {"concepts"},
+    "input": {"values", "unknown", "rename"},
     "concept": {"yes", "no", "unknown", "blank", "values", "ordered", "rename", "separator", "bins"},
 }
 

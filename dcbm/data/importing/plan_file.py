@@ -17,7 +17,7 @@ HOW_TO_EDIT = "To get the plan, add --dry-run --write-plan plan.yaml. Edit that 
 _LINE = 110
 _TITLE = "# What each column means. Edit this file, and import with --plan."
 _LEGEND = """\
-# role: image, label, split, subject, concept, metadata (a slice of the evaluation) or ignore
+# role: image, label, split, subject, concept, input (known beforehand), metadata (a slice) or ignore
 # A concept has one of   yes: [1], no: [-1]   values: [mild, severe], ordered: true   separator: ','   bins: [40, 60]"""
 # What another YAML tool makes of the keys yes and no.
 _COLUMN_KEYS = {"true": "yes", "false": "no"}

@@ -23,6 +23,7 @@ class Family(ABC, Generic[N]):
     defaults: Mapping[str, Any] = {}  # where its own differ from TrainConfig's
     uses_concepts = True
     takes_signs = False
+    takes_inputs = False
     cross_fits = False
     decouples = False
     has_second_stage = False

@@ -8,7 +8,7 @@ from typing import ClassVar, Generic, TypeVar
 import torch
 from torch import Tensor, nn
 
-from dcbm.method.core.answers import Answer, Confirmation, Encoding
+from dcbm.method.core.answers import Answer, Confirmation, Encoding, InputPushes
 from dcbm.method.core.familiarity import Familiarity
 from dcbm.method.core.network import Network
 from dcbm.method.core.rows import Rows, TrainingData, class_rates
@@ -128,6 +128,17 @@ class FittedModel(nn.Module, ABC, Generic[E]):
     def leakage(self, data: TrainingData) -> Leakage:
         """On the validation rows, of a model that decides by its concepts."""
 
+    def with_inputs(self, encoding: E, inputs: Tensor | None) -> E:
+        """Once these are known too; see `Rows`. A model that takes none leaves them out."""
+        return encoding
+
+    def input_pushes(self, encoding: E) -> InputPushes | None:
+        return None
+
+    def inputs_alone(self, encoding: E) -> Tensor | None:
+        """[rows, classes]: the logits from the inputs, without the image; None if it was given none."""
+        return None
+
     def out_of_sight(self, encoding: E) -> Tensor | None:
         """[rows, concepts]: those whose region is not in the picture; None if it reads no regions."""
         return None
@@ -154,7 +165,7 @@ class FittedModel(nn.Module, ABC, Generic[E]):
         return self.answer(self.encode(features), told)
 
     def encode_rows(self, rows: Rows) -> E:
-        return self.encode(rows.features, rows.folds)
+        return self.with_inputs(self.encode(rows.features, rows.folds), rows.inputs)
 
     def blank_encoding(self) -> E:
         """Of one average image."""

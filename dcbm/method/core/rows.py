@@ -19,13 +19,13 @@ class Rows:
     labels: Tensor  # [rows], positions among the classes
     concepts: Tensor  # [rows, concepts]: 1, 0 or UNKNOWN
     folds: Tensor | None = None  # [rows]: the member of a cross-fitted model that did not train on each, or NO_FOLD
+    inputs: Tensor | None = None  # [rows, inputs]: a number, the position of a category, or NaN
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def __getitem__(self, index: Tensor | slice | tuple[slice, slice] | None) -> "Rows":
-        folds = None if self.folds is None else self.folds[index]
-        return Rows(self.features[index], self.labels[index], self.concepts[index], folds)
+        return Rows(*(None if part is None else part[index] for part in vars(self).values()))  # type: ignore[arg-type]
 
     def at_most(self, count: int) -> "Rows":
         """Evenly spaced ones, where more would not change an estimate."""
@@ -41,8 +41,7 @@ class Rows:
     def to(self, device: torch.device | str) -> "Rows":
         if self.features.device == torch.device(device):
             return self
-        folds = None if self.folds is None else self.folds.to(device)
-        return Rows(self.features.to(device), self.labels.to(device), self.concepts.to(device), folds)
+        return Rows(*(None if part is None else part.to(device) for part in vars(self).values()))  # type: ignore[arg-type]
 
 
 def class_rates(rows: Rows, classes: int) -> Tensor:
@@ -63,6 +62,7 @@ class Shape:
     classes: int
     groups: list[list[int]] = field(default_factory=list)
     regions: RegionLayout = field(default_factory=RegionLayout)
+    inputs: list[int] = field(default_factory=list)  # how many values each has; 0 for a number
 
 
 @dataclass(frozen=True)
@@ -80,6 +80,7 @@ class TrainingData:
     regions: RegionLayout = field(default_factory=RegionLayout)
     feature_weights: Tensor | None = None  # [members, features]: see `measure_spread`
     epoch_rows: int | None = None  # how many a member takes in an epoch, where that is not just its own
+    inputs: list[int] = field(default_factory=list)  # as for `Shape`
     memo: dict[str, Any] = field(default_factory=dict, init=False, repr=False)  # fits that trials share
 
     @property

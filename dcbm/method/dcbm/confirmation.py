@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from dcbm.method.core.answers import ELSEWHERE, NOT_SEPARATED, UNSURE, Confirmation
+from dcbm.method.dcbm.inputs import Shift
 from dcbm.method.dcbm.posterior import Posterior
 from dcbm.method.dcbm.support import Regression
 
@@ -40,12 +41,20 @@ def settles(support_logits: Tensor, labels: Tensor, base_logits: Tensor) -> Tens
 
 
 def confirm(
-    posterior: Posterior, support: Regression, base_logits: Tensor, draws: Tensor, labels: Tensor, shown_logits: Tensor
+    posterior: Posterior,
+    support: Regression,
+    base_logits: Tensor,
+    draws: Tensor,
+    labels: Tensor,
+    shown_logits: Tensor,
+    by_inputs: Shift | None = None,
 ) -> Confirmation:
     """`shown_logits` are the support of the values that are shown."""
     drawn = posterior.draw(draws)
     values = posterior.attributes.by_concept(drawn.flatten(2)).reshape(-1, DRAWS, support.weight.shape[1])
     logits = values @ support.weight.T + (support.bias - support.weight @ support.rates)
+    if by_inputs:
+        logits = by_inputs(logits.transpose(0, 1)).transpose(0, 1)
     settled = settles(logits, labels[:, None].expand(-1, DRAWS), base_logits).to(drawn.dtype)
     count = settled.sum(1)
     chance = count / DRAWS

@@ -20,6 +20,7 @@ from dcbm.method.core.questions import with_mistakes
 from dcbm.method.core.rows import UNKNOWN, Rows, Shape, TrainingData, class_rates
 from dcbm.method.dcbm.calibration import fit_attributes, fit_label
 from dcbm.method.dcbm.inference import Inference, Sight
+from dcbm.method.dcbm.inputs import InputEffects, fit_effects
 from dcbm.method.dcbm.model import ValueChoices, ValueModel
 from dcbm.method.dcbm.network import ValueNetwork, ValueObjective
 from dcbm.method.dcbm.support import fit_regression
@@ -39,6 +40,7 @@ class ValueFamily(Family[ValueNetwork]):
     own_settings = ("error_rate", "error_rates")
     defaults: Mapping[str, Any] = {"epochs": 15, "batch_size": 128}
     takes_signs = True
+    takes_inputs = True
     cross_fits = True
 
     def build(self, config: TrainConfig, shape: Shape) -> ValueNetwork:
@@ -65,6 +67,7 @@ class ValueFamily(Family[ValueNetwork]):
         self, networks: Candidates[ValueNetwork], data: TrainingData, config: TrainConfig
     ) -> dict[str, float | None]:
         model, val = _best_candidate(networks, data, config), data.val
+        _add_inputs(model, data, config)
         sight = model.encode_rows(val)
         corrected = accuracy(model.answer(sight, val.concepts).labels, val.labels)
         return asdict(score(val, model.answer(sight), model.attributes)) | {"corrected_accuracy": corrected}
@@ -83,11 +86,14 @@ class ValueFamily(Family[ValueNetwork]):
                 _calibrate_support(model, sight, val, data, config)
                 _weigh_experts(model, sight, val)
                 _weigh_classes(model, model.misclassified(val), data)
+            _add_inputs(model, data, config)
         return model
 
     def blank_model(self, config: TrainConfig, shape: Shape, choices: ValueChoices) -> ValueModel:
         chosen = replace(config, hidden_dim=choices.hidden_dim)
-        return ValueModel([ValueNetwork(shape, chosen) for _ in range(choices.folds or 1)], choices)
+        members = [ValueNetwork(shape, chosen) for _ in range(choices.folds or 1)]
+        inputs = InputEffects(shape.inputs, len(members), shape.classes) if shape.inputs else None
+        return ValueModel(members, choices, inputs)
 
 
 @torch.no_grad()
@@ -113,6 +119,15 @@ def _assemble(members: Sequence[ValueNetwork], data: TrainingData, config: Train
     for position, attribute in enumerate(data.attribute_names or data.concepts):
         model.error_rates[model.attributes.of_concept[position]] = config.error_rates.get(attribute, config.error_rate)
     return model
+
+
+@torch.no_grad()
+def _add_inputs(model: ValueModel, data: TrainingData, config: TrainConfig) -> None:
+    """Last of all, so that nothing else depends on them."""
+    if data.inputs:
+        sight = model.encode_rows(val := data.val.at_most(_MAX_ROWS))
+        logits = model.infer(Inference.label_logits, sight), model.infer(Inference.support_logits, sight, val.concepts)
+        model.inputs = fit_effects(data, config, val, *logits, model.base_logits)
 
 
 def _calibrate_support(model: ValueModel, sight: Sight, val: Rows, data: TrainingData, config: TrainConfig) -> None:

@@ -11,6 +11,7 @@ from dcbm.method.core.attributes import Attributes
 from dcbm.method.core.losses import js_divergence
 from dcbm.method.core.thresholds import after_corrections, decide
 from dcbm.method.dcbm.confirmation import confirm, settles
+from dcbm.method.dcbm.inputs import CONCEPTS, IMAGE, NOTHING, Effect, Shift
 from dcbm.method.dcbm.posterior import Posterior, likelihoods, value_shares, value_sums
 from dcbm.method.dcbm.support import Regression, centred
 
@@ -23,6 +24,7 @@ class Sight(Encoding):
     label_logits: Tensor  # [rows, classes], with the values summed out; uncalibrated
     hidden: Tensor | None = None  # [rows, regions]: those that are not in the picture
     folds: Tensor | None = None  # as for `Rows`
+    inputs: Tensor | None = None  # likewise
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,7 @@ class Outputs:
     implicit_logits: Tensor  # [rows, classes]: all that does not depend on the values
     hidden: Tensor | None
     folds: Tensor | None
+    inputs: Tensor | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,6 +63,7 @@ class Inference:
     release_thresholds: Tensor
     draws: Tensor  # see `fixed_draws`
     located: Tensor | None  # [regions, concepts]
+    effects: list[Effect]  # of the inputs, by their use; none if it takes none
 
     def sight(self, outputs: Outputs) -> Sight:
         logits = outputs.implicit_logits + value_sums(outputs.evidence, self.weight, self.attributes)
@@ -67,9 +71,8 @@ class Inference:
 
     def label_logits(self, sight: Sight) -> Tensor:
         """The temperature weighs what the image says. How common each class is does not depend on it."""
-        return (1 + self.base_weight) * self.base_logits + (
-            sight.label_logits - self.base_logits
-        ) / self.label_temperature
+        of_image = (sight.label_logits - self.base_logits) / self.label_temperature
+        return self._with_inputs(IMAGE, sight, (1 + self.base_weight) * self.base_logits + of_image)
 
     def answer(
         self, sight: Sight, told: Tensor | None, error_rates: Tensor | None, given_labels: Tensor | None = None
@@ -87,7 +90,7 @@ class Inference:
             first_labels = decide(posterior.image_logits.softmax(1), self.thresholds)
             thresholds = after_corrections(first_labels, self.thresholds, self.release_thresholds)
         labels, verdicts = decide(probabilities, thresholds), self.attributes.chosen(ranked)
-        alone = self.support(verdicts)
+        alone = self.support_logits(sight, verdicts)
         return Answer(
             logits=logits,
             labels=labels,
@@ -100,10 +103,11 @@ class Inference:
     def confirm(self, sight: Sight, answer: Answer) -> Confirmation:
         assert answer.explanation
         posterior = self._posterior(sight, answer.told, answer.error_rates)
-        return confirm(posterior, self.support, self.base_logits, self.draws, answer.labels, answer.explanation.logits)
+        shown, by_inputs = answer.explanation.logits, self._shift(CONCEPTS, sight)
+        return confirm(posterior, self.support, self.base_logits, self.draws, answer.labels, shown, by_inputs)
 
     def settles(self, sight: Sight, values: Tensor, labels: Tensor) -> Tensor:
-        return settles(self.support(values), labels, self.base_logits)
+        return settles(self.support_logits(sight, values), labels, self.base_logits)
 
     def rectify(self, sight: Sight, labels: Tensor, told: Tensor | None, error_rates: Tensor | None) -> Answer:
         usual = self.class_weight * self.attributes.logits(self.class_rates[labels])
@@ -114,8 +118,15 @@ class Inference:
         return replace(certain, concept_logits=given.concept_logits, verdicts=given.verdicts)
 
     def contributions(self, sight: Sight, labels: Tensor, values: Tensor) -> Tensor:
-        weight = self.support.weight
-        return (weight[labels] - weight.mean(0)) * centred(values, self.support.rates)
+        weight, shift = self.support.weight, self._shift(CONCEPTS, sight)
+        return (weight[labels] - weight.mean(0)) * centred(values, self.support.rates) * (shift.trust if shift else 1)
+
+    def input_pushes(self, sight: Sight) -> Tensor:
+        assert sight.inputs is not None
+        return self.effects[CONCEPTS].pushes(sight.inputs)
+
+    def inputs_alone(self, sight: Sight) -> Tensor:
+        return self._with_inputs(NOTHING, sight, self.base_logits)
 
     def information(self, sight: Sight, told: Tensor | None, error_rates: Tensor | None, logits: Tensor) -> Tensor:
         return self._posterior(sight, told, error_rates).information(logits, self.usual_error_rates)
@@ -139,8 +150,8 @@ class Inference:
         return self._evidence(sight) + self.weight[labels] / self.concept_temperatures
 
     def support_logits(self, seen: Sight | Outputs, values: Tensor) -> Tensor:
-        """[rows, classes]: what these values alone say."""
-        return self.support(values)
+        """[rows, classes]: what these values and the inputs say, without the image."""
+        return self._with_inputs(CONCEPTS, seen, self.support(values))
 
     def logits_given(self, outputs: Outputs, values: Tensor) -> Tensor:
         """[rows, classes]: both heads, were these the true values."""
@@ -155,7 +166,14 @@ class Inference:
         rates = self.usual_error_rates[None] if error_rates is None else error_rates
         heard = None if told is None else likelihoods(told, rates, self.attributes)
         logits, image = self.label_logits(sight), self._image_shares(sight)
-        return Posterior(self.attributes, logits, image, self.class_shares, heard, self.evidence_weight)
+        weight = self.evidence_weight * (shift.trust if (shift := self._shift(IMAGE, sight)) else 1)
+        return Posterior(self.attributes, logits, image, self.class_shares, heard, weight)
+
+    def _shift(self, use: int, seen: Sight | Outputs) -> Shift | None:
+        return self.effects[use].shift(seen.inputs) if self.effects and seen.inputs is not None else None
+
+    def _with_inputs(self, use: int, seen: Sight | Outputs, logits: Tensor) -> Tensor:
+        return shift(logits) if (shift := self._shift(use, seen)) else logits
 
     def _image_shares(self, sight: Sight) -> Tensor:
         return value_shares(self._evidence(sight), self.attributes)

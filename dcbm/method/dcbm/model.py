@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.compiler import is_exporting
 
-from dcbm.method.core.answers import Answer, Confirmation
+from dcbm.method.core.answers import Answer, Confirmation, InputPushes
 from dcbm.method.core.fitted import Choices, FittedModel, Leakage, Policy, Split
 from dcbm.method.core.metrics import accuracy
 from dcbm.method.core.rows import NO_FOLD, UNKNOWN, Rows, TrainingData
@@ -21,6 +21,7 @@ from dcbm.method.core.streamed import gathered, in_parts, rows_of
 from dcbm.method.dcbm.confirmation import DRAWS, EXPLAINED_CONFIRMATION, fixed_draws, settling_support
 from dcbm.method.dcbm.gaps import find_splits
 from dcbm.method.dcbm.inference import Inference, Outputs, Sight
+from dcbm.method.dcbm.inputs import InputEffects
 from dcbm.method.dcbm.network import ValueNetwork
 from dcbm.method.dcbm.posterior import CLASSES_FOR_QUESTIONS, value_shares
 from dcbm.method.dcbm.support import Regression
@@ -52,11 +53,15 @@ class ValueModel(FittedModel[Sight]):
     evidence_slopes: Tensor
     evidence_biases: Tensor
     draws: Tensor
+    inputs: InputEffects | None
 
-    def __init__(self, members: Sequence[ValueNetwork], choices: ValueChoices) -> None:
+    def __init__(
+        self, members: Sequence[ValueNetwork], choices: ValueChoices, inputs: InputEffects | None = None
+    ) -> None:
         super().__init__(members[0], choices)
         self.others = nn.ModuleList(members[1:])
         self.members = list(members)
+        self.inputs = inputs
         self.register_buffer("base_logits", torch.zeros_like(self.thresholds))
         self.register_buffer("support_temperature", torch.ones(()))
         self.register_buffer("error_rates", torch.zeros(self.attributes.count))
@@ -93,6 +98,17 @@ class ValueModel(FittedModel[Sight]):
 
     def encode(self, features: Tensor, folds: Tensor | None = None) -> Sight:
         return self.infer(Inference.sight, in_parts(self._run_members, features, folds))
+
+    def with_inputs(self, encoding: Sight, inputs: Tensor | None) -> Sight:
+        return replace(encoding, inputs=None if inputs is None else inputs.float()) if self.inputs else encoding
+
+    def input_pushes(self, encoding: Sight) -> InputPushes | None:
+        if self.inputs is None or encoding.inputs is None:
+            return None
+        return InputPushes(self.infer(Inference.input_pushes, encoding), self.inputs.basis.ranges())
+
+    def inputs_alone(self, encoding: Sight) -> Tensor | None:
+        return None if encoding.inputs is None else self.infer(Inference.inputs_alone, encoding)
 
     def answer(self, encoding: Sight, told: Tensor | None = None, error_rates: Tensor | None = None) -> Answer:
         told, error_rates = _for_each_row(encoding, told, error_rates)
@@ -137,7 +153,7 @@ class ValueModel(FittedModel[Sight]):
         return Leakage(accuracy(explanation.labels, data.val.labels), 0.0)
 
     def gaps(self, rows: Rows) -> list[Split]:
-        outputs = in_parts(self._run_members, rows.features, rows.folds)
+        outputs = replace(in_parts(self._run_members, rows.features, rows.folds), inputs=rows.inputs)
         support = self.infer(Inference.support_logits, outputs, rows.concepts).softmax(1)
         logits = self.infer(Inference.logits_given, outputs, rows.concepts)
         return find_splits(rows.labels, support, logits, settling_support(self.base_logits))
@@ -183,8 +199,9 @@ class ValueModel(FittedModel[Sight]):
                 release_thresholds=self.release_thresholds,
                 draws=self.draws,
                 located=self.network.located if self.regions.members else None,
+                effects=self.inputs.of(member, self.base_logits) if self.inputs else [],
             )
-            for weight, support, bias, rates in heads
+            for member, (weight, support, bias, rates) in zip([*range(len(self.members)), None], heads, strict=True)
         ]
 
 

@@ -69,7 +69,7 @@ class Posterior:
     image_shares: Tensor  # value_shares of the rows' evidence
     class_shares: Tensor  # value_shares of the classes' weights
     heard: Tensor | None = None  # likelihoods of the expert's answers
-    weight: float = 1.0  # of those answers on the label: attributes are seldom quite independent
+    weight: float | Tensor = 1.0  # of those answers on the label: attributes are seldom quite independent
 
     @cached_property
     def logits(self) -> Tensor:

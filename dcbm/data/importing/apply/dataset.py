@@ -9,6 +9,7 @@ from dcbm.data.dataset import Dataset, EarlierSplits, earlier_splits, has_marks
 from dcbm.data.erasures import Erased, read_erased
 from dcbm.data.importing.apply.cases import check_cases, join_attributes, join_cells, join_marks, join_splits
 from dcbm.data.importing.apply.concepts import Attribute, concepts_of, read_attributes, read_slices, values_of
+from dcbm.data.importing.apply.inputs import join_inputs, read_input_columns
 from dcbm.data.importing.apply.marks import marks_summary, read_marks
 from dcbm.data.importing.apply.pictures import Picture, check_pictures
 from dcbm.data.importing.apply.rows import Cases, Rows, read_rows
@@ -44,6 +45,7 @@ def apply_plan(store: Store, name: str, sheet: Sheet, plan: Plan) -> Applied:
     options, findings = sheet.options, Findings(problems=[*sheet.findings.problems])
     rows = read_rows(sheet, plan, findings)
     attributes = read_attributes(rows, sheet.per_class, plan, findings)
+    inputs = read_input_columns(plan, rows.table, findings)
     slices = read_slices(plan, rows.table, findings)
     given, given_by = given_splits(sheet, rows, plan, findings)
     check_cases(rows, attributes, plan, findings)
@@ -58,6 +60,7 @@ def apply_plan(store: Store, name: str, sheet: Sheet, plan: Plan) -> Applied:
     cases = Cases.of(listed)
     subjects = _subjects(rows, cases, findings) if rows.subjects or len(plan.named("image")) > 1 else None
     dataset = _assemble(name, cases, rows.labels, join_attributes(cases, attributes, plan), slices, subjects, findings)
+    dataset = replace(dataset, inputs=join_inputs(cases, inputs, findings))
     pictures, given = cases.pictures, join_splits(cases, given, findings)
     splits = complete_splits(dataset, given, _earlier_splits(store, name, pictures), options, findings)
     _check_trained(dataset.classes, {dataset.classes[label] for label in set(dataset.labels[splits == "train"])})

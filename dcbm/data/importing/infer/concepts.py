@@ -74,6 +74,8 @@ class _Guesser:
         columns = dict(stated)
         for column in map(self._table.unknown_where_lacking, self._table.columns):
             about = columns.get(column.name)
+            if about and about.role == "input" and column.name in self._categorical:
+                columns[column.name] = about.replace(values=about.values or [])
             if about and about.role != "concept":
                 continue
             counts, unknown = column.take(self._sound).counts(fold), self._plan.unknown_words(about)

@@ -21,6 +21,7 @@ _FLAGS: dict[Role, str] = {
     "split": "--split-column",
     "subject": "--subject-column",
     "concept": "--concepts",
+    "input": "--inputs",
     "ignore": "--ignore",
 }
 
@@ -115,6 +116,7 @@ def _given(table: Table, options: ImportOptions, elsewhere: Container[str]) -> d
         "split": [table.find(options.split_column)] if options.split_column else [],
         "subject": [table.find(options.subject_column)] if options.subject_column else [],
         "concept": table.find_all(options.concepts, elsewhere),
+        "input": table.find_all(options.inputs),
         "ignore": table.find_all(options.ignore, elsewhere),
     }
     roles: dict[str, Role] = {}

@@ -9,10 +9,12 @@ from dcbm.data.importing.infer.flags import stated_plan, with_label_map
 from dcbm.data.importing.infer.questions import Inquiry
 from dcbm.data.importing.infer.roles import guess_images, guess_label, guess_subject
 from dcbm.data.importing.infer.splits import guess_split, question_lists
+from dcbm.data.importing.infer.vocabulary import MEASUREMENTS
 from dcbm.data.importing.plan import Plan
 from dcbm.data.importing.plan_file import entry
 from dcbm.data.importing.read.sheet import Sheet
 from dcbm.data.importing.table import Table
+from dcbm.data.spelling import listing
 from dcbm.errors import DCBMError
 
 
@@ -27,6 +29,7 @@ class Roles:
     metadata: list[str]
     guessed: list[str] = field(default_factory=list)  # the roles that the user did not name
     left_out: dict[str, str] = field(default_factory=dict)  # with the reason
+    inputs: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -55,6 +58,7 @@ def infer_plan(sheet: Sheet, given: Plan) -> Inference:
         rows = read_rows(sheet, plan, trial)
     plan = guess_concepts(plan, sheet, rows, trial.sound_rows(rows.table if rows else table), findings)
     plan = _in_order(plan, table)
+    _point_to_inputs(findings)
     if rows and sheet.options.split_files and not findings.questions:
         question_lists(sheet, rows, plan, findings)
     return Inference(plan, _roles_of(plan, guessed, findings), findings)
@@ -75,6 +79,14 @@ def _guess_roles(stated: Plan, sheet: Sheet, findings: Inquiry) -> Plan:
     return plan
 
 
+def _point_to_inputs(findings: Inquiry) -> None:
+    if measurements := [name for name, reason in findings.left_out.items() if reason == MEASUREMENTS]:
+        findings.notes.append(
+            f"The model does not get {listing(measurements, 20)}. A measurement that is known before the image is "
+            "read can be an input: name it in --inputs, or give it the role input in the plan."
+        )
+
+
 def _in_order(plan: Plan, table: Table) -> Plan:
     """That of the table. Views and slices keep the order in which they were given."""
     names = [column.name for column in table.columns]
@@ -92,6 +104,7 @@ def _roles_of(plan: Plan, guessed: list[str], findings: Inquiry) -> Roles:
         split=plan.only("split"),
         subject=plan.subject_source,
         metadata=[name for name, column in plan.columns.items() if column.is_slice],
+        inputs=plan.named("input"),
         guessed=guessed,
         left_out={name: findings.left_out.get(name, "ignored by the plan") for name in ignored},
     )
