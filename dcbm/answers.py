@@ -1,7 +1,7 @@
 """What a model is asked and what it answers, in the Python API, the commands, the service and the client."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from numbers import Real
 from typing import Any, Literal, Protocol, TypeGuard
 
@@ -10,6 +10,7 @@ from pydantic import BaseModel, Field
 
 from dcbm.common.notebook import html_paragraphs, html_table
 from dcbm.common.words import UNSEEN, joined
+from dcbm.errors import DCBMError
 
 
 class Array(Protocol):
@@ -37,6 +38,16 @@ UNSEEN_MEANING = (
 def is_case(given: Views) -> TypeGuard[list[ImageLike]]:
     """Whether these are several views. A list of numbers is one vector."""
     return isinstance(given, list | tuple) and not (given and isinstance(given[0], Real))
+
+
+def paired(images: Iterable[ImageLike], inputs: Iterable[Inputs] | None) -> Iterable[tuple[ImageLike, Inputs]]:
+    """Each image with its own inputs."""
+    if inputs is None:
+        return ((image, {}) for image in images)
+    images, inputs = list(images), list(inputs)
+    if len(images) != len(inputs) or any(isinstance(own, str) for own in inputs):
+        raise DCBMError(f"Give `inputs` as a list with one mapping for each of the {len(images):,} images.")
+    return zip(images, inputs, strict=True)
 
 
 class ConceptAnswer(BaseModel):

@@ -13,7 +13,18 @@ import httpx
 import tenacity
 from PIL import Image, ImageOps
 
-from dcbm.answers import Confidence, Corrections, ImageLike, Places, Prediction, Rectification, Views, is_case
+from dcbm.answers import (
+    Confidence,
+    Corrections,
+    ImageLike,
+    Inputs,
+    Places,
+    Prediction,
+    Rectification,
+    Views,
+    is_case,
+    paired,
+)
 from dcbm.common.arrays import array_file
 from dcbm.errors import DCBMError, NotFoundError, StaleStateError
 from dcbm.messages import (
@@ -82,7 +93,13 @@ class Client:
         )
 
     def predict(
-        self, image: Views, *, model: str | None = None, regions: bool = False, marks: Places | None = None
+        self,
+        image: Views,
+        *,
+        model: str | None = None,
+        regions: bool = False,
+        marks: Places | None = None,
+        inputs: Inputs | None = None,
     ) -> Prediction:
         """`image` is a path, the bytes of an image file, or a PIL image; or a list of those, as views of one case."""
         query = {"regions": "true"} if regions else {}
@@ -91,22 +108,34 @@ class Client:
             if query:
                 raise DCBMError("Regions are places in one image. Ask for each view on its own.")
             files = [("images", _file_of(view)) for view in image]
-            response = self._call("POST", f"{self._path(model)}/predict-case", files=files)
+            response = self._call("POST", f"{self._path(model)}/predict-case", files=files, data=_form_of(inputs))
         else:
             response = self._call(
-                "POST", f"{self._path(model)}/predict", files={"image": _file_of(cast(ImageLike, image))}, params=query
+                "POST",
+                f"{self._path(model)}/predict",
+                files={"image": _file_of(cast(ImageLike, image))},
+                params=query,
+                data=_form_of(inputs),
             )
         return Prediction.model_validate_json(response.content)
 
     def predict_many(
-        self, images: Iterable[ImageLike], *, model: str | None = None, regions: bool = False
+        self,
+        images: Iterable[ImageLike],
+        *,
+        model: str | None = None,
+        regions: bool = False,
+        inputs: Iterable[Inputs] | None = None,
     ) -> list[Prediction]:
-        """Any number of images, sent in batches. The first that cannot be read raises."""
+        """Any number of images, sent in batches. The first that cannot be read raises. `inputs` are each one's."""
         predictions: list[Prediction] = []
-        for batch in _batches(images):
-            files = [("images", file) for file in batch]
+        for batch in _batches(paired(images, inputs)):
+            files, form = (
+                [("images", file) for file, _ in batch],
+                {"inputs": json.dumps([_plain(own) for _, own in batch])},
+            )
             response = self._call(
-                "POST", f"{self._path(model)}/predict-batch", files=files, params={"regions": regions}
+                "POST", f"{self._path(model)}/predict-batch", files=files, params={"regions": regions}, data=form
             )
             for item in BatchPrediction.model_validate_json(response.content).results:
                 if item.prediction is None:
@@ -122,13 +151,16 @@ class Client:
         concepts: Corrections,
         confidence: Confidence | None = None,
         *,
+        inputs: Inputs | None = None,
         model: str | None = None,
     ) -> Prediction:
         """The answer once `concepts` are set. Always pass all corrections so far.
 
         Given an earlier prediction it skips the backbone, and raises `StaleStateError` if the version has changed.
+        That prediction's inputs stay, unless `inputs` take their place.
         """
-        body = {"concepts": dict(concepts), "confidence": dict(confidence or {})}
+        body: dict[str, Any] = {"concepts": dict(concepts), "confidence": dict(confidence or {})}
+        body |= {} if inputs is None else {"inputs": _plain(inputs)}
         return self._follow_up(image, model, "intervene", body, Prediction.model_validate_json)
 
     def rectify(
@@ -152,6 +184,7 @@ class Client:
         *,
         reviewer: str,
         case_id: str | None = None,
+        inputs: Inputs | None = None,
         version: int | None = None,
         id: str | None = None,
         replace: bool = False,
@@ -166,9 +199,10 @@ class Client:
             if id is not None:
                 raise DCBMError("A review that replaces another keeps that one's id. Leave out `id` or `replace`.")
             answers = {"label": label, "concepts": dict(concepts or {}), "case_id": case_id or ""}
+            answers["inputs"] = {name: value for name, value in _plain(inputs).items() if value is not None}
             return self._replace_review(model, image, reviewer, {"answers": json.dumps(answers), "version": version})
         fields = {"label": label, "reviewer": reviewer, "case_id": case_id, "version": version}
-        fields["concepts"] = json.dumps(dict(concepts or {}))
+        fields |= {"concepts": json.dumps(dict(concepts or {})), **_form_of(inputs)}
         path = self._review_path(model, uuid.uuid4().hex if id is None else id)
         response = self._call("PUT", path, data=fields, files={"image": _file_of(image)})
         return Review.model_validate_json(response.content)
@@ -303,12 +337,24 @@ def _file_of(image: ImageLike) -> tuple[str, bytes]:
         raise DCBMError(f"Cannot read the image {image}: {error.strerror}. Check the path.") from error
 
 
-def _batches(images: Iterable[ImageLike]) -> Iterator[list[tuple[str, bytes]]]:
-    batch: list[tuple[str, bytes]] = []
-    for file in map(_file_of, images):
-        if batch and (len(batch) == MAX_BATCH_IMAGES or sum(len(data) for _, data in [*batch, file]) > _BATCH_BYTES):
+def _plain(inputs: Inputs | None) -> dict[str, str | None]:
+    """As text, which the service reads. JSON has no NaN, and none of NumPy's numbers."""
+    return {
+        name: None if value is None else str(value) for name, value in dict(() if inputs is None else inputs).items()
+    }
+
+
+def _form_of(inputs: Inputs | None) -> dict[str, str]:
+    """In the body, since a URL may be logged."""
+    return {} if inputs is None else {"inputs": json.dumps(_plain(inputs))}
+
+
+def _batches(cases: Iterable[tuple[ImageLike, Inputs]]) -> Iterator[list[tuple[tuple[str, bytes], Inputs]]]:
+    batch: list[tuple[tuple[str, bytes], Inputs]] = []
+    for case in ((_file_of(image), inputs) for image, inputs in cases):
+        if batch and (len(batch) == MAX_BATCH_IMAGES or sum(len(file[1]) for file, _ in [*batch, case]) > _BATCH_BYTES):
             yield batch
             batch = []
-        batch.append(file)
+        batch.append(case)
     if batch:
         yield batch

@@ -5,15 +5,19 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat
 
-from dcbm.answers import UNSEEN_MEANING, Gap, Place, Prediction, Unseen
+from dcbm.answers import UNSEEN_MEANING, Gap, InputValue, Place, Prediction, Unseen
 from dcbm.errors import DCBMError
 
 MAX_BATCH_IMAGES = 64
 MAX_REVIEWS = 500  # in one page of the list
 REVIEW_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}")  # no dot and no slash, so it cannot name a path
 MARKS = "A concept, group or pattern, to its x and y as fractions; or to null, if it is not in the picture."
+INPUTS = "What is known before the image is read: a name to a number or a category. Any may be null, or left out."
+
+GivenInputs = dict[str, FiniteFloat | str | bool | None]
 
 _CORRECTIONS = "All corrections so far: a concept to true or false, or a group to one of its values."
+_OTHER_INPUTS = "All inputs, in place of those that the state was predicted with."
 _CONFIDENCE = "A corrected concept or group, to the probability that the answer is right."
 
 
@@ -26,18 +30,21 @@ _Vector = Annotated[list[FiniteFloat], Field(description="For a model that was t
 
 class PredictRequest(_Request):
     image: str | _Vector = Field(description="An image file in base64, or as a data: URI; or a vector.")
+    inputs: GivenInputs = Field({}, description=INPUTS)
 
 
 class BatchRequest(_Request):
     images: list[str | _Vector] = Field(
         min_length=1, max_length=MAX_BATCH_IMAGES, description="Image files in base64, or vectors."
     )
+    inputs: GivenInputs | list[GivenInputs] = Field({}, description=f"For all images, or a list for each. {INPUTS}")
 
 
 class InterveneRequest(_Request):
     state: str = Field(description="From predict, unchanged.")
     concepts: dict[str, bool | str | int | FiniteFloat] = Field(description=_CORRECTIONS)
     confidence: dict[str, FiniteFloat] | None = Field(None, description=_CONFIDENCE)
+    inputs: GivenInputs | None = Field(None, description=_OTHER_INPUTS)
 
 
 class RectifyRequest(_Request):
@@ -74,6 +81,11 @@ class ConceptDescription(BaseModel):
     unseen: Unseen | None = Field(description=UNSEEN_MEANING)
 
 
+class InputDescription(BaseModel):
+    name: str
+    values: list[str] | None = Field(description="A category's. Null for a number.")
+
+
 class RenderingDescription(BaseModel):
     range: tuple[float, float] | None = Field(description="Black and white, in images of more than 8 bits.")
     channels: list[int] | None = Field(description="A TIFF's bands or pages, from 1: grey, or red, green and blue.")
@@ -91,6 +103,7 @@ class ModelDescription(ModelEntry):
     created: str
     classes: list[str]
     concepts: list[ConceptDescription]
+    inputs: list[InputDescription] = []
     decides_by_concepts: bool = Field(description="False for a baseline whose label ignores the concepts.")
     thresholds: dict[str, float] = Field(description="A class here is the label once its probability reaches this.")
     explained_js: float | None = Field(description="The largest `js` of an explained answer, if that decides.")
@@ -139,6 +152,7 @@ class Review(BaseModel):
     unsure: list[str] = Field([], description="Those of `concepts` that the reviewer doubts. Training ignores them.")
     certain: list[str] = Field([], description="Those of `concepts` that the reviewer insists on, against the model.")
     marks: dict[str, Place | None] = Field({}, description=MARKS)
+    inputs: dict[str, InputValue] = Field({}, description="What was known of the case before the image was read.")
     revision: int = Field(0, description="It rises with each change.")
     blind: BlindAnswer | None = Field(None, description="What the reviewer said before they were shown the model.")
     settles: list[str] = Field([], description="In a settlement, the reviews that it overrules, each as ID.REVISION.")

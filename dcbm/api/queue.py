@@ -17,7 +17,9 @@ from dcbm.data.images import read_image_file
 from dcbm.data.scans import UnreadableImageError
 from dcbm.data.table_writer import check_output, table_writer
 from dcbm.errors import DCBMError
-from dcbm.models.image_files import features_of_files, find_images, shown
+from dcbm.models.case_lists import list_cases
+from dcbm.models.image_files import features_of_files, shown
+from dcbm.models.inputs import Given, as_tensor
 from dcbm.models.predictor import Predictor
 from dcbm.options.base import PathLike, as_list, takes_options
 from dcbm.options.reviews import QueueOptions
@@ -62,14 +64,16 @@ class Queue:
 
 @takes_options
 def review_queue(model: str, images: PathLike | Sequence[PathLike], *, options: QueueOptions) -> Queue:
-    """Rank image files, and those in or below folders, by how much a review would help.
+    """Rank image files, and those in or below folders, or those of a table, by how much a review would help.
 
     With `worklist`, and only then, the workspace keeps the images, as a list of that name for the page.
+    It keeps their inputs too, and no other column of a table.
     """
     table, folder = (None if path is None else Path(path).expanduser() for path in (options.output, options.copy_to))
     _check_targets(table, folder)
     store, predictor = open_workspace(options.workspace), load(model, workspace=options.workspace)
-    found = find_images(as_list(images), predictor.rendering)
+    listed = list_cases(store, predictor, as_list(images), options, with_concepts=False)
+    found, inputs = listed.files, {file: case.inputs for case in reversed(listed.cases) for file in case.files}
     files = _without_erased(read_erased(store), predictor, found)
     if options.worklist is not None and predictor.rendering.vector_width:
         raise DCBMError(f"{model} takes vectors, which the page cannot show. Use --output in place of --worklist.")
@@ -77,12 +81,13 @@ def review_queue(model: str, images: PathLike | Sequence[PathLike], *, options: 
     if target:
         _check_worklist(target, min(len(files), options.top or len(files)))
     unreadable: list[str] = []
+    bad_rows = [case.error for case in listed.cases if case.error]
     ranked: list[tuple[Path, QueuedImage]] = []
     for file, features, _ in features_of_files(predictor, files, "Ranking", _known(store, predictor)) if files else ():
         if isinstance(features, str):
             unreadable.append(features)
         else:
-            ranked.append((file, _scored(predictor, file, features)))
+            ranked.append((file, _scored(predictor, file, features, inputs[file])))
     chosen = sorted(ranked, key=lambda pair: -pair[1].priority)[: options.top]
     entries = [entry for _, entry in chosen]
     if table:
@@ -90,9 +95,11 @@ def review_queue(model: str, images: PathLike | Sequence[PathLike], *, options: 
     if folder:
         _copy(folder, [file for file, _ in chosen])
     if target and chosen:
-        items = [_add(target, file, predictor) for file, _ in progress("Storing the worklist", chosen, unit="image")]
+        pending = progress("Storing the worklist", chosen, unit="image")
+        items = [_add(target, file, predictor, inputs[file]) for file, _ in pending]
         target.complete(items, everyone_reads_all=options.everyone_reads_all, blind=options.blind)
     known, stored = len(files) - len(ranked) - len(unreadable), options.worklist if chosen else None
+    unreadable += bad_rows
     return Queue(predictor.bundle.reference, entries, len(ranked), known, unreadable, stored, len(found) - len(files))
 
 
@@ -124,9 +131,9 @@ def _without_erased(erased: Erased, predictor: Predictor, files: list[Path]) -> 
     return [file for file in progress("Looking for erased subjects", files, unit="image") if not is_erased(file)]
 
 
-def _add(worklist: Worklist, file: Path, predictor: Predictor) -> WorklistItem:
+def _add(worklist: Worklist, file: Path, predictor: Predictor, inputs: Given) -> WorklistItem:
     picture = Picture.of(read_image_file(file, shown(file)), predictor.rendering, shown(file))
-    return worklist.add_picture(picture, shown(Path(file.name)))
+    return worklist.add_picture(picture, shown(Path(file.name)), dict(inputs))
 
 
 def _known(store: Store, predictor: Predictor) -> set[str]:
@@ -135,8 +142,9 @@ def _known(store: Store, predictor: Predictor) -> set[str]:
     return {*images, *(r.original for r in reviews), *(r.image for r in reviews)}
 
 
-def _scored(predictor: Predictor, file: Path, features: Tensor) -> QueuedImage:
-    needs, (answer,) = needs_of(predictor.bundle.model, features), predictor.predict_features(features)
+def _scored(predictor: Predictor, file: Path, features: Tensor, inputs: Given) -> QueuedImage:
+    needs = needs_of(predictor.bundle.model, features, as_tensor(predictor.inputs, [inputs]))
+    answer = predictor.with_inputs(predictor.predict_features(features)[0], inputs)
     each = {name: need.item() for name, need in vars(needs).items()}
     probability = answer.probabilities[answer.label]
     priority, reasons = needs.priority.item(), needs.reasons(0)

@@ -14,6 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from dcbm.common.progress import progress
+from dcbm.data.inputs import in_words
 from dcbm.data.spelling import listing
 from dcbm.data.table_writer import check_output, spreadsheet_text, table_writer
 from dcbm.data.vectors import SUFFIX, is_vector
@@ -115,13 +116,14 @@ def list_reviews(model: str | None = None, *, options: ListReviewsOptions) -> li
 def export_reviews(model: str, output: PathLike, *, options: ExportReviewsOptions) -> Exported:
     """Write a row per review to a .csv or .parquet file, and the images to a folder beside it."""
     store, table = open_workspace(options.workspace), Path(output).expanduser()
-    check_output(table)
+    check_output(table, workbook=False)
     reviews = list_reviews(model, workspace=options.workspace)
     folder = _images_folder(table) if options.images else None
     concepts = [f"concept:{name}" for review in reviews for name in review.concepts]
     concepts += [f"blind_concept:{name}" for review in reviews if review.blind for name in review.blind.concepts]
     text = dict.fromkeys(_TEXT_COLUMNS, pa.string())
-    schema = pa.schema(text | {"version": pa.int64()} | dict.fromkeys(concepts, pa.string()))
+    inputs = {f"input:{name}": pa.string() for review in reviews for name in review.inputs}
+    schema = pa.schema(text | {"version": pa.int64()} | dict.fromkeys(concepts, pa.string()) | inputs)
     plain_ascii = table.stem.isascii() and all(review.model_dump_json().isascii() for review in reviews)
     written_before, files = _exported_images(table), set()
     with table_writer(table, schema, plain_ascii=plain_ascii) as write:
@@ -133,6 +135,7 @@ def export_reviews(model: str, output: PathLike, *, options: ExportReviewsOption
                 _write_image(folder / name, picture, written_before)
                 image = f"{folder.name}/{name}"
             said = {f"concept:{name}": _word(value) for name, value in review.concepts.items()}
+            said |= {f"input:{name}": in_words(value) for name, value in review.inputs.items()}
             notes = {"conflicts": " ".join(review.conflicts)}
             notes |= {"unsure": "; ".join(review.unsure), "certain": "; ".join(review.certain)}
             notes["marks"] = json.dumps(review.marks, ensure_ascii=False) if review.marks else ""

@@ -13,7 +13,7 @@ from dcbm.cli.flags import with_flags
 from dcbm.common.words import UNSEEN, counted, joined
 from dcbm.errors import DCBMError
 from dcbm.options.base import WorkspaceOptions, read_shares
-from dcbm.options.models import PredictOptions
+from dcbm.options.models import PredictOptions, read_input_flags
 
 if TYPE_CHECKING:
     from dcbm.answers import ConceptAnswer, Prediction, Rectification
@@ -40,7 +40,7 @@ OtherViews = Annotated[list[Path] | None, typer.Option("--view", help="Another i
 @with_flags
 def predict(
     model: ModelName,
-    images: Annotated[list[Path], typer.Argument(help="Image files, or folders to search.")],
+    images: Annotated[list[Path], typer.Argument(help="Image files, folders to search, or a table of images.")],
     options: PredictOptions,
     case: Annotated[bool, typer.Option("--case", help="The images are views of one case: give one answer.")] = False,
     as_json: Json = False,
@@ -66,6 +66,7 @@ def intervene(
     options: WorkspaceOptions,
     confidence: Confidence = None,
     views: OtherViews = None,
+    inputs: Inputs = None,
     as_json: Json = False,
 ) -> None:
     """Correct concepts, and see the label that follows."""
@@ -75,7 +76,7 @@ def intervene(
     corrections = read_assignments(assignments, predictor.concepts)
     chances = read_shares(confidence, "--confidence", "NAME=PROBABILITY")
     predictor.check(corrections, chances)
-    before = predictor.predict((image, *(views or [])))
+    before = predictor.predict((image, *(views or [])), inputs=read_input_flags(inputs))
 
     def show(after: "Prediction") -> None:
         print(f"Before the corrections: {_verdict(before)}")
@@ -94,6 +95,7 @@ def rectify(
     assignments: Annotated[list[str] | None, _SET] = None,
     confidence: Confidence = None,
     views: OtherViews = None,
+    inputs: Inputs = None,
     as_json: Json = False,
 ) -> None:
     """Give the right label, and see which concepts the model then suspects."""
@@ -102,7 +104,9 @@ def rectify(
     predictor = dcbm.load(model, workspace=options.workspace)
     corrections = read_assignments(assignments or (), predictor.concepts)
     chances = read_shares(confidence, "--confidence", "NAME=PROBABILITY")
-    emit(predictor.rectify((image, *(views or [])), label, corrections, chances), as_json, show_rectification)
+    predictor.check(corrections, chances)
+    before = predictor.predict((image, *(views or [])), inputs=read_input_flags(inputs))
+    emit(predictor.rectify(before, label, corrections, chances), as_json, show_rectification)
 
 
 def show_prediction(prediction: "Prediction", heading: str) -> None:
@@ -114,6 +118,8 @@ def show_prediction(prediction: "Prediction", heading: str) -> None:
     print("Other labels: " + ", ".join(f"{label} ({percent(share)})" for label, share in others[:3]))
     if prediction.concepts:
         _show_concepts(prediction.concepts)
+    for own in prediction.inputs:
+        print(f"Input {own.effect}" + f", which pushes the label by {own.contribution:+z.2f}" * (own.value is not None))
     if prediction.regions:
         places = [(one.name, *(one.peak if one.visible else ("not visible", ""))) for one in prediction.regions]
         print_table(("Region", "x", "y"), places)
@@ -122,7 +128,8 @@ def show_prediction(prediction: "Prediction", heading: str) -> None:
     if prediction.explanation:
         print(prediction.explanation)
     if odds := prediction.log_odds:
-        print(f"Log-odds of the label: {odds.concepts:+.1f} from the concepts, and {odds.rest:+.1f} from the rest.")
+        known = "concepts" + " and inputs" * any(own.value is not None for own in prediction.inputs)
+        print(f"Log-odds of the label: {odds.concepts:+.1f} from the {known}, and {odds.rest:+.1f} from the rest.")
     if prediction.unfamiliar:
         print("This image is unlike the training images, so the model leaves it to a person.")
     if prediction.suggestion:
@@ -147,15 +154,18 @@ def show_rectification(rectification: "Rectification") -> None:
 
 
 def _predict_case(model: str, images: list[Path], options: PredictOptions, as_json: bool) -> None:
+    from dcbm.models.case_lists import is_table
     from dcbm.models.image_files import find_images
 
+    if options.about_tables or any(map(is_table, images)):
+        raise DCBMError("In a table, each row is a case, whose views --image-column names. Leave out --case.")
     if options.regions or options.overlays:
         raise DCBMError("Regions are places in one image. Leave out --case.")
     if options.output:
         raise DCBMError("--case gives one answer, and --output a row per image. Use --case with --json.")
     predictor = dcbm.load(model, workspace=options.workspace)
     files = find_images([str(image) for image in images], predictor.rendering)
-    prediction = predictor.predict(tuple(files))
+    prediction = predictor.predict(tuple(files), inputs=options.inputs)
     emit(prediction, as_json, lambda answer: show_prediction(answer, f"One case in {counted(len(files), 'view')}"))
 
 

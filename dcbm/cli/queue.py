@@ -27,7 +27,7 @@ _MAX_SHOWN = 20
 @with_flags
 def queue(
     model: ModelName,
-    images: Annotated[list[Path], typer.Argument(help="Folders to search, or image files.")],
+    images: Annotated[list[Path], typer.Argument(help="Folders to search, image files, or a table with their inputs.")],
     options: QueueOptions,
     as_json: Json = False,
 ) -> None:

@@ -52,10 +52,30 @@ def ratios_interval(
 
 
 def auroc_interval(scores: NDArray[np.floating], labels: Integers, subjects: Integers) -> Interval | None:
-    """Of the mean over classes, each against the rest. A row's influence is DeLong's."""
-    present = np.unique(labels)
-    if len(present) < 2:
+    """Of the mean over classes, each against the rest."""
+    if len(np.unique(labels)) < 2:
         return None
+    area, influences = auroc_parts(scores, labels)
+    # An area has a spread of at most that of a share among the rows outside the largest class, and near 1 it comes
+    # from rare rows that a small sample lacks. So it is trusted no further than a few times those rows.
+    fewest = _count(subjects[labels != np.bincount(labels).argmax()])
+    return _interval(area, _variance(influences, subjects), fewest, 4 * fewest)
+
+
+def auroc_gain(
+    scores: NDArray[np.floating], others: NDArray[np.floating], labels: Integers, subjects: Integers
+) -> Interval:
+    """Of how far that mean is above that of other scores for the same rows."""
+    (area, influences), (other_area, other_influences) = auroc_parts(scores, labels), auroc_parts(others, labels)
+    fewest = _count(subjects[labels != np.bincount(labels).argmax()])
+    # Few subjects may show no spread at all. One more, on which the two differed, would have this influence.
+    reach = ndtri(0.975) * np.sqrt(_variance(influences - other_influences, subjects) + (0.5 / fewest) ** 2)
+    return max(-1.0, float(area - other_area - reach)), min(1.0, float(area - other_area + reach))
+
+
+def auroc_parts(scores: NDArray[np.floating], labels: Integers) -> tuple[float, NDArray[np.floating]]:
+    """The mean area, and each row's influence on it, which is DeLong's."""
+    present = np.unique(labels)
     influences, areas = np.zeros(len(labels)), []
     for label in present:
         own, ranks = labels == label, rankdata(scores[:, label])
@@ -64,11 +84,7 @@ def auroc_interval(scores: NDArray[np.floating], labels: Integers, subjects: Int
         areas.append(beaten.mean())
         influences[own] += (beaten - areas[-1]) / own.sum()
         influences[~own] += (beaten_by - areas[-1]) / (~own).sum()
-    area, variance = float(np.mean(areas)), _variance(influences / len(present), subjects)
-    # An area has a spread of at most that of a share among the rows outside the largest class, and near 1 it comes
-    # from rare rows that a small sample lacks. So it is trusted no further than a few times those rows.
-    fewest = _count(subjects[labels != np.bincount(labels).argmax()])
-    return _interval(area, variance, fewest, 4 * fewest)
+    return float(np.mean(areas)), influences / len(present)
 
 
 def _variance(influences: NDArray[np.floating], subjects: Integers) -> float:

@@ -52,12 +52,12 @@ InputColumns = dict[Input, list[InputValue | None]]  # a value for each row
 
 def read_inputs(given: Mapping[str, object] | None, inputs: Sequence[Input]) -> dict[str, InputValue]:
     """Those that are not missing, in one spelling."""
-    by_name = {own.name: own for own in inputs}
-    for name in given or ():
+    by_name, given = {own.name: own for own in inputs}, {} if given is None else dict(given)
+    for name in given:
         if name not in by_name:
             lacking = "The model takes no inputs. Give a column the role input, and train the default model."
             raise DCBMError(unknown_name("input", str(name), by_name) if inputs else lacking)
-    values = {name: own.read((given or {}).get(name)) for name, own in by_name.items()}
+    values = {name: own.read(given.get(name)) for name, own in by_name.items()}
     return {name: value for name, value in values.items() if value is not None}
 
 
@@ -68,15 +68,18 @@ def fitting(own: Input, given: object) -> InputValue | None:
     return None
 
 
+def that_fit(given: Mapping[str, object], inputs: Iterable[Input]) -> dict[str, InputValue]:
+    return {own.name: value for own in inputs if (value := fitting(own, given.get(own.name))) is not None}
+
+
 def as_numbers(own: Input, values: Iterable[InputValue | None]) -> NDArray[np.float64]:
     """As a model takes them: a category by its position, and NaN for what is missing."""
     numbers: dict[object, float] = {None: math.nan, **{value: at for at, value in enumerate(own.values or ())}}
     return np.array([numbers.get(value, value) for value in values], dtype=np.float64)
 
 
-def as_row(inputs: Sequence[Input], given: Mapping[str, object]) -> NDArray[np.float64]:
-    """[1, inputs], of those values that fit."""
-    return np.array([[as_numbers(own, [fitting(own, given.get(own.name))])[0] for own in inputs]])
+def in_words(value: InputValue) -> str:
+    return value if isinstance(value, str) else f"{value:.15g}"
 
 
 def categories_of(inputs: Iterable[Input]) -> list[int]:

@@ -17,7 +17,7 @@ class Headline:
     guessed: float | None
 
     def shown(self, value: float | None) -> str:
-        return "-" if value is None else f"{value:.3f}" if self.name in _DECIMALS else f"{value:.1%}"
+        return "-" if value is None else f"{value:.3f}" if self.name.partition(":")[0] in _DECIMALS else f"{value:.1%}"
 
     @property
     def cells(self) -> tuple[str, str, str]:

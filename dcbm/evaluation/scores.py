@@ -13,6 +13,7 @@ from dcbm.data.dataset import Dataset
 from dcbm.data.holdout import together
 from dcbm.evaluation import breakdowns, corrections
 from dcbm.evaluation.headlines import Headline
+from dcbm.evaluation.inputs import InputScores, score_inputs
 from dcbm.evaluation.intervals import score_intervals
 from dcbm.evaluation.operating_points import AbstentionScores, OperatingCurve, operating_curve, score_abstention
 from dcbm.evaluation.outcomes import Outcomes
@@ -70,6 +71,7 @@ class Evaluation(metrics.Scores):
     intervals: dict[str, Interval] = field(default_factory=dict)  # 95%, by the score's name, or as "recall:CLASS"
     cautions: list[str] = field(default_factory=list)
     regions: list[RegionScore] = field(default_factory=list)
+    inputs: InputScores | None = None
 
     @property
     def scope(self) -> str:
@@ -93,6 +95,12 @@ def headlines(scores: Evaluation) -> list[Headline]:
     add("label_accuracy", "Label accuracy", "Images given the right class", guess.label_accuracy)
     add("balanced_accuracy", "Balanced accuracy", "The mean of the classes' recalls", guess.balanced_accuracy)
     add("auroc", "AUROC", "The mean over classes, each against the rest", 0.5)
+    if own := scores.inputs:
+        given = f"Without the image; {own.given_share:.0%} of the inputs are given"
+        add("auroc:inputs", "AUROC from the inputs alone", given, 0.5, own.inputs_alone)
+        meaning = "The model's, less that of the inputs alone"
+        lines.append(Headline("auroc:added", "AUROC that the image adds", meaning, own.image_adds, own.interval, None))
+        add("auroc:image", "AUROC from the image alone", "With every input missing", 0.5, own.image_alone)
     by_name = {one.name: one for one in scores.classes}
     for one in (by_name[curve.name] for curve in scores.operating_points):
         add(f"recall:{one.name}", f"Sensitivity: {one.name}", "Its images that are found", value=one.recall)
@@ -183,6 +191,7 @@ def score_outcomes(
         corrected_accuracy=metrics.accuracy(outcomes.corrected_labels, labels) if alone else None,
         operating_points=_operating_curves(model, outcomes, commonest),
         abstention=score_abstention(outcomes, model.classes, model.config.error_level),
+        inputs=score_inputs(judged, subjects),
         intervals=score_intervals(outcomes, model.classes, attributes, subjects),
     )
 

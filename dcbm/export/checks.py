@@ -33,7 +33,8 @@ def check_model(store: Store, manifest: ModelManifest, weights: bytes, backbone_
 
 
 def _check_names(manifest: ModelManifest) -> None:
-    for kind, names in (("class", manifest.classes), ("concept", [concept.name for concept in manifest.concepts])):
+    concepts, inputs = [concept.name for concept in manifest.concepts], [own.name for own in manifest.inputs]
+    for kind, names in (("class", manifest.classes), ("concept", concepts), ("input", inputs)):
         if repeated := [name for name, count in Counter(names).items() if count > 1]:
             raise DCBMError(f"It has the {kind} {repeated[0]!r} more than once.")
     for name in (*manifest.train_config.min_recall, *manifest.summary.thresholds):

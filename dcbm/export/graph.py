@@ -11,7 +11,7 @@ from dcbm.models.bundles import Bundle
 
 
 class Graph(nn.Module):
-    """Pixels and corrections to the answer, through the model's own methods.
+    """Pixels, corrections and inputs to the answer, through the model's own methods.
 
     It leaves out whether an image is unfamiliar, which would put features of training images into the file.
     """
@@ -19,13 +19,19 @@ class Graph(nn.Module):
     def __init__(self, backbone: Backbone, bundle: Bundle) -> None:
         super().__init__()
         self.backbone, self.model = backbone, bundle.model
-        self.inputs = ["pixels", *["corrections"] * bool(bundle.manifest.concepts)]
+        self.inputs = [
+            "pixels",
+            *["corrections"] * bool(bundle.manifest.concepts),
+            *["inputs"] * bool(bundle.manifest.inputs),
+        ]
         self._abstains = bool(bundle.manifest.train_config.error_level)
         self.eval().requires_grad_(False)
 
-    def forward(self, pixels: Tensor, corrections: Tensor | None = None) -> dict[str, Tensor]:
+    def forward(
+        self, pixels: Tensor, corrections: Tensor | None = None, inputs: Tensor | None = None
+    ) -> dict[str, Tensor]:
         model = self.model
-        encoding = model.encode(self.backbone(pixels))
+        encoding = model.with_inputs(model.encode(self.backbone(pixels)), inputs)
         answer = model.answer(encoding, corrections)
         outputs = {"label": answer.labels, "probabilities": answer.logits.softmax(1)}
         if corrections is not None:
@@ -55,6 +61,7 @@ def metadata(bundle: Bundle) -> dict[str, str]:
         "checksum": manifest.checksum,
         "classes": manifest.classes,
         "concepts": [asdict(concept) | {"unseen": unseen.get(concept.attribute)} for concept in manifest.concepts],
+        "inputs": [asdict(own) for own in manifest.inputs],
         "preprocessing": {
             "size": preprocessing.size,
             "resize": preprocessing.resize,

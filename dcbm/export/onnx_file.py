@@ -39,6 +39,8 @@ def to_onnx(store: Store, bundle: Bundle) -> tuple[bytes, float]:
         raise DCBMError(f"The backbone has {size / 1e9:.1f} GB of weights, and one ONNX file holds 2. {_OTHERWISE}")
     graph = Graph(load_backbone(store, bundle.manifest.backbone, as_published=True), bundle)
     cases = _cases(graph, _pixels(store, bundle, graph.backbone))
+    if bundle.manifest.inputs:
+        cases = [(*case, _inputs(bundle, len(case[0]))) for case in cases]
     logger.info("Tracing %s.", bundle.reference)
     data = _traced(graph, cases[-1], bundle)
     logger.info("Checking the file against the model.")
@@ -64,6 +66,17 @@ def _cases(graph: Graph, pixels: Tensor) -> list[tuple[Tensor, ...]]:
         values = attributes.verdicts(torch.randn(len(pixels), len(attributes.grouped))).to(torch.int8)
         told = values.masked_fill(attributes.spread(torch.rand(len(pixels), attributes.count) < 0.5), UNKNOWN)
     return [(pixels[:1], told[:1]), (pixels, torch.full_like(told, UNKNOWN)), (pixels, told)]
+
+
+def _inputs(bundle: Bundle, rows: int) -> Tensor:
+    """Made-up ones, of which a third are missing."""
+    ranges, inputs = bundle.model.input_ranges(), bundle.manifest.inputs
+    with seeded(0):
+        columns = [
+            torch.randint(len(own.values), (rows,)).float() if own.values else low + (high - low) * torch.rand(rows)
+            for own, (low, high) in zip(inputs, ranges, strict=True)
+        ]
+        return torch.stack(columns, 1).masked_fill(torch.rand(rows, len(inputs)) < 1 / 3, torch.nan)
 
 
 def _traced(graph: Graph, example: tuple[Tensor, ...], bundle: Bundle) -> bytes:

@@ -90,6 +90,13 @@ class Explainer:
         return rows
 
 
+def with_inputs_named(words: str) -> str:
+    """For a case that has some: they have their say wherever the concepts do."""
+    return words.replace("These concepts ", "These concepts and inputs ", 1).replace(
+        " concepts settle ", " concepts and the inputs settle ", 1
+    )
+
+
 def _elsewhere(label: str, support: float, rival: str, its_support: float, by_threshold: bool) -> str:
     cause = f"the threshold for {label}" if by_threshold else "something that they do not describe"
     return (

@@ -167,9 +167,9 @@ def _outcomes(store: Store, bundle: Bundle, dataset: Dataset, wanted: Flags) -> 
     alone, likeliest, corrected = np.zeros((3, len(wanted)), dtype=np.int64)
     if fair.any():
         rows = rows_for(store, manifest, dataset, np.flatnonzero(fair))
-        answer = model.predict(rows.features)
+        answer = model.answer(encoding := model.encode_rows(rows))
         alone[fair], likeliest[fair] = answer.labels, answer.logits.argmax(1)
-        corrected[fair] = model.predict(rows.features, rows.concepts).labels
+        corrected[fair] = model.answer(encoding, rows.concepts).labels
     if stored := out_of_fold(store, manifest, dataset):
         answers, places = stored
         kept = wanted & (places >= 0)

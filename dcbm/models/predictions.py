@@ -12,7 +12,9 @@ from dcbm.data.scans import NO_CAUTION, Caution
 from dcbm.method.core.answers import Answer, Encoding
 from dcbm.method.core.rows import UNKNOWN
 from dcbm.models.bundles import Bundle
-from dcbm.models.explanations import Explainer
+from dcbm.models.explanations import Explainer, with_inputs_named
+from dcbm.models.inputs import as_tensor, describe_inputs
+from dcbm.models.states import inputs_in
 
 
 class Case(NamedTuple):
@@ -35,6 +37,7 @@ class PredictionWriter:
         self._descriptions = [
             dict(vars(concept), unseen=unseen.get(concept.attribute)) for concept in manifest.concepts
         ]
+        self._inputs, self._ranges = manifest.inputs, bundle.model.input_ranges()
         self._has_error_level = bool(manifest.train_config.error_level)
         self._is_seen = torch.tensor(
             [concept.attribute not in unseen for concept in manifest.concepts], dtype=torch.bool
@@ -45,10 +48,12 @@ class PredictionWriter:
     @torch.inference_mode()
     def __call__(self, cases: Sequence[Case]) -> list[Prediction]:
         encoding, told = Encoding.joined([case.encoding for case in cases]), torch.cat([case.told for case in cases])
+        inputs = [inputs_in(case.state, self._inputs) for case in cases]
+        encoding = self._model.with_inputs(encoding, as_tensor(self._inputs, inputs))
         answer, corrected = self._model.answer(encoding, told, self._error_rates(cases)), told != UNKNOWN
         probabilities, orders = answer.logits.softmax(1).sort(descending=True, stable=True)
         answered, unfamiliar = self._model.attributes.total(~corrected) == 0, [case.unfamiliar for case in cases]
-        predictions = []
+        predictions, pushes = [], self._model.input_pushes(encoding)
         for row, (case, label, chances, order, concepts, suggestion, explanation) in enumerate(
             zip(
                 cases,
@@ -72,6 +77,12 @@ class PredictionWriter:
                 "state": case.state,
                 "cautions": case.cautions.sentences,
             }
+            if pushes is not None:
+                fields["inputs"] = describe_inputs(
+                    self._inputs, self._ranges, self._classes, inputs[row], pushes[row], label
+                )
+            if inputs[row] and (words := explanation.get("explanation")):
+                explanation["explanation"] = with_inputs_named(words)
             if label != order[0]:
                 fields["threshold"] = answer.thresholds[row].item()
             if self._has_error_level or case.unfamiliar:

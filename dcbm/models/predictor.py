@@ -16,6 +16,7 @@ from dcbm.answers import (
     Confidence,
     Corrections,
     ImageLike,
+    Inputs,
     Places,
     Prediction,
     Rectification,
@@ -23,12 +24,14 @@ from dcbm.answers import (
     Suspect,
     Views,
     is_case,
+    paired,
 )
 from dcbm.backbones.backbone import Backbone, LocatingBackbone, load_backbone
 from dcbm.backbones.located import PlacesByNumber
 from dcbm.data.concepts import CorrectionReader, attributes
 from dcbm.data.decoding import decode_with_cautions
 from dcbm.data.images import read_image_file
+from dcbm.data.inputs import read_inputs
 from dcbm.data.marks import check_place
 from dcbm.data.scans import NO_CAUTION, Caution, Rendering, UnreadableImageError
 from dcbm.data.vectors import Vector, read_vector
@@ -39,8 +42,9 @@ from dcbm.method.core.regions import peaks
 from dcbm.method.core.rows import UNKNOWN
 from dcbm.models.bundles import Bundle
 from dcbm.models.confidence import read_confidence
+from dcbm.models.inputs import as_tensor
 from dcbm.models.predictions import Case, PredictionWriter
-from dcbm.models.states import StateCodec
+from dcbm.models.states import StateCodec, inputs_in
 from dcbm.store.base import Store
 
 Item = TypeVar("Item")
@@ -54,6 +58,7 @@ class Predictor:
     def __init__(self, store: Store, bundle: Bundle) -> None:
         self.name, self.version = bundle.name, bundle.version
         self.classes, self.concepts = bundle.manifest.classes, bundle.manifest.concepts
+        self.inputs = bundle.manifest.inputs
         self.bundle = bundle
         self.rendering = bundle.manifest.backbone.rendering
         names = locator.regions if (locator := bundle.manifest.backbone.locator) else ()
@@ -78,12 +83,17 @@ class Predictor:
     def precision(self) -> str:
         return str(self.dtype).removeprefix("torch.")
 
-    def predict(self, image: Views, *, regions: bool = False, marks: Places | None = None) -> Prediction:
+    def predict(
+        self, image: Views, *, regions: bool = False, marks: Places | None = None, inputs: Inputs | None = None
+    ) -> Prediction:
         """`image` is a path, the bytes of an image file, or a PIL image; or a list of those, as views of one case.
 
         A model that was trained on features takes a vector in place of each image. `regions` adds where the concepts
         were read, and `marks` says where to read them instead: a region's name to x and y, or to None if it is hidden.
+        `inputs` are what is known beforehand, by name; any may be left out.
         """
+        if given := read_inputs(inputs, self.inputs):
+            return self.with_inputs(self.predict(image, regions=regions, marks=marks), given)
         if is_case(image):
             if regions or marks:
                 raise DCBMError("Regions are places in one image. Ask for each view on its own.")
@@ -94,24 +104,41 @@ class Predictor:
             return self.predict_features(self.extract([pixels], places), regions, [cautions])[0]
         return self.predict_many([cast(ImageLike, image)], regions=regions)[0]
 
-    def predict_many(self, images: Iterable[ImageLike], *, regions: bool = False) -> list[Prediction]:
+    def predict_many(
+        self, images: Iterable[ImageLike], *, regions: bool = False, inputs: Iterable[Inputs] | None = None
+    ) -> list[Prediction]:
+        """`inputs` has a mapping for each image."""
         predictions = []
-        for _, features, cautions in self.extract_each(images, self.read, regions):
+        for (_, own), features, cautions in self.extract_each(
+            paired(images, inputs), lambda case: self.read(case[0]), regions
+        ):
             if isinstance(features, UnreadableImageError):
                 raise features
-            predictions += self.predict_features(features, regions, [cautions])
+            predictions.append(self.with_inputs(self.predict_features(features, regions, [cautions])[0], own))
         return predictions
 
+    def with_inputs(self, first: Prediction, inputs: Inputs) -> Prediction:
+        """`first` is from the image alone."""
+        if not (given := read_inputs(inputs, self.inputs)):
+            return first
+        return self.intervene_state(first.state, {}, inputs=given).model_copy(update={"regions": first.regions})
+
     def intervene(
-        self, image: Views | Prediction, concepts: Corrections, confidence: Confidence | None = None
+        self,
+        image: Views | Prediction,
+        concepts: Corrections,
+        confidence: Confidence | None = None,
+        *,
+        inputs: Inputs | None = None,
     ) -> Prediction:
         """The answer once an expert has given `concepts`: a concept as true or false, or a group's value.
 
         Given an earlier prediction in place of the image, it skips the backbone. Always pass all corrections so far.
-        `confidence` is the probability that an answer is right, where it is not the model's usual one.
+        `confidence` is the probability that an answer is right, where it is not the model's usual one. That prediction's
+        inputs stay, unless `inputs` take their place.
         """
         self.check(concepts, confidence)
-        return self.intervene_state(self._state_of(image), concepts, confidence)
+        return self.intervene_state(self._state_of(image), concepts, confidence, inputs)
 
     def rectify(
         self,
@@ -135,7 +162,11 @@ class Predictor:
             raise DCBMError("A case needs at least one image.")
         encodings, unfamiliar, cautions = zip(*(self._states.read(view.state) for view in views), strict=True)
         case = self._first_case(Encoding.joined(encodings).of_case(), any(unfamiliar), reduce(or_, cautions))
-        return self.answer([case])[0]
+        given = [inputs_in(view.state, self.inputs) for view in views]
+        joined = {name: value for own in given for name, value in own.items()}
+        if differing := [name for own in given for name, value in own.items() if joined[name] != value]:
+            raise DCBMError(f"The views of one case differ in the input {differing[0]!r}. Give it one value.")
+        return self.with_inputs(self.answer([case])[0], joined)
 
     def blank(self) -> ImageLike:
         """Something of the kind that the model takes, to try it on."""
@@ -215,11 +246,16 @@ class Predictor:
             )
         ]
 
-    def intervene_state(self, state: str, concepts: Corrections, confidence: Confidence | None = None) -> Prediction:
-        return self.answer([self.case(state, concepts, confidence)])[0]
+    def intervene_state(
+        self, state: str, concepts: Corrections, confidence: Confidence | None = None, inputs: Inputs | None = None
+    ) -> Prediction:
+        return self.answer([self.case(state, concepts, confidence, inputs)])[0]
 
-    def case(self, state: str, concepts: Corrections, confidence: Confidence | None = None) -> Case:
+    def case(
+        self, state: str, concepts: Corrections, confidence: Confidence | None = None, inputs: Inputs | None = None
+    ) -> Case:
         """Raises all that can be wrong with a correction, so that `answer` may take many at once."""
+        state = state if inputs is None else self._states.with_inputs(state, inputs)
         (encoding, unfamiliar, cautions), told = self._states.read(state), self._told(concepts)
         return Case(state, encoding, unfamiliar, told, self._error_rates(told, confidence), cautions)
 
@@ -227,6 +263,7 @@ class Predictor:
         self, state: str, label: str, concepts: Corrections | None = None, confidence: Confidence | None = None
     ) -> Rectification:
         model, (encoding, _, cautions) = self._model, self._states.read(state)
+        encoding = model.with_inputs(encoding, as_tensor(self.inputs, [inputs_in(state, self.inputs)]))
         position, told = self._class_position(label), self._told(concepts or {})
         error_rates = self._error_rates(told, confidence)
         start = model.answer(encoding, told, error_rates)

@@ -1,15 +1,48 @@
 """The options of the commands that use, release, move and delete what a workspace holds."""
 
-from typing import Annotated
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any, Literal
 
-from dcbm.options.base import Flag, PathLike, WorkspaceOptions
+from dcbm.options.base import Flag, Names, PathLike, WorkspaceOptions, read_pairs
 from dcbm.options.training import MinRecall
 
 PromoteAnyway = Annotated[bool, Flag("Promote although a check fails.")]
 
 
-class PredictOptions(WorkspaceOptions):
-    output: Annotated[PathLike | None, Flag("Write a row per image to this .parquet or .csv file.")] = None
+INPUT_HELP = "What is known beforehand, such as age=61. Repeat it for more."
+
+
+def read_input_flags(values: Iterable[str] | None) -> dict[str, str] | None:
+    return read_pairs(values, "--input", "NAME=VALUE") or None
+
+
+class CaseOptions(WorkspaceOptions):
+    """Of a command that takes images, or a table of them."""
+
+    output: Annotated[PathLike | None, Flag("Write a row per image to this .csv, .xlsx or .parquet file.")] = None
+    inputs: Annotated[
+        Mapping[str, Any] | None,
+        Flag(INPUT_HELP, "NAME=VALUE", names=("--input",), kind=list[str], read=read_input_flags),
+    ] = None
+    image_column: Annotated[
+        Names | None, Flag("A table's image column, or several views.", "COLUMNS", kind=list[str])
+    ] = None
+    image_folder: Annotated[PathLike | None, Flag("Where its paths start from, if not beside it.", "FOLDER")] = None
+    ignore: Annotated[Names | None, Flag("Its columns that the model is not to get.", "COLUMNS", kind=list[str])] = None
+    sheet: Annotated[str | None, Flag("The sheet of a workbook.", "NAME")] = None
+    encoding: Annotated[str | None, Flag("For a table that is not UTF-8, such as cp1252.", "NAME")] = None
+    decimal: Annotated[
+        Literal[".", ","] | None, Flag("The decimal mark in a number such as 1.250.", "MARK", kind=str)
+    ] = None
+
+    @property
+    def about_tables(self) -> list[str]:
+        """The flags that are given, of those that mean nothing without a table."""
+        names = ("image_column", "image_folder", "ignore", "sheet", "encoding", "decimal")
+        return [f"--{name.replace('_', '-')}" for name in names if getattr(self, name) is not None]
+
+
+class PredictOptions(CaseOptions):
     regions: Annotated[bool, Flag("Also say where the concepts were read.")] = False
     overlays: Annotated[PathLike | None, Flag("Draw those places, into this folder.")] = None
 

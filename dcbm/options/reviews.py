@@ -6,11 +6,11 @@ from pydantic import model_validator
 
 from dcbm.errors import DCBMError
 from dcbm.options.base import Flag, PathLike, WorkspaceOptions
+from dcbm.options.models import CaseOptions
 
 
-class QueueOptions(WorkspaceOptions):
+class QueueOptions(CaseOptions):
     top: Annotated[int | None, Flag("Keep only this many.", shown_default="all")] = None
-    output: Annotated[PathLike | None, Flag("Write the ranking to this .csv or .parquet file.")] = None
     copy_to: Annotated[PathLike | None, Flag("Copy the images to this new folder, named by rank.")] = None
     worklist: Annotated[str | None, Flag("Keep the images in the workspace, as a list for the page.")] = None
     everyone_reads_all: Annotated[bool, Flag("Each reviewer gets the whole worklist, not a share of it.")] = False

@@ -8,9 +8,11 @@ from torch import Tensor
 
 from dcbm.data.dataset import load_dataset
 from dcbm.data.holdout import Seen
+from dcbm.data.inputs import that_fit
 from dcbm.data.pixel_budget import within_budget
 from dcbm.errors import DamagedError, NotFoundError
 from dcbm.models.bundles import ModelManifest
+from dcbm.models.inputs import as_tensor
 from dcbm.models.predictor import Predictor
 from dcbm.reviews.conflicts import by_image, standing
 from dcbm.reviews.placing import source_of
@@ -58,9 +60,9 @@ class ReviewScorer:
                 if key not in known:
                     known[key] = predictor.extract([within_budget(predictor.prepare, read_picture(self.store, review))])
                 self._features[key] = known[key]
-                outcomes.append(
-                    predictor.classes[int(predictor.bundle.model.predict(known[key]).labels)] == review.label
-                )
+                model, inputs = predictor.bundle.model, that_fit(review.inputs, predictor.inputs)
+                encoding = model.with_inputs(model.encode(known[key]), as_tensor(predictor.inputs, [inputs]))
+                outcomes.append(predictor.classes[int(model.answer(encoding).labels)] == review.label)
         return sum(outcomes), len(outcomes)
 
 

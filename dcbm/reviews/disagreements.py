@@ -128,7 +128,8 @@ def draft_settlement(
     if not overruled:
         raise NotFoundError("The reviews of that image are deleted, so there is nothing to settle.")
     revision = earlier.revision if earlier else _withdrawn_revision(store, settlement)
-    return settlement.model_copy(update={"settles": overruled, "revision": revision + 1}), picture
+    inputs = records.inputs_in([review for review in reviews if review is not earlier])
+    return settlement.model_copy(update={"settles": overruled, "revision": revision + 1, "inputs": inputs}), picture
 
 
 def save_settlement(store: Store, settlement: StoredReview, picture: bytes) -> StoredReview:

@@ -17,11 +17,12 @@ from dcbm.data.dataset import Dataset, OvertakenError, load_dataset, save_datase
 from dcbm.data.erasures import Erased, read_erased
 from dcbm.data.holdout import case_key
 from dcbm.data.images import put_image
+from dcbm.data.inputs import that_fit
 from dcbm.data.marks import Mark, Marks
 from dcbm.data.spelling import listing
 from dcbm.reviews.conflicts import ReviewReader, by_image
 from dcbm.reviews.placing import ReviewedImage, find_training_rows, leave_out_held, source_of
-from dcbm.reviews.records import StoredReview, read_picture, read_reviews
+from dcbm.reviews.records import StoredReview, inputs_in, read_picture, read_reviews
 from dcbm.store.base import Store
 from dcbm.store.claims import adding
 from dcbm.store.versions import VersionIndex
@@ -148,6 +149,7 @@ def _with_reviews(base: Dataset, reader: ReviewReader, images: Sequence[Reviewed
         splits=np.array([*base.splits.tolist(), *["train"] * len(new)]),
         subjects=base.subjects and base.subjects + _subjects(base.subjects, new),
         metadata={column: cells + [None] * len(new) for column, cells in base.metadata.items()},
+        inputs={own: cells + [None] * len(new) for own, cells in base.inputs.items()},
         marks=marks,
         version=0,
     )
@@ -157,6 +159,9 @@ def _with_reviews(base: Dataset, reader: ReviewReader, images: Sequence[Reviewed
         for row in image.rows or [next(new_rows)]:
             dataset.paths[row], dataset.labels[row] = image.path, base.classes.index(image.label)
             marks[row] = _with_marks(marks[row], image.reviews)
+            given = that_fit(inputs_in(image.reviews), base.inputs)
+            for own, cells in dataset.inputs.items():
+                cells[row] = given.get(own.name, cells[row])
             values = dataset.concept_values[row]
             for members in columns:
                 # A group whose true value is only denied is open again.
@@ -189,6 +194,16 @@ def _warnings(base: Dataset, reader: ReviewReader, merged: Sequence[ReviewedImag
         warnings.append(
             f"{base.reference} has no subject column, so the case ids could not be checked against its held-out rows. "
             "Import it with --subject-column."
+        )
+    if lost := {
+        name
+        for image in merged
+        for review in image.reviews
+        for name in review.inputs.keys() - that_fit(inputs_in(image.reviews), base.inputs).keys()
+    }:
+        warnings.append(
+            f"Some reviews' inputs {listing(sorted(lost))} are left out: they differ between the reviews of one image, "
+            f"or do not fit {base.reference}."
         )
     if reader.unplaced:
         warnings.append(f"What reviews say of {listing(sorted(reader.unplaced))} does not fit {base.reference}.")

@@ -5,6 +5,7 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
+from dcbm.answers import InputValue
 from dcbm.errors import DamagedError, NotFoundError
 from dcbm.messages import WorklistSummary
 from dcbm.reviews.readings import Readings
@@ -39,6 +40,7 @@ class ItemProgress(BaseModel):
 class Progress(WorklistSummary):
     position: int | None = Field(description="The reviewer's image, from 0. Null if none is left for them to do.")
     items: list[ItemProgress]
+    inputs: dict[str, InputValue] = Field(description="Those that the list has for the image at `position`.")
 
 
 def summaries(store: Store, model: str, reviewer: str | None = None) -> list[WorklistSummary]:
@@ -138,8 +140,12 @@ class Bookmark:
             )
             for at, item in enumerate(self._manifest.items)
         ]
+        inputs = {} if position is None else self._manifest.items[position].inputs
         return Progress(
-            **dict(_summary(self._worklist, self._manifest, len(self._done))), position=position, items=items
+            **dict(_summary(self._worklist, self._manifest, len(self._done))),
+            position=position,
+            items=items,
+            inputs=inputs,
         )
 
 

@@ -29,8 +29,8 @@ class Needs:
 
 
 @torch.no_grad()
-def needs_of(model: FittedModel, features: Tensor) -> Needs:
-    encoding, strangeness = model.encode(features), model.strangeness(features).double()
+def needs_of(model: FittedModel, features: Tensor, inputs: Tensor | None = None) -> Needs:
+    encoding, strangeness = model.with_inputs(model.encode(features), inputs), model.strangeness(features).double()
     answer = model.answer(encoding)
     first, second = answer.logits.double().softmax(1).topk(2).values.T
     unexplained = torch.zeros_like(first)

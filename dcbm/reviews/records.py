@@ -14,7 +14,8 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import partial
 
-from dcbm.answers import Places
+from dcbm.answers import Inputs, InputValue, Places
+from dcbm.data.inputs import read_inputs
 from dcbm.data.marks import check_place, check_region
 from dcbm.errors import DamagedError, DCBMError, NotFoundError, StaleStateError, unknown_name
 from dcbm.messages import Review, check_review_id
@@ -29,7 +30,7 @@ from dcbm.store.versions import check_name
 
 logger = logging.getLogger(__name__)
 
-_WHAT_WAS_SAID = {"label", "concepts", "unsure", "certain", "marks", "reviewer", "case_id", "settles"}
+_WHAT_WAS_SAID = {"label", "concepts", "unsure", "certain", "marks", "inputs", "reviewer", "case_id", "settles"}
 _PICTURE_FILE = re.compile(r"([0-9a-f]{64})\.([A-Za-z0-9_-]+)(?:\.([0-9]+))?")
 _READERS = 8
 
@@ -76,6 +77,7 @@ def draft_review(
     unsure: Collection[str] = (),
     certain: Collection[str] = (),
     marks: Places | None = None,
+    inputs: Inputs | None = None,
 ) -> tuple[StoredReview, bytes]:
     """Check a review, and give it with the picture to store."""
     check_review_id(review_id)
@@ -101,6 +103,7 @@ def draft_review(
         unsure=sorted(set(unsure)),
         certain=sorted(set(certain)),
         marks=dict(marks or {}),
+        inputs=read_inputs(inputs, about.inputs),
         reviewer=reviewer,
         case_id=case_id,
         time=datetime.now(UTC).isoformat(timespec="milliseconds"),
@@ -113,6 +116,14 @@ def draft_review(
 
 def says_the_same(one: Review, other: Review) -> bool:
     return one.model_dump(include=_WHAT_WAS_SAID) == other.model_dump(include=_WHAT_WAS_SAID)
+
+
+def inputs_in(reviews: Iterable[Review]) -> dict[str, InputValue]:
+    """Of the reviews of one image: each input that some give, and on which none differ."""
+    given: dict[str, set[InputValue]] = {}
+    for name, value in (pair for review in reviews for pair in review.inputs.items()):
+        given.setdefault(name, set()).add(value)
+    return {name: values.pop() for name, values in given.items() if len(values) == 1}
 
 
 def save_review(store: Store, review: StoredReview, picture: bytes) -> tuple[StoredReview, bool]:

@@ -2,7 +2,7 @@
 
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat
 
-from dcbm.messages import MARKS
+from dcbm.messages import INPUTS, MARKS
 from dcbm.reviews.series import Series
 from dcbm.reviews.vocabulary import person
 from dcbm.store.base import Store
@@ -19,6 +19,7 @@ class Answers(BaseModel):
     unsure: list[str] = Field([], description="Those of `concepts` that the reviewer doubts.")
     certain: list[str] = Field([], description="Those of `concepts` that the reviewer insists on.")
     marks: dict[str, tuple[FiniteFloat, FiniteFloat] | None] = Field({}, description=MARKS)
+    inputs: dict[str, FiniteFloat | str] = Field({}, description=INPUTS)
     case_id: str = ""
 
 

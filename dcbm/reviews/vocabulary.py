@@ -8,6 +8,7 @@ from functools import lru_cache
 
 from dcbm.data.concepts import TRUE, UNKNOWN, Concept, CorrectionReader, attributes
 from dcbm.data.dataset import read_dataset_manifest
+from dcbm.data.inputs import Input
 from dcbm.data.scans import AS_STORED, Rendering
 from dcbm.errors import DamagedError, DCBMError, NotFoundError
 from dcbm.models.bundles import read_manifest
@@ -16,7 +17,7 @@ from dcbm.store.versions import VersionIndex, parse_reference
 
 MAX_CHARACTERS = 200
 
-_Words = tuple[Sequence[str], Sequence[Concept]]
+_Words = tuple[Sequence[str], Sequence[Concept], Sequence[Input]]
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,7 @@ class Reviewed:
     classes: Sequence[str]
     concepts: Sequence[Concept]
     rendering: Rendering = AS_STORED
+    inputs: Sequence[Input] = ()
 
 
 def vocabulary(store: Store, model: str, version: int | None = None) -> Reviewed:
@@ -40,13 +42,19 @@ def vocabulary(store: Store, model: str, version: int | None = None) -> Reviewed
     classes: dict[str, None] = {}
     concepts: dict[str, Concept] = {}
     is_group: dict[str, bool] = {}
-    for more_classes, more_concepts in _all_words(store, model, [version, *reversed(index.versions(model))]):
+    inputs: dict[str, Input] = {}
+    versions = [version, *reversed(index.versions(model))]
+    for more_classes, more_concepts, more_inputs in _all_words(store, model, versions):
+        for own in more_inputs:
+            if (first := inputs.setdefault(own.name, own)).values and own.values:
+                inputs[own.name] = Input(own.name, tuple(dict.fromkeys(first.values + own.values)))
         classes |= dict.fromkeys(more_classes)
         for concept in more_concepts:
             grouped = concept.group is not None
             if is_group.setdefault(concept.attribute, grouped) == grouped:
                 concepts.setdefault(concept.name, concept)
-    return Reviewed(model, version, list(classes), list(concepts.values()), _rendering(store, model, version))
+    rendering = _rendering(store, model, version)
+    return Reviewed(model, version, list(classes), list(concepts.values()), rendering, list(inputs.values()))
 
 
 def spelled_out(corrections: Mapping[str, bool | str], concepts: Sequence[Concept]) -> dict[str, bool | str]:
@@ -98,11 +106,11 @@ def _rendering(store: Store, model: str, version: int) -> Rendering:
 @lru_cache(maxsize=256)
 def _model_words(store: Store, model: str, version: int) -> tuple[_Words, str, Rendering]:
     manifest = read_manifest(store, model, version)
-    return (manifest.classes, manifest.concepts), manifest.dataset, manifest.backbone.rendering
+    return (manifest.classes, manifest.concepts, manifest.inputs), manifest.dataset, manifest.backbone.rendering
 
 
 @lru_cache(maxsize=256)
 def _dataset_words(store: Store, reference: str) -> _Words:
     name, version = parse_reference(reference)
     manifest = read_dataset_manifest(store, name, VersionIndex(store, "dataset").find(name, version))
-    return manifest.classes, manifest.concepts
+    return manifest.classes, manifest.concepts, manifest.inputs

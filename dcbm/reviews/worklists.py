@@ -4,9 +4,11 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, FiniteFloat
 
+from dcbm.answers import InputValue
 from dcbm.errors import DCBMError, NotFoundError, unknown_name
+from dcbm.messages import INPUTS
 from dcbm.reviews.erased import unless_erased
 from dcbm.reviews.pictures import Picture
 from dcbm.reviews.unsaved import remove_work_in
@@ -31,6 +33,7 @@ class WorklistItem(BaseModel):
     filename: str = Field(max_length=_MAX_FILENAME)
     image: str = Field(pattern=CHECKSUM, description="The SHA-256 of the stored picture.")
     original: str = Field(pattern=CHECKSUM, description="The SHA-256 of the file, which is not kept.")
+    inputs: dict[str, FiniteFloat | str] = Field({}, description=INPUTS)
 
 
 class WorklistManifest(Record):
@@ -68,12 +71,14 @@ class Worklist:
         if self.is_complete():
             raise self._taken()
 
-    def add_picture(self, picture: Picture, filename: str) -> WorklistItem:
+    def add_picture(self, picture: Picture, filename: str, inputs: dict[str, InputValue] | None = None) -> WorklistItem:
         self.check_free()
         undo = partial(self.store.delete, f"{self._images}/{picture.checksum}")
         with unless_erased(self.store, self.model, picture.checksums, None, undo=undo):
             put_blob(self.store, self._images, picture.data)
-        return WorklistItem(filename=filename[-_MAX_FILENAME:], image=picture.checksum, original=picture.original)
+        return WorklistItem(
+            filename=filename[-_MAX_FILENAME:], image=picture.checksum, original=picture.original, inputs=inputs or {}
+        )
 
     def complete(self, items: Sequence[WorklistItem], *, everyone_reads_all: bool, blind: bool) -> None:
         """A picture that comes twice keeps its first place. Completing the same list again changes nothing."""

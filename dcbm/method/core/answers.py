@@ -82,14 +82,6 @@ class Confirmation:
 
 
 @dataclass(frozen=True)
-class InputPushes:
-    """What the inputs do in the explanation."""
-
-    pushes: Tensor  # [rows, inputs, classes], in logits, against the mean of the classes
-    ranges: list[tuple[float, float]]  # for each input that is a number: beyond it, it counts as the nearer end
-
-
-@dataclass(frozen=True)
 class Answer:
     logits: Tensor  # [rows, classes], calibrated
     labels: Tensor  # [rows]: the likeliest class, unless another has reached its threshold

@@ -1,6 +1,7 @@
 """When a fitted model prefers a class that is not the likeliest, and when it hands a case over."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import torch
 
@@ -22,7 +23,19 @@ from dcbm.method.core.thresholds import (
 
 @torch.no_grad()
 def set_decisions(model: FittedModel, data: TrainingData, config: TrainConfig) -> None:
-    """From held-out rows. It trains nothing, so it can be done again with other requirements."""
+    """From held-out rows. It trains nothing, so it can be done again with other requirements.
+
+    Any case may come without its inputs, so a requirement must hold both with them and without.
+    """
+    _set_decisions(model, data, config)
+    if model.input_ranges() and (config.min_recall or config.error_level):
+        given = {name: getattr(model, name) for name in ("thresholds", "release_thresholds", "cutoffs")}
+        _set_decisions(model, replace(data, val=replace(data.val, inputs=None)), config)
+        for name, limits in given.items():
+            setattr(model, name, limits.minimum(getattr(model, name)))
+
+
+def _set_decisions(model: FittedModel, data: TrainingData, config: TrainConfig) -> None:
     val, weights = data.val, case_weights(data.val.labels, data.val_subjects)
     probabilities = model.answer(model.encode_rows(val)).logits.softmax(1)
     wanted = {data.classes.index(name): recall for name, recall in config.min_recall.items()}

@@ -8,7 +8,7 @@ from typing import ClassVar, Generic, TypeVar
 import torch
 from torch import Tensor, nn
 
-from dcbm.method.core.answers import Answer, Confirmation, Encoding, InputPushes
+from dcbm.method.core.answers import Answer, Confirmation, Encoding
 from dcbm.method.core.familiarity import Familiarity
 from dcbm.method.core.network import Network
 from dcbm.method.core.rows import Rows, TrainingData, class_rates
@@ -132,8 +132,13 @@ class FittedModel(nn.Module, ABC, Generic[E]):
         """Once these are known too; see `Rows`. A model that takes none leaves them out."""
         return encoding
 
-    def input_pushes(self, encoding: E) -> InputPushes | None:
+    def input_pushes(self, encoding: E) -> Tensor | None:
+        """[rows, inputs, classes]: what each adds to the explanation's logits, less the mean of the classes."""
         return None
+
+    def input_ranges(self) -> list[tuple[float, float]]:
+        """For each input. Beyond it, a number counts as the nearer end."""
+        return []
 
     def inputs_alone(self, encoding: E) -> Tensor | None:
         """[rows, classes]: the logits from the inputs, without the image; None if it was given none."""

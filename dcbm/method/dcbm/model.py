@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.compiler import is_exporting
 
-from dcbm.method.core.answers import Answer, Confirmation, InputPushes
+from dcbm.method.core.answers import Answer, Confirmation
 from dcbm.method.core.fitted import Choices, FittedModel, Leakage, Policy, Split
 from dcbm.method.core.metrics import accuracy
 from dcbm.method.core.rows import NO_FOLD, UNKNOWN, Rows, TrainingData
@@ -102,10 +102,11 @@ class ValueModel(FittedModel[Sight]):
     def with_inputs(self, encoding: Sight, inputs: Tensor | None) -> Sight:
         return replace(encoding, inputs=None if inputs is None else inputs.float()) if self.inputs else encoding
 
-    def input_pushes(self, encoding: Sight) -> InputPushes | None:
-        if self.inputs is None or encoding.inputs is None:
-            return None
-        return InputPushes(self.infer(Inference.input_pushes, encoding), self.inputs.basis.ranges())
+    def input_pushes(self, encoding: Sight) -> Tensor | None:
+        return None if encoding.inputs is None else self.infer(Inference.input_pushes, encoding)
+
+    def input_ranges(self) -> list[tuple[float, float]]:
+        return self.inputs.basis.ranges() if self.inputs else []
 
     def inputs_alone(self, encoding: Sight) -> Tensor | None:
         return None if encoding.inputs is None else self.infer(Inference.inputs_alone, encoding)

@@ -27,6 +27,7 @@ def run_comparison(
     task: Task, definitions: Mapping[str, SweepDefinition], seeds: int, *, retry_failed: bool = False
 ) -> Comparison:
     """Run what is missing, and store the result. `definitions` is by method, and has one for dcbm."""
+    task = replace(task, dataset=task.dataset.with_inputs([]))  # the baselines take none
     sweeps = {method: Sweep(task, definition) for method, definition in definitions.items()}
     for sweep in sweeps.values():
         _plan_narrowest(sweep)

@@ -3,10 +3,11 @@
 import asyncio
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from fastapi.exceptions import RequestValidationError
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Json, ValidationError
 from starlette.datastructures import FormData, UploadFile
 from starlette.exceptions import HTTPException
 from starlette.formparsers import MultiPartException, MultiPartParser
@@ -14,7 +15,7 @@ from starlette.requests import Request
 
 from dcbm.data.scans import Rendering
 from dcbm.errors import DCBMError
-from dcbm.messages import MAX_BATCH_IMAGES, BatchRequest, PredictRequest
+from dcbm.messages import INPUTS, MAX_BATCH_IMAGES, BatchRequest, GivenInputs, PredictRequest
 from dcbm.serve.http.uploads import SMALL_BODY_BYTES
 from dcbm.serve.replica.upload import Upload
 
@@ -34,6 +35,10 @@ class _InMemoryParser(MultiPartParser):
     spool_max_size = 2**62  # a user's image never touches the disk
 
 
+class _FormInputs(BaseModel):
+    inputs: Json[GivenInputs | list[GivenInputs]] = {}
+
+
 async def read_json(request: Request, kind: type[M]) -> M:
     """A body without images. It is JSON whatever its content type says, since `curl -d` says otherwise."""
     body = await _whole(request)
@@ -51,7 +56,7 @@ async def read_image(request: Request, rendering: Rendering) -> Upload:
         return first
     if kind == "application/json":
         body, most = await _whole(request), _MAX_VALUES + (rendering.vector_width or 0)
-        return await _parsed(len(body), lambda: Upload.of(_parse(body, PredictRequest, most).image))
+        return (await _parsed(len(body), lambda: _uploads_in(_parse(body, PredictRequest, most))))[0]
     if kind.startswith("image/") or kind == "application/octet-stream":
         return Upload(await _whole(request))
     raise _unsupported("image")
@@ -63,7 +68,7 @@ async def read_images(request: Request, rendering: Rendering) -> list[Upload]:
         return await _files(await _read_form(request, MAX_BATCH_IMAGES), "images")
     if kind == "application/json":
         body, most = await _whole(request), _MAX_VALUES + MAX_BATCH_IMAGES * (rendering.vector_width or 0)
-        return await _parsed(len(body), lambda: list(map(Upload.of, _parse(body, BatchRequest, most).images)))
+        return await _parsed(len(body), lambda: _uploads_in(_parse(body, BatchRequest, most)))
     raise _unsupported("images")
 
 
@@ -91,6 +96,7 @@ def takes(kind: type[BaseModel], **files: bool) -> dict[str, Any]:
     content = {}
     if files:
         fields = {name: {"type": "array", "items": _FILE} if many else _FILE for name, many in files.items()}
+        fields["inputs"] = {"type": "string", "description": f"As JSON, as in the other kind of body. {INPUTS}"}
         content["multipart/form-data"] = {"schema": {"type": "object", "properties": fields, "required": list(files)}}
     content["application/json"] = {"schema": kind.model_json_schema()}
     return {"requestBody": {"required": True, "content": content}}
@@ -150,8 +156,29 @@ async def _files(form: FormData, field: str) -> list[Upload]:
     if not parts or len(files) < len(parts):
         raise DCBMError(f"The form needs a file in the field {field!r}. With curl: -F {field}=@photo.jpg, with the @.")
     uploads = [Upload(await file.read(), (file.filename or "").encode(errors="replace").decode()) for file in files]
+    texts = [
+        await part.read() if isinstance(part, UploadFile) else part.encode(errors="replace")
+        for part in form.getlist("inputs")
+    ]
     await form.close()
-    return uploads
+    if len(texts) > 1:
+        raise DCBMError("The form has the field 'inputs' twice. Give all inputs as one JSON object.")
+    given = {"inputs": text.decode(errors="replace") for text in texts if text}
+    return _with_inputs(uploads, (await _parsed(sum(map(len, texts)), lambda: _validated(_FormInputs, given))).inputs)
+
+
+def _uploads_in(body: PredictRequest | BatchRequest) -> list[Upload]:
+    images = body.images if isinstance(body, BatchRequest) else [body.image]
+    return _with_inputs(list(map(Upload.of, images)), body.inputs)
+
+
+def _with_inputs(uploads: list[Upload], inputs: GivenInputs | list[GivenInputs]) -> list[Upload]:
+    each = inputs if isinstance(inputs, list) else [inputs] * len(uploads)
+    if len(each) != len(uploads):
+        raise DCBMError(
+            f"`inputs` lists {len(each)} for {len(uploads)} images. Give one object for each, or one for all."
+        )
+    return [replace(upload, inputs=own) for upload, own in zip(uploads, each, strict=True)]
 
 
 def _media_type(request: Request) -> str:

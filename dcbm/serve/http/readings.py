@@ -7,6 +7,7 @@ from fastapi import APIRouter, Query, Request, Response
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from dcbm.answers import Prediction
+from dcbm.data.inputs import that_fit
 from dcbm.errors import DCBMError
 from dcbm.messages import PredictRequest
 from dcbm.reviews.erased import check_not_erased
@@ -15,6 +16,7 @@ from dcbm.reviews.readings import Reading, Readings
 from dcbm.reviews.records import draft_review
 from dcbm.reviews.unsaved import Answers
 from dcbm.reviews.vocabulary import vocabulary
+from dcbm.reviews.worklists import Worklist
 from dcbm.serve.http import bodies
 from dcbm.serve.http.reviewers import (
     FAILURES,
@@ -37,7 +39,9 @@ _IMAGE: dict[int | str, Any] = {200: {"content": {"image/png": {}, "image/jpeg":
 class _Change(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
-    answers: str = Field(description="As JSON: `label`, `concepts`, `unsure`, `certain`, `marks` and `case_id`.")
+    answers: str = Field(
+        description="As JSON: `label`, `concepts`, `unsure`, `certain`, `marks`, `inputs` and `case_id`."
+    )
     stamp: str = Field(description=_STAMP)
 
     def read_answers(self) -> Answers:
@@ -99,11 +103,13 @@ async def get_picture(
 async def predict_picture(
     request: Request, readings: OwnReadings, image: ImageChecksum, worklist: InWorklist, regions: Regions = False
 ) -> Prediction:
-    """As predict, for an image that is kept."""
+    """As predict, for an image that is kept, with any inputs that the worklist has for it."""
     backend, predictor = backend_of(request), served_model(request, readings.model)
     with backend.admit():
         picture = await in_store(readings.picture, image, worklist)
-        return await backend.predict(predictor, Upload(picture.data), "predict_picture", {} if regions else None)
+        item = await in_store(Worklist(readings.store, readings.model, worklist).item, image) if worklist else None
+        upload = Upload(picture.data, inputs=that_fit(item.inputs if item else {}, predictor.inputs))
+        return await backend.predict(predictor, upload, "predict_picture", {} if regions else None)
 
 
 @router.put("/{image}/review", openapi_extra=bodies.takes_form(SaveForm, needs_image=False))
@@ -125,6 +131,7 @@ async def replace_review(
             unsure=answers.unsure,
             certain=answers.certain,
             marks=answers.marks,
+            inputs=answers.inputs,
             case_id=answers.case_id,
             reviewer=readings.reviewer,
         )

@@ -8,7 +8,7 @@ from starlette.exceptions import HTTPException
 
 from dcbm.answers import Place
 from dcbm.errors import DCBMError
-from dcbm.messages import MARKS, MAX_REVIEWS, Deletion, Review, check_review_id
+from dcbm.messages import INPUTS, MARKS, MAX_REVIEWS, Deletion, GivenInputs, Review, check_review_id
 from dcbm.models.predictor import Predictor
 from dcbm.reviews import records as stored
 from dcbm.reviews.erased import check_not_erased
@@ -33,6 +33,7 @@ class ReviewForm(BaseModel):
         default_factory=dict, description="As JSON, those corrected or confirmed, as for intervene."
     )
     marks: Json[dict[str, Place | None]] = Field(default_factory=dict, description=f"As JSON. {MARKS}")
+    inputs: Json[GivenInputs] = Field(default_factory=dict, description=f"As JSON. {INPUTS}")
     case_id: str = Field("", description="The patient or case, as the dataset's subject column names it.")
     version: int | None = Field(None, ge=1, description="The version that was reviewed; by default the one served.")
 
@@ -100,6 +101,7 @@ def _draft(
         label=form.label,
         concepts={name: value if isinstance(value, bool) else str(value) for name, value in form.concepts.items()},
         marks=form.marks,
+        inputs=form.inputs,
         reviewer=form.reviewer,
         case_id=form.case_id,
     )

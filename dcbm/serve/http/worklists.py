@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Depends, Request, Response
 from pydantic import BaseModel, ConfigDict, Field
 
+from dcbm.data.inputs import read_inputs
 from dcbm.messages import Deletion, PredictRequest, WorklistSummary
 from dcbm.reviews.erased import check_filename
 from dcbm.reviews.pictures import Picture
@@ -78,18 +79,22 @@ async def list_worklists(
 @router.post("/{worklist}/images", openapi_extra=bodies.takes(PredictRequest, image=False))
 async def add_image(request: Request, worklist: NamedWorklist) -> WorklistItem:
     """Keep one image, without its metadata, for a list that is still to be made."""
-    rendering = served_model(request, worklist.model).rendering
+    predictor = served_model(request, worklist.model)
+    rendering = predictor.rendering
     with backend_of(request).admit():
         upload = await bodies.read_image(request, rendering)
+        inputs = read_inputs(upload.inputs, predictor.inputs)
         await in_store(check_filename, worklist.store, worklist.model, upload.filename or "")
         picture = await off_loop(lambda: Picture.of(upload.read(), rendering))
-        return await in_store(worklist.add_picture, picture, upload.filename or "")
+        return await in_store(worklist.add_picture, picture, upload.filename or "", inputs)
 
 
 @router.put("/{worklist}", openapi_extra=_takes_worklist())
 async def make_worklist(request: Request, worklist: NamedWorklist) -> WorklistSummary:
     """Make the list from the images that were added. It is safe to send again."""
     body = await bodies.read_json(request, WorklistRequest)
+    for item in body.items:
+        item.inputs = read_inputs(item.inputs, served_model(request, worklist.model).inputs)
     await in_store(partial(worklist.complete, everyone_reads_all=body.everyone_reads_all, blind=body.blind), body.items)
     return await in_store(summary, worklist)
 

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from dcbm.answers import Corrections, Prediction, Rectification
 from dcbm.backbones.located import PlacesByNumber
+from dcbm.data.inputs import read_inputs
 from dcbm.data.pixel_budget import within_budget
 from dcbm.data.scans import Caution
 from dcbm.messages import InterveneRequest, RectifyRequest
@@ -82,7 +83,9 @@ class Backend:
         self, predictor: Predictor, upload: Upload, route: str, places: PlacesByNumber | None = None
     ) -> Prediction:
         """Call it inside `admit`. With `places`, even none, the answer has its regions."""
+        inputs = read_inputs(upload.inputs, predictor.inputs)
         outcome = await self._answer(upload, predictor, places)
+        outcome.prediction = predictor.with_inputs(outcome.prediction, inputs)
         if places:  # the same image again, with an expert's help
             return outcome.prediction
         self.recorder.stages(predictor, route, outcome.seconds)
@@ -107,7 +110,8 @@ class Backend:
 
     async def intervene(self, predictor: Predictor, asked: InterveneRequest) -> Prediction:
         started, concepts = time.perf_counter(), cast(Corrections, asked.concepts)
-        prediction = await self._corrector.answer(predictor, predictor.case(asked.state, concepts, asked.confidence))
+        case = predictor.case(asked.state, concepts, asked.confidence, asked.inputs)
+        prediction = await self._corrector.answer(predictor, case)
         self.recorder.stages(predictor, "intervene", {"head": time.perf_counter() - started})
         self.recorder.corrections(predictor, asked.state, concepts)
         return prediction

@@ -3,7 +3,7 @@
 from dataclasses import asdict
 
 from dcbm.data.concepts import attributes
-from dcbm.messages import ConceptDescription, ModelDescription, RenderingDescription
+from dcbm.messages import ConceptDescription, InputDescription, ModelDescription, RenderingDescription
 from dcbm.method.core.devices import best_device, device_name
 from dcbm.models.predictor import Predictor
 from dcbm.serve.replica.catalog import Candidate
@@ -30,6 +30,7 @@ def describe(predictor: Predictor, shadow: Candidate | None) -> ModelDescription
             ConceptDescription(**asdict(concept), unseen=summary.unseen.get(concept.attribute))
             for concept in manifest.concepts
         ],
+        inputs=[InputDescription(**asdict(own)) for own in manifest.inputs],
         decides_by_concepts=predictor.bundle.model.decides_by_concepts,
         thresholds=summary.thresholds,
         explained_js=model.explained_js,

@@ -7,6 +7,7 @@ import time
 from collections.abc import Awaitable, Callable
 
 from dcbm.answers import Prediction
+from dcbm.data.inputs import that_fit
 from dcbm.models.predictor import Predictor
 from dcbm.serve.monitoring.recorder import Recorder
 from dcbm.serve.replica.batcher import Outcome, one_core_pool
@@ -47,6 +48,8 @@ class Shadowing:
             else:
                 prediction, head = await asyncio.get_running_loop().run_in_executor(self._heads, _head, shadow, outcome)
                 seconds = outcome.seconds["backbone"] + head
+            given = {each.name: each.value for each in outcome.prediction.inputs}
+            prediction = shadow.with_inputs(prediction, that_fit(given, shadow.inputs))
         except Exception as error:
             self._recorder.shadow_missed(shadow, "failed")
             logger.warning("shadow failed", extra={"fields": {"model": shadow.name, "cause": repr(error)[:300]}})

@@ -2,9 +2,10 @@
 
 import base64
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
+from dcbm.answers import Inputs
 from dcbm.common.arrays import array_file
 from dcbm.errors import DCBMError
 
@@ -16,6 +17,7 @@ class Upload:
     content: bytes
     filename: str | None = None
     is_base64: bool = False
+    inputs: Inputs = field(default_factory=dict, repr=False)  # as they were sent with it
 
     @classmethod
     def of(cls, given: str | list[float]) -> Self:

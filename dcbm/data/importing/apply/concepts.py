@@ -48,6 +48,12 @@ def read_attributes(rows: Rows, per_class: Table | None, plan: Plan, findings: F
     return attributes + by_class
 
 
+def read_concept_column(
+    plan: Plan, table: Table, column: Column, about: ColumnPlan, findings: Findings
+) -> list[Attribute]:
+    return _ConceptReader(plan, replace(table, columns=[column]), findings).read({column.name: about})
+
+
 def match_classes(rows: Rows, per_class: Table, plan: Plan, sound: NDArray[np.bool_]) -> tuple[str, Table]:
     """The column that names the classes, as typed or as renamed, and the table without those that no row has."""
     labels = rows.labels.take(sound)

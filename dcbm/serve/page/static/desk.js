@@ -4,6 +4,7 @@ import { showAnswer } from "./answer-view.js";
 import { clearProblem, showNotice, showProblem } from "./banners.js";
 import { showConcepts } from "./concepts-view.js";
 import { $, confirmLoss, say } from "./dom.js";
+import { showInputs } from "./inputs-view.js";
 import { showLabels } from "./label-view.js";
 import { openFile, openKept } from "./opening.js";
 import { colleagueNote, endNote, showPlace } from "./place-view.js";
@@ -55,7 +56,7 @@ async function loadFromList(bench, { worklist }, place = {}) {
     return { route: { screen: "start" }, draw };
   }
   const { image: checksum, filename: name } = reached.items[reached.position];
-  const opened = await openKept(bench, { checksum, name, worklist });
+  const opened = await openKept(bench, { checksum, name, worklist, inputs: reached.inputs });
   return { draw: () => begin(opened, reached) };
 }
 
@@ -92,7 +93,7 @@ function draw() {
   say($("version"), `${$("model").hidden ? `${work.model}, ` : ""}version ${work.version}`);
   const row = document.activeElement?.closest("#rows li");
   const top = row?.getBoundingClientRect().top;
-  for (const show of [showAnswer, showWhy, showConcepts, showLabels, showWhere]) show(work);
+  for (const show of [showAnswer, showInputs, showWhy, showConcepts, showLabels, showWhere]) show(work);
   showSaving(saving, progress && (() => moveTo({ after: progress.position })));
   showPlace(progress, saving, moveTo);
   // What is above may have grown or shrunk, and the row in hand should stay where it is.

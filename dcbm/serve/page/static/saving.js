@@ -1,7 +1,7 @@
 // Keeps one image's work in step with the service. Nothing counts as saved, kept or deleted until the service says so.
 
 import { kept } from "./dom.js";
-import { NOTHING, saidIn, same, written } from "./said.js";
+import { saidIn, same, written } from "./said.js";
 
 const ASK_AGAIN_MS = 3000;
 const CHANGED_ELSEWHERE = "You changed this review in another window. Do it again if you still mean it.";
@@ -14,7 +14,7 @@ const outbox = (bench, { checksum }, text) => {
 /** What to show when an image is opened. */
 export function latestSaid(bench, image, { unsaved, review }) {
   const waiting = outbox(bench, image);
-  return saidIn(waiting ? JSON.parse(waiting) : (unsaved?.answers ?? review ?? {}));
+  return saidIn(waiting ? JSON.parse(waiting) : (unsaved?.answers ?? review ?? { inputs: image.inputs }));
 }
 
 /** On the work, it fires `change`, `confirmed` when a lost answer has been made up for, and `elsewhere`. */
@@ -42,9 +42,9 @@ export class Saving {
     return this.#queued > 0;
   }
 
-  /** The review as stored, or NOTHING. */
+  /** The review as stored; without one, only the inputs that came with the image. */
   get stored() {
-    return this.reading.review ? saidIn(this.reading.review) : NOTHING;
+    return saidIn(this.reading.review ?? { inputs: this.work.image.inputs });
   }
 
   get isChanged() {
@@ -90,7 +90,7 @@ export class Saving {
       doing: "Deleting",
       send: (stamp) => this.bench.delete(this.work.image, stamp),
       hasHappened: () => this.reading.review === null,
-      finish: () => this.work.step(NOTHING),
+      finish: () => this.work.step(this.stored),
     });
   }
 

@@ -84,6 +84,14 @@ export class Work extends EventTarget {
     this.step(change);
   }
 
+  /** Null takes the input back. */
+  give(name, value) {
+    if (value === (this.said.inputs.get(name) ?? null)) return;
+    const inputs = new Map(this.said.inputs).set(name, value);
+    if (value === null) inputs.delete(name);
+    this.step({ inputs });
+  }
+
   /** `place` is [x, y]; null for "not in this picture", and undefined to take the mark back. */
   place(region, place) {
     const marks = new Map(this.said.marks).set(region, place);
@@ -204,9 +212,22 @@ export class Work extends EventTarget {
     return Object.fromEntries([...unsure, ...certain].filter(([name]) => corrections.has(name)));
   }
 
+  /** The model's own answer is the one with the inputs, of which it gets those that this version has a place for. */
+  async #withInputs({ inputs: given }) {
+    const fits = (value, values) => (values ? values.includes(value) : typeof value === "number");
+    const taken = this.description.inputs.filter(({ name, values }) => fits(given.get(name), values));
+    const inputs = new Map(taken.map(({ name }) => [name, given.get(name)]));
+    const { state, regions, inputs: before } = this.first;
+    if (before.every(({ name, value }) => value === (inputs.get(name) ?? null))) return this.first;
+    const answer = await service.intervene(this.model, { state, concepts: {}, inputs: Object.fromEntries(inputs) });
+    this.original = attributesOf((this.first = { ...answer, regions }));
+    return this.first;
+  }
+
   async #ask() {
-    const { said, corrections, first } = this;
-    const body = { state: first.state, concepts: Object.fromEntries(corrections), confidence: this.#confidence() };
+    const [{ said, corrections }, confidence] = [this, this.#confidence()];
+    const first = await this.#withInputs(said);
+    const body = { state: first.state, concepts: Object.fromEntries(corrections), confidence };
     const canRectify = this.labels.includes(said.label) && first.concepts.length > 0;
     const [answer, rectification] = await Promise.all([
       corrections.size ? service.intervene(this.model, body) : first,
