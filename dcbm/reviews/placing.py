@@ -11,10 +11,11 @@ from dcbm.data.dataset import REVIEW_SCHEME, Dataset, earlier_splits
 from dcbm.data.decoding import decode_image
 from dcbm.data.holdout import Seen, case_key, case_keys
 from dcbm.data.images import read_image
+from dcbm.data.likeness import SAME_GAP, SUSPECT_GAP, Sketch, differs_in_a_spot, gaps
 from dcbm.data.scans import Rendering
 from dcbm.errors import DamagedError, NotFoundError
 from dcbm.reviews.conflicts import standing
-from dcbm.reviews.pictures import SAME_GAP, SUSPECT_GAP, Sketch, differs_in_a_spot, find_copies, gaps, sketch
+from dcbm.reviews.pictures import find_copies, sketch
 from dcbm.reviews.records import StoredReview, read_picture
 from dcbm.store.base import Store
 

@@ -63,8 +63,9 @@ class Task:
         scales = [group for group in groups if concepts[group[0]].ordered]
         subjects = torch.from_numpy(together(dataset)[judging_rows(dataset, bool(folds))])
         regions, weights = layout_of(self.backbone, concepts), feature_weights(self.backbone, folds or 1)
+        overview = self.backbone.reading.overview if self.backbone and self.backbone.reading else None
         data = TrainingData(train, val, dataset.classes, names, groups, columns, scales, subjects, regions, weights)
-        return replace(data, inputs=categories_of(dataset.inputs))
+        return replace(data, overview=overview, inputs=categories_of(dataset.inputs))
 
     def with_splits(self, splits: NDArray[np.str_]) -> "Task":
         """The same rows, split another way, as for cross-validation."""

@@ -5,9 +5,11 @@ from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from dcbm.data.dataset import Dataset
+from dcbm.data.holdout import fair_test_rows
 from dcbm.evaluation.corrections import intervention_curve
 from dcbm.evaluation.intervals import mean_interval
 from dcbm.method.core.config import DEFAULT_METHOD
@@ -60,6 +62,9 @@ def score_on_test(run: TrainingRun) -> dict[str, Any]:
     model, rows = run.fitted(), run.rows("test")
     answer = model.predict(rows.features)
     wrong = answer.labels != rows.labels
+    if not (fair := fair_test_rows(run.task.dataset)).all():
+        rows = rows[torch.from_numpy(np.flatnonzero(fair))]
+        answer = model.predict(rows.features)
     curve = intervention_curve([(model, rows)], "least-certain") if answer.explanation else []
     return Tested(
         scores=asdict(score(rows, answer, model.attributes))
@@ -71,10 +76,11 @@ def score_on_test(run: TrainingRun) -> dict[str, Any]:
 
 def judge(method: str, runs: Mapping[str, Sequence[Tested]], dataset: Dataset, **search: Any) -> MethodScores:
     """One method against DCBM. `runs` has each method's, by seed."""
-    positions = dataset.rows_of("test")
+    fair = fair_test_rows(dataset)
+    positions = dataset.rows_of("test")[fair]
     subjects = dataset.subjects and [dataset.subjects[position] for position in positions]
-    right = _right_answers(runs[method], len(positions))
-    gain = right - _right_answers(runs[DEFAULT_METHOD], len(positions))
+    right = _right_answers(runs[method], len(fair))[:, fair]
+    gain = right - _right_answers(runs[DEFAULT_METHOD], len(fair))[:, fair]
     curves = zip(*(run.curve for run in runs[method]), strict=True)
     return MethodScores.model_validate(
         {
@@ -88,7 +94,7 @@ def judge(method: str, runs: Mapping[str, Sequence[Tested]], dataset: Dataset, *
             else np.clip(mean_interval(gain, subjects), -1, 1).tolist(),
             "curve": [np.mean(points, 0).tolist() for points in curves],
             "rows": len(positions),
-            "errors": [len(run.wrong_rows) for run in runs[method]],
+            "errors": (right == 0).sum(axis=1).tolist(),
             "seeds": [run.scores for run in runs[method]],
         }
     )

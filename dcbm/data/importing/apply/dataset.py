@@ -10,6 +10,7 @@ from dcbm.data.erasures import Erased, read_erased
 from dcbm.data.importing.apply.cases import check_cases, join_attributes, join_cells, join_marks, join_splits
 from dcbm.data.importing.apply.concepts import Attribute, concepts_of, read_attributes, read_slices, values_of
 from dcbm.data.importing.apply.inputs import join_inputs, read_input_columns
+from dcbm.data.importing.apply.leaks import group_copies, measure_shortcut
 from dcbm.data.importing.apply.marks import marks_summary, read_marks
 from dcbm.data.importing.apply.pictures import Picture, check_pictures
 from dcbm.data.importing.apply.rows import Cases, Rows, read_rows
@@ -62,6 +63,7 @@ def apply_plan(store: Store, name: str, sheet: Sheet, plan: Plan) -> Applied:
     dataset = _assemble(name, cases, rows.labels, join_attributes(cases, attributes, plan), slices, subjects, findings)
     dataset = replace(dataset, inputs=join_inputs(cases, inputs, findings))
     pictures, given = cases.pictures, join_splits(cases, given, findings)
+    dataset = replace(dataset, copies=group_copies(pictures, looks, plan.rendering, findings))
     splits = complete_splits(dataset, given, _earlier_splits(store, name, pictures), options, findings)
     _check_trained(dataset.classes, {dataset.classes[label] for label in set(dataset.labels[splits == "train"])})
 
@@ -78,9 +80,8 @@ def apply_plan(store: Store, name: str, sheet: Sheet, plan: Plan) -> Applied:
     made = f"made with seed {options.split_seed}, or kept from earlier versions"
     rest = f"; the rest {made}" if (given == OPEN).any() else ""
     split_source = made if given_by is None else f"from {given_by}{rest}"
-    return Applied(
-        replace(dataset, splits=splits, rendering=rendering, marks=marks), pictures, plan, split_source, findings
-    )
+    dataset = replace(dataset, splits=splits, rendering=rendering, marks=marks)
+    return Applied(replace(dataset, shortcut=measure_shortcut(dataset, looks)), pictures, plan, split_source, findings)
 
 
 def _sound_pictures(rows: Rows, options: ImportOptions, findings: Findings) -> list[Picture]:
