@@ -13,7 +13,7 @@ from dcbm.cli.flags import with_flags
 from dcbm.common.words import UNSEEN, counted, joined
 from dcbm.errors import DCBMError
 from dcbm.options.base import WorkspaceOptions, read_shares
-from dcbm.options.models import PredictOptions, read_input_flags
+from dcbm.options.models import INPUT_HELP, PredictOptions, read_input_flags
 
 if TYPE_CHECKING:
     from dcbm.answers import ConceptAnswer, Prediction, Rectification
@@ -34,6 +34,7 @@ Confidence = Annotated[
     typer.Option(metavar="NAME=0.8", help="The probability that an answer in --set is right. Repeat it for more."),
 ]
 OtherViews = Annotated[list[Path] | None, typer.Option("--view", help="Another image of the same case. Repeatable.")]
+Inputs = Annotated[list[str] | None, typer.Option("--input", metavar="NAME=VALUE", help=INPUT_HELP)]
 
 
 @commands.command("predict")
