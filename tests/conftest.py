@@ -93,3 +93,11 @@ def reported(tmp_path_factory):
     from support.tiny import TinyWorkspace  # loads torch, which must come after OMP_NUM_THREADS is set
 
     return TinyWorkspace(tmp_path_factory.mktemp("reports"))
+
+
+@pytest.fixture(scope="session")
+def moles(tmp_path_factory):
+    """A model with inputs. Tests only read its workspace, or copy it."""
+    from support.moles import Moles
+
+    return Moles(tmp_path_factory.mktemp("moles"))

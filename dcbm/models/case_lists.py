@@ -159,8 +159,8 @@ class _TableReader:
         used = [column.name for column in self._table.without(self._ignored) if self._read_column(column, known)]
         if used and all(map(self._table.has, _IN_EVERY_OUTPUT)):
             raise DCBMError(
-                f"{self._table.title} holds a model's own answers, which would be taken for an expert's. Give the table "
-                "that it was made from, or delete its column 'explanation' if an expert has checked every value."
+                f"{self._table.title} holds a model's own answers, which would be taken for an expert's. Give the "
+                "table that it was made from, or delete its column 'explanation' if an expert has checked every value."
             )
         if used:
             logger.info("Taken as an expert's word: %s. To have the model read them, add --ignore.", listing(used, 30))

@@ -134,8 +134,8 @@ class Predictor:
         """The answer once an expert has given `concepts`: a concept as true or false, or a group's value.
 
         Given an earlier prediction in place of the image, it skips the backbone. Always pass all corrections so far.
-        `confidence` is the probability that an answer is right, where it is not the model's usual one. That prediction's
-        inputs stay, unless `inputs` take their place.
+        `confidence` is the probability that an answer is right, where it is not the model's usual one.
+        An earlier prediction's inputs stay, unless `inputs` take their place.
         """
         self.check(concepts, confidence)
         return self.intervene_state(self._state_of(image), concepts, confidence, inputs)

@@ -40,6 +40,8 @@ class Ledger:
             "backbone": task.backbone.id,
             **definition.identity(),
         }
+        if task.dataset.inputs:  # a comparison sweeps the same dataset without them
+            identity["inputs"] = [own.name for own in task.dataset.inputs]
         self.id = digest(identity)[:12]
         self.folder = sweep_folder(self.id)
         self.record = SweepRecord(

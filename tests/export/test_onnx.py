@@ -130,3 +130,23 @@ for resize in (resize, 37):
         predictor.backbone.preprocessing = replace(predictor.backbone.preprocessing, resize=resize)
         own = [predictor.backbone.prepare(predictor.backbone.decode((tmp_path / name).read_bytes())) for name in files]
         assert np.array_equal(np.load(tmp_path / f"{resize}.npy"), np.stack(own))
+
+
+@pytest.mark.slow
+def test_the_file_takes_inputs(moles, tmp_path, monkeypatch):
+    monkeypatch.setenv("ORT_DISABLE_TELEMETRY", "1")
+    import onnxruntime
+
+    assert moles.command("export", "moles", tmp_path / "moles.onnx").code == 0
+    session = onnxruntime.InferenceSession(tmp_path / "moles.onnx")
+    about = {key: json.loads(value) for key, value in session.get_modelmeta().custom_metadata_map.items()}
+    assert about["inputs"] == [{"name": "size_mm", "values": None}, {"name": "site", "values": ["arm", "back", "leg"]}]
+    (file := tmp_path / "mole.png").write_bytes(picture(seed=999))
+    feed = {
+        "pixels": np.stack([Image.open(file)] * 3),
+        "corrections": np.full((3, len(about["concepts"])), -1, np.int8),
+        "inputs": np.array([[13, 1], [3, np.nan], [np.nan, np.nan]], np.float32),
+    }
+    expected = moles.model.predict_many([file] * 3, inputs=[{"size_mm": 13, "site": "back"}, {"size_mm": 3}, {}])
+    probabilities = [[each.probabilities[name] for name in about["classes"]] for each in expected]
+    assert np.allclose(session.run(["probabilities"], feed)[0], probabilities, atol=1e-3)

@@ -15,7 +15,8 @@ _MAX_ROWS = 20_000
 def find_unseen(model: FittedModel, data: TrainingData) -> Tensor:
     """[attributes]: true where rows with a value do not clearly get a higher probability of it than other rows.
 
-    For a scale, higher values must get a higher expected value. Each subject counts once.
+    For a scale, higher values must get a higher expected value. Each subject counts once. Inputs are left out, since
+    a value that follows from them is not seen.
     """
     step = 1 + len(data.val) // _MAX_ROWS
     val = data.val[::step]
@@ -24,7 +25,7 @@ def find_unseen(model: FittedModel, data: TrainingData) -> Tensor:
     )
     subjects = subjects.unique(return_inverse=True)[1]
     weights = case_weights(torch.zeros_like(subjects), subjects)
-    scores = model.concept_probabilities(model.answer(model.encode_rows(val)).concept_logits.double())
+    scores = model.concept_probabilities(model.answer(model.encode(val.features, val.folds)).concept_logits.double())
     truth = val.concepts.double()
     for scale in data.scales:  # its first column stands for the whole scale
         levels = torch.arange(len(scale), dtype=truth.dtype, device=truth.device)

@@ -163,7 +163,7 @@ async def _files(form: FormData, field: str) -> list[Upload]:
     await form.close()
     if len(texts) > 1:
         raise DCBMError("The form has the field 'inputs' twice. Give all inputs as one JSON object.")
-    given = {"inputs": text.decode(errors="replace") for text in texts if text}
+    given = {"inputs": texts[0].decode(errors="replace")} if any(texts) else {}
     return _with_inputs(uploads, (await _parsed(sum(map(len, texts)), lambda: _validated(_FormInputs, given))).inputs)
 
 

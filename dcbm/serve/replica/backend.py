@@ -85,7 +85,10 @@ class Backend:
         """Call it inside `admit`. With `places`, even none, the answer has its regions."""
         inputs = read_inputs(upload.inputs, predictor.inputs)
         outcome = await self._answer(upload, predictor, places)
-        outcome.prediction = predictor.with_inputs(outcome.prediction, inputs)
+        if inputs:
+            first = outcome.prediction
+            answer = await self._corrector.answer(predictor, predictor.case(first.state, {}, inputs=inputs))
+            outcome.prediction = answer.model_copy(update={"regions": first.regions})
         if places:  # the same image again, with an expert's help
             return outcome.prediction
         self.recorder.stages(predictor, route, outcome.seconds)

@@ -100,7 +100,8 @@ class _Guesser:
         if column.name in self._categorical:
             return None
         if self._options.concepts is not None:
-            return "not named in --concepts"
+            is_measured = known and unlike_categories(known, repeats_expected=False) == MEASUREMENTS
+            return MEASUREMENTS if is_measured else "not named in --concepts"
         if column.unread:
             return column.unread
         if column.lists:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from dcbm.data.importing import headers
 from dcbm.data.importing.apply.rows import read_rows
 from dcbm.data.importing.findings import Findings, Question
 from dcbm.data.importing.infer.concepts import NO_KNOWN_VALUE, guess_concepts
@@ -59,7 +60,7 @@ def infer_plan(sheet: Sheet, given: Plan) -> Inference:
         rows = read_rows(sheet, plan, trial)
     plan = guess_concepts(plan, sheet, rows, trial.sound_rows(rows.table if rows else table), findings)
     plan = _in_order(plan, table)
-    _point_to_inputs(findings)
+    _point_to_inputs(table, findings)
     findings.questions += trial.questions + [one for one in sheet.findings.questions if _matters(one, plan, findings)]
     if rows and sheet.options.split_files and not findings.questions:
         question_lists(sheet, rows, plan, findings)
@@ -90,8 +91,9 @@ def _guess_roles(stated: Plan, sheet: Sheet, findings: Inquiry) -> Plan:
     return plan
 
 
-def _point_to_inputs(findings: Inquiry) -> None:
-    if measurements := [name for name, reason in findings.left_out.items() if reason == MEASUREMENTS]:
+def _point_to_inputs(table: Table, findings: Inquiry) -> None:
+    left_out = (name for name, reason in findings.left_out.items() if reason == MEASUREMENTS and table.has(name))
+    if measurements := [name for name in left_out if not headers.is_record_keeping(name)]:
         findings.notes.append(
             f"The model does not get {listing(measurements, 20)}. A measurement that is known before the image is "
             "read can be an input: name it in --inputs, or give it the role input in the plan."
