@@ -10,7 +10,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from sklearn.impute import SimpleImputer
-from sklearn.linear_model import LogisticRegressionCV
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from torch import Tensor
@@ -48,7 +49,9 @@ def regressions(task: Task) -> dict[str, Tensor]:
     labels = torch.cat([task.rows(split).labels for split in ("train", "val")]).numpy()
     for name, used in ((OF_INPUTS, slice(1)), (OF_ATTRIBUTES, slice(1, 2)), (OF_ALL, slice(2))):
         train, val, test = (np.hstack(part[used]) for part in parts)
-        regression = LogisticRegressionCV(Cs=np.logspace(-3, 2, 11), scoring="neg_log_loss", max_iter=1000)
+        regression = GridSearchCV(
+            LogisticRegression(max_iter=1000), {"C": np.logspace(-3, 2, 11)}, scoring="neg_log_loss"
+        )
         pipeline = make_pipeline(SimpleImputer(add_indicator=True), StandardScaler(), regression)
         fitted[name] = torch.from_numpy(pipeline.fit(np.vstack([train, val]), labels).predict_log_proba(test))
     return fitted

@@ -99,17 +99,24 @@ class Client:
         model: str | None = None,
         regions: bool = False,
         marks: Places | None = None,
+        sample: str | None = None,
         inputs: Inputs | None = None,
     ) -> Prediction:
-        """`image` is a path, the bytes of an image file, or a PIL image; or a list of those, as views of one case."""
+        """`image` is a path, the bytes of an image file, or a PIL image; or a list of those, as views of one case.
+
+        If it is one validation image, `sample` is its checksum, and has it answered out of fold.
+        """
         query = {"regions": "true"} if regions else {}
         query |= {"marks": json.dumps(dict(marks))} if marks else {}
         if is_case(image):
             if query:
                 raise DCBMError("Regions are places in one image. Ask for each view on its own.")
+            if sample:
+                raise DCBMError("A sample is one image. Leave out `sample`, or the other views.")
             files = [("images", _file_of(view)) for view in image]
             response = self._call("POST", f"{self._path(model)}/predict-case", files=files, data=_form_of(inputs))
         else:
+            query |= {"sample": sample} if sample else {}
             response = self._call(
                 "POST",
                 f"{self._path(model)}/predict",
@@ -130,10 +137,8 @@ class Client:
         """Any number of images, sent in batches. The first that cannot be read raises. `inputs` are each one's."""
         predictions: list[Prediction] = []
         for batch in _batches(paired(images, inputs)):
-            files, form = (
-                [("images", file) for file, _ in batch],
-                {"inputs": json.dumps([_plain(own) for _, own in batch])},
-            )
+            files = [("images", file) for file, _ in batch]
+            form = {} if inputs is None else {"inputs": json.dumps([_plain(own) for _, own in batch])}
             response = self._call(
                 "POST", f"{self._path(model)}/predict-batch", files=files, params={"regions": regions}, data=form
             )
@@ -198,7 +203,8 @@ class Client:
         if replace:
             if id is not None:
                 raise DCBMError("A review that replaces another keeps that one's id. Leave out `id` or `replace`.")
-            answers = {"label": label, "concepts": dict(concepts or {}), "case_id": case_id or ""}
+            said = {name: own if isinstance(own, bool) else str(own) for name, own in (concepts or {}).items()}
+            answers = {"label": label, "concepts": said, "case_id": case_id or ""}
             answers["inputs"] = {name: value for name, value in _plain(inputs).items() if value is not None}
             return self._replace_review(model, image, reviewer, {"answers": json.dumps(answers), "version": version})
         fields = {"label": label, "reviewer": reviewer, "case_id": case_id, "version": version}

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from dcbm.answers import InputValue
 from dcbm.data.concepts import read_yes_no
 from dcbm.data.spelling import UNKNOWN_WORDS, as_number, clean, fold, listing
-from dcbm.errors import DCBMError, unknown_name
+from dcbm.errors import DCBMError
 
 YES_NO = ("no", "yes")
 LARGEST = 1e15
@@ -56,7 +56,8 @@ def read_inputs(given: Mapping[str, object] | None, inputs: Sequence[Input]) -> 
     for name in given:
         if name not in by_name:
             lacking = "The model takes no inputs. Give a column the role input, and train the default model."
-            raise DCBMError(unknown_name("input", str(name), by_name) if inputs else lacking)
+            unknown = f"Unknown input {str(name)[:200]!r}. The model takes {listing(by_name, 30)}."
+            raise DCBMError(unknown if inputs else lacking)
     values = {name: own.read(given.get(name)) for name, own in by_name.items()}
     return {name: value for name, value in values.items() if value is not None}
 

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal, cast
 
 import numpy as np
 
@@ -99,7 +100,9 @@ class _TableReader:
 
     def __init__(self, tables: list[Path], plan: Plan, options: CaseOptions) -> None:
         self._plan, self._about = plan, {fold(name): about for name, about in plan.columns.items()}
-        self._decimal = options.decimal
+        if options.decimal not in (None, ".", ","):
+            raise DCBMError("--decimal takes a point or a comma.")
+        self._decimal = cast(Literal[".", ","] | None, options.decimal)
         reading = ImportOptions(**options.part(ImportOptions) | {"images": options.image_folder, "inputs": None})
         sheet = read_sheet(tables, Plan(), reading)
         sheet.findings.refuse_problems()  # such a row has no columns to keep

@@ -1,7 +1,7 @@
 """The options of the commands that use, release, move and delete what a workspace holds."""
 
 from collections.abc import Iterable, Mapping
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from dcbm.options.base import Flag, Names, PathLike, WorkspaceOptions, read_pairs
 from dcbm.options.training import MinRecall
@@ -31,9 +31,7 @@ class CaseOptions(WorkspaceOptions):
     ignore: Annotated[Names | None, Flag("Its columns that the model is not to get.", "COLUMNS", kind=list[str])] = None
     sheet: Annotated[str | None, Flag("The sheet of a workbook.", "NAME")] = None
     encoding: Annotated[str | None, Flag("For a table that is not UTF-8, such as cp1252.", "NAME")] = None
-    decimal: Annotated[
-        Literal[".", ","] | None, Flag("The decimal mark in a number such as 1.250.", "MARK", kind=str)
-    ] = None
+    decimal: Annotated[str | None, Flag("The decimal mark in a number such as 1.250.", "MARK")] = None
 
     @property
     def about_tables(self) -> list[str]:

@@ -20,13 +20,22 @@ def decide(probabilities: Tensor, thresholds: Tensor) -> Tensor:
     return torch.where(excess >= 1, favoured, probabilities.argmax(1))
 
 
-def after_corrections(first_labels: Tensor, thresholds: Tensor, release_thresholds: Tensor) -> Tensor:
-    """[rows, classes]: a row keeps its first label down to that class's release threshold.
+def limits_by_row(usual: Tensor, of_bare: Tensor | None, bare: Tensor | None) -> Tensor:
+    """[limits, classes], or [limits, rows, classes] where the `bare` rows have others."""
+    if of_bare is None or bare is None:
+        return usual
+    return torch.where(bare[:, None], of_bare[:, None], usual[:, None])
+
+
+def after_corrections(
+    first_labels: Tensor, corrected: Tensor, thresholds: Tensor, release_thresholds: Tensor
+) -> Tensor:
+    """[rows, classes]: a corrected row keeps its first label down to that class's release threshold.
 
     A lower threshold for all rows would let an answer that speaks against a class bring that class in.
     """
-    is_first = first_labels[:, None] == torch.arange(len(thresholds), device=thresholds.device)
-    return torch.where(is_first, release_thresholds, thresholds)
+    is_first = first_labels[:, None] == torch.arange(thresholds.shape[-1], device=thresholds.device)
+    return torch.where(is_first & corrected[:, None], release_thresholds, thresholds)
 
 
 def not_ruled_out(probabilities: Tensor) -> Tensor:

@@ -1,6 +1,7 @@
 """The default model's answers for one batch, as plain mathematics. `model.py` deals with folds and with many rows."""
 
 from dataclasses import dataclass, replace
+from typing import Self
 
 import torch
 from torch import Tensor
@@ -9,7 +10,8 @@ from torch.nn import functional
 from dcbm.method.core.answers import Answer, Confirmation, Encoding, Explanation
 from dcbm.method.core.attributes import Attributes
 from dcbm.method.core.losses import js_divergence
-from dcbm.method.core.thresholds import after_corrections, decide
+from dcbm.method.core.rows import UNKNOWN
+from dcbm.method.core.thresholds import after_corrections, decide, limits_by_row
 from dcbm.method.dcbm.confirmation import confirm, settles
 from dcbm.method.dcbm.inputs import CONCEPTS, IMAGE, NOTHING, Effect, Shift
 from dcbm.method.dcbm.posterior import Posterior, likelihoods, value_shares, value_sums
@@ -25,6 +27,9 @@ class Sight(Encoding):
     hidden: Tensor | None = None  # [rows, regions]: those that are not in the picture
     folds: Tensor | None = None  # as for `Rows`
     inputs: Tensor | None = None  # likewise
+
+    def with_folds(self, folds: Tensor | None) -> Self:
+        return replace(self, folds=folds)
 
 
 @dataclass(frozen=True)
@@ -59,8 +64,8 @@ class Inference:
     evidence_weight: float  # of an expert's answers on the label
     class_weight: float  # of a class's usual concepts, once an expert gives that class
     class_rates: Tensor
-    thresholds: Tensor
-    release_thresholds: Tensor
+    limits: Tensor  # these two are as for `FittedModel`
+    bare_limits: Tensor | None
     draws: Tensor  # see `fixed_draws`
     located: Tensor | None  # [regions, concepts]
     effects: list[Effect]  # of the inputs, by their use; none if it takes none
@@ -79,7 +84,9 @@ class Inference:
     ) -> Answer:
         """With `given_labels`, the concepts are those that go with these labels."""
         posterior = self._posterior(sight, told, error_rates)
-        logits, thresholds = posterior.logits, self.thresholds.expand_as(posterior.logits)
+        bare = self._bare(sight)
+        at_first, released = limits_by_row(self.limits, self.bare_limits, bare)[:2].unbind()
+        logits, thresholds = posterior.logits, at_first.expand_as(posterior.logits)
         probabilities = logits.softmax(1)
         chances = probabilities if given_labels is None else functional.one_hot(given_labels, logits.shape[1])
         log_shares = ranked = posterior.values(chances).clamp(min=1e-30).log()
@@ -87,8 +94,8 @@ class Inference:
             # An expert's word is what is shown, however unsure they are, and even if the image outweighs it.
             allowed = self.attributes.allowed(told)
             ranked = log_shares.masked_fill(~allowed & allowed.any(1, keepdim=True), -torch.inf)
-            first_labels = decide(posterior.image_logits.softmax(1), self.thresholds)
-            thresholds = after_corrections(first_labels, self.thresholds, self.release_thresholds)
+            first_labels = decide(posterior.image_logits.softmax(1), at_first)
+            thresholds = after_corrections(first_labels, (told != UNKNOWN).any(1), at_first, released)
         labels, verdicts = decide(probabilities, thresholds), self.attributes.chosen(ranked)
         alone = self.support_logits(sight, verdicts)
         return Answer(
@@ -98,11 +105,13 @@ class Inference:
             concept_logits=self.attributes.by_concept(log_shares - log_shares[:, :1]),
             verdicts=verdicts,
             explanation=Explanation(alone, decide(alone.softmax(1), thresholds), js_divergence(alone, logits)),
+            evidence=None if told is None else posterior.evidence,
+            bare=bare,
         )
 
     def confirm(self, sight: Sight, answer: Answer) -> Confirmation:
         assert answer.explanation
-        posterior = self._posterior(sight, answer.told, answer.error_rates)
+        posterior = self._behind(sight, answer)
         shown, by_inputs = answer.explanation.logits, self._shift(CONCEPTS, sight)
         return confirm(posterior, self.support, self.base_logits, self.draws, answer.labels, shown, by_inputs)
 
@@ -128,11 +137,11 @@ class Inference:
     def inputs_alone(self, sight: Sight) -> Tensor:
         return self._with_inputs(NOTHING, sight, self.base_logits)
 
-    def information(self, sight: Sight, told: Tensor | None, error_rates: Tensor | None, logits: Tensor) -> Tensor:
-        return self._posterior(sight, told, error_rates).information(logits, self.usual_error_rates)
+    def information(self, sight: Sight, answer: Answer) -> Tensor:
+        return self._behind(sight, answer).information(answer.logits, self.usual_error_rates)
 
-    def expected_change(self, sight: Sight, told: Tensor | None, error_rates: Tensor | None, logits: Tensor) -> Tensor:
-        return self._posterior(sight, told, error_rates).expected_change(logits, self.usual_error_rates)
+    def expected_change(self, sight: Sight, answer: Answer) -> Tensor:
+        return self._behind(sight, answer).expected_change(answer.logits, self.usual_error_rates)
 
     def answer_logits(self, sight: Sight, attribute: int) -> Tensor:
         is_value, errs = self.attributes.is_value[attribute, :, 0], self.usual_error_rates[attribute]
@@ -169,11 +178,23 @@ class Inference:
         weight = self.evidence_weight * (shift.trust if (shift := self._shift(IMAGE, sight)) else 1)
         return Posterior(self.attributes, logits, image, self.class_shares, heard, weight)
 
+    def _bare(self, sight: Sight) -> Tensor | None:
+        if not self.effects:
+            return None
+        if sight.inputs is None:
+            return torch.ones_like(sight.label_logits[:, 0], dtype=torch.bool)
+        return sight.inputs.isnan().all(1)
+
     def _shift(self, use: int, seen: Sight | Outputs) -> Shift | None:
         return self.effects[use].shift(seen.inputs) if self.effects and seen.inputs is not None else None
 
     def _with_inputs(self, use: int, seen: Sight | Outputs, logits: Tensor) -> Tensor:
         return shift(logits) if (shift := self._shift(use, seen)) else logits
+
+    def _behind(self, sight: Sight, answer: Answer) -> Posterior:
+        """The posterior that gave this answer, without weighing the expert's word again."""
+        evidence = self._evidence(sight) if answer.evidence is None else answer.evidence
+        return Posterior(self.attributes, answer.logits, value_shares(evidence, self.attributes), self.class_shares)
 
     def _image_shares(self, sight: Sight) -> Tensor:
         return value_shares(self._evidence(sight), self.attributes)

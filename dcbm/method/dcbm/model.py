@@ -6,7 +6,7 @@ and many rows go a few at a time. `inference.py` has the mathematics.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self, TypeVar
 
 import torch
@@ -61,7 +61,7 @@ class ValueModel(FittedModel[Sight]):
         super().__init__(members[0], choices)
         self.others = nn.ModuleList(members[1:])
         self.members = list(members)
-        self.inputs = inputs
+        self.inputs, self.bare_limits = inputs, self.limits if inputs else None
         self.register_buffer("base_logits", torch.zeros_like(self.thresholds))
         self.register_buffer("support_temperature", torch.ones(()))
         self.register_buffer("error_rates", torch.zeros(self.attributes.count))
@@ -112,8 +112,7 @@ class ValueModel(FittedModel[Sight]):
         return None if encoding.inputs is None else self.infer(Inference.inputs_alone, encoding)
 
     def answer(self, encoding: Sight, told: Tensor | None = None, error_rates: Tensor | None = None) -> Answer:
-        told, error_rates = _for_each_row(encoding, told, error_rates)
-        return replace(self.infer(Inference.answer, encoding, told, error_rates), told=told, error_rates=error_rates)
+        return self.infer(Inference.answer, encoding, *_for_each_row(encoding, told, error_rates))
 
     def confirm(self, encoding: Sight, answer: Answer) -> Confirmation:
         width = DRAWS * (self.attributes.slots.numel() + len(self.thresholds))
@@ -145,10 +144,10 @@ class ValueModel(FittedModel[Sight]):
 
     @property
     def policies(self) -> dict[str, Policy[Sight]]:
-        def policy(worth: Callable[..., Tensor]) -> Policy[Sight]:
-            return lambda sight, answer: self.infer(worth, sight, answer.told, answer.error_rates, answer.logits)
-
-        own = {"information": policy(Inference.information), "expected-change": policy(Inference.expected_change)}
+        own: dict[str, Policy[Sight]] = {
+            "information": partial(self.infer, Inference.information),
+            "expected-change": partial(self.infer, Inference.expected_change),
+        }
         return own | super().policies
 
     def leakage(self, data: TrainingData) -> Leakage:
@@ -200,8 +199,8 @@ class ValueModel(FittedModel[Sight]):
                 evidence_weight=self.choices.evidence_weight,
                 class_weight=self.choices.class_weight,
                 class_rates=self.class_rates,
-                thresholds=self.thresholds,
-                release_thresholds=self.release_thresholds,
+                limits=self.limits,
+                bare_limits=self.bare_limits,
                 draws=self.draws,
                 located=self.network.located if self.regions.members else None,
                 effects=self.inputs.of(member, self.base_logits) if self.inputs else [],

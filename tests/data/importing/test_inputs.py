@@ -1,5 +1,7 @@
 """Columns that are known before the image is read."""
 
+import re
+
 import pytest
 from support.command import dcbm_command
 
@@ -74,7 +76,7 @@ def test_the_rows_of_one_image_give_a_mean_and_no_doubtful_category(desk):
 def test_a_written_plan_keeps_the_role_and_a_changed_value_is_a_new_version(desk):
     table, plan = desk.table(size=SIZES), desk.folder / "written.yaml"
     command = ["import", table, "--name", "pets", "--workspace", desk.workspace]
-    assert "inputs   size" in dcbm_command(*command, "--inputs", "size", "--write-plan", plan).out
+    assert re.search("inputs +size", dcbm_command(*command, "--inputs", "size", "--write-plan", plan).out)
     assert dcbm_command(*command, "--plan", plan, "--json").json["dataset"] == "pets@1"
     desk.table(size=["99", *SIZES[1:]])
     assert dcbm_command(*command, "--plan", plan, "--json").json["dataset"] == "pets@2"

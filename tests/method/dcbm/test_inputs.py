@@ -10,6 +10,7 @@ from torch.nn import functional
 
 from dcbm.method.core.devices import seeded
 from dcbm.method.core.rows import Rows, TrainingData
+from dcbm.method.core.visibility import find_unseen
 from dcbm.training.run import TrainingRun
 from dcbm.training.settings import train_config
 
@@ -67,10 +68,16 @@ NEW = patients(4000, 99)
 
 
 def test_with_none_given_it_is_the_model_that_never_had_them():
-    never = trained(replace(patients(600, 0), inputs=None))
+    rows, required = patients(600, 0), lesions.RECALL | {"error_level": 0.1}
+    models = [trained(own, **required) for own in (rows, replace(rows, inputs=None))]
     for told in (None, NEW.concepts):
-        assert torch.allclose(logits(usual(), without(NEW), told), logits(never, NEW, told), atol=1e-5)
-    assert usual().unseen.tolist() == never.unseen.tolist() == [False, False, True]
+        answers = [model.answer(model.encode_rows(without(NEW)), told) for model in models]
+        familiar, corrected = torch.zeros(len(NEW), dtype=torch.bool), told is not None
+        left = [m.candidates(own, familiar, corrected=corrected) for m, own in zip(models, answers, strict=True)]
+        assert torch.allclose(answers[0].logits, answers[1].logits, atol=1e-5)
+        assert answers[0].labels.equal(answers[1].labels)
+        assert left[0].equal(left[1])
+    assert find_unseen(usual(), data_of(patients(600, 0))).tolist() == [False, False, True]
 
 
 @pytest.mark.parametrize("how", [{}, {"folds": 0}, {"folds": 0, "refit": True}], ids=["folds", "split", "refit"])
@@ -123,10 +130,15 @@ def test_inputs_that_are_constant_or_never_given_do_no_harm():
     assert loss(model, NEW) < loss(model, without(NEW)) + 0.01
 
 
-@pytest.mark.parametrize("missing", [0, 0.5, 1])
-def test_a_required_recall_holds_whichever_inputs_are_given(missing):
-    model, new, recalls = trained(patients(600, 0, base=-2.0)), without(patients(4000, 99, base=-2.0), missing), []
-    for seed in range(1, 9):
-        lesions.require(model, data_of(patients(400, seed, base=-2.0)), **lesions.RECALL)
-        recalls.append(lesions.recalls([model.answer(model.encode_rows(new))], new)[0, 1])
-    assert 0.885 < torch.stack(recalls).mean() < 0.99
+@pytest.mark.parametrize("lacking", [0, 2], ids=["complete", "half of the rows have none"])
+def test_a_required_recall_holds_with_all_some_or_no_inputs_and_they_spare_false_alarms(lacking):
+    model, new, recalls = trained(patients(600, 0, base=-2.0)), patients(4000, 99, base=-2.0), []
+    cases = [without(new, share) for share in (0, 0.5, 1)]
+    for seed in range(1, 13):
+        held_out = patients(400, seed, base=-2.0)
+        held_out.inputs[: lacking * 100] = torch.nan
+        lesions.require(model, data_of(held_out), **lesions.RECALL)
+        recalls.append(lesions.recalls([model.answer(model.encode_rows(rows)) for rows in cases], new))
+    moles, melanomas = torch.stack(recalls).mean(0).T
+    assert 0.885 < melanomas.min() <= melanomas.max() < 0.97
+    assert moles[0] > moles[2] + 0.2
