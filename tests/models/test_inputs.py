@@ -9,7 +9,7 @@ import pytest
 from sklearn.metrics import roc_auc_score
 from support.command import dcbm_command
 from support.service import copy_of
-from support.sweeps import small_definition, steps
+from support.sweeps import steps
 from support.tiny import QUICK, picture
 
 import dcbm
@@ -17,6 +17,7 @@ from dcbm.data.dataset import load_dataset
 from dcbm.errors import DCBMError
 from dcbm.store.workspace import open_workspace
 from dcbm.training.tasks import prepare_task
+from dcbm.tune.files import load_definition
 from dcbm.tune.records import read_trials
 from dcbm.tune.sweep import Sweep
 
@@ -127,7 +128,7 @@ def test_a_sweep_judges_its_trials_with_the_inputs(moles, tmp_path):
     store, scores = open_workspace(copy_of(moles, tmp_path)), []
     task = prepare_task(store, "moles", moles.backbone)
     for own in (task, replace(task, dataset=task.dataset.with_inputs([]))):
-        sweep = Sweep(own, small_definition(trials=1))
+        sweep = Sweep(own, load_definition({"trials": 1, "selection": {"seeds": 1}, "train": {"epochs": 4}}))
         deque(steps(sweep))
         scores += [trial.scores["label_accuracy"] for trial in read_trials(store, sweep.id)]
     assert scores[0] > scores[1] + 0.05

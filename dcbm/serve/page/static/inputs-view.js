@@ -3,34 +3,60 @@
 import { $, el, redraw, say } from "./dom.js";
 import { plain } from "./words.js";
 
-let work = null;
-let shown = null; // the inputs that the fields were last set to
+/** @import { Work } from "./work.js" */
 
+/** @type {Work} */
+let work;
+/** The inputs that the fields were last set to. @type {Map<string, number | string> | null} */
+let shown = null;
+
+/** @param {Work} open */
 export function showInputs(open) {
   work = open;
-  const { inputs } = work.description;
-  $("inputs").hidden = !inputs.length;
-  redraw($("input-rows"), inputs, () => ((shown = null), inputs.map(row)));
-  inputs.forEach(({ name }, at) => {
+  /** @type {{name: string, values: string[] | null}[]} */
+  const inputs = work.description.inputs;
+  $("inputs").hidden = inputs.length === 0;
+  redraw($("input-rows"), inputs, () => {
+    shown = null;
+    return inputs.map(row);
+  });
+  for (const [at, { name }] of inputs.entries()) {
     const [, field, effect] = $("input-rows").children[at].children;
     // An answer that arrives must not undo what is being typed.
     if (shown !== work.said.inputs) field.value = work.said.inputs.get(name) ?? "";
-    const words = work.blind || !work.current ? "" : work.answer.inputs[at].effect;
-    say(effect, field.validity.valid ? words.slice(name.length).replace(/^.*?: /, "") : "Give a plain number, such as 12.5.");
-  });
+    say(effect, field.validity.valid ? effectOf(at) : "Give a plain number, such as 12.5.");
+  }
   shown = work.said.inputs;
 }
 
+/** @param {string} name */
+export function revealInput(name) {
+  const at = work.description.inputs.findIndex((/** @type {{name: string}} */ own) => own.name === name);
+  $("input-rows").children[at].children[1].focus();
+}
+
+/** Without the name and the value, which stand beside it. @param {number} at */
+function effectOf(at) {
+  if (work.blind || !work.current) return "";
+  const { name, value, effect } = work.answer.inputs[at];
+  return effect.slice(effect.indexOf(": ", name.length + (typeof value === "string" ? value.length : 0)) + 2);
+}
+
+/** @param {{name: string, values: string[] | null}} input */
 function row({ name, values }) {
   const field = values
     ? el("select", {}, new Option("Not known", ""), ...values.map((value) => new Option(plain(value), value)))
-    : el("input", { type: "number", step: "any", min: -1e14, max: 1e14, placeholder: "Not known", autocomplete: "off" });
-  field.onchange = () => {
-    if (!field.validity.valid) return showInputs(work);
-    work.give(name, field.value === "" ? null : values ? field.value : field.valueAsNumber);
+    : el("input", { type: "number", step: "any", min: -1e14, max: 1e14, placeholder: "Not known" });
+  const give = () => {
+    if (!field.validity.valid) showInputs(work);
+    else if (field.value === "") work.give(name, null);
+    else work.give(name, values ? field.value : field.valueAsNumber);
   };
+  field.onchange = give;
   // A shortcut may save before the field is left.
-  field.onkeydown = ({ key }) => ["Control", "Meta"].includes(key) && field.onchange();
-  field.ariaLabel = plain(name);
+  field.onkeydown = (/** @type {KeyboardEvent} */ { key }) => {
+    if (key === "Control" || key === "Meta") give();
+  };
+  Object.assign(field, { ariaLabel: plain(name), autocomplete: "off" });
   return el("label", {}, el("span", {}, plain(name)), field, el("small", { role: "status" }));
 }

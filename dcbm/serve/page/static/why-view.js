@@ -4,6 +4,7 @@ import { byStrength } from "./attributes.js";
 import { nameOf, revealConcept } from "./concepts-view.js";
 import { $, bar, el, redraw, say } from "./dom.js";
 import { gapOf, showGaps } from "./gaps-view.js";
+import { revealInput } from "./inputs-view.js";
 import { thresholdTag } from "./label-view.js";
 import { listed, odds, percent, plain } from "./words.js";
 
@@ -22,8 +23,11 @@ export function showWhy(work) {
   showSupport(work);
 }
 
-function showReasons({ attributes, corrections }) {
-  const all = byStrength(attributes);
+const givenInputs = ({ inputs }) => inputs.filter(({ value }) => value !== null);
+
+function showReasons({ answer, attributes, corrections }) {
+  const inputs = givenInputs(answer).map(({ name, value, contribution }) => ({ name, given: `${value}`, push: contribution }));
+  const all = [...byStrength(attributes), ...inputs].sort((one, other) => Math.abs(other.push) - Math.abs(one.push));
   const strongest = Math.abs(all[0]?.push) || 1;
   for (const [side, sign] of [["for", 1], ["against", -1]]) {
     const reasons = all
@@ -36,26 +40,32 @@ function showReasons({ attributes, corrections }) {
 }
 
 function reasonItem(reason, side) {
-  const { name, verdict, guess, size, yours } = reason;
+  const { name, given, verdict, guess, size, yours } = reason;
+  if (given !== undefined) {
+    const parts = [el("span", {}, plain(name)), el("b", {}, given), bar(size, side)];
+    return el("li", {}, el("button", { value: name, onclick: () => revealInput(name) }, ...parts));
+  }
   const word = el("b", { className: yours ? "yours" : "" }, verdict?.word ?? `guessed ${guess}`);
   const parts = [nameOf(reason), word, bar(size, side)];
   return el("li", {}, el("button", { value: name, onclick: () => revealConcept(name) }, ...parts));
 }
 
-function showOdds({ log_odds: parts }) {
+function showOdds(answer) {
+  const [parts, source] = [answer.log_odds, givenInputs(answer).length ? "From concepts and inputs" : "Odds from concepts"];
   $("odds").hidden = !parts;
   const part = (name, logOdds) => {
     const size = Math.abs(logOdds) / Math.max(FULL_BAR, Math.abs(parts.concepts), Math.abs(parts.rest));
     return el("p", {}, el("span", {}, name), el("b", {}, odds(logOdds)), bar(size, logOdds < 0 ? "against" : ""));
   };
-  if (parts) redraw($("odds"), parts, () => [part("Odds from concepts", parts.concepts), part("From the rest", parts.rest)]);
+  if (parts) redraw($("odds"), [parts, source], () => [part(source, parts.concepts), part("From the rest", parts.rest)]);
 }
 
 function showSupport({ answer, description }) {
   const { concept_support: support, alike } = answer;
   $("alone").hidden = support === null;
   const open = alike.length ? `not rule out ${listed(alike.map(plain))}` : "rule out every other label";
-  say($("alone").firstChild, `Were these values certain, they alone would give it ${percent(support)}, and would ${open}.`);
+  const they = givenInputs(answer).length ? "they and the inputs" : "they alone";
+  say($("alone").firstChild, `Were these values certain, ${they} would give it ${percent(support)}, and would ${open}.`);
   const gap = gapOf(description, answer);
   $("to-gap").hidden = !gap;
   $("to-gap").onclick = () => showGaps(description, gap);
