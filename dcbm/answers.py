@@ -98,7 +98,7 @@ class Prediction(BaseModel):
     label: str
     probabilities: dict[str, float] = Field(description="Calibrated, by class, the likeliest first.")
     concepts: list[ConceptAnswer]
-    explicit_label: str | None = Field(description="The label from the concepts alone.")
+    explicit_label: str | None = Field(description="The label from the concepts alone, with any inputs.")
     js: float | None = Field(description="Divergence between the concepts' answer and the full one, 0 to ln 2.")
     explained: bool = Field(
         description="An expert who checked the concepts would very likely confirm it: `confirmation` is at least 0.8. "

@@ -130,7 +130,8 @@ def headlines(scores: Evaluation) -> list[Headline]:
             )
         )
     add("corrected_accuracy", "Accuracy once corrected", "An expert gives every concept", guess.label_accuracy)
-    add("explicit_accuracy", "Explicit accuracy", "The label from the concepts alone", guess.label_accuracy)
+    source = "the concepts and the inputs" if scores.inputs else "the concepts alone"
+    add("explicit_accuracy", "Explicit accuracy", f"The label from {source}", guess.label_accuracy)
     add("concept_accuracy", "Concept accuracy", "The mean over concepts", guess.concept_accuracy)
     add("attribute_accuracy", "Attribute accuracy", "The mean over the spreadsheet's columns", guess.attribute_accuracy)
     add("concept_macro_f1", "Concept macro-F1", "Counts rare values as much as common ones")

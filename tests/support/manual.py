@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import openpyxl
+from support.moles import write_moles
 from support.tiny import picture
 
 ROOT = Path(__file__).parents[2]
@@ -93,6 +94,8 @@ def write_clinical_workbook(folder):
 def write_other_files(folder):
     shutil.copytree(ROOT / "tune", folder / "tune")
     write_clinical_workbook(folder)
+    write_moles(folder)
+    (folder / "todo.csv").write_text("image,ward,veil,network\nphotos/001.jpg,3,yes,\nphotos/002.jpg,7,,\n")
     (folder / "new-photos").mkdir()
     (folder / "new-photos" / "1.jpg").write_bytes(picture(seed=1000))
     (folder / "photo.jpg").write_bytes(picture(seed=1001))
