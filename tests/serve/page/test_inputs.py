@@ -2,7 +2,7 @@
 
 import pytest
 from playwright.sync_api import expect
-from support.browser import at_position, keys, label_button, needs_chromium, opened, press, saved, settled, visit
+from support.browser import at_position, keys, needs_chromium, opened, press, saved, settled, visit
 from support.service import copy_of, local_service
 from support.tiny import picture
 
@@ -30,7 +30,7 @@ def give_size(page, text):
 
 
 def save_as(page, label):
-    press(page, label_button(page, label))
+    press(page, page.locator(f"#labels button[value={label}]"))
     keys(page, "Control+s")
     saved(page)
 

@@ -21,9 +21,9 @@ export function showInputs(open) {
     return inputs.map(row);
   });
   for (const [at, { name }] of inputs.entries()) {
-    const [, field, effect] = $("input-rows").children[at].children;
+    const [field, effect] = [fieldAt(at), $("input-rows").children[at].lastElementChild];
     // An answer that arrives must not undo what is being typed.
-    if (shown !== work.said.inputs) field.value = work.said.inputs.get(name) ?? "";
+    if (shown !== work.said.inputs) field.value = String(work.said.inputs.get(name) ?? "");
     say(effect, field.validity.valid ? effectOf(at) : "Give a plain number, such as 12.5.");
   }
   shown = work.said.inputs;
@@ -32,7 +32,12 @@ export function showInputs(open) {
 /** @param {string} name */
 export function revealInput(name) {
   const at = work.description.inputs.findIndex((/** @type {{name: string}} */ own) => own.name === name);
-  $("input-rows").children[at].children[1].focus();
+  fieldAt(at).focus();
+}
+
+/** @param {number} at */
+function fieldAt(at) {
+  return /** @type {HTMLInputElement | HTMLSelectElement} */ ($("input-rows").children[at].children[1]);
 }
 
 /** Without the name and the value, which stand beside it. @param {number} at */
