@@ -49,12 +49,14 @@ class TrainResult:
     summary: Summary
     promoted: bool
     reading: str | None  # how it reads its backbone, in words
+    inputs: list[str]
 
     @classmethod
     def of(cls, bundle: Bundle, promoted: bool) -> "TrainResult":
         manifest = bundle.manifest
         details = manifest.dataset, manifest.config, manifest.choices, manifest.summary
-        return cls(bundle.reference, *details, promoted, manifest.backbone.reading_in_words)
+        inputs = [own.name for own in manifest.inputs]
+        return cls(bundle.reference, *details, promoted, manifest.backbone.reading_in_words, inputs)
 
 
 @takes_options

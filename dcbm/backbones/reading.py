@@ -102,7 +102,9 @@ class ReadNetwork(Network):
 
     def forward(self, images: Tensor) -> Tensor:
         stages = [block.stage for block in self.blocks]
-        with _pooling(self._poolings, last=None if 0 in stages else max(stages)) as pooled:
+        # A trace cannot follow a pass that ends early, and drops the unused stages by itself.
+        runs_on = 0 in stages or torch.compiler.is_exporting()
+        with _pooling(self._poolings, last=None if runs_on else max(stages)) as pooled:
             pooled[0, OUTPUT] = self.network(images)
         return self._side_by_side(pooled)
 

@@ -38,7 +38,7 @@ def threshold(model: ModelName, options: ThresholdOptions, as_json: Json = False
 
 
 def show_trained(result: "TrainResult") -> None:
-    show_summary(result.model, result.summary, result.choices)
+    show_summary(result.model, result.summary, result.choices, bool(result.inputs))
     if result.reading:
         print(result.reading)
     print(
@@ -48,12 +48,12 @@ def show_trained(result: "TrainResult") -> None:
     )
 
 
-def show_summary(model: str, summary: "Summary", choices: "Choices") -> None:
+def show_summary(model: str, summary: "Summary", choices: "Choices", has_inputs: bool) -> None:
     scores = summary.validation
     leakage = summary.leakage if summary.leakage and summary.leakage.leakage else None
     shares = {
         "Label accuracy": scores.label_accuracy,
-        "... from the concepts alone": scores.explicit_accuracy,
+        "... from the concepts " + ("and inputs" if has_inputs else "alone"): scores.explicit_accuracy,
         "... from their yes or no alone": leakage.thresholded_accuracy if leakage else None,
         "... with every concept corrected": summary.corrected_accuracy,
         "Leakage": leakage.leakage if leakage else None,
