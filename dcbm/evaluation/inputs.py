@@ -25,10 +25,10 @@ def score_inputs(judged: Judged, subjects: NDArray[np.intp]) -> InputScores | No
     parts = []
     for model, rows in judged:
         encoding = model.encode_rows(rows)
-        if rows.inputs is None or (alone := model.inputs_alone(encoding)) is None:
+        if rows.inputs is None or (of_own := model.inputs_alone(encoding)) is None:
             return None
-        both, image = model.answer(encoding).logits, model.answer(model.with_inputs(encoding, None)).logits
-        parts.append((both.log_softmax(1), alone.log_softmax(1), image.log_softmax(1), rows.labels, rows.inputs))
+        logits = model.answer(encoding).logits, of_own, model.answer(model.with_inputs(encoding, None)).logits
+        parts.append((*(each.log_softmax(1) for each in logits), rows.labels, rows.inputs))
     both, alone, image, labels, inputs = (torch.cat(each).numpy() for each in zip(*parts, strict=True))
     if len(np.unique(labels)) < 2:
         return None

@@ -23,7 +23,7 @@ from dcbm.data.importing.read.grids import WORKBOOK_SUFFIXES
 from dcbm.data.importing.read.sheet import Sheet, read_sheet
 from dcbm.data.importing.table import Column
 from dcbm.data.inputs import Input, read_inputs
-from dcbm.data.spelling import fold, listing
+from dcbm.data.spelling import fold, listing, roughly
 from dcbm.errors import DCBMError
 from dcbm.models.image_files import find_images, shown
 from dcbm.models.predictor import Predictor
@@ -132,14 +132,15 @@ class _TableReader:
 
     def read_inputs(self, inputs: Sequence[Input], shared: dict[str, InputValue]) -> None:
         table = self._table
-        present = [own for own in inputs if table.has(own.name) and table.find(own.name).name not in self._ignored]
+        found = {own: column for own in inputs if (column := self._column_of(own.name)) is not None}
+        present = [own for own, column in found.items() if column.name not in self._ignored]
         if twice := [own.name for own in present if own.name in shared]:
             raise DCBMError(f"{listing(twice)} is in the table and in --input. Leave one out, or add --ignore.")
-        _warn_of_missing([own.name for own in inputs if own.name not in shared and not table.has(own.name)])
+        _warn_of_missing([own.name for own in inputs if own.name not in shared and own not in found])
         for case in self._cases:
             case.inputs |= shared
         for own in present:
-            column, about = table.find(own.name), self._about.get(fold(own.name)) or ColumnPlan(role="input")
+            column, about = found[own], self._about.get(fold(own.name)) or ColumnPlan(role="input")
             unknown, words = self._plan.unknown_words(about), renamed(column.values, about.rename or {})
             column = column.respelled("" if fold(word) in unknown else word for word in words)
             cells: Sequence[object] = column.cells() if own.values else self._numbers(column, about)
@@ -148,6 +149,13 @@ class _TableReader:
                     case.inputs |= read_inputs({own.name: cell}, [own])
                 except DCBMError as error:
                     self._findings.reject(table, row, column.name, str(error))
+
+    def _column_of(self, name: str) -> Column | None:
+        """Size mm will do for size_mm."""
+        if self._table.has(name):
+            return self._table.find(name)
+        alike = [column for column in self._table.columns if roughly(column.name) == roughly(name)]
+        return alike[0] if len(alike) == 1 else None
 
     def _numbers(self, column: Column, about: ColumnPlan) -> list[float]:
         numbers = read_numbers(self._table, column, Plan(decimal=self._decimal), about, Findings())

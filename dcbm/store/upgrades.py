@@ -99,7 +99,7 @@ def _model_4(body: Body) -> Body:
     recalls_hold_on = "new cases" if "recall_confidence" in body["config"] else "validation rows"
     changed = {name: _backbone_4(body[name]) for name in ("backbone", "base_backbone")}
     changed["summary"] = _summary_4(body["summary"], config["head"])
-    changed["inputs"] = []
+    body = {"inputs": []} | body
     return body | changed | {"config": config, "choices": choices, "recalls_hold_on": recalls_hold_on, "outdated": True}
 
 

@@ -25,7 +25,7 @@ def predict(moles, tmp_path):
 
 
 def test_each_row_is_answered_with_its_inputs_and_known_concepts(predict, moles):
-    rows = [["image", "Size_mm", "site", "network", "veil", "dots"], ["a.png", "3,5", "Arm", "", "?", ""]]
+    rows = [["image", "Size mm", "site", "network", "veil", "dots"], ["a.png", "3,5", "Arm", "", "?", ""]]
     rows += [["a.png", "", "back", "1", "Y", "7"], ["a.png", "13", "", "atypical", "", "under 5"]]
     expected = [
         ({}, {"size_mm": 3.5, "site": "arm"}),
