@@ -72,8 +72,8 @@ def test_output(run, predictor, photos, tmp_path, name):
 def test_mistakes(run, photos, tmp_path):
     with pytest.raises(DCBMError, match="no image or folder"):
         run("predict", photos / "gone.png")
-    with pytest.raises(DCBMError, match=r"\.csv or \.parquet"):
-        run("predict", photos, "--output", tmp_path / "out.xlsx")
+    with pytest.raises(DCBMError, match=r"\.csv, \.xlsx or \.parquet"):
+        run("predict", photos, "--output", tmp_path / "out.ods")
     with pytest.raises(DCBMError, match="truncated"):
         run("predict", photos / "b.png", "--output", tmp_path / "out.csv")
     assert list(tmp_path.iterdir()) == [photos]

@@ -8,7 +8,7 @@ from dcbm.data import table_writer as exporting
 from dcbm.data.table_writer import table_writer
 
 SCHEMA = pa.schema({"=name": pa.string(), "push": pa.float64()})
-NAMES = ["=1+1", "+1", "-1", "@SUM(A1)", "\t=1", " =1"]
+NAMES = ["=1+1", "+1", "-1+1", "@SUM(A1)", "\t=1", " =1"]
 
 
 def test_names_stay_text_in_a_spreadsheet_and_numbers_stay_numbers(tmp_path):
