@@ -115,6 +115,12 @@ def test_new_thresholds_an_archive_and_an_erasure_keep_the_inputs(moles, tmp_pat
     assert load_dataset(open_workspace(path), "moles").inputs == {own: cells[2:] for own, cells in before.items()}
 
 
+def test_a_changed_model_is_checked_against_production_with_its_inputs(moles, tmp_path):
+    path = copy_of(moles, tmp_path)
+    dcbm.promote(dcbm.set_thresholds("moles", error_level=0.2, workspace=path).model, workspace=path)
+    assert dcbm.load("moles", workspace=path).version == 2
+
+
 def test_a_model_of_another_kind_says_that_it_takes_none(moles, tmp_path, caplog):
     path = copy_of(moles, tmp_path)
     model = dcbm.train("moles", backbone=moles.backbone, workspace=path, **QUICK).model

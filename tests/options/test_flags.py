@@ -60,7 +60,9 @@ def sample(model, parameter):
         return (parameter.secondary_opts or parameter.opts)[:1], not parameter.default
     flag = model.flags().get(parameter.name)
     kind = flag and (flag.kind or model.types()[parameter.name])
-    if parameter.name in SAMPLES:
+    if parameter.opts[0] == "--input":  # the import's --inputs has the same name
+        typed, value = "age=61", {"age": "61"}
+    elif parameter.name in SAMPLES:
         typed, value = SAMPLES[parameter.name]
     elif kind in (int, int | None):
         typed, value = "7", 7
