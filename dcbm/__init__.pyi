@@ -263,6 +263,7 @@ def predict_files(
     decimal: str | None = None,
     regions: bool = False,
     overlays: str | os.PathLike[str] | None = None,
+    marks: Mapping[str, Any] | None = None,
 ) -> Iterator[FileResult]:
     """Yield a result for each image file, each image in or below a folder, or each row of a table.
 

@@ -63,6 +63,8 @@ def predict_files(
         )
     listed = list_cases(store, predictor, as_list(images), options)
     files = listed.files
+    if options.marks and len(files) > 1:
+        raise DCBMError(f"Marks are places in one image, and there are {len(files):,}. Give each image on its own.")
     if len(files) >= _MIN_FILES_FOR_HALF:
         try_half_precision(store, predictor, measure=len(files) >= _MIN_FILES_TO_CHECK)
         if predictor.precision != "float32":
@@ -74,7 +76,8 @@ def predict_files(
 def _predict(predictor: Predictor, files: list[Path], options: PredictOptions) -> Iterator[Prediction | str]:
     """For each file, the prediction from its image alone, or why there is none."""
     regions, overlays = options.regions or options.overlays is not None, options.overlays
-    extracted = features_of_files(predictor, files, "Predicting", regions=regions)
+    places = predictor.places(options.marks or {}) or ({} if regions else None)
+    extracted = features_of_files(predictor, files, "Predicting", places=places)
     for number, (file, features, cautions) in enumerate(extracted, 1):
         if isinstance(features, str):
             yield features

@@ -13,7 +13,7 @@ from dcbm.cli.flags import with_flags
 from dcbm.common.words import UNSEEN, counted, joined
 from dcbm.errors import DCBMError
 from dcbm.options.base import WorkspaceOptions, read_shares
-from dcbm.options.models import INPUT_HELP, PredictOptions, read_input_flags
+from dcbm.options.models import INPUT_HELP, MARK_HELP, PredictOptions, read_input_flags, read_marks
 
 if TYPE_CHECKING:
     from dcbm.answers import ConceptAnswer, Prediction, Rectification
@@ -35,6 +35,7 @@ Confidence = Annotated[
 ]
 OtherViews = Annotated[list[Path] | None, typer.Option("--view", help="Another image of the same case. Repeatable.")]
 Inputs = Annotated[list[str] | None, typer.Option("--input", metavar="NAME=VALUE", help=INPUT_HELP)]
+Marks = Annotated[list[str] | None, typer.Option("--mark", metavar="REGION=PLACE", help=MARK_HELP)]
 
 
 @commands.command("predict")
@@ -68,6 +69,7 @@ def intervene(
     confidence: Confidence = None,
     views: OtherViews = None,
     inputs: Inputs = None,
+    marks: Marks = None,
     as_json: Json = False,
 ) -> None:
     """Correct concepts, and see the label that follows."""
@@ -77,7 +79,8 @@ def intervene(
     corrections = read_assignments(assignments, predictor.concepts)
     chances = read_shares(confidence, "--confidence", "NAME=PROBABILITY")
     predictor.check(corrections, chances)
-    before = predictor.predict((image, *(views or [])), inputs=read_input_flags(inputs))
+    seen = (image, *views) if views else image
+    before = predictor.predict(seen, marks=read_marks(marks), inputs=read_input_flags(inputs))
 
     def show(after: "Prediction") -> None:
         print(f"Before the corrections: {_verdict(before)}")
@@ -97,6 +100,7 @@ def rectify(
     confidence: Confidence = None,
     views: OtherViews = None,
     inputs: Inputs = None,
+    marks: Marks = None,
     as_json: Json = False,
 ) -> None:
     """Give the right label, and see which concepts the model then suspects."""
@@ -106,7 +110,8 @@ def rectify(
     corrections = read_assignments(assignments or (), predictor.concepts)
     chances = read_shares(confidence, "--confidence", "NAME=PROBABILITY")
     predictor.check(corrections, chances)
-    before = predictor.predict((image, *(views or [])), inputs=read_input_flags(inputs))
+    seen = (image, *views) if views else image
+    before = predictor.predict(seen, marks=read_marks(marks), inputs=read_input_flags(inputs))
     emit(predictor.rectify(before, label, corrections, chances), as_json, show_rectification)
 
 
@@ -160,7 +165,7 @@ def _predict_case(model: str, images: list[Path], options: PredictOptions, as_js
 
     if options.about_tables or any(map(is_table, images)):
         raise DCBMError("In a table, each row is a case, whose views --image-column names. Leave out --case.")
-    if options.regions or options.overlays:
+    if options.regions or options.overlays or options.marks:
         raise DCBMError("Regions are places in one image. Leave out --case.")
     if options.output:
         raise DCBMError("--case gives one answer, and --output a row per image. Use --case with --json.")

@@ -65,7 +65,7 @@ def metadata(bundle: Bundle) -> dict[str, str]:
         "attributes": list(attributes(manifest.concepts)),
         "inputs": [asdict(own) for own in manifest.inputs],
         "preprocessing": {
-            "size": preprocessing.size,
+            "size": preprocessing.size * preprocessing.detail,
             "resize": preprocessing.resize,
             "ground": "white",
             "range": preprocessing.rendering.range,

@@ -9,6 +9,7 @@ from pathlib import Path
 from PIL import Image
 from torch import Tensor
 
+from dcbm.backbones.located import PlacesByNumber
 from dcbm.common.progress import progress
 from dcbm.common.words import counted, joined
 from dcbm.data.decoding import FORMAT_NAMES, decode_input
@@ -46,7 +47,11 @@ def find_images(given: list[str], rendering: Rendering) -> list[Path]:
 
 
 def features_of_files(
-    predictor: Predictor, files: list[Path], activity: str, known: set[str] | None = None, regions: bool = False
+    predictor: Predictor,
+    files: list[Path],
+    activity: str,
+    known: set[str] | None = None,
+    places: PlacesByNumber | None = None,
 ) -> Iterator[tuple[Path, Tensor | str, Caution]]:
     """Each file with its features and cautions, or with why it cannot be read. It is an error if none can.
 
@@ -56,9 +61,9 @@ def features_of_files(
     failures, cautioned = [], defaultdict[str, list[str]](list)
 
     def read(file: Path) -> tuple[Tensor, Caution]:
-        return predictor.read(read_image_file(file, shown(file)), shown(file))
+        return predictor.read(read_image_file(file, shown(file)), shown(file), places)
 
-    for file, features, cautions in predictor.extract_each(pending, read, regions):
+    for file, features, cautions in predictor.extract_each(pending, read, places):
         if isinstance(features, UnreadableImageError):
             failures.append(str(features))
         for clause in cautions.clauses:

@@ -15,9 +15,9 @@ from torch import Tensor
 from dcbm.answers import (
     Confidence,
     Corrections,
+    GivenMarks,
     ImageLike,
     Inputs,
-    Places,
     Prediction,
     Rectification,
     Region,
@@ -32,7 +32,7 @@ from dcbm.data.concepts import CorrectionReader, attributes
 from dcbm.data.decoding import decode_with_cautions
 from dcbm.data.images import read_image_file
 from dcbm.data.inputs import read_inputs
-from dcbm.data.marks import check_place
+from dcbm.data.marks import GivenMark
 from dcbm.data.scans import NO_CAUTION, Caution, Rendering, UnreadableImageError
 from dcbm.data.vectors import Vector, read_vector
 from dcbm.errors import DCBMError, unknown_name
@@ -84,13 +84,13 @@ class Predictor:
         return str(self.dtype).removeprefix("torch.")
 
     def predict(
-        self, image: Views, *, regions: bool = False, marks: Places | None = None, inputs: Inputs | None = None
+        self, image: Views, *, regions: bool = False, marks: GivenMarks | None = None, inputs: Inputs | None = None
     ) -> Prediction:
         """`image` is a path, the bytes of an image file, or a PIL image; or a list of those, as views of one case.
 
         A model that was trained on features takes a vector in place of each image. `regions` adds where the concepts
-        were read, and `marks` says where to read them instead: a region's name to x and y, or to None if it is hidden.
-        `inputs` are what is known beforehand, by name; any may be left out.
+        were read, and `marks` says where to read them instead: a region's name to x and y, to a box's left, top,
+        right and bottom, to a mask, or to None if it is hidden. `inputs` are what is known beforehand, by name.
         """
         if given := read_inputs(inputs, self.inputs):
             return self.with_inputs(self.predict(image, regions=regions, marks=marks), given)
@@ -100,7 +100,7 @@ class Predictor:
             return self.combine(self.predict_many(image))
         if marks:
             places = self.places(marks)
-            pixels, cautions = self.read(cast(ImageLike, image))
+            pixels, cautions = self.read(cast(ImageLike, image), places=places)
             return self.predict_features(self.extract([pixels], places), regions, [cautions])[0]
         return self.predict_many([cast(ImageLike, image)], regions=regions)[0]
 
@@ -110,7 +110,7 @@ class Predictor:
         """`inputs` has a mapping for each image."""
         predictions = []
         for (_, own), features, cautions in self.extract_each(
-            paired(images, inputs), lambda case: self.read(case[0]), regions
+            paired(images, inputs), lambda case: self.read(case[0]), {} if regions else None
         ):
             if isinstance(features, UnreadableImageError):
                 raise features
@@ -176,17 +176,21 @@ class Predictor:
     def prepare(self, image: ImageLike) -> Tensor:
         return self.read(image)[0]
 
-    def read(self, image: ImageLike, name: str = "The image") -> tuple[Tensor, Caution]:
-        """The backbone's input, and what the answer must say of it."""
+    def read(
+        self, image: ImageLike, name: str = "The image", places: PlacesByNumber | None = None
+    ) -> tuple[Tensor, Caution]:
+        """The backbone's input, and what the answer must say of it. `places` are only checked against it."""
         decoded, cautions = _decode(image, name, self.rendering)
+        for mark in (places or {}).values():
+            mark.check_fits(*cast(Image.Image, decoded).size)
         return self.backbone.prepare(decoded), cautions
 
-    def places(self, marks: Places) -> PlacesByNumber:
-        for name, place in marks.items():
-            if name not in self.regions:
-                raise DCBMError(unknown_name("region", name, self.regions))
-            check_place(name, place)
-        return {number: marks[name] for number, name in enumerate(self.regions) if name in marks}
+    def places(self, marks: GivenMarks) -> PlacesByNumber:
+        if marks and not self.regions:
+            raise DCBMError(f"{self.bundle.reference} has no regions. Import marks with --marks, and train again.")
+        if unknown := [name for name in marks if name not in self.regions]:
+            raise DCBMError(unknown_name("region", unknown[0], self.regions))
+        return {number: GivenMark.read(name, marks[name]) for number, name in enumerate(self.regions) if name in marks}
 
     def extract(self, pixels: list[Tensor], places: PlacesByNumber | None = None) -> Tensor:
         """Given `places`, even none, each row of features is followed by its regions' presences and maps."""
@@ -196,7 +200,10 @@ class Predictor:
         return torch.cat([features, found.presence, found.maps.flatten(1)], 1)
 
     def extract_each(
-        self, items: Iterable[Item], read: Callable[[Item], tuple[Tensor, Caution]], regions: bool = False
+        self,
+        items: Iterable[Item],
+        read: Callable[[Item], tuple[Tensor, Caution]],
+        places: PlacesByNumber | None = None,
     ) -> Iterator[tuple[Item, Tensor | UnreadableImageError, Caution]]:
         """Each item with its features, [1, width], or with why it has none. The backbone takes them in batches."""
         pending = iter(items)
@@ -208,7 +215,7 @@ class Predictor:
                     pixels.append(own)
                 except UnreadableImageError as error:
                     errors[position] = error
-            features = iter(self.extract(pixels, {} if regions else None).split(1) if pixels else ())
+            features = iter(self.extract(pixels, places).split(1) if pixels else ())
             for position, item in enumerate(batch):
                 yield item, errors.get(position) or next(features), cautions[position]
 

@@ -9,6 +9,20 @@ from dcbm.options.training import MinRecall
 PromoteAnyway = Annotated[bool, Flag("Promote although a check fails.")]
 
 
+MARK_HELP = "Read a region at X,Y or in LEFT,TOP,RIGHT,BOTTOM, as fractions; in a mask file; or call it hidden."
+
+
+def read_marks(values: Iterable[str] | None) -> dict[str, Any] | None:
+    return {region: _mark(text) for region, text in read_pairs(values, "--mark", "REGION=PLACE").items()} or None
+
+
+def _mark(text: str) -> tuple[float, ...] | str | None:
+    try:
+        return tuple(map(float, text.split(",")))
+    except ValueError:
+        return None if text == "hidden" else text
+
+
 INPUT_HELP = "What is known beforehand, such as age=61. Repeat it for more."
 
 
@@ -43,6 +57,9 @@ class CaseOptions(WorkspaceOptions):
 class PredictOptions(CaseOptions):
     regions: Annotated[bool, Flag("Also say where the concepts were read.")] = False
     overlays: Annotated[PathLike | None, Flag("Draw those places, into this folder.")] = None
+    marks: Annotated[
+        Mapping[str, Any] | None, Flag(MARK_HELP, "REGION=PLACE", names=("--mark",), kind=list[str], read=read_marks)
+    ] = None
 
 
 class PromoteOptions(WorkspaceOptions):
