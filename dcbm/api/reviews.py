@@ -15,6 +15,7 @@ import pyarrow.parquet as pq
 
 from dcbm.common.progress import progress
 from dcbm.data.inputs import in_words
+from dcbm.data.readings import Agreement, error_rates
 from dcbm.data.spelling import listing
 from dcbm.data.table_writer import check_output, spreadsheet_text, table_writer
 from dcbm.data.vectors import SUFFIX, is_vector
@@ -27,10 +28,8 @@ from dcbm.options.reviews import ExportReviewsOptions, ListReviewsOptions, Merge
 from dcbm.reviews import records as stored
 from dcbm.reviews.conflicts import ReviewReader, by_image, standing
 from dcbm.reviews.disagreements import (
-    Agreement,
     attribute_agreement,
     draft_settlement,
-    error_rates,
     label_agreement,
     reviews_of_image,
     save_settlement,

@@ -118,6 +118,8 @@ def rectify(
 def show_prediction(prediction: "Prediction", heading: str) -> None:
     others = [(label, share) for label, share in prediction.probabilities.items() if label != prediction.label]
     print(f"{heading}: {_verdict(prediction)}")
+    if prediction.why_this_grade:
+        print(prediction.why_this_grade)
     _show_cautions(prediction.cautions)
     if prediction.unfamiliar:
         print("This image is unlike the training images, so the model leaves it to a person.")
@@ -188,7 +190,7 @@ def _show_files(results: Iterable["FileResult"]) -> None:
     rows = [
         (
             p.image,
-            p.label + " (by its threshold)" * (p.threshold is not None),
+            p.label + " (by its threshold)" * (p.threshold is not None or bool(p.why_this_grade)),
             percent(p.probabilities[p.label]),
             _yes_no(p.explained),
             *(percent(p.confirmation), p.hangs_on) * confirms,

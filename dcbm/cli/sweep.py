@@ -125,7 +125,9 @@ def _row(row: "Standing", result: "SweepOutcome", second: str) -> list[object]:
 def _show_comparison(methods: list["MethodScores"]) -> None:
     headers = ["method", "label", "95%", "against DCBM, in points", "concept", "explicit", "corrected"]
     title = f"On {methods[0].rows} test rows. Seeds: {len(methods[0].seeds)}"
-    print_table(headers, map(_method_row, methods), title)
+    has_grades = methods[0].kappa is not None
+    rows = (_method_row(row) + [row.kappa] * has_grades for row in methods)
+    print_table(headers + ["kappa"] * has_grades, rows, title)
     print("An interval covers other test rows and other seeds. `dcbm report` shows this with each method's settings.")
 
 

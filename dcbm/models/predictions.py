@@ -12,7 +12,7 @@ from dcbm.data.scans import NO_CAUTION, Caution
 from dcbm.method.core.answers import Answer, Encoding
 from dcbm.method.core.rows import NO_FOLD, UNKNOWN
 from dcbm.models.bundles import Bundle
-from dcbm.models.explanations import Explainer, with_inputs_named
+from dcbm.models.explanations import Explainer, why_this_grade, with_inputs_named
 from dcbm.models.inputs import as_tensor, describe_inputs
 from dcbm.models.states import inputs_in
 
@@ -46,7 +46,7 @@ class PredictionWriter:
         self._inputs, self._ranges = manifest.inputs, bundle.model.input_ranges()
         self._has_error_level = bool(manifest.train_config.error_level)
         leakage = manifest.summary.leakage.leakage if manifest.summary.leakage else 0.0
-        self._explain = Explainer(self._classes, self._attributes, leakage)
+        self._explain = Explainer(self._classes, self._attributes, leakage, manifest.ordered)
 
     @torch.inference_mode()
     def __call__(self, cases: Sequence[Case]) -> list[Prediction]:
@@ -88,7 +88,9 @@ class PredictionWriter:
                 )
             if inputs[row] and (words := explanation.get("explanation")):
                 explanation["explanation"] = with_inputs_named(words)
-            if label != order[0]:
+            if label != order[0] and self._model.ordered:
+                fields["why_this_grade"] = why_this_grade(self._classes, answer, row)
+            elif label != order[0]:
                 fields["threshold"] = answer.thresholds[row].item()
             if self._has_error_level or case.unfamiliar:
                 fields |= self._candidates(case, answer, row, order)

@@ -11,14 +11,16 @@ from numpy.typing import NDArray
 
 from dcbm.backbones.backbone import BackboneRecord, backbone_for
 from dcbm.backbones.features import Features, Map, feature_source, features_at
+from dcbm.common.words import joined
 from dcbm.data.concepts import Concept, attributes
 from dcbm.data.dataset import Dataset, load_dataset
 from dcbm.data.holdout import fold_splits, judging_rows, pooled_rows, together
 from dcbm.data.inputs import categories_of
+from dcbm.data.readings import attribute_agreements, error_rates
 from dcbm.data.subsets import keep_concepts as select_concepts
 from dcbm.errors import DCBMError, unknown_name
 from dcbm.method.core.config import TrainConfig
-from dcbm.method.core.rows import Rows, TrainingData
+from dcbm.method.core.rows import Readings, Rows, TrainingData
 from dcbm.method.core.signs import sign_matrix
 from dcbm.method.families import family_of
 from dcbm.store.base import Store
@@ -26,7 +28,7 @@ from dcbm.store.claims import adding
 from dcbm.store.versions import VersionIndex, parse_reference
 from dcbm.training.encoders import encoder_for, feature_weights
 from dcbm.training.regions import layout_of, out_of_fold_features
-from dcbm.training.requirements import cases_by_class, check_recalls, shortfalls
+from dcbm.training.requirements import check_recalls, shortfalls
 
 KeptConcepts = str | Sequence[str] | float | None
 
@@ -61,13 +63,19 @@ class Task:
         else:
             train, val = self.rows("train"), self.rows("val")
         names, columns = [concept.name for concept in concepts], [concept.attribute for concept in concepts]
-        groups = groups_of(concepts)
-        scales = [group for group in groups if concepts[group[0]].ordered]
+        groups, scales = groups_of(concepts), scales_of(concepts)
         subjects = torch.from_numpy(together(dataset)[judging_rows(dataset, bool(folds))])
         regions, weights = layout_of(self.backbone, concepts), feature_weights(self.backbone, folds or 1)
         overview = self.backbone.overview if self.backbone else None
-        data = TrainingData(train, val, dataset.classes, names, groups, columns, scales, subjects, regions, weights)
-        return replace(data, overview=overview, inputs=categories_of(dataset.inputs))
+        data = TrainingData(
+            train, val, dataset.classes, names, groups, columns, scales, subjects, regions, weights, overview
+        )
+        return replace(
+            data,
+            ordered=dataset.ordered,
+            error_rates=_readers_error_rates(dataset),
+            inputs=categories_of(dataset.inputs),
+        )
 
     def with_splits(self, splits: NDArray[np.str_]) -> "Task":
         """The same rows, split another way, as for cross-validation."""
@@ -92,11 +100,27 @@ class Task:
         labels, concepts = (
             torch.from_numpy(part[positions]) for part in (self.dataset.labels, self.dataset.concept_values)
         )
-        return Rows(features_at(self.features, positions), labels, concepts, inputs=inputs_at(self.dataset, positions))
+        readings, inputs = _readings_at(self.dataset, positions), inputs_at(self.dataset, positions)
+        return Rows(features_at(self.features, positions), labels, concepts, None, readings, inputs)
 
 
 def inputs_at(dataset: Dataset, positions: NDArray[np.intp]) -> torch.Tensor | None:
     return None if (numbers := dataset.input_numbers(positions)) is None else torch.from_numpy(numbers)
+
+
+def _readings_at(dataset: Dataset, positions: NDArray[np.intp]) -> Readings | None:
+    if not (readings := dataset.readings) or not len(readings.rows):
+        return None
+    starts, ends = (np.searchsorted(readings.rows, rows) for rows in (positions, positions + 1))
+    spans = np.stack([starts, ends - starts], 1)
+    return Readings(*map(torch.from_numpy, (spans, readings.labels, readings.concept_values)))
+
+
+def _readers_error_rates(dataset: Dataset) -> dict[str, float]:
+    if not dataset.readings:
+        return {}
+    readings = dataset.readings.of_rows(pooled_rows(dataset))
+    return error_rates(attribute_agreements(readings.rows, readings.concept_values, dataset.concepts))
 
 
 def cross_fit_folds(dataset: Dataset, config: TrainConfig) -> int:
@@ -146,7 +170,12 @@ def check_trainable(dataset: Dataset, config: TrainConfig) -> None:
         raise DCBMError(f"{dataset.reference} has no concepts. Import it with some, or use the method standard.")
     if config.finetune and dataset.rendering.vector_width:
         raise DCBMError(f"{dataset.reference} holds features and no images, so there is no backbone to fine-tune.")
-    check_recalls(config, dataset.classes, _judging_cases(dataset, config))
+    if config.balance_classes and dataset.ordered:
+        raise DCBMError(
+            f"The classes of {dataset.reference} are grades, and each is given about as often as it is true. "
+            f"In place of balance_classes, require a recall, such as --min-recall '{dataset.classes[-1]} or more=0.9'."
+        )
+    check_recalls(config, dataset, _judging(dataset, config))
     if config.cross_fit != "auto":
         fold_splits(dataset, int(config.cross_fit), seed=0)
     if config.error_rates and not config.error_rates.keys() & (columns := attributes(dataset.concepts)):
@@ -158,16 +187,19 @@ def check_trainable(dataset: Dataset, config: TrainConfig) -> None:
 
 def too_few_cases(dataset: Dataset, config: TrainConfig) -> list[str]:
     """A sentence for each requirement that the dataset's held-out cases cannot back."""
-    return list(shortfalls(config, dataset.classes, _judging_cases(dataset, config)))
+    return list(shortfalls(config, dataset, _judging(dataset, config)))
 
 
-def _judging_cases(dataset: Dataset, config: TrainConfig) -> list[int]:
-    return cases_by_class(dataset, judging_rows(dataset, bool(cross_fit_folds(dataset, config))))
+def _judging(dataset: Dataset, config: TrainConfig) -> NDArray[np.intp]:
+    return judging_rows(dataset, bool(cross_fit_folds(dataset, config)))
 
 
 def _give_notice(dataset: Dataset, config: TrainConfig) -> None:
-    lacking = [name for name in attributes(dataset.concepts) if name not in config.error_rates]
-    if config.error_rates and lacking:
+    read = _readers_error_rates(dataset) if family_of(config).head == "values" else {}
+    if rates := [f"{name} {rate:.0%}" for name, rate in read.items() if name not in config.error_rates]:
+        logger.info("Experts are taken to err as often as two of its readers differ: %s.", joined(rates, most=12))
+    lacking = [name for name in attributes(dataset.concepts) if name not in {*read, *config.error_rates}]
+    if (read or config.error_rates) and lacking:
         logger.info("These have no error rate of their own, and get %g: %s", config.error_rate, ", ".join(lacking))
     if dataset.inputs and not family_of(config).takes_inputs:
         logger.warning("Only the default model takes inputs. This one gets the image alone.")
@@ -177,3 +209,7 @@ def _give_notice(dataset: Dataset, config: TrainConfig) -> None:
 
 def groups_of(concepts: Sequence[Concept]) -> list[list[int]]:
     return [members for members in attributes(concepts).values() if concepts[members[0]].group is not None]
+
+
+def scales_of(concepts: Sequence[Concept]) -> list[list[int]]:
+    return [group for group in groups_of(concepts) if concepts[group[0]].ordered]

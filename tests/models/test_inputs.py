@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
 from support.command import dcbm_command
+from support.manual import write_graded_table
 from support.service import copy_of
 from support.sweeps import steps
 from support.tiny import QUICK, picture
@@ -119,6 +120,20 @@ def test_a_changed_model_is_checked_against_production_with_its_inputs(moles, tm
     path = copy_of(moles, tmp_path)
     dcbm.promote(dcbm.set_thresholds("moles", error_level=0.2, workspace=path).model, workspace=path)
     assert dcbm.load("moles", workspace=path).version == 2
+
+
+def test_an_input_joins_grades_and_several_readers(moles, tmp_path):
+    write_graded_table(tmp_path)
+    here = {"workspace": tmp_path / "workspace"}
+    dcbm.import_dataset(tmp_path / "readings.csv", name="nodules", plan=tmp_path / "grades.yaml", **here)
+    model = dcbm.load(dcbm.train("nodules", backbone=moles.backbone, epochs=4, hidden_dim=0, **here).model, **here)
+    file = tmp_path / "nodules" / "000.png"
+    small, large = (model.predict(file, inputs={"diameter_mm": size}).probabilities for size in (5, 20))
+    assert large["5"] > small["5"]
+    assert large["1"] < small["1"]
+    assert len({own.label for own in model.predict_many(sorted(file.parent.iterdir())[:60])}) == 5
+    scores = dcbm.evaluate("nodules@1", **here)
+    assert (scores.kappa > 0.6, scores.inputs.given_share, scores.readers is None) == (True, 1, False)
 
 
 def test_a_model_of_another_kind_says_that_it_takes_none(moles, tmp_path, caplog):

@@ -27,6 +27,7 @@ SAMPLES = {
     "format": ("cub", "cub"),
     "blank": ("no", "no"),
     "max_replicas": ("9", 9),
+    "marks": ("veil=0.5,0.25", {"veil": (0.5, 0.25)}),
     "sizes": ("448", [448]),
 }
 # Flags that are refused alone.

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import openpyxl
+from support.grades import write_readings
 from support.moles import write_moles
 from support.tiny import picture
 
@@ -91,9 +92,16 @@ def write_clinical_workbook(folder):
     (folder / "plan.yaml").write_text(blocks(ROOT / "docs" / "data.md", "yaml")[0][1])
 
 
+def write_graded_table(folder):
+    """The tutorial's readings, with the plan as it prints it."""
+    write_readings(folder, measured=True)
+    (folder / "grades.yaml").write_text(blocks(ROOT / "docs" / "tutorial.md", "yaml")[0][1])
+
+
 def write_other_files(folder):
     shutil.copytree(ROOT / "tune", folder / "tune")
     write_clinical_workbook(folder)
+    write_graded_table(folder)
     write_moles(folder)
     (folder / "todo.csv").write_text("image,ward,veil,network\nphotos/001.jpg,3,yes,\nphotos/002.jpg,7,,\n")
     (folder / "new-photos").mkdir()

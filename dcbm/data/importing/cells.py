@@ -19,6 +19,7 @@ from dcbm.data.importing.plan_file import entry
 from dcbm.data.importing.table import Column, RowSelection, Table
 from dcbm.data.inputs import LARGEST
 from dcbm.data.spelling import MARKS, clean, fold, listing, plain_number, roughly
+from dcbm.errors import DCBMError
 
 _LESS_USUAL = dict.fromkeys((*MARKS, "t"), True) | {"f": False, "": False}
 _QUOTED = re.compile(r"""'[^'\\]*'|"[^"\\]*\"""")
@@ -155,6 +156,17 @@ def read_numbers(
 def holds_numbers(words: Collection[str]) -> bool:
     """Whether most of these folded words are numbers, with or without a unit."""
     return 2 * sum(_WITH_UNIT.fullmatch(word) is not None for word in words) > len(words)
+
+
+def by_size(values: Iterable[str], column: str) -> list[str]:
+    """The order of a column that is `ordered`, and lists no `values`."""
+    sizes = {value: _read_number(fold(value), ".") for value in values}
+    if words := [value for value, size in sizes.items() if size is None]:
+        raise DCBMError(
+            f"Column {column!r} holds {listing(words)}, and only numbers give their own order. In the plan, ordered "
+            "needs the values, from lowest to highest, such as values: [mild, severe]."
+        )
+    return sorted(sizes, key=lambda value: sizes[value] or 0)
 
 
 def _is_plain(cell: str) -> bool:

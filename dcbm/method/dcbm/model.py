@@ -37,6 +37,7 @@ class ValueChoices(Choices):
     hidden_dim: int
     evidence_weight: float = 1.0  # of an expert's answers on the label
     class_weight: float = 0.0  # of a class's usual concepts, once an expert gives that class
+    near_mistakes: bool = False  # on a scale, an expert's wrong answer is likelier near the truth
 
 
 class ValueModel(FittedModel[Sight]):
@@ -59,6 +60,8 @@ class ValueModel(FittedModel[Sight]):
         self, members: Sequence[ValueNetwork], choices: ValueChoices, inputs: InputEffects | None = None
     ) -> None:
         super().__init__(members[0], choices)
+        if choices.near_mistakes:
+            self.attributes = self.attributes.with_near_mistakes()
         self.others = nn.ModuleList(members[1:])
         self.members = list(members)
         self.inputs, self.bare_limits = inputs, self.limits if inputs else None
@@ -199,6 +202,7 @@ class ValueModel(FittedModel[Sight]):
                 evidence_weight=self.choices.evidence_weight,
                 class_weight=self.choices.class_weight,
                 class_rates=self.class_rates,
+                ordered=self.ordered,
                 limits=self.limits,
                 bare_limits=self.bare_limits,
                 draws=self.draws,

@@ -32,6 +32,7 @@ def describe(predictor: Predictor, shadow: Candidate | None) -> ModelDescription
         ],
         inputs=[InputDescription(**asdict(own)) for own in manifest.inputs],
         decides_by_concepts=predictor.bundle.model.decides_by_concepts,
+        ordered=manifest.ordered,
         thresholds=summary.thresholds,
         explained_js=model.explained_js,
         explained_confirmation=model.explained_confirmation,
