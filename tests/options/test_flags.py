@@ -27,9 +27,10 @@ SAMPLES = {
     "format": ("cub", "cub"),
     "blank": ("no", "no"),
     "max_replicas": ("9", 9),
-    "marks": ("veil=0.5,0.25", {"veil": (0.5, 0.25)}),
     "sizes": ("448", [448]),
 }
+# The import has other options of the same names.
+BY_FLAG = {"--input": ("age=61", {"age": "61"}), "--mark": ("veil=0.5,0.25", {"veil": (0.5, 0.25)})}
 # Flags that are refused alone.
 NEEDS = {
     "import": {"phrase_model": "--phrases"},
@@ -61,8 +62,8 @@ def sample(model, parameter):
         return (parameter.secondary_opts or parameter.opts)[:1], not parameter.default
     flag = model.flags().get(parameter.name)
     kind = flag and (flag.kind or model.types()[parameter.name])
-    if parameter.opts[0] == "--input":  # the import's --inputs has the same name
-        typed, value = "age=61", {"age": "61"}
+    if parameter.opts[0] in BY_FLAG:
+        typed, value = BY_FLAG[parameter.opts[0]]
     elif parameter.name in SAMPLES:
         typed, value = SAMPLES[parameter.name]
     elif kind in (int, int | None):
