@@ -189,6 +189,7 @@ def import_dataset(
     split_column: str | None = None,
     subject_column: str | None = None,
     concepts: str | Sequence[str] | None = None,
+    inputs: str | Sequence[str] | None = None,
     metadata: str | Sequence[str] | None = None,
     ignore: str | Sequence[str] | None = None,
     categorical: str | Sequence[str] | None = None,
@@ -253,13 +254,22 @@ def predict_files(
     *,
     workspace: str | os.PathLike[str] | None = None,
     output: str | os.PathLike[str] | None = None,
+    inputs: Mapping[str, Any] | None = None,
+    image_column: str | Sequence[str] | None = None,
+    image_folder: str | os.PathLike[str] | None = None,
+    ignore: str | Sequence[str] | None = None,
+    sheet: str | None = None,
+    encoding: str | None = None,
+    decimal: str | None = None,
     regions: bool = False,
     overlays: str | os.PathLike[str] | None = None,
     marks: Mapping[str, Any] | None = None,
 ) -> Iterator[FileResult]:
-    """Yield a result for each image file, and each image in or below a folder. It is an error if none can be read.
+    """Yield a result for each image file, each image in or below a folder, or each row of a table.
 
-    With `output`, a .parquet or .csv file, the results are also written there once the last has been yielded.
+    A table names the images, and may hold inputs and concepts that are known already. It is an error if no image can
+    be read. With `output`, a .csv, .xlsx or .parquet file, the results are also written there once the last has been
+    yielded, with the table's own columns.
     """
 
 def promote(
@@ -276,16 +286,24 @@ def review_queue(
     images: PathLike | Sequence[PathLike],
     *,
     workspace: str | os.PathLike[str] | None = None,
-    top: int | None = None,
     output: str | os.PathLike[str] | None = None,
+    inputs: Mapping[str, Any] | None = None,
+    image_column: str | Sequence[str] | None = None,
+    image_folder: str | os.PathLike[str] | None = None,
+    ignore: str | Sequence[str] | None = None,
+    sheet: str | None = None,
+    encoding: str | None = None,
+    decimal: str | None = None,
+    top: int | None = None,
     copy_to: str | os.PathLike[str] | None = None,
     worklist: str | None = None,
     everyone_reads_all: bool = False,
     blind: bool = False,
 ) -> Queue:
-    """Rank image files, and those in or below folders, by how much a review would help.
+    """Rank image files, and those in or below folders, or those of a table, by how much a review would help.
 
     With `worklist`, and only then, the workspace keeps the images, as a list of that name for the page.
+    It keeps their inputs too, and no other column of a table.
     """
 
 def run(
@@ -302,6 +320,7 @@ def run(
     split_column: str | None = None,
     subject_column: str | None = None,
     concepts: str | Sequence[str] | None = None,
+    inputs: str | Sequence[str] | None = None,
     metadata: str | Sequence[str] | None = None,
     ignore: str | Sequence[str] | None = None,
     categorical: str | Sequence[str] | None = None,

@@ -1,7 +1,7 @@
 """What a model is asked and what it answers, in the Python API, the commands, the service and the client."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from numbers import Real
 from typing import Any, Literal, Protocol, TypeGuard
 
@@ -10,6 +10,7 @@ from pydantic import BaseModel, Field
 
 from dcbm.common.notebook import html_paragraphs, html_table
 from dcbm.common.words import UNSEEN, joined
+from dcbm.errors import DCBMError
 
 
 class Array(Protocol):
@@ -21,6 +22,8 @@ ImageLike = str | os.PathLike[str] | bytes | Image.Image | VectorLike
 Views = ImageLike | list[ImageLike] | tuple[ImageLike, ...]  # one image, or several of one case
 Corrections = Mapping[str, bool | str]
 Confidence = Mapping[str, float]  # a corrected concept or group, to the probability that the answer is right
+InputValue = float | str  # a number, or a category
+Inputs = Mapping[str, InputValue | bool | None]  # None, like a name that is left out, is missing
 Unseen = Literal["guessed", "not_visible"]
 Place = tuple[float, float]  # x and y, as fractions of the upright image from its top left
 Places = Mapping[str, Place | None]  # by region; None for "not in this picture"
@@ -38,6 +41,16 @@ UNSEEN_MEANING = (
 def is_case(given: Views) -> TypeGuard[list[ImageLike]]:
     """Whether these are several views. A list of numbers is one vector."""
     return isinstance(given, list | tuple) and not (given and isinstance(given[0], Real))
+
+
+def paired(images: Iterable[ImageLike], inputs: Iterable[Inputs] | None) -> Iterable[tuple[ImageLike, Inputs]]:
+    """Each image with its own inputs."""
+    if inputs is None:
+        return ((image, {}) for image in images)
+    images, inputs = list(images), list(inputs)
+    if len(images) != len(inputs) or any(isinstance(own, str) for own in inputs):
+        raise DCBMError(f"Give `inputs` as a list with one mapping for each of the {len(images):,} images.")
+    return zip(images, inputs, strict=True)
 
 
 class ConceptAnswer(BaseModel):
@@ -59,10 +72,17 @@ class ConceptAnswer(BaseModel):
     unseen: Unseen | None = Field(None, description=UNSEEN_MEANING)
 
 
+class InputAnswer(BaseModel):
+    name: str
+    value: InputValue | None = Field(description="As it was given, or null if it is missing. It is never guessed.")
+    contribution: float = Field(description="The push towards (+) or away from (-) the label, in logits.")
+    effect: str = Field(description="In words, such as 'diameter 26: towards malignant'.")
+
+
 class LogOdds(BaseModel):
     """The label's natural log-odds against all other classes, in two parts that add up to them."""
 
-    concepts: float = Field(description="What the concept values shown give alone.")
+    concepts: float = Field(description="What the concept values shown give alone, with any inputs.")
     rest: float = Field(description="What they do not describe, or the model is unsure of.")
 
 
@@ -81,7 +101,7 @@ class Prediction(BaseModel):
     label: str
     probabilities: dict[str, float] = Field(description="Calibrated, by class, the likeliest first.")
     concepts: list[ConceptAnswer]
-    explicit_label: str | None = Field(description="The label from the concepts alone.")
+    explicit_label: str | None = Field(description="The label from the concepts alone, with any inputs.")
     js: float | None = Field(description="Divergence between the concepts' answer and the full one, 0 to ln 2.")
     explained: bool = Field(
         description="An expert who checked the concepts would very likely confirm it: `confirmation` is at least 0.8. "
@@ -133,6 +153,7 @@ class Prediction(BaseModel):
         description="Sentences on what the model was not shown of the file, as when it has several frames or comes "
         "out nearly blank.",
     )
+    inputs: list[InputAnswer] = Field(default=[], description="Each that the model takes, whether given or not.")
     regions: list[Region] | None = Field(
         None, description="Only on request. Empty for a model without marks.", exclude_if=lambda value: value is None
     )
@@ -158,6 +179,7 @@ class Prediction(BaseModel):
             [
                 *self.cautions,
                 self.why_this_grade,
+                *(own.effect for own in self.inputs),
                 self.explanation,
                 f"It leaves this case to a person, since it {handed_over}." if self.abstains else None,
                 self.suggestion and f"Most worth checking next: {self.suggestion}",

@@ -13,7 +13,18 @@ import httpx
 import tenacity
 from PIL import Image, ImageOps
 
-from dcbm.answers import Confidence, Corrections, GivenMarks, ImageLike, Prediction, Rectification, Views, is_case
+from dcbm.answers import (
+    Confidence,
+    Corrections,
+    GivenMarks,
+    ImageLike,
+    Inputs,
+    Prediction,
+    Rectification,
+    Views,
+    is_case,
+    paired,
+)
 from dcbm.common.arrays import array_file
 from dcbm.common.masks import mask_file
 from dcbm.errors import DCBMError, NotFoundError, StaleStateError
@@ -90,6 +101,7 @@ class Client:
         regions: bool = False,
         marks: GivenMarks | None = None,
         sample: str | None = None,
+        inputs: Inputs | None = None,
     ) -> Prediction:
         """`image` is a path, the bytes of an image file, or a PIL image; or a list of those, as views of one case.
 
@@ -104,22 +116,30 @@ class Client:
             if sample:
                 raise DCBMError("A sample is one image. Leave out `sample`, or the other views.")
             files = [("images", _file_of(view)) for view in image]
-            response = self._call("POST", f"{self._path(model)}/predict-case", files=files)
+            response = self._call("POST", f"{self._path(model)}/predict-case", files=files, data=_form_of(inputs))
         else:
             query |= {"sample": sample} if sample else {}
             form = {"image": _file_of(cast(ImageLike, image))} | masks
-            response = self._call("POST", f"{self._path(model)}/predict", files=form, params=query)
+            response = self._call(
+                "POST", f"{self._path(model)}/predict", files=form, params=query, data=_form_of(inputs)
+            )
         return Prediction.model_validate_json(response.content)
 
     def predict_many(
-        self, images: Iterable[ImageLike], *, model: str | None = None, regions: bool = False
+        self,
+        images: Iterable[ImageLike],
+        *,
+        model: str | None = None,
+        regions: bool = False,
+        inputs: Iterable[Inputs] | None = None,
     ) -> list[Prediction]:
-        """Any number of images, sent in batches. The first that cannot be read raises."""
+        """Any number of images, sent in batches. The first that cannot be read raises. `inputs` are each one's."""
         predictions: list[Prediction] = []
-        for batch in _batches(images):
-            files = [("images", file) for file in batch]
+        for batch in _batches(paired(images, inputs)):
+            files = [("images", file) for file, _ in batch]
+            form = {} if inputs is None else {"inputs": json.dumps([_plain(own) for _, own in batch])}
             response = self._call(
-                "POST", f"{self._path(model)}/predict-batch", files=files, params={"regions": regions}
+                "POST", f"{self._path(model)}/predict-batch", files=files, params={"regions": regions}, data=form
             )
             for item in BatchPrediction.model_validate_json(response.content).results:
                 if item.prediction is None:
@@ -135,13 +155,16 @@ class Client:
         concepts: Corrections,
         confidence: Confidence | None = None,
         *,
+        inputs: Inputs | None = None,
         model: str | None = None,
     ) -> Prediction:
         """The answer once `concepts` are set. Always pass all corrections so far.
 
         Given an earlier prediction it skips the backbone, and raises `StaleStateError` if the version has changed.
+        That prediction's inputs stay, unless `inputs` take their place.
         """
-        body = {"concepts": dict(concepts), "confidence": dict(confidence or {})}
+        body: dict[str, Any] = {"concepts": dict(concepts), "confidence": dict(confidence or {})}
+        body |= {} if inputs is None else {"inputs": _plain(inputs)}
         return self._follow_up(image, model, "intervene", body, Prediction.model_validate_json)
 
     def rectify(
@@ -165,6 +188,7 @@ class Client:
         *,
         reviewer: str,
         case_id: str | None = None,
+        inputs: Inputs | None = None,
         version: int | None = None,
         id: str | None = None,
         replace: bool = False,
@@ -178,10 +202,12 @@ class Client:
         if replace:
             if id is not None:
                 raise DCBMError("A review that replaces another keeps that one's id. Leave out `id` or `replace`.")
-            answers = {"label": label, "concepts": dict(concepts or {}), "case_id": case_id or ""}
+            said = {name: own if isinstance(own, bool) else str(own) for name, own in (concepts or {}).items()}
+            answers = {"label": label, "concepts": said, "case_id": case_id or ""}
+            answers["inputs"] = {name: value for name, value in _plain(inputs).items() if value is not None}
             return self._replace_review(model, image, reviewer, {"answers": json.dumps(answers), "version": version})
         fields = {"label": label, "reviewer": reviewer, "case_id": case_id, "version": version}
-        fields["concepts"] = json.dumps(dict(concepts or {}))
+        fields |= {"concepts": json.dumps(dict(concepts or {})), **_form_of(inputs)}
         path = self._review_path(model, uuid.uuid4().hex if id is None else id)
         response = self._call("PUT", path, data=fields, files={"image": _file_of(image)})
         return Review.model_validate_json(response.content)
@@ -325,12 +351,24 @@ def _marks_and_files(marks: GivenMarks) -> tuple[dict[str, Any], dict[str, tuple
     return named, files
 
 
-def _batches(images: Iterable[ImageLike]) -> Iterator[list[tuple[str, bytes]]]:
-    batch: list[tuple[str, bytes]] = []
-    for file in map(_file_of, images):
-        if batch and (len(batch) == MAX_BATCH_IMAGES or sum(len(data) for _, data in [*batch, file]) > _BATCH_BYTES):
+def _plain(inputs: Inputs | None) -> dict[str, str | None]:
+    """As text, which the service reads. JSON has no NaN, and none of NumPy's numbers."""
+    return {
+        name: None if value is None else str(value) for name, value in dict(() if inputs is None else inputs).items()
+    }
+
+
+def _form_of(inputs: Inputs | None) -> dict[str, str]:
+    """In the body, since a URL may be logged."""
+    return {} if inputs is None else {"inputs": json.dumps(_plain(inputs))}
+
+
+def _batches(cases: Iterable[tuple[ImageLike, Inputs]]) -> Iterator[list[tuple[tuple[str, bytes], Inputs]]]:
+    batch: list[tuple[tuple[str, bytes], Inputs]] = []
+    for case in ((_file_of(image), inputs) for image, inputs in cases):
+        if batch and (len(batch) == MAX_BATCH_IMAGES or sum(len(file[1]) for file, _ in [*batch, case]) > _BATCH_BYTES):
             yield batch
             batch = []
-        batch.append(file)
+        batch.append(case)
     if batch:
         yield batch

@@ -60,6 +60,7 @@ def _show_columns(result: "ImportResult") -> None:
     counts = ", ".join(f"{count:,} {split}" for split, count in result.splits.items())
     classes = first_few(result.classes, " < " if result.ordered else ", ")
     lines += [("classes", classes), ("splits", f"{counts} ({result.split_source})")]
+    lines += [("inputs", ", ".join(columns.inputs))] if columns.inputs else []
     lines += [("metadata", ", ".join(columns.metadata))] if columns.metadata else []
     by_reason: dict[str, list[str]] = {}
     for name, reason in columns.left_out.items():

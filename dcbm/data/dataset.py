@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from dcbm.data.concepts import TRUE, UNKNOWN, Concept, attributes
+from dcbm.data.inputs import Input, InputColumns, as_numbers, fitting
 from dcbm.data.marks import Marks, marks_as_text, marks_from_text
 from dcbm.data.readings import Readings
 from dcbm.data.scans import AS_STORED, Rendering
@@ -44,6 +45,7 @@ class Dataset:
     readings: Readings | None = None  # a row that has some holds their consensus
     copies: dict[str, int] = field(default_factory=dict)  # by checksum, a number that the files of one picture share
     shortcut: Shortcut | None = None  # as its import measured it
+    inputs: InputColumns = field(default_factory=dict)
 
     @property
     def reference(self) -> str:
@@ -81,6 +83,19 @@ class Dataset:
                 values[np.ix_(given[:, position] == TRUE, wanted[own.attribute])] = UNKNOWN
         return values
 
+    def with_inputs(self, inputs: Sequence[Input]) -> "Dataset":
+        """The same rows with exactly these inputs, matched by name. A value that has no place is missing."""
+        by_name, matched = {own.name: cells for own, cells in self.inputs.items()}, {}
+        for own in inputs:
+            cells = by_name.get(own.name, [None] * len(self.images))
+            matched[own] = cells if own in self.inputs else [fitting(own, cell) for cell in cells]
+        return replace(self, inputs=matched)
+
+    def input_numbers(self, positions: NDArray[np.intp]) -> NDArray[np.float32] | None:
+        """[positions, inputs], if it has any."""
+        columns = [as_numbers(own, map(cells.__getitem__, positions)) for own, cells in self.inputs.items()]
+        return np.stack(columns, axis=1, dtype=np.float32) if columns else None
+
 
 class DatasetManifest(Record):
     FORMAT = "dcbm.dataset"
@@ -94,6 +109,7 @@ class DatasetManifest(Record):
     rendering: Rendering
     ordered: bool = False
     shortcut: Shortcut | None
+    inputs: list[Input]
 
 
 @dataclass(frozen=True)
@@ -144,7 +160,9 @@ def _holds_reviews(file: pq.ParquetFile) -> bool:
 
 def same_contents(one: Dataset, other: Dataset) -> bool:
     parts = ("classes", "ordered", "concepts", "rendering", "shortcut")
-    same = all(getattr(one, part) == getattr(other, part) for part in parts)
+    same = (
+        all(getattr(one, part) == getattr(other, part) for part in parts) and one.inputs.keys() == other.inputs.keys()
+    )
     return same and _by_name(_to_table(one)).equals(_by_name(_to_table(other)))
 
 
@@ -170,6 +188,7 @@ def save_dataset(store: Store, dataset: Dataset, *, after: int | None = None) ->
         rendering=dataset.rendering,
         ordered=dataset.ordered,
         shortcut=dataset.shortcut,
+        inputs=list(dataset.inputs),
     )
     if after is None:
         return replace(dataset, version=append_record(store, index.folder(dataset.name), manifest))
@@ -238,6 +257,7 @@ def load_dataset(store: Store, reference: str) -> Dataset:
         readings=readings,
         copies={image: group for image, group in zip(images, groups, strict=False) if group is not None},
         shortcut=manifest.shortcut,
+        inputs={own: column(f"input:{own.name}").to_pylist() for own in manifest.inputs},
     )
 
 
@@ -280,6 +300,8 @@ def _to_table(dataset: Dataset) -> pa.Table:
     if dataset.copies:
         columns["copies"] = pa.array(list(map(dataset.copies.get, dataset.images)), pa.int64())
     columns |= _concept_columns(dataset.concepts, dataset.concept_values)
+    for given, cells in dataset.inputs.items():
+        columns[f"input:{given.name}"] = pa.array(cells, pa.string() if given.values else pa.float64())
     if readings := dataset.readings:  # as lists in their image's row, so that they go wherever it goes
         starts = pa.array(np.searchsorted(readings.rows, np.arange(len(dataset.images) + 1)), pa.int32())
         said = {

@@ -6,6 +6,9 @@ from dcbm.common.uncertainty import Interval
 
 _DECIMALS = (
     "auroc",
+    "auroc:inputs",
+    "auroc:added",
+    "auroc:image",
     "js",
     "kappa",
     "corrected_kappa",

@@ -56,6 +56,7 @@ class Outcomes:
         pooled = answer.logits.new_zeros(int(cases.max()) + 1, answer.logits.shape[1]).index_add(
             0, cases, answer.logits
         )
+        bare = None if answer.bare is None else cases.bincount((~answer.bare).float()) == 0
         return cls(
             positions=torch.from_numpy(positions),
             labels=rows.labels,
@@ -69,7 +70,7 @@ class Outcomes:
             abstains=model.candidates(answer, unfamiliar, corrected=False).sum(1) > 1,
             corrected_labels=corrected.labels,
             corrected_abstains=model.candidates(corrected, unfamiliar, corrected=True).sum(1) > 1,
-            subject_labels=model.decide(pooled / cases.bincount()[:, None])[cases],
+            subject_labels=model.decide(pooled / cases.bincount()[:, None], bare)[cases],
             looked_up=model.class_lookup(answer.labels),
             usual_in_class=model.class_lookup(rows.labels),
             guessed_labels=torch.full_like(rows.labels, guess.label),

@@ -14,6 +14,7 @@ from dcbm.data.dataset import Dataset
 from dcbm.data.holdout import together
 from dcbm.evaluation import breakdowns, corrections
 from dcbm.evaluation.headlines import Headline
+from dcbm.evaluation.inputs import InputScores, score_inputs
 from dcbm.evaluation.intervals import class_intervals, grade_intervals, score_intervals
 from dcbm.evaluation.operating_points import AbstentionScores, OperatingCurve, operating_curve, score_abstention
 from dcbm.evaluation.outcomes import Outcomes
@@ -78,6 +79,7 @@ class Evaluation(metrics.Scores):
     intervals: dict[str, Interval] = field(default_factory=dict)  # 95%, by the score's name, or as "recall:CLASS"
     cautions: list[str] = field(default_factory=list)
     regions: list[RegionScore] = field(default_factory=list)
+    inputs: InputScores | None = None
 
     @property
     def recalled(self) -> dict[str, breakdowns.ClassScore]:
@@ -115,6 +117,12 @@ def headlines(scores: Evaluation) -> list[Headline]:
     add("label_accuracy", "Label accuracy", "Images given the right class", guess.label_accuracy)
     add("balanced_accuracy", "Balanced accuracy", "The mean of the classes' recalls", guess.balanced_accuracy)
     add("auroc", "AUROC", "The mean over classes, each against the rest", 0.5)
+    if own := scores.inputs:
+        given = f"Without the image; {own.given_share:.0%} of the inputs are given"
+        add("auroc:inputs", "AUROC from the inputs alone", given, 0.5, own.inputs_alone)
+        meaning = "The model's, less that of the inputs alone"
+        lines.append(Headline("auroc:added", "AUROC that the image adds", meaning, own.image_adds, own.interval, None))
+        add("auroc:image", "AUROC from the image alone", "With every input missing", 0.5, own.image_alone)
     for one in (scores.recalled[curve.name] for curve in scores.operating_points):
         found = "Its images that are found" + ", with each subject counting once" * (one.cases < one.rows)
         add(f"case_recall:{one.name}", f"Sensitivity: {one.name}", found, value=one.case_recall)
@@ -142,7 +150,8 @@ def headlines(scores: Evaluation) -> list[Headline]:
         )
     add("corrected_kappa", "Kappa once corrected", "An expert gives every concept", 0.0)
     add("corrected_accuracy", "Accuracy once corrected", "An expert gives every concept", guess.label_accuracy)
-    add("explicit_accuracy", "Explicit accuracy", "The label from the concepts alone", guess.label_accuracy)
+    source = "the concepts and the inputs" if scores.inputs else "the concepts alone"
+    add("explicit_accuracy", "Explicit accuracy", f"The label from {source}", guess.label_accuracy)
     add("concept_accuracy", "Concept accuracy", "The mean over concepts", guess.concept_accuracy)
     add("attribute_accuracy", "Attribute accuracy", "The mean over the spreadsheet's columns", guess.attribute_accuracy)
     add("concept_macro_f1", "Concept macro-F1", "Counts rare values as much as common ones")
@@ -222,6 +231,7 @@ def score_outcomes(
         ),
         operating_points=_operating_curves(model, outcomes, commonest, sides),
         abstention=score_abstention(outcomes, model.classes, model.config.error_level),
+        inputs=score_inputs(judged, subjects),
         intervals=intervals,
     )
 

@@ -100,6 +100,13 @@ class Explainer:
         return rows
 
 
+def with_inputs_named(words: str) -> str:
+    """For a case that has some: they have their say wherever the concepts do."""
+    return words.replace("These concepts ", "These concepts and inputs ", 1).replace(
+        " concepts settle ", " concepts and the inputs settle ", 1
+    )
+
+
 def why_this_grade(grades: Sequence[str], answer: Answer, row: int) -> str:
     """For a row whose label is not its likeliest grade."""
     chances, label = answer.logits[row].softmax(0), int(answer.labels[row])

@@ -47,8 +47,8 @@ def _drawn_as_before(holder: Body) -> Body:
 
 
 def _dataset_4(body: Body) -> Body:
-    """Imports came to measure shortcuts and to order classes, and their tables to hold copies and readings."""
-    return {"shortcut": None, "ordered": False} | _drawn_as_before(body)
+    """Imports came to measure shortcuts and to order classes, and their tables to hold copies, readings and inputs."""
+    return {"shortcut": None, "ordered": False, "inputs": []} | _drawn_as_before(body)
 
 
 def _model_2(body: Body) -> Body:
@@ -99,7 +99,7 @@ def _model_4(body: Body) -> Body:
     recalls_hold_on = "new cases" if "recall_confidence" in body["config"] else "validation rows"
     changed = {name: _backbone_4(body[name]) for name in ("backbone", "base_backbone")}
     changed["summary"] = _summary_4(body["summary"], config["head"])
-    body = {"ordered": False} | body
+    body = {"ordered": False, "inputs": []} | body
     return body | changed | {"config": config, "choices": choices, "recalls_hold_on": recalls_hold_on, "outdated": True}
 
 
@@ -139,6 +139,14 @@ def _unsaved_2(body: Body) -> Body:
     return body | {"answers": {"marks": {}} | body["answers"]}
 
 
+def _unsaved_3(body: Body) -> Body:
+    return body | {"answers": {"inputs": {}} | body["answers"]}
+
+
+def _worklist_2(body: Body) -> Body:
+    return body | {"items": [{"inputs": {}} | item for item in body["items"]]}
+
+
 # The steps to version 2, 3 and so on. A format that is not listed is at version 1.
 _STEPS: dict[str, list[Step]] = {
     "dcbm.archive": [_archive_2],
@@ -161,9 +169,11 @@ _STEPS: dict[str, list[Step]] = {
     "dcbm.review": [
         _adding(revision=0, unsure=[], blind=None, settles=[], sketch=None),
         _adding(certain=[], marks={}),
+        _adding(inputs={}),
     ],
     "dcbm.sweep-result": [_adding(tolerance=None), _adding(sizes=[]), _sweep_result_4],
-    "dcbm.unsaved": [_unsaved_2],
+    "dcbm.unsaved": [_unsaved_2, _unsaved_3],
+    "dcbm.worklist": [_worklist_2],
 }
 
 

@@ -15,6 +15,7 @@ from dcbm.common.words import joined
 from dcbm.data.concepts import Concept, attributes
 from dcbm.data.dataset import Dataset, load_dataset
 from dcbm.data.holdout import fold_splits, judging_rows, pooled_rows, together
+from dcbm.data.inputs import categories_of
 from dcbm.data.readings import attribute_agreements, error_rates
 from dcbm.data.subsets import keep_concepts as select_concepts
 from dcbm.errors import DCBMError, unknown_name
@@ -69,7 +70,12 @@ class Task:
         data = TrainingData(
             train, val, dataset.classes, names, groups, columns, scales, subjects, regions, weights, overview
         )
-        return replace(data, ordered=dataset.ordered, error_rates=_readers_error_rates(dataset))
+        return replace(
+            data,
+            ordered=dataset.ordered,
+            error_rates=_readers_error_rates(dataset),
+            inputs=categories_of(dataset.inputs),
+        )
 
     def with_splits(self, splits: NDArray[np.str_]) -> "Task":
         """The same rows, split another way, as for cross-validation."""
@@ -94,9 +100,12 @@ class Task:
         labels, concepts = (
             torch.from_numpy(part[positions]) for part in (self.dataset.labels, self.dataset.concept_values)
         )
-        return Rows(
-            features_at(self.features, positions), labels, concepts, None, _readings_at(self.dataset, positions)
-        )
+        readings, inputs = _readings_at(self.dataset, positions), inputs_at(self.dataset, positions)
+        return Rows(features_at(self.features, positions), labels, concepts, None, readings, inputs)
+
+
+def inputs_at(dataset: Dataset, positions: NDArray[np.intp]) -> torch.Tensor | None:
+    return None if (numbers := dataset.input_numbers(positions)) is None else torch.from_numpy(numbers)
 
 
 def _readings_at(dataset: Dataset, positions: NDArray[np.intp]) -> Readings | None:
@@ -192,6 +201,8 @@ def _give_notice(dataset: Dataset, config: TrainConfig) -> None:
     lacking = [name for name in attributes(dataset.concepts) if name not in {*read, *config.error_rates}]
     if (read or config.error_rates) and lacking:
         logger.info("These have no error rate of their own, and get %g: %s", config.error_rate, ", ".join(lacking))
+    if dataset.inputs and not family_of(config).takes_inputs:
+        logger.warning("Only the default model takes inputs. This one gets the image alone.")
     for shortfall in too_few_cases(dataset, config):
         logger.warning("%s", shortfall)
 

@@ -11,21 +11,24 @@ from dcbm.method.core.rows import Rows, TrainingData
 SHARES = (-1.2, -0.6, 0.6, 1.2)  # cuts in a normal trait: the second and fourth grade are rare beside the third
 
 
-def write_readings(folder, images=160):
+def write_readings(folder, images=160, measured=False):
     """`readings.csv`: the worse a nodule, the brighter its picture, and each of up to four readers sees it roughly."""
     (folder / "nodules").mkdir(exist_ok=True)
     random = np.random.default_rng(0)
     with (folder / "readings.csv").open("w", newline="") as file:
         table = csv.writer(file)
-        table.writerow(["image", "patient", "reader", "suspicion", "spiculation", "calcified"])
+        table.writerow(
+            ["image", "patient", "reader", "suspicion", "spiculation", "calcified", *["diameter_mm"] * measured]
+        )
         for row in range(images):
             path, trait, calcified = f"nodules/{row:03}.png", random.normal(), random.random() < 0.3
             pixels = random.normal(128 + 40 * trait, 12, (32, 32, 3))
             pixels[:8] = 255 * calcified
             Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(folder / path)
+            diameter = [f"{10 * np.exp(random.normal(trait / 3, 0.2)):.1f}"] if measured else []
             for reader in "ABCD"[: 4 - row % 8 // 2]:
                 grade, spikes = np.searchsorted(SHARES, random.normal(trait, 0.5, 2)) + 1
-                table.writerow([path, f"P{row // 2}", reader, grade, spikes, "yes" if calcified else "no"])
+                table.writerow([path, f"P{row // 2}", reader, grade, spikes, "yes" if calcified else "no", *diameter])
     return folder / "readings.csv"
 
 

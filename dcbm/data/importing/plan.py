@@ -13,7 +13,9 @@ from dcbm.data.spelling import UNKNOWN_WORDS, fold
 AS_LIST = "list"  # the separator of cells such as ["veil", "ulcer"]
 NO_SUBJECT = "none"  # as an image column's `subject`, it keeps one from being guessed from the paths
 
-Role = Literal["image", "label", "split", "subject", "reader", "concept", "mask", "metadata", "ignore", "undecided"]
+Role = Literal[
+    "image", "label", "split", "subject", "reader", "concept", "input", "mask", "metadata", "ignore", "undecided"
+]
 Accepted = Literal["first frame", "first page", "first channels", "transparency", "one file", "blank"]
 Kind = Literal["yes/no", "categories", "several values", "bins"]
 
@@ -40,6 +42,7 @@ _KEYS_OF_ROLE = {
     "split": {"train", "val", "test"},
     "subject": {"rename"},
     "mask": {"concepts"},
+    "input": {"values", "unknown", "rename"},
     "concept": {"yes", "no", "unknown", "blank", "values", "ordered", "rename", "separator", "bins"},
 }
 

@@ -95,3 +95,4 @@ class Answer:
     verdicts: Tensor  # [rows, concepts]: which count as present
     explanation: Explanation | None  # None if the label does not pass through the concepts
     evidence: Tensor | None = None  # [rows, concepts]: the image's and an expert's together, once they have spoken
+    bare: Tensor | None = None  # [rows]: those that have none of the model's inputs; None if it takes none

@@ -1,6 +1,7 @@
 """When a fitted model prefers a class that is not the likeliest, and when it hands a case over."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -14,6 +15,7 @@ from dcbm.method.core.rows import UNKNOWN, Rows, TrainingData
 from dcbm.method.core.thresholds import (
     Recalls,
     case_weights,
+    cases_needed,
     exclusion_cutoffs,
     exclusion_scores,
     grade_thresholds,
@@ -22,10 +24,58 @@ from dcbm.method.core.thresholds import (
     release_thresholds,
 )
 
+_FEW_CASES = 20
+
 
 @torch.no_grad()
 def set_decisions(model: FittedModel, data: TrainingData, config: TrainConfig) -> None:
-    """From held-out rows. It trains nothing, so it can be done again with other requirements."""
+    """From held-out rows. It trains nothing, so it can be done again with other requirements.
+
+    A case without any of the model's inputs gets other probabilities, and so has limits of its own.
+    """
+    if not model.input_ranges():
+        _set_decisions(model, data, config)
+        return
+
+    def limits_for(own: TrainingData, inputs: Tensor | None) -> Tensor:
+        _set_decisions(model, replace(own, val=replace(own.val, inputs=inputs)), config)
+        return model.limits
+
+    model.bare_limits = None
+    bare, given = limits_for(data, None), _with_some_inputs(data, config)
+    inputs = given.val.inputs
+    assert inputs is not None
+    limits = limits_for(given, inputs)
+    if inputs.shape[1] > 1 and (config.min_recall or config.error_level):
+        limits = limits.minimum(limits_for(given, _thinned(inputs)))
+    model.thresholds, model.release_thresholds, model.cutoffs = (part.clone() for part in (*limits[:2], limits[2:]))
+    model.bare_limits = bare
+
+
+def _with_some_inputs(data: TrainingData, config: TrainConfig) -> TrainingData:
+    """Only the held-out rows that have any, unless that leaves a class too few."""
+    assert data.val.inputs is not None
+    has_any, labels = ~data.val.inputs.isnan().all(1), data.val.labels
+    subjects = None if data.val_subjects is None else data.val_subjects[has_any]
+    promises = [(recall, config.recall_confidence) for recall in config.min_recall.values()]
+    promises += [(1 - config.error_level, 0.0)]
+    needed = max([_FEW_CASES, *(cases_needed(share, confidence) for share, confidence in promises if 0 < share < 1)])
+    if not has_any.any():
+        return data
+    cases = labels[has_any].bincount(case_weights(labels[has_any], subjects), minlength=len(data.classes))
+    if (cases[labels[~has_any]] < needed).any():
+        return data
+    return replace(data, val=data.val[has_any.nonzero()[:, 0]], val_subjects=subjects)
+
+
+def _thinned(inputs: Tensor) -> Tensor:
+    """With about half of each row's missing, and never the last."""
+    draws = torch.rand(inputs.shape, generator=torch.Generator().manual_seed(0)).to(inputs.device)
+    draws = draws.masked_fill(inputs.isnan(), 0)
+    return inputs.masked_fill(draws < draws.amax(1, keepdim=True).clamp(max=0.5), torch.nan)
+
+
+def _set_decisions(model: FittedModel, data: TrainingData, config: TrainConfig) -> None:
     val, weights = data.val, case_weights(data.val.labels, data.val_subjects)
     probabilities = model.answer(model.encode_rows(val)).logits.softmax(1)
     # The class that is furthest above its usual probability gives the best mean of the recalls.

@@ -13,7 +13,7 @@ from dcbm.method.core.familiarity import Familiarity
 from dcbm.method.core.network import Network
 from dcbm.method.core.rows import Rows, TrainingData, class_rates
 from dcbm.method.core.streamed import in_parts
-from dcbm.method.core.thresholds import decide, grade_thresholds
+from dcbm.method.core.thresholds import decide, grade_thresholds, limits_by_row
 
 E = TypeVar("E", bound=Encoding)
 
@@ -68,6 +68,7 @@ class FittedModel(nn.Module, ABC, Generic[E]):
     thresholds: Tensor  # [classes]
     release_thresholds: Tensor  # [classes]: see `after_corrections`
     cutoffs: Tensor  # [2, classes]: a class is excluded below this probability, at first and after corrections
+    bare_limits: Tensor | None  # as `limits`, for a case with none of its inputs; None if it takes none
     class_rates: Tensor  # [classes, concepts], how often each concept is true in each class
 
     def __init__(self, network: Network, choices: Choices) -> None:
@@ -81,6 +82,7 @@ class FittedModel(nn.Module, ABC, Generic[E]):
         self.register_buffer("thresholds", torch.full((classes,), torch.inf))
         self.register_buffer("cutoffs", torch.full((2, classes), torch.inf))
         self.register_buffer("release_thresholds", torch.full((classes,), torch.inf))
+        self.register_buffer("bare_limits", None)
         self.register_buffer("class_rates", torch.full((classes, concepts), 0.5))
         self.familiarity = Familiarity()
 
@@ -133,6 +135,22 @@ class FittedModel(nn.Module, ABC, Generic[E]):
     def leakage(self, data: TrainingData) -> Leakage:
         """On the validation rows, of a model that decides by its concepts."""
 
+    def with_inputs(self, encoding: E, inputs: Tensor | None) -> E:
+        """Once these are known too; see `Rows`. A model that takes none leaves them out."""
+        return encoding
+
+    def input_pushes(self, encoding: E) -> Tensor | None:
+        """[rows, inputs, classes]: what each adds to the explanation's logits, less the mean of the classes."""
+        return None
+
+    def input_ranges(self) -> list[tuple[float, float]]:
+        """For each input. Beyond it, a number counts as the nearer end."""
+        return []
+
+    def inputs_alone(self, encoding: E) -> Tensor | None:
+        """[rows, classes]: the logits from the inputs, without the image; None if it was given none."""
+        return None
+
     def out_of_sight(self, encoding: E) -> Tensor | None:
         """[rows, concepts]: those whose region is not in the picture; None if it reads no regions."""
         return None
@@ -159,15 +177,20 @@ class FittedModel(nn.Module, ABC, Generic[E]):
         return self.answer(self.encode(features), told)
 
     def encode_rows(self, rows: Rows) -> E:
-        return self.encode(rows.features, rows.folds)
+        return self.with_inputs(self.encode(rows.features, rows.folds), rows.inputs)
 
     def blank_encoding(self) -> E:
         """Of one average image."""
         return self.encode(self.network.scaler.mean[None])
 
-    def decide(self, logits: Tensor) -> Tensor:
-        """Before any correction."""
-        return decide(logits.softmax(1), self.thresholds, self.ordered)
+    @property
+    def limits(self) -> Tensor:
+        """[4, classes]: the thresholds, the release thresholds and the two cutoffs."""
+        return torch.cat([self.thresholds[None], self.release_thresholds[None], self.cutoffs])
+
+    def decide(self, logits: Tensor, bare: Tensor | None = None) -> Tensor:
+        """Before any correction. `bare` is as for `Answer`."""
+        return decide(logits.softmax(1), limits_by_row(self.limits, self.bare_limits, bare)[0], self.ordered)
 
     def cut_grades(self, rows: Rows) -> None:
         """Set an ordered label's thresholds from held-out rows, which must come before any of its labels is read."""
@@ -177,7 +200,7 @@ class FittedModel(nn.Module, ABC, Generic[E]):
 
     def candidates(self, answer: Answer, unfamiliar: Tensor, *, corrected: bool) -> Tensor:
         """[rows, classes]: the labels that it cannot exclude. With more than one, it abstains."""
-        likely = answer.logits.softmax(1) >= self.cutoffs[int(corrected)]
+        likely = answer.logits.softmax(1) >= limits_by_row(self.limits, self.bare_limits, answer.bare)[2 + corrected]
         return likely.scatter(1, answer.labels[:, None], True) | unfamiliar[:, None]
 
     def class_lookup(self, labels: Tensor) -> Tensor:

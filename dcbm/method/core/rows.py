@@ -29,6 +29,7 @@ class Rows:
     concepts: Tensor  # [rows, concepts]: 1, 0 or UNKNOWN
     folds: Tensor | None = None  # [rows]: the member of a cross-fitted model that did not train on each, or NO_FOLD
     readings: Readings | None = None  # `labels` and `concepts` are then their consensus
+    inputs: Tensor | None = None  # [rows, inputs]: a number, the position of a category, or NaN
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -36,7 +37,8 @@ class Rows:
     def __getitem__(self, index: Tensor | slice | tuple[slice, slice] | None) -> "Rows":
         folds = None if self.folds is None else self.folds[index]
         readings = self.readings and replace(self.readings, spans=self.readings.spans[index])
-        return Rows(self.features[index], self.labels[index], self.concepts[index], folds, readings)
+        inputs = None if self.inputs is None else self.inputs[index]
+        return Rows(self.features[index], self.labels[index], self.concepts[index], folds, readings, inputs)
 
     def in_epoch(self, epoch: int) -> "Rows":
         """With each row's readings taking turns, so that any loss sees their shares and no image counts twice."""
@@ -70,7 +72,8 @@ class Rows:
             return self
         folds = None if self.folds is None else self.folds.to(device)
         readings = self.readings and Readings(*(part.to(device) for part in vars(self.readings).values()))
-        return Rows(self.features.to(device), self.labels.to(device), self.concepts.to(device), folds, readings)
+        inputs = None if self.inputs is None else self.inputs.to(device)
+        return Rows(self.features.to(device), self.labels.to(device), self.concepts.to(device), folds, readings, inputs)
 
 
 def class_rates(rows: Rows, classes: int) -> Tensor:
@@ -93,6 +96,7 @@ class Shape:
     regions: RegionLayout = field(default_factory=RegionLayout)
     scales: list[list[int]] = field(default_factory=list)
     ordered: bool = False
+    inputs: list[int] = field(default_factory=list)  # how many values each has; 0 for a number
 
 
 @dataclass(frozen=True)
@@ -113,6 +117,7 @@ class TrainingData:
     epoch_rows: int | None = None  # how many a member takes in an epoch, where that is not just its own
     ordered: bool = False  # the classes are grades, from lowest to highest
     error_rates: dict[str, float] = field(default_factory=dict)  # by attribute, where its readings show them
+    inputs: list[int] = field(default_factory=list)  # as for `Shape`
     memo: dict[str, Any] = field(default_factory=dict, init=False, repr=False)  # fits that trials share
 
     @property

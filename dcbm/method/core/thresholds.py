@@ -68,6 +68,13 @@ def grade_thresholds(probabilities: Tensor, labels: Tensor) -> Tensor:
     return thresholds
 
 
+def limits_by_row(usual: Tensor, of_bare: Tensor | None, bare: Tensor | None) -> Tensor:
+    """[limits, classes], or [limits, rows, classes] where the `bare` rows have others."""
+    if of_bare is None or bare is None:
+        return usual
+    return torch.where(bare[:, None], of_bare[:, None], usual[:, None])
+
+
 def after_corrections(
     first_labels: Tensor, corrected: Tensor, thresholds: Tensor, release_thresholds: Tensor, ordered: bool = False
 ) -> Tensor:
@@ -75,7 +82,7 @@ def after_corrections(
 
     A lower threshold for all rows would let an answer that speaks against a class bring that class in.
     """
-    is_first = finds(first_labels[:, None], torch.arange(len(thresholds), device=thresholds.device), ordered)
+    is_first = finds(first_labels[:, None], torch.arange(thresholds.shape[-1], device=thresholds.device), ordered)
     return torch.where(is_first & corrected[:, None], release_thresholds, thresholds)
 
 

@@ -5,7 +5,7 @@ and many rows go a few at a time. `inference.py` has the mathematics.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, Self, TypeVar
 
@@ -21,6 +21,7 @@ from dcbm.method.core.streamed import gathered, in_parts, rows_of
 from dcbm.method.dcbm.confirmation import DRAWS, EXPLAINED_CONFIRMATION, fixed_draws, settling_support
 from dcbm.method.dcbm.gaps import find_splits
 from dcbm.method.dcbm.inference import Inference, Outputs, Sight
+from dcbm.method.dcbm.inputs import InputEffects
 from dcbm.method.dcbm.network import ValueNetwork
 from dcbm.method.dcbm.posterior import CLASSES_FOR_QUESTIONS, value_shares
 from dcbm.method.dcbm.support import Regression
@@ -53,13 +54,17 @@ class ValueModel(FittedModel[Sight]):
     evidence_slopes: Tensor
     evidence_biases: Tensor
     draws: Tensor
+    inputs: InputEffects | None
 
-    def __init__(self, members: Sequence[ValueNetwork], choices: ValueChoices) -> None:
+    def __init__(
+        self, members: Sequence[ValueNetwork], choices: ValueChoices, inputs: InputEffects | None = None
+    ) -> None:
         super().__init__(members[0], choices)
         if choices.near_mistakes:
             self.attributes = self.attributes.with_near_mistakes()
         self.others = nn.ModuleList(members[1:])
         self.members = list(members)
+        self.inputs, self.bare_limits = inputs, self.limits if inputs else None
         self.register_buffer("base_logits", torch.zeros_like(self.thresholds))
         self.register_buffer("support_temperature", torch.ones(()))
         self.register_buffer("error_rates", torch.zeros(self.attributes.count))
@@ -96,6 +101,18 @@ class ValueModel(FittedModel[Sight]):
 
     def encode(self, features: Tensor, folds: Tensor | None = None) -> Sight:
         return self.infer(Inference.sight, in_parts(self._run_members, features, folds))
+
+    def with_inputs(self, encoding: Sight, inputs: Tensor | None) -> Sight:
+        return replace(encoding, inputs=None if inputs is None else inputs.float()) if self.inputs else encoding
+
+    def input_pushes(self, encoding: Sight) -> Tensor | None:
+        return None if encoding.inputs is None else self.infer(Inference.input_pushes, encoding)
+
+    def input_ranges(self) -> list[tuple[float, float]]:
+        return self.inputs.basis.ranges() if self.inputs else []
+
+    def inputs_alone(self, encoding: Sight) -> Tensor | None:
+        return None if encoding.inputs is None else self.infer(Inference.inputs_alone, encoding)
 
     def answer(self, encoding: Sight, told: Tensor | None = None, error_rates: Tensor | None = None) -> Answer:
         return self.infer(Inference.answer, encoding, *_for_each_row(encoding, told, error_rates))
@@ -143,7 +160,7 @@ class ValueModel(FittedModel[Sight]):
         return Leakage(accuracy(explanation.labels, data.val.labels), 0.0)
 
     def gaps(self, rows: Rows) -> list[Split]:
-        outputs = in_parts(self._run_members, rows.features, rows.folds)
+        outputs = replace(in_parts(self._run_members, rows.features, rows.folds), inputs=rows.inputs)
         support = self.infer(Inference.support_logits, outputs, rows.concepts).softmax(1)
         logits = self.infer(Inference.logits_given, outputs, rows.concepts)
         return find_splits(rows.labels, support, logits, settling_support(self.base_logits))
@@ -186,12 +203,13 @@ class ValueModel(FittedModel[Sight]):
                 class_weight=self.choices.class_weight,
                 class_rates=self.class_rates,
                 ordered=self.ordered,
-                thresholds=self.thresholds,
-                release_thresholds=self.release_thresholds,
+                limits=self.limits,
+                bare_limits=self.bare_limits,
                 draws=self.draws,
                 located=self.network.located if self.regions.members else None,
+                effects=self.inputs.of(member, self.base_logits) if self.inputs else [],
             )
-            for weight, support, bias, rates in heads
+            for member, (weight, support, bias, rates) in zip([*range(len(self.members)), None], heads, strict=True)
         ]
 
 

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Any, cast
 
@@ -12,6 +13,7 @@ from torch import Tensor
 
 from dcbm.answers import Corrections, GivenMarks, Prediction, Rectification
 from dcbm.backbones.located import PlacesByNumber
+from dcbm.data.inputs import read_inputs
 from dcbm.data.pixel_budget import within_budget
 from dcbm.data.scans import Caution
 from dcbm.messages import InterveneRequest, RectifyRequest
@@ -89,7 +91,12 @@ class Backend:
         fold: int = NO_FOLD,
     ) -> Prediction:
         """Call it inside `admit`. With `places`, even none, the answer has its regions."""
+        inputs = read_inputs(upload.inputs, predictor.inputs)
         outcome = await self._answer(upload, predictor, places, fold)
+        if inputs:
+            first = outcome.prediction
+            answer = await self._corrector.answer(predictor, predictor.case(first.state, {}, inputs=inputs))
+            outcome = replace(outcome, prediction=answer.model_copy(update={"regions": first.regions}))
         if places:  # the same image again, with an expert's help
             return outcome.prediction
         self.recorder.stages(predictor, route, outcome.seconds)
@@ -117,7 +124,8 @@ class Backend:
 
     async def intervene(self, predictor: Predictor, asked: InterveneRequest) -> Prediction:
         started, concepts = time.perf_counter(), cast(Corrections, asked.concepts)
-        prediction = await self._corrector.answer(predictor, predictor.case(asked.state, concepts, asked.confidence))
+        case = predictor.case(asked.state, concepts, asked.confidence, asked.inputs)
+        prediction = await self._corrector.answer(predictor, case)
         self.recorder.stages(predictor, "intervene", {"head": time.perf_counter() - started})
         self.recorder.corrections(predictor, asked.state, concepts)
         return prediction

@@ -17,6 +17,7 @@ from dcbm.data.importing.apply.cases import (
     reading_numbers,
 )
 from dcbm.data.importing.apply.concepts import Attribute, concepts_of, read_attributes, read_slices, values_of
+from dcbm.data.importing.apply.inputs import join_inputs, read_input_columns
 from dcbm.data.importing.apply.leaks import group_copies, measure_shortcut
 from dcbm.data.importing.apply.marks import marks_summary, read_marks
 from dcbm.data.importing.apply.pictures import Picture, check_pictures
@@ -54,6 +55,7 @@ def apply_plan(store: Store, name: str, sheet: Sheet, plan: Plan) -> Applied:
     options, findings = sheet.options, Findings(problems=[*sheet.findings.problems])
     rows = read_rows(sheet, plan, findings)
     attributes = read_attributes(rows, sheet.per_class, plan, findings)
+    inputs = read_input_columns(plan, rows.table, findings)
     slices = read_slices(plan, rows.table, findings)
     given, given_by = given_splits(sheet, rows, plan, findings)
     check_cases(rows, attributes, plan, findings)
@@ -68,7 +70,7 @@ def apply_plan(store: Store, name: str, sheet: Sheet, plan: Plan) -> Applied:
     cases = Cases.of(listed)
     subjects = _subjects(rows, cases, findings) if rows.subjects or len(plan.named("image")) > 1 else None
     dataset = _assemble(name, listed, cases, rows, attributes, slices, plan, findings)
-    dataset = replace(dataset, subjects=subjects)
+    dataset = replace(dataset, subjects=subjects, inputs=join_inputs(cases, inputs, findings))
     pictures, given = cases.pictures, join_splits(cases, given, findings)
     dataset = replace(dataset, copies=group_copies(pictures, looks, plan.rendering, findings))
     splits = complete_splits(dataset, given, _earlier_splits(store, name, pictures), options, findings)

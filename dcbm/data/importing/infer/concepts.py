@@ -78,6 +78,8 @@ class _Guesser:
         columns = dict(stated)
         for column in map(self._table.unknown_where_lacking, self._table.columns):
             about = columns.get(column.name)
+            if about and about.role == "input" and column.name in self._categorical:
+                columns[column.name] = about.replace(values=about.values or [])
             if about and about.role != "concept":
                 continue
             counts, unknown = column.take(self._sound).counts(fold), self._plan.unknown_words(about)
@@ -105,7 +107,8 @@ class _Guesser:
         if column.name in self._categorical:
             return None
         if self._options.concepts is not None:
-            return "not named in --concepts"
+            is_measured = known and unlike_categories(known, repeats_expected=False) == MEASUREMENTS
+            return MEASUREMENTS if is_measured else "not named in --concepts"
         if column.unread:
             return column.unread
         if column.lists:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from dcbm.data.importing import headers
 from dcbm.data.importing.apply.rows import read_rows
 from dcbm.data.importing.findings import Findings, Question
 from dcbm.data.importing.infer.concepts import NO_KNOWN_VALUE, guess_concepts
@@ -11,10 +12,12 @@ from dcbm.data.importing.infer.questions import Inquiry
 from dcbm.data.importing.infer.roles import guess_images, guess_label, guess_reader
 from dcbm.data.importing.infer.splits import guess_split, question_lists
 from dcbm.data.importing.infer.subjects import guess_subject
+from dcbm.data.importing.infer.vocabulary import MEASUREMENTS
 from dcbm.data.importing.plan import Plan
 from dcbm.data.importing.plan_file import entry
 from dcbm.data.importing.read.sheet import Sheet
 from dcbm.data.importing.table import Table
+from dcbm.data.spelling import listing
 from dcbm.errors import DCBMError
 
 
@@ -30,6 +33,7 @@ class Roles:
     guessed: list[str] = field(default_factory=list)  # the roles that the user did not name
     left_out: dict[str, str] = field(default_factory=dict)  # with the reason
     reader: str | None = None
+    inputs: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -59,6 +63,7 @@ def infer_plan(sheet: Sheet, given: Plan) -> Inference:
         question_joined_labels(rows.labels, plan, findings)
     plan = guess_concepts(plan, sheet, rows, trial.sound_rows(rows.table if rows else table), findings)
     plan = _in_order(plan, table)
+    _point_to_inputs(table, findings)
     findings.questions += trial.questions + [one for one in sheet.findings.questions if _matters(one, plan, findings)]
     if rows and sheet.options.split_files and not findings.questions:
         question_lists(sheet, rows, plan, findings)
@@ -90,6 +95,15 @@ def _guess_roles(stated: Plan, sheet: Sheet, findings: Inquiry) -> Plan:
     return plan
 
 
+def _point_to_inputs(table: Table, findings: Inquiry) -> None:
+    left_out = (name for name, reason in findings.left_out.items() if reason == MEASUREMENTS and table.has(name))
+    if measurements := [name for name in left_out if not headers.is_record_keeping(name)]:
+        findings.notes.append(
+            f"The model does not get {listing(measurements, 20)}. A measurement that is known before the image is "
+            "read can be an input: name it in --inputs, or give it the role input in the plan."
+        )
+
+
 def _in_order(plan: Plan, table: Table) -> Plan:
     """That of the table. Views and slices keep the order in which they were given."""
     names = [column.name for column in table.columns]
@@ -107,6 +121,7 @@ def _roles_of(plan: Plan, guessed: list[str], findings: Inquiry) -> Roles:
         split=plan.only("split"),
         subject=plan.subject_source,
         metadata=[name for name, column in plan.columns.items() if column.is_slice],
+        inputs=plan.named("input"),
         guessed=guessed,
         left_out={name: findings.left_out.get(name, "ignored by the plan") for name in ignored},
         reader=plan.only("reader"),
