@@ -33,6 +33,13 @@ class PromotionRefusedError(DCBMError):
 
     exit_code = 3
 
+    @classmethod
+    def of(cls, model: str, reasons: list[str]) -> "PromotionRefusedError":
+        return cls(
+            f"{model} is stored but not promoted, because {'; and '.join(reasons)}.\n"
+            f"To promote it all the same: dcbm promote {model} --force"
+        )
+
 
 def unknown_name(kind: str, name: str, known: Iterable[str]) -> str:
     """Say that `name` is no known `kind`, with the nearest name or else the choices."""

@@ -87,20 +87,24 @@ tests:
           - exp_labels: {severity: critical, model: bad}
             exp_annotations: {summary: The production version of bad cannot be loaded.}
 
-  - name: drift, but not a little, nor on a few images
+  - name: a shift or a broken promise, of its own kind only
     interval: 1m
     input_series:
-      - {series: 'dcbm_drift{model="bad", version="2", kind="concept"}', values: 0.4x2}
-      - {series: 'dcbm_drift{model="bad", version="2", kind="label"}', values: 0.1x2}
-      - {series: 'dcbm_drift_window_images{model="bad", version="2"}', values: 500x2}
-      - {series: 'dcbm_drift{model="new", version="1", kind="label"}', values: 0.9x2}
-      - {series: 'dcbm_drift_window_images{model="new", version="1"}', values: 20x2}
+      - {series: 'dcbm_shifted{model="bad", version="2", kind="look"}', values: 1x2}
+      - {series: 'dcbm_shifted{model="bad", version="2", kind="mix"}', values: 0x2}
+      - {series: 'dcbm_promise_broken{model="bad", version="2", kind="recall", name="ill"}', values: 1x2}
+      - {series: 'dcbm_promise_broken{model="bad", version="2", kind="error_level", name="ill"}', values: 0x2}
     alert_rule_test:
       - alertname: DcbmDrift
         eval_time: 1m
         exp_alerts:
-          - exp_labels: {severity: warning, model: bad, version: "2", kind: concept}
-            exp_annotations: {summary: The concepts of bad@2 have drifted from training.}
+          - exp_labels: {severity: warning, model: bad, version: "2", kind: look}
+            exp_annotations: {summary: The look of the images for bad@2 has shifted.}
+      - alertname: DcbmPromiseBroken
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: {severity: critical, model: bad, version: "2", kind: recall, name: ill}
+            exp_annotations: {summary: bad@2 breaks its recall for ill.}
 
   - name: unfamiliar images, but not the usual few, nor in a trickle
     interval: 1m

@@ -67,12 +67,18 @@ groups:
 
   - name: dcbm-model-health
     rules:
-      # No `for`: drift is measured on up to 500 images, which is smoothing enough.
+      # No `for` on these two: the tests behind them allow for chance, however long they run.
       - alert: DcbmDrift
-        expr: dcbm_drift > 0.2 and ignoring (kind) dcbm_drift_window_images >= 100
+        expr: dcbm_shifted == 1
         labels: {severity: warning}
         annotations:
-          summary: "The {{ $labels.kind }}s of {{ $labels.model }}@{{ $labels.version }} have drifted from training."
+          summary: "The {{ $labels.kind }} of the images for {{ $labels.model }}@{{ $labels.version }} has shifted."
+
+      - alert: DcbmPromiseBroken
+        expr: dcbm_promise_broken == 1
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.model }}@{{ $labels.version }} breaks its {{ $labels.kind }} for {{ $labels.name }}."
 
       - alert: DcbmUnfamiliarImages
         expr: >

@@ -16,8 +16,10 @@ def evaluate(model: str, *, options: EvaluateOptions) -> Evaluation:
     `other_subjects` says that the same ids name other subjects there.
 
     With `folds`, train its settings afresh in that many, and score every row of its dataset once. No model is stored.
+    `folds_by` does so with one fold for each value of a metadata column.
     """
     store = open_workspace(options.workspace)
+    bundle = load_bundle(store, model)
     return evaluate_bundle(
-        store, load_bundle(store, model), options.split, options.dataset, options.folds, options.other_subjects
+        store, bundle, options.split, options.dataset, options.folds, options.other_subjects, options.folds_by
     )

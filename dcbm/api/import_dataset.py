@@ -62,7 +62,7 @@ def import_dataset(tables: Tables, *, options: NewDatasetOptions) -> ImportResul
     wanted = [] if options.phrases is None else read_phrases(options.phrases)
     store, name = open_workspace(options.workspace), check_name(options.name)
     draft = draft_dataset(store, name, table_sources(tables), options)
-    if not draft.dataset.concepts and not wanted:
+    if not (draft.dataset.concepts or wanted or options.test_only):
         draft.findings.warnings.append("There are no concepts. Name columns in --concepts, or give --phrases.")
     if options.dry_run:
         if not options.without_reviews and (merged := last_merge(store, name)):

@@ -87,10 +87,7 @@ def promote(model: str, *, options: PromoteOptions) -> Production:
     def check(production: int | None) -> list[str]:
         reasons = objections(store, candidate, production, options.min_recall or {})
         if reasons and not options.force:
-            raise PromotionRefusedError(
-                f"{candidate.reference} is stored but not promoted, because {'; and '.join(reasons)}.\n"
-                f"To promote it all the same: dcbm promote {candidate.reference} --force"
-            )
+            raise PromotionRefusedError.of(candidate.reference, reasons)
         for reason in reasons:
             logger.warning("Promoting %s although %s.", candidate.reference, reason)
         return reasons

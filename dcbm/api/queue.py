@@ -1,5 +1,6 @@
 """`dcbm queue`: which new images an expert should see first."""
 
+import random
 import shutil
 from collections.abc import Sequence
 from contextlib import suppress
@@ -70,7 +71,7 @@ def review_queue(model: str, images: PathLike | Sequence[PathLike], *, options: 
     """Rank image files, and those in or below folders, or those of a table, by how much a review would help.
 
     With `worklist`, and only then, the workspace keeps the images, as a list of that name for the page.
-    It keeps their inputs too, and no other column of a table.
+    It keeps their inputs too, and no other column of a table. With `sample`, they are drawn at random and not ranked.
     """
     table, folder = (None if path is None else Path(path).expanduser() for path in (options.output, options.copy_to))
     _check_targets(table, folder)
@@ -82,16 +83,21 @@ def review_queue(model: str, images: PathLike | Sequence[PathLike], *, options: 
         raise DCBMError(f"{model} takes vectors, which the page cannot show. Use --output in place of --worklist.")
     target = None if options.worklist is None else Worklist(store, predictor.name, options.worklist)
     if target:
-        _check_worklist(target, min(len(files), options.top or len(files)))
+        _check_worklist(target, min(len(files), options.top or options.sample or len(files)))
+    erased = len(found) - len(files)
+    if options.sample:
+        files = random.sample(files, min(options.sample, len(files)))
+    # A sample without the images that were reviewed before would lack the hard cases that a queue picks.
+    known_images = _known(store, predictor, with_reviewed=not options.sample)
     unreadable: list[str] = []
     bad_rows = [case.error for case in listed.cases if case.error]
     ranked: list[tuple[Path, QueuedImage]] = []
-    for file, features, _ in features_of_files(predictor, files, "Ranking", _known(store, predictor)) if files else ():
+    for file, features, _ in features_of_files(predictor, files, "Ranking", known_images) if files else ():
         if isinstance(features, str):
             unreadable.append(features)
         else:
             ranked.append((file, _scored(predictor, file, features, inputs[file])))
-    chosen = sorted(ranked, key=lambda pair: -pair[1].priority)[: options.top]
+    chosen = ranked if options.sample else sorted(ranked, key=lambda pair: -pair[1].priority)[: options.top]
     entries = [entry for _, entry in chosen]
     if table:
         _write(table, entries)
@@ -100,10 +106,12 @@ def review_queue(model: str, images: PathLike | Sequence[PathLike], *, options: 
     if target and chosen:
         pending = progress("Storing the worklist", chosen, unit="image")
         items = [_add(target, file, predictor, inputs[file]) for file, _ in pending]
-        target.complete(items, everyone_reads_all=options.everyone_reads_all, blind=options.blind)
+        is_sample = bool(options.sample)
+        blind = options.blind or is_sample
+        target.complete(items, everyone_reads_all=options.everyone_reads_all, blind=blind, is_sample=is_sample)
     known, stored = len(files) - len(ranked) - len(unreadable), options.worklist if chosen else None
     unreadable += bad_rows
-    return Queue(predictor.bundle.reference, entries, len(ranked), known, unreadable, stored, len(found) - len(files))
+    return Queue(predictor.bundle.reference, entries, len(ranked), known, unreadable, stored, erased)
 
 
 def _check_targets(table: Path | None, folder: Path | None) -> None:
@@ -139,8 +147,8 @@ def _add(worklist: Worklist, file: Path, predictor: Predictor, inputs: Given) ->
     return worklist.add_picture(picture, shown(Path(file.name)), dict(inputs))
 
 
-def _known(store: Store, predictor: Predictor) -> set[str]:
-    manifest, reviews = predictor.bundle.manifest, read_reviews(store, predictor.name)
+def _known(store: Store, predictor: Predictor, with_reviewed: bool) -> set[str]:
+    manifest, reviews = predictor.bundle.manifest, read_reviews(store, predictor.name) if with_reviewed else []
     images = {} if manifest.imported else earlier_splits(store, parse_reference(manifest.dataset)[0]).images
     return {*images, *(r.original for r in reviews), *(r.image for r in reviews)}
 

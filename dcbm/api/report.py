@@ -45,11 +45,11 @@ def write_report(model: str, *, options: ReportOptions) -> ReportResult:
     `pictures` the file holds no image. An `output` that ends in .md gets the model card.
     """
     store, card = open_workspace(options.workspace), options.writes_card
-    check_folds(options.folds, options.split)
+    check_folds(options.folds, options.split, folds_by=options.folds_by)
     recipe = Recipe(options.experiments, options.config) if options.experiments else None
     bundle = _find(store, model)
     path = _destination(options.output, f"{bundle.name}-{bundle.version}-{'card.md' if card else 'report.html'}")
-    evaluation = evaluate_bundle(store, bundle, options.split, folds=options.folds)
+    evaluation = evaluate_bundle(store, bundle, options.split, folds=options.folds, folds_by=options.folds_by)
     if recipe:
         _run_experiments(store, bundle, recipe, options.address, options.retry_failed)
     if card:

@@ -10,6 +10,7 @@ from dcbm.api.train import TrainResult
 from dcbm.data.holdout import judging_rows, together
 from dcbm.errors import DCBMError
 from dcbm.method.core.decisions import set_decisions
+from dcbm.method.families import family_of
 from dcbm.models.bundles import load_bundle, read_manifest, save_bundle
 from dcbm.models.samples import rows_for, task_of
 from dcbm.options.base import takes_options
@@ -26,8 +27,9 @@ logger = logging.getLogger(__name__)
 @takes_options
 def set_thresholds(model: str, *, options: ThresholdOptions) -> TrainResult:
     """Store the model again with other requirements, without training. One that is not given stays; 0 lifts it."""
-    if options.min_recall is None and options.recall_confidence is None and options.error_level is None:
-        raise DCBMError("Say what to change: --min-recall CLASS=RECALL, --confidence or --error-level.")
+    changes = options.min_recall, options.recall_confidence, options.error_level, options.prevalence
+    if all(change is None for change in changes):
+        raise DCBMError("Say what to change: --min-recall CLASS=RECALL, --confidence, --error-level or --prevalence.")
     store = open_workspace(options.workspace)
     bundle = load_bundle(store, model)
     manifest, before = bundle.manifest, bundle.manifest.train_config
@@ -44,12 +46,15 @@ def set_thresholds(model: str, *, options: ThresholdOptions) -> TrainResult:
     }
     if (recall_confidence := options.recall_confidence) is None:
         recall_confidence = before.recall_confidence if recalls else 0.0
+    shares = {**before.prevalence, **typed("prevalence", options.prevalence or {})}
     config = replace(
         before,
         min_recall=recalls,
         recall_confidence=typed("recall_confidence", recall_confidence),
         error_level=before.error_level if options.error_level is None else typed("error_level", options.error_level),
+        prevalence={name: share for name, share in shares.items() if share},
     )
+    family_of(config)
 
     with training_on(store, manifest.dataset, "a change of thresholds"):
         if read_manifest(store, bundle.name, bundle.version) != manifest:
@@ -61,7 +66,7 @@ def set_thresholds(model: str, *, options: ThresholdOptions) -> TrainResult:
         for shortfall in shortfalls(config, task.dataset, judging):
             logger.warning("%s", shortfall)
         data = replace(task.problem(), val=val, val_subjects=torch.from_numpy(together(task.dataset)[judging]))
-        data = replace(data, train=val) if manifest.held_out else data
+        data = replace(data, train=val) if manifest.held_out and not data.is_local else data
         set_decisions(bundle.model, data, replace(config, balance_classes=manifest.balances_by_thresholds))
         moved = save_bundle(
             bundle.name,

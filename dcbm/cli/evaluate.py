@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 commands = typer.Typer()
 
 _MAX_LISTED = 12
+_LISTED_THRESHOLDS = (0.01, 0.05, 0.1, 0.2, 0.5)
 
 
 @commands.command("evaluate")
@@ -58,7 +59,12 @@ def show_headline(result: "Evaluation") -> None:
 
 def _show(result: "Evaluation") -> None:
     _show_scores(result)
+    if result.sites:
+        from dcbm.evaluation.sites import site_table
+
+        print_table(*site_table(result.sites), f"By {result.folds_by}, the worst first, with 95% intervals")
     _show_classes(result)
+    print(f"{result.about_precision}\n")
     for curve in result.operating_points:
         _show_operating_points(curve)
     if result.abstention and result.abstention.error_level:
@@ -100,13 +106,17 @@ def _show_cautions(result: "Evaluation") -> None:
 
 
 def _show_classes(result: "Evaluation") -> None:
-    names, headers = [score.name for score in result.classes], ["Recall", "95% interval", "Precision", "AUROC"]
+    names, headers = (
+        [score.name for score in result.classes],
+        ["Recall", "95% interval", "Precision", "Prevalence", "AUROC"],
+    )
     scored = [pair for pair in zip(result.classes, result.confusion_matrix, strict=True) if pair[0].rows]
     cells = {
         one.name: (
             percent(one.recall),
             percent_range(result.intervals[f"recall:{one.name}"]),
             percent(one.precision),
+            percent(one.prevalence),
             one.auroc,
         )
         for one, _ in scored
@@ -125,7 +135,15 @@ def _show_classes(result: "Evaluation") -> None:
 def _show_operating_points(curve: "OperatingCurve") -> None:
     rows = [map(percent, (one.sensitivity, one.specificity, one.precision, one.threshold)) for one in curve.listed()]
     headers = ["Sensitivity", "Specificity", "Precision", "From a probability of"]
-    print_table(headers, map(list, rows), f"What finding more of {curve.name} costs")
+    print_table(
+        headers, map(list, rows), f"What finding more of {curve.name} costs, at a prevalence of {curve.prevalence:.1%}"
+    )
+    benefits = [
+        (percent(one.threshold), f"{100 * one.model:z.1f}", f"{100 * one.treating_all:z.1f}", "0.0")
+        for one in curve.net_benefit
+        if one.threshold in _LISTED_THRESHOLDS
+    ]
+    print_table(["Acting from", "The model", "Treating all", "Treating none"], benefits, "Net benefit in 100 cases")
 
 
 def _show_abstention(scores: "AbstentionScores") -> None:

@@ -17,6 +17,7 @@ from dcbm.cli import (
     reviews,
     run,
     serve,
+    sites,
     sweep,
     train,
     upkeep,
@@ -31,6 +32,7 @@ _SECTIONS = {
     "Ask a model": ("predict", "intervene", "rectify"),
     "Study a model": ("report", "gaps", "importance", "compare"),
     "Manage versions": ("models", "threshold", "shadow", "rollback", "export", "import-model"),
+    "Move to another site": ("shift", "check", "adapt"),
     "Learn from experts": ("queue", "worklist", "feedback"),
     "Look after the workspace": ("datasets", "space", "clean", "delete", "erase", "doctor"),
 }
@@ -54,7 +56,8 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-for _part in (run, import_dataset, train, sweep, evaluate, importance, predict, models, serve, queue, reviews, upkeep):
+_PARTS = run, import_dataset, train, sweep, evaluate, importance, predict, models, serve, sites, queue, reviews, upkeep
+for _part in _PARTS:
     app.add_typer(_part.commands)
 
 

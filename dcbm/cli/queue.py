@@ -33,7 +33,15 @@ def queue(
 ) -> None:
     """Rank new images by how much an expert's review would help."""
     result = dcbm.review_queue(model, images, **dict(options))
-    emit(result, as_json, lambda ranking: _show_queue(ranking, options.top or _MAX_SHOWN, options.worklist))
+    if options.sample and result.worklist:  # the model's answers would unblind whoever reads the list
+        advice = f"Once some are reviewed on the service's page: dcbm check {model}"
+        emit(
+            result,
+            as_json,
+            lambda _: print(f"The blind worklist {result.worklist} has {result.ranked:,} images. {advice}"),
+        )
+    else:
+        emit(result, as_json, lambda ranking: _show_queue(ranking, options.top or _MAX_SHOWN, options.worklist))
 
 
 @worklist.command("list")

@@ -30,7 +30,7 @@ def train(dataset: DatasetName, options: TrainOptions, as_json: Json = False) ->
 @commands.command("threshold")
 @with_flags
 def threshold(model: ModelName, options: ThresholdOptions, as_json: Json = False) -> None:
-    """Require a recall or an error level, without training.
+    """Set a recall, an error level or a prevalence, without training.
 
     It stores a new version. A requirement that is not given stays as it is, and 0 lifts it.
     """

@@ -46,6 +46,7 @@ class Dataset:
     copies: dict[str, int] = field(default_factory=dict)  # by checksum, a number that the files of one picture share
     shortcut: Shortcut | None = None  # as its import measured it
     inputs: InputColumns = field(default_factory=dict)
+    is_local: bool = False  # its val rows are a new site's. They alone judge a model, even a cross-fitted one
 
     @property
     def reference(self) -> str:
@@ -110,6 +111,7 @@ class DatasetManifest(Record):
     ordered: bool = False
     shortcut: Shortcut | None
     inputs: list[Input]
+    is_local: bool = False
 
 
 @dataclass(frozen=True)
@@ -159,7 +161,7 @@ def _holds_reviews(file: pq.ParquetFile) -> bool:
 
 
 def same_contents(one: Dataset, other: Dataset) -> bool:
-    parts = ("classes", "ordered", "concepts", "rendering", "shortcut")
+    parts = ("classes", "ordered", "concepts", "rendering", "shortcut", "is_local")
     same = (
         all(getattr(one, part) == getattr(other, part) for part in parts) and one.inputs.keys() == other.inputs.keys()
     )
@@ -189,6 +191,7 @@ def save_dataset(store: Store, dataset: Dataset, *, after: int | None = None) ->
         ordered=dataset.ordered,
         shortcut=dataset.shortcut,
         inputs=list(dataset.inputs),
+        is_local=dataset.is_local,
     )
     if after is None:
         return replace(dataset, version=append_record(store, index.folder(dataset.name), manifest))
@@ -257,6 +260,7 @@ def load_dataset(store: Store, reference: str) -> Dataset:
         readings=readings,
         copies={image: group for image, group in zip(images, groups, strict=False) if group is not None},
         shortcut=manifest.shortcut,
+        is_local=manifest.is_local,
         inputs={own: column(f"input:{own.name}").to_pylist() for own in manifest.inputs},
     )
 

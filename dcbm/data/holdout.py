@@ -117,7 +117,7 @@ def pooled_rows(dataset: Dataset) -> NDArray[np.intp]:
 
 def judging_rows(dataset: Dataset, cross_fitted: bool) -> NDArray[np.intp]:
     """The rows whose held-out answers make a model's choices."""
-    return pooled_rows(dataset) if cross_fitted else dataset.rows_of("val")
+    return pooled_rows(dataset) if cross_fitted and not dataset.is_local else dataset.rows_of("val")
 
 
 def fold_splits(dataset: Dataset, folds: int | None, seed: int) -> list[NDArray[np.str_]]:

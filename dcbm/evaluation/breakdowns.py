@@ -39,6 +39,7 @@ class ClassScore:
     case_recall: float | None = None
     corrected_case_recall: float | None = None  # once an expert has given every concept
     cases: int = 0
+    prevalence: float = 0.0  # its share of the cases, which the precision assumes
 
 
 @dataclass(frozen=True)
@@ -94,12 +95,16 @@ def by_class(classes: list[str], outcomes: Outcomes) -> list[ClassScore]:
     said, rightly = (some.bincount(minlength=len(classes)).double() for some in (answer.labels, labels[outcomes.right]))
     specificity = 1 - (said - rightly) / (len(labels) - counts)
     auroc = metrics.aurocs(answer.logits.log_softmax(1), members)
+    as_said, as_right = (answer.labels.bincount(outcomes.commonness * own, len(classes)) for own in (1, outcomes.right))
     by_case = (
         outcomes.share_of_cases(own == labels, len(classes)) for own in (answer.labels, outcomes.corrected_labels)
     )
     cases = labels.bincount(outcomes.weights, len(classes)).round().long().tolist()
-    columns = _optional(recall, auroc, explicit, js, rightly / said, specificity, *by_case)
-    return [ClassScore(*cells) for cells in zip(classes, counts.tolist(), *columns, cases, strict=True)]
+    shares = labels.bincount(outcomes.commonness, len(classes)) / outcomes.commonness.sum()
+    columns = _optional(recall, auroc, explicit, js, as_right / as_said, specificity, *by_case)
+    return [
+        ClassScore(*cells) for cells in zip(classes, counts.tolist(), *columns, cases, shares.tolist(), strict=True)
+    ]
 
 
 def by_concept(concepts: list[Concept], outcomes: Outcomes, unseen: Mapping[str, Unseen]) -> list[ConceptScore]:

@@ -22,6 +22,7 @@ def cautions(manifest: ModelManifest, scores: Evaluation) -> Iterator[str]:
     if scores.readers and (scores.readers.difference_interval or (0, 0))[1] < 0:
         yield scores.readers.in_words
     yield from _about_recalls(manifest, scores)
+    yield from _about_sites(manifest, scores)
     yield from _about_abstention(scores)
     yield from _about_slices(scores)
     yield from _about_concepts(manifest, scores)
@@ -85,6 +86,16 @@ def _about_recalls(manifest: ModelManifest, scores: Evaluation) -> Iterator[str]
             f"It misses most images of {counted(len(missed), 'class', 'classes')}. "
             f"The worst is {worst}, with a recall of {missed[worst]:.0%}."
         )
+
+
+def _about_sites(manifest: ModelManifest, scores: Evaluation) -> Iterator[str]:
+    for site in scores.sites:
+        for name, wanted in manifest.train_config.min_recall.items():
+            if (interval := site.intervals.get(f"case_recall:{name}")) and interval[1] < wanted:
+                yield (
+                    f"Trained without {scores.folds_by} {site.value}, it finds {site.recalls[name]:.1%} of {name} there "
+                    f"({percent_range(interval)}), and must find {100 * wanted:g}%. A new site needs its own threshold."
+                )
 
 
 def _about_abstention(scores: Evaluation) -> Iterator[str]:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 from sklearn.metrics import roc_curve
 from torch import Tensor
 
@@ -11,6 +12,7 @@ from dcbm.evaluation.outcomes import Outcomes
 
 _SENSITIVITY_STEPS = 100
 _COVERAGE_STEPS = 20
+_ACTING_THRESHOLDS = (0.005, 0.01, 0.02, 0.03, 0.05, 0.075, 0.1, 0.15, 0.2, 0.25, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8)
 LISTED_SENSITIVITIES = (0.5, 0.7, 0.8, 0.9, 0.95, 0.99)
 
 
@@ -23,6 +25,15 @@ class OperatingPoint:
 
 
 @dataclass(frozen=True)
+class NetBenefit:
+    """Found cases less false alarms, for each case met. The alarms weigh the threshold's odds (Vickers and Elkin, 2006)."""
+
+    threshold: float  # the probability from which one would act
+    model: float
+    treating_all: float  # treating none gives 0
+
+
+@dataclass(frozen=True)
 class OperatingCurve:
     """The ROC and precision-recall curves of one class against the rest, by rising sensitivity."""
 
@@ -30,6 +41,8 @@ class OperatingCurve:
     rows: int  # of that class
     required_recall: float | None
     points: list[OperatingPoint]
+    prevalence: float  # which the precisions and the net benefits assume
+    net_benefit: list[NetBenefit]
 
     def listed(self) -> list[OperatingPoint]:
         """The first point that reaches each of a few round sensitivities."""
@@ -63,14 +76,20 @@ def operating_curve(name: str, label: int, required_recall: float | None, outcom
     if own.all() or not own.any():
         return None
     scores = logits.log_softmax(1)[:, label]
-    alarms, hits, cuts = roc_curve(own, scores, drop_intermediate=False)
+    shares = outcomes.commonness / outcomes.commonness.sum()
+    alarms, hits, cuts = roc_curve(own, scores, sample_weight=shares, drop_intermediate=False)
     found = roc_curve(own, scores, sample_weight=outcomes.weights, drop_intermediate=False)[1]
     # The first point to reach each step of sensitivity, so that a million rows give no more points than a hundred.
     kept = np.unique(np.searchsorted(found, np.arange(1, _SENSITIVITY_STEPS + 1) / _SENSITIVITY_STEPS - 1e-9))
     alarms, hits, found, cuts, rows = alarms[kept], hits[kept], found[kept], cuts[kept], int(own.sum())
-    precision = hits * rows / (hits * rows + alarms * (len(own) - rows))
+    prevalence = shares[own].sum().item()
+    precision = hits * prevalence / (hits * prevalence + alarms * (1 - prevalence))
     points = [OperatingPoint(*cells) for cells in np.stack([np.exp(cuts), found, 1 - alarms, precision], 1).tolist()]
-    return OperatingCurve(name, rows, required_recall, points)
+    benefits = []
+    for threshold in _ACTING_THRESHOLDS:
+        worth = shares * torch.where(own, 1, -threshold / (1 - threshold))
+        benefits.append(NetBenefit(threshold, worth[scores.exp() >= threshold].sum().item(), worth.sum().item()))
+    return OperatingCurve(name, rows, required_recall, points, prevalence, benefits)
 
 
 def score_abstention(outcomes: Outcomes, classes: list[str], error_level: float) -> AbstentionScores:

@@ -33,6 +33,7 @@ class Outcomes:
     labels: Tensor
     concepts: Tensor
     weights: Tensor  # by which a requirement is judged: see `case_weights`
+    commonness: Tensor  # by which a precision is judged, so that it is of the prevalence that the model assumes
     answer: Answer
     concept_probabilities: Tensor
     unfamiliar: Tensor
@@ -62,6 +63,7 @@ class Outcomes:
             labels=rows.labels,
             concepts=rows.concepts,
             weights=case_weights(rows.labels, torch.from_numpy(together(dataset)[positions])),
+            commonness=torch.ones(len(rows), dtype=torch.float64),
             answer=Answer(*(getattr(answer, part.name) for part in fields(Answer))),
             concept_probabilities=model.concept_probabilities(answer.concept_logits.double()),
             unfamiliar=unfamiliar,

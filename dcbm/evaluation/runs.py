@@ -9,13 +9,14 @@ from numpy.typing import NDArray
 
 from dcbm.common.progress import progress
 from dcbm.data.dataset import Dataset, load_dataset
-from dcbm.data.holdout import fold_splits, judging_rows
+from dcbm.data.holdout import fold_splits, judging_rows, together
 from dcbm.errors import DCBMError
 from dcbm.evaluation.cautions import cautions
 from dcbm.evaluation.corrections import Judged
 from dcbm.evaluation.outcomes import Guess, Outcomes
 from dcbm.evaluation.regions import RegionScorer, region_cautions
-from dcbm.evaluation.scores import Evaluation, Scored, score_outcomes
+from dcbm.evaluation.scores import Evaluation, Scored, score_outcomes, score_site
+from dcbm.evaluation.sites import site_rows, splits_without, worst_first
 from dcbm.method.core.config import MAX_FOLDS, TrainConfig
 from dcbm.method.core.fitted import FittedModel
 from dcbm.method.core.rows import NO_FOLD
@@ -36,15 +37,20 @@ def evaluate_bundle(
     dataset: str | None = None,
     folds: int | None = None,
     other_subjects: bool = False,
+    folds_by: str | None = None,
 ) -> Evaluation:
     """On the dataset version that the model was trained on, unless another is named."""
-    check_folds(folds, split, dataset)
+    check_folds(folds, split, dataset, folds_by)
     manifest, config, summary = bundle.manifest, bundle.manifest.train_config, bundle.manifest.summary
     trained_on = load_dataset(store, dataset if dataset and manifest.imported else manifest.dataset)
     source = load_dataset(store, dataset) if dataset else trained_on
-    scorer = RegionScorer(store, folds or 1)
-    if folds:
-        outcomes, judged = cross_validate(task_of(store, manifest, manifest.base_backbone), config, folds, scorer)
+    sites = site_rows(trained_on, folds_by) if folds_by else {}
+    scorer, parts = RegionScorer(store, folds or len(sites) or 1), []
+    if folds or sites:
+        task = task_of(store, manifest, manifest.base_backbone)
+        left_out = [(_with_val(task, splits_without(task.dataset, rows), 0), rows) for rows in sites.values()]
+        parts, judged = _cross_validate(left_out or _with_test_rows(fold_tasks(task, folds or 0)), config, scorer)
+        outcomes = Outcomes.join(parts)
         provenance = ["A sweep chose its settings on most of these rows, which flatters it a little."] * bool(
             manifest.sweep
         )
@@ -53,7 +59,11 @@ def evaluate_bundle(
         taught = set() if manifest.imported else {trained_on.images[row] for row in trained_on.rows_of("train")}
         scorer.add(manifest.backbone, bundle.model, source, outcomes.positions.tolist(), taught)
     scored = Scored(bundle.reference, config, manifest.classes, manifest.concepts, summary.unseen, summary.leakage)
-    scores = score_outcomes(scored, source, "all" if folds else split, outcomes, judged)
+    scores = score_outcomes(scored, source, "all" if parts else split, outcomes, judged)
+    if sites:
+        units, each = together(source), zip(sites.items(), parts, judged, strict=True)
+        found = [score_site(scored, value, own, model, units[rows]) for (value, rows), own, (model, _) in each]
+        scores = replace(scores, folds_by=folds_by, sites=worst_first(found, dict(config.min_recall)))
     judging = judging_rows(trained_on, bool(manifest.held_out))
     unbacked = [] if manifest.imported else shortfalls(config, trained_on, judging)
     shortcuts = dict.fromkeys(str(one.shortcut) for one in (trained_on, source) if one.shortcut)
@@ -67,7 +77,11 @@ def evaluate_bundle(
     return replace(scores, cautions=notes, regions=regions)
 
 
-def check_folds(folds: int | None, split: str, dataset: str | None = None) -> None:
+def check_folds(folds: int | None, split: str, dataset: str | None = None, folds_by: str | None = None) -> None:
+    if folds_by and (folds or split != "test" or dataset):
+        raise DCBMError(
+            "--folds-by cuts the model's own dataset by that column. Leave out --folds, --split and --dataset."
+        )
     if folds is not None and not 2 <= folds <= MAX_FOLDS:
         raise DCBMError(f"--folds must be from 2 to {MAX_FOLDS}, not {folds}.")
     if folds and (split != "test" or dataset):
@@ -78,29 +92,37 @@ def fold_tasks(task: Task, folds: int, seed: int = 0) -> list[Task]:
     """Each fold is the test split once."""
     everything = replace(task.dataset, splits=np.full(len(task.features), "train"))
     outers = (np.where(splits == "val", "test", "train") for splits in fold_splits(everything, folds, seed))
-    return [task.with_splits(fold_splits(replace(everything, splits=outer), _VAL_FOLDS, seed)[0]) for outer in outers]
+    return [_with_val(task, outer, seed) for outer in outers]
 
 
-def cross_validate(
-    task: Task, config: TrainConfig, folds: int, scorer: RegionScorer | None = None
-) -> tuple[Outcomes, Judged]:
-    """All that a model chooses is chosen anew in each fold, on the other rows."""
-    tasks = fold_tasks(task, folds)
-    for fold in tasks:
+def _with_val(task: Task, outer: NDArray[np.str_], seed: int) -> Task:
+    dataset = replace(task.dataset, splits=outer, is_local=False)  # its validation rows are no longer one site's
+    return replace(task, dataset=dataset).with_splits(fold_splits(dataset, _VAL_FOLDS, seed)[0])
+
+
+def _with_test_rows(tasks: list[Task]) -> list[tuple[Task, NDArray[np.intp]]]:
+    return [(task, task.dataset.rows_of("test")) for task in tasks]
+
+
+def _cross_validate(
+    folds: list[tuple[Task, NDArray[np.intp]]], config: TrainConfig, scorer: RegionScorer
+) -> tuple[list[Outcomes], Judged]:
+    """Each fold comes with those of its test rows that are scored. All that a model chooses is chosen anew in each."""
+    for fold, _ in folds:
         check_trainable(fold.dataset, config)
     parts, judged = [], []
-    with progress("Cross-validating", total=folds * config.epochs, unit="epoch") as bar:
-        for fold in (fold.with_own_encoder(config) for fold in tasks):
+    with progress("Cross-validating", total=len(folds) * config.epochs, unit="epoch") as bar:
+        for fold, scored in ((fold.with_own_encoder(config), scored) for fold, scored in folds):
             run = TrainingRun(fold, config)
             for epoch in range(config.epochs):
                 run.advance(epoch + 1)
                 bar.update()
-            model, rows, dataset = run.fitted(), run.rows("test"), fold.dataset
-            parts.append(Outcomes.of(model, rows, dataset, dataset.rows_of("test"), _guess(model, dataset)))
+            model, dataset = run.fitted(), fold.dataset
+            rows = run.rows("test")[torch.from_numpy(np.searchsorted(dataset.rows_of("test"), scored))]
+            parts.append(Outcomes.of(model, rows, dataset, scored, _guess(model, dataset)))
             judged.append((model, rows))
-            if scorer:
-                scorer.add(fold.backbone, model, dataset, dataset.rows_of("test").tolist(), ())
-    return Outcomes.join(parts), judged
+            scorer.add(fold.backbone, model, dataset, scored.tolist(), ())
+    return parts, judged
 
 
 def _on_split(
@@ -166,6 +188,6 @@ def _check_classes(bundle: Bundle, source: Dataset, split: str, positions: NDArr
 
 
 def _guess(model: FittedModel, trained_on: Dataset) -> Guess:
-    train = trained_on.rows_of("train")
+    train = trained_on.rows_of("train") if "train" in trained_on.splits else np.arange(len(trained_on.labels))
     concepts = torch.from_numpy(trained_on.concept_values[train])
     return Guess(int(np.bincount(trained_on.labels[train]).argmax()), model.attributes.commonest(concepts))

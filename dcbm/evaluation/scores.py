@@ -1,8 +1,10 @@
 """Every score of some outcomes."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
+import numpy as np
+from numpy.typing import NDArray
 from torch import Tensor
 
 from dcbm.answers import Unseen
@@ -20,11 +22,13 @@ from dcbm.evaluation.operating_points import AbstentionScores, OperatingCurve, o
 from dcbm.evaluation.outcomes import Outcomes
 from dcbm.evaluation.readers import ReaderComparison, compare_with_readers
 from dcbm.evaluation.regions import RegionScore
+from dcbm.evaluation.sites import Site, overconfidence
 from dcbm.method.core import metrics
 from dcbm.method.core.calibration import Bin, reliability
 from dcbm.method.core.config import TrainConfig
-from dcbm.method.core.fitted import Leakage
-from dcbm.method.core.thresholds import or_more_name
+from dcbm.method.core.fitted import FittedModel, Leakage
+from dcbm.method.core.population import population_shares, row_weights, thinned
+from dcbm.method.core.thresholds import or_more_name, recall_names
 
 
 @dataclass(frozen=True)
@@ -80,6 +84,9 @@ class Evaluation(metrics.Scores):
     cautions: list[str] = field(default_factory=list)
     regions: list[RegionScore] = field(default_factory=list)
     inputs: InputScores | None = None
+    folds_by: str | None = None  # the column whose values were left out in turn
+    sites: list[Site] = field(default_factory=list)  # those, the worst first
+    assumes_prevalence: bool = False  # precisions and the label's calibration are at the model's, not at these rows'
 
     @property
     def recalled(self) -> dict[str, breakdowns.ClassScore]:
@@ -87,8 +94,15 @@ class Evaluation(metrics.Scores):
         return {one.name: one for one in (*self.classes, *self.or_more)}
 
     @property
+    def about_precision(self) -> str:
+        whose = "that the model assumes" if self.assumes_prevalence else "of these rows"
+        return f"Precisions are at the prevalence {whose}. Where a class is rarer, its precision is lower."
+
+    @property
     def scope(self) -> str:
         rows = f"all {self.rows:,} rows" if self.folds else f"{self.rows:,} {self.split} rows"
+        if self.folds_by:
+            return f"{self.rows:,} rows of {self.dataset}, trained afresh without each {self.folds_by} in turn"
         return f"{rows} of {self.dataset}" + (f", trained afresh in {self.folds} folds" if self.folds else "")
 
     def _repr_html_(self) -> str:
@@ -132,7 +146,8 @@ def headlines(scores: Evaluation) -> list[Headline]:
             "Other images not taken for it",
             value=one.specificity,
         )
-        add(f"precision:{one.name}", f"Precision: {one.name}", "Answers of it that are right", value=one.precision)
+        title = f"Precision: {one.name}, at a prevalence of {one.prevalence:.1%}"
+        add(f"precision:{one.name}", title, "Answers of it that are right", value=one.precision)
     if subjects := scores.subjects:
         title, meaning = f"Accuracy of {counted(subjects.count, 'subject')}", "One answer for each, from all its images"
         if subjects.cases > subjects.count:
@@ -181,6 +196,8 @@ def score_outcomes(
     model: Scored, dataset: Dataset, split: str, outcomes: Outcomes, judged: corrections.Judged
 ) -> Evaluation:
     """`judged` has the models and rows that gave the outcomes. The cautions are left empty."""
+    outcomes, assumes_prevalence = _at_prevalence(model, outcomes)
+    typical = thinned(outcomes.labels, outcomes.commonness)
     answer, alone, labels, truth = outcomes.answer, outcomes.answer.explanation, outcomes.labels, outcomes.concepts
     attributes, subjects = judged[0][0].attributes, together(dataset)[outcomes.positions.numpy()]
     confidences, likeliest = answer.logits.softmax(1).max(1)
@@ -212,7 +229,7 @@ def score_outcomes(
         ),
         class_lookup_concept_accuracy=metrics.mean(metrics.concept_accuracies(outcomes.looked_up, truth)),
         leakage=model.leakage,
-        label_calibration=_calibration(confidences, likeliest == labels),
+        label_calibration=_calibration(confidences[typical], (likeliest == labels)[typical]),
         concept_calibration=_calibration(outcomes.concept_probabilities[truth >= 0], truth[truth >= 0]),
         classes=breakdowns.by_class(model.classes, outcomes),
         confusion_matrix=metrics.confusion_matrix(answer.labels, labels, len(model.classes)).tolist(),
@@ -233,7 +250,39 @@ def score_outcomes(
         abstention=score_abstention(outcomes, model.classes, model.config.error_level),
         inputs=score_inputs(judged, subjects),
         intervals=intervals,
+        assumes_prevalence=assumes_prevalence,
     )
+
+
+def score_site(model: Scored, value: str, outcomes: Outcomes, fitted: FittedModel, subjects: NDArray[np.intp]) -> Site:
+    intervals = score_intervals(outcomes, [], fitted.attributes, subjects)
+    intervals |= grade_intervals(outcomes, subjects) if fitted.ordered else {}
+    recalls = {}
+    for name in model.config.min_recall:
+        label = recall_names(model.classes, fitted.ordered)[name]
+        own, label = (outcomes.from_grade(label, subjects), 1) if fitted.ordered else (outcomes, label)
+        recalls[name] = breakdowns.by_class(model.classes[: own.answer.logits.shape[1]], own)[label].case_recall
+        intervals |= class_intervals(own, label, name, subjects)
+    excess, intervals["overconfidence"] = overconfidence(outcomes, subjects)
+    confidences, likeliest = outcomes.answer.logits.softmax(1).max(1)
+    return Site(
+        **vars(metrics.score(outcomes, outcomes.answer, fitted.attributes, fitted.ordered)),
+        value=value,
+        rows=len(outcomes),
+        recalls=recalls,
+        calibration_error=_calibration(confidences, likeliest == outcomes.labels).error,
+        overconfidence=excess,
+        unfamiliar_share=outcomes.unfamiliar.double().mean().item(),
+        intervals=intervals,
+    )
+
+
+def _at_prevalence(model: Scored, outcomes: Outcomes) -> tuple[Outcomes, bool]:
+    """Rows that lack a class cannot stand for a population that has it."""
+    if not model.config.prevalence or len(outcomes.labels.unique()) < len(model.classes):
+        return outcomes, False
+    shares = population_shares(model.config.prevalence, model.classes, outcomes.labels)
+    return replace(outcomes, commonness=row_weights(outcomes.labels, shares.double())), True
 
 
 def _operating_curves(

@@ -43,7 +43,9 @@ def _check_names(manifest: ModelManifest) -> None:
         if name not in recall_names(manifest.classes, manifest.ordered):
             raise DCBMError(f"It has a threshold for {name!r}, which is none of its classes.")
     rates = len(manifest.summary.label_rates), len(manifest.summary.concept_rates)
-    if rates != (len(manifest.classes), len(manifest.concepts)):
+    home = manifest.summary.home
+    has_marks = [len(own) for own in home.marks] == [len(home.far_rates)] * len(manifest.classes) and home.far_rates
+    if rates != (len(manifest.classes), len(manifest.concepts)) or not has_marks:
         raise DCBMError("Its summary is not about its classes and concepts.")
 
 

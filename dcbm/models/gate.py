@@ -10,7 +10,7 @@ from dcbm.common.kappa import kappa_influences
 from dcbm.common.uncertainty import balanced_interval, kappa_interval
 from dcbm.common.words import counted, joined, percent_range
 from dcbm.data.dataset import Dataset, load_dataset
-from dcbm.data.holdout import together
+from dcbm.data.holdout import judging_rows, together
 from dcbm.data.slices import slice_name, slices
 from dcbm.errors import DamagedError, DCBMError, NotFoundError, StoreError
 from dcbm.method.core.thresholds import finds, recall_names
@@ -37,7 +37,7 @@ class _Outcomes:
     fair: Flags  # its answer comes from a model that did not train on it; the others mean nothing elsewhere
     # Classes, as the dataset numbers them. One that it lacks is UNKNOWN_CLASS.
     labels: Positions
-    likeliest: Positions  # without any threshold
+    likeliest: Positions  # without any threshold, or a stated prevalence
     corrected: Positions  # once every concept is corrected
 
 
@@ -62,8 +62,7 @@ def objections(store: Store, candidate: Bundle, production: int | None, min_reca
     if config.refit:
         return [*reasons, "it was refitted on the validation rows, so no rows are left to check it on"]
     dataset = load_dataset(store, candidate.manifest.dataset)
-    judging = np.isin(dataset.splits, ["train", "val"] if candidate.manifest.held_out else ["val"])
-    own = _outcomes(store, candidate, dataset, judging)
+    own = _outcomes(store, candidate, dataset, _judging(candidate, dataset))
     if not own.fair.any():
         return [*reasons, "every validation row was used to train it, so it cannot be checked"]
     required = {**(current.train_config.min_recall if current else {}), **config.min_recall, **min_recall}
@@ -71,6 +70,23 @@ def objections(store: Store, candidate: Bundle, production: int | None, min_reca
     if current and production:
         reasons += _against_production(store, candidate, production, dataset, own)
     return reasons
+
+
+def compare_on_judging_rows(store: Store, candidate: Bundle, rival: Bundle) -> tuple[str, list[str]]:
+    """Without their thresholds: the change in words, and where the candidate is clearly worse."""
+    dataset = load_dataset(store, candidate.manifest.dataset)
+    own = _outcomes(store, candidate, dataset, _judging(candidate, dataset))
+    theirs = _outcomes(store, rival, dataset, own.fair)
+    change = _change(dataset, theirs.likeliest, own.likeliest, dataset.ordered)
+    rows = np.flatnonzero(theirs.fair)
+    is_clear = clear_losses(Change(change.after, change.before, change.cases), [rows])
+    words = f"{change.describe(rows)}, which is {'a' if is_clear else 'no'} clear gain"
+    losses = _losses(dataset, theirs.fair, theirs.likeliest, own.likeliest, by_class=False)
+    return words, [f"it is clearly worse than {rival.reference}{loss}" for loss in losses]
+
+
+def _judging(bundle: Bundle, dataset: Dataset) -> Flags:
+    return np.isin(np.arange(len(dataset.images)), judging_rows(dataset, bool(bundle.manifest.held_out)))
 
 
 def _production_manifest(store: Store, name: str, version: int | None) -> ModelManifest | None:
@@ -116,7 +132,7 @@ def _against_production(store: Store, candidate: Bundle, version: int, dataset: 
         return ["every validation row was used to train the production model, so it cannot be checked"]
     # A threshold that was moved on purpose gives up accuracy on purpose, so then the models are compared without.
     configs = candidate.manifest.train_config, rival.manifest.train_config
-    rules = [(each.min_recall, each.recall_confidence, each.balance_classes) for each in configs]
+    rules = [(each.min_recall, each.recall_confidence, each.balance_classes, each.prevalence) for each in configs]
     before, after = (theirs.labels, own.labels) if rules[0] == rules[1] else (theirs.likeliest, own.likeliest)
     losses = _losses(dataset, theirs.fair, before, after)
     return [f"it is clearly worse than {rival.reference}{loss}" for loss in losses]
@@ -128,7 +144,9 @@ def _change(dataset: Dataset, before: Positions, after: Positions, in_grades: bo
     return Change(next(merits), next(merits), together(dataset))
 
 
-def _losses(dataset: Dataset, judged: Flags, before: Positions, after: Positions) -> Iterator[str]:
+def _losses(
+    dataset: Dataset, judged: Flags, before: Positions, after: Positions, by_class: bool = True
+) -> Iterator[str]:
     """Over all rows or, failing that, in each slice; and in the recall of each class. Grades go by distance."""
     rows = np.flatnonzero(judged)
     change = _change(dataset, before, after, dataset.ordered and UNKNOWN_CLASS not in before[rows])
@@ -138,11 +156,11 @@ def _losses(dataset: Dataset, judged: Flags, before: Positions, after: Positions
         parts = [(slice_name(column, value), rows[places]) for column, value, places in slices(dataset, rows)]
         for part in clear_losses(change, [own for _, own in parts])[:_MAX_LOSSES_TOLD]:
             yield f" where {parts[part][0]}: {change.describe(parts[part][1])}"
-    if dataset.ordered:  # every move of a threshold between grades would lower one grade's recall
+    if dataset.ordered or not by_class:  # every move of a threshold between grades would lower one grade's recall
         return
-    by_class = [rows[dataset.labels[rows] == label] for label in range(len(dataset.classes))]
-    for label in clear_losses(change, by_class, LEAST_FALL)[:_MAX_LOSSES_TOLD]:
-        yield f" in its recall of {dataset.classes[label]!r}: {change.describe(by_class[label])}"
+    classes = [rows[dataset.labels[rows] == label] for label in range(len(dataset.classes))]
+    for label in clear_losses(change, classes, LEAST_FALL)[:_MAX_LOSSES_TOLD]:
+        yield f" in its recall of {dataset.classes[label]!r}: {change.describe(classes[label])}"
 
 
 def _against_guessing(own: _Outcomes, dataset: Dataset) -> Iterator[str]:
@@ -197,17 +215,18 @@ def _outcomes(store: Store, bundle: Bundle, dataset: Dataset, wanted: Flags) -> 
     """From the stored out-of-fold answers, and afresh for rows that the model has not seen."""
     manifest, model = bundle.manifest, bundle.model
     fair = wanted & unseen_by(store, manifest, dataset)
+    offsets = model.population_offsets() * bool(manifest.train_config.prevalence)
     alone, likeliest, corrected = np.zeros((3, len(wanted)), dtype=np.int64)
     if fair.any():
         rows = rows_for(store, manifest, dataset, np.flatnonzero(fair))
         answer = model.answer(encoding := model.encode_rows(rows))
-        alone[fair], likeliest[fair] = answer.labels, answer.logits.argmax(1)
+        alone[fair], likeliest[fair] = answer.labels, (answer.logits - offsets).argmax(1)
         corrected[fair] = model.answer(encoding, rows.concepts).labels
     if stored := out_of_fold(store, manifest, dataset):
         answers, places = stored
         kept = wanted & (places >= 0)
         alone[kept], corrected[kept] = answers.labels[places[kept]], answers.corrected_labels[places[kept]]
-        likeliest[kept] = answers.probabilities[places[kept]].argmax(1)
+        likeliest[kept] = (answers.probabilities[places[kept]].log() - offsets).argmax(1)
         fair |= kept
     places = class_positions(manifest.classes, dataset.classes)
     return _Outcomes(fair, places[alone], places[likeliest], places[corrected])

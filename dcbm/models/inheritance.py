@@ -16,7 +16,7 @@ from dcbm.store.base import Store
 from dcbm.training.settings import typed
 from dcbm.training.tasks import check_trainable
 
-Requirements = dict[str, Any]  # some of the settings min_recall, recall_confidence and error_level
+Requirements = dict[str, Any]  # some of the settings min_recall, recall_confidence, error_level and prevalence
 
 logger = logging.getLogger(__name__)
 
@@ -40,6 +40,8 @@ def inherit(store: Store, name: str, dataset: Dataset, config: TrainConfig, give
         inherited["recall_confidence"] = theirs.recall_confidence
     if theirs.error_level and "error_level" not in given:
         inherited["error_level"] = theirs.error_level
+    if theirs.prevalence and "prevalence" not in given:
+        inherited["prevalence"] = theirs.prevalence
     if not inherited:
         return {}
     changes: Requirements = inherited | {"min_recall": {**recalls, **config.min_recall}}
@@ -64,6 +66,8 @@ def lost_requirements(production: TrainConfig, candidate: TrainConfig) -> Requir
         lost["recall_confidence"] = production.recall_confidence
     if production.error_level and not 0 < candidate.error_level <= production.error_level:
         lost["error_level"] = production.error_level
+    if production.prevalence and not candidate.prevalence:
+        lost["prevalence"] = production.prevalence
     return lost
 
 
@@ -73,9 +77,13 @@ def in_words(requirements: Requirements) -> str:
         words.append(f"{100 * confidence:g}% confidence in the recalls")
     if level := requirements.get("error_level"):
         words.append(f"an error level of {100 * level:g}%")
+    words += [
+        f"a prevalence of {100 * each:g}% for {name!r}" for name, each in requirements.get("prevalence", {}).items()
+    ]
     return joined(words, most=12)
 
 
 def _lifting_flags(requirements: Requirements) -> str:
     flags = [f"--min-recall {shlex.quote(f'{label}=0')}" for label in requirements.get("min_recall", {})]
-    return " ".join([*flags, *(f"--setting {name}=0" for name in requirements if name != "min_recall")])
+    lifted = {name: "'{}'" if name == "prevalence" else "0" for name in requirements if name != "min_recall"}
+    return " ".join([*flags, *(f"--setting {name}={value}" for name, value in lifted.items())])

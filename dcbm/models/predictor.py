@@ -220,19 +220,29 @@ class Predictor:
                 yield item, errors.get(position) or next(features), cautions[position]
 
     def predict_features(
-        self, features: Tensor, regions: bool = False, cautions: Sequence[Caution] = (), fold: int = NO_FOLD
+        self,
+        features: Tensor,
+        regions: bool = False,
+        cautions: Sequence[Caution] = (),
+        fold: int = NO_FOLD,
+        distances: Tensor | None = None,
     ) -> list[Prediction]:
         """With a `fold`, the member that did not train on it answers these rows, and their corrections."""
         features, rest = features.tensor_split([self.bundle.manifest.backbone.width], 1)
         folds, cautions = as_folds([fold] * len(features)), cautions or [NO_CAUTION] * len(features)
         encoding = self._model.encode(features, folds).with_folds(None)
-        flags = self._model.unfamiliar(features, folds).tolist()
+        flags = ((self.distances(features, fold) if distances is None else distances) > 1).tolist()
         predictions = self.answer(
             [self._first_case(encoding[row : row + 1], flag, cautions[row], fold) for row, flag in enumerate(flags)]
         )
         for prediction, own in zip(predictions, rest, strict=True) if regions else ():
             prediction.regions = self.regions_in(own)
         return predictions
+
+    def distances(self, features: Tensor, fold: int = NO_FOLD) -> Tensor:
+        """[rows]: how far each lies from the training images. Above 1, it is unfamiliar."""
+        own = features[:, : self.bundle.manifest.backbone.width]
+        return self._model.strangeness(own, as_folds([fold] * len(features)))
 
     def regions_in(self, sighting: Tensor) -> list[Region]:
         """From what follows one row's features."""

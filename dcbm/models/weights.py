@@ -38,6 +38,7 @@ def _version_2(state: State) -> State:
         "familiarity.limits": torch.tensor([state.pop("familiar_limit"), torch.inf]),
     }
     if "base_logits" in state:
+        added["population"] = torch.zeros(3, len(state["base_logits"]))
         added["base_weight"] = torch.zeros(())
         added["evidence_slopes"] = torch.ones_like(state["concept_temperatures"])
         added["evidence_biases"] = torch.zeros_like(state["concept_temperatures"])

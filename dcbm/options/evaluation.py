@@ -20,6 +20,9 @@ class _ScoringOptions(WorkspaceOptions):
     folds: Annotated[
         int | None, Flag("Train the model's settings afresh in this many folds, and score every row once.")
     ] = None
+    folds_by: Annotated[
+        str | None, Flag("The same, leaving out each value of this metadata column, such as a site.", "COLUMN")
+    ] = None
 
 
 class EvaluateOptions(_ScoringOptions):

@@ -55,6 +55,7 @@ class ImportOptions(Options):
     ] = None
     val_share: Annotated[float, Flag("The share of validation rows, if they are made.", "SHARE")] = 0.15
     test_share: Annotated[float, Flag("The share of test rows, if they are made.", "SHARE")] = 0.15
+    test_only: Annotated[bool, Flag("Every row is a test row, for evaluate --dataset or adapt.")] = False
     split_seed: Annotated[int, Flag("Seeds the splits that are made.", "N")] = 0
 
     blank: Annotated[str | None, Flag("What a blank means in a column of only marks, such as x.", "no|unknown")] = None
@@ -87,6 +88,8 @@ class ImportOptions(Options):
             raise DCBMError("Phrases are matched with images, and features stand in place of those. Leave one out.")
         if self.phrase_model and self.phrases is None:
             raise DCBMError("--phrase-model has nothing to label. Give --phrases FILE too.")
+        if self.test_only and (self.split_files or self.split_column):
+            raise DCBMError("--test-only makes every row a test row. Leave out --split-column and --split-file.")
         if self.blank not in (None, "no", "unknown"):
             raise DCBMError(f"--blank takes no or unknown, not {self.blank!r}.")
         if not (self.val_share > 0 and self.test_share >= 0 and self.val_share + self.test_share < 1):

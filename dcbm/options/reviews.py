@@ -15,11 +15,16 @@ class QueueOptions(CaseOptions):
     worklist: Annotated[str | None, Flag("Keep the images in the workspace, as a list for the page.")] = None
     everyone_reads_all: Annotated[bool, Flag("Each reviewer gets the whole worklist, not a share of it.")] = False
     blind: Annotated[bool, Flag("Show the model only once the reviewer has saved.")] = False
+    sample: Annotated[int | None, Flag("Draw this many at random, as a blind worklist for dcbm check.")] = None
 
     @model_validator(mode="after")
     def _fit_together(self) -> Self:
         if self.top is not None and self.top < 1:
             raise DCBMError(f"--top must be at least 1, not {self.top}.")
+        if self.sample is not None and (self.sample < 1 or self.top is not None or self.worklist is None):
+            raise DCBMError(
+                "--sample takes how many images to draw, and a --worklist NAME to keep them in. Leave out --top."
+            )
         if self.worklist is None and (self.everyone_reads_all or self.blind):
             raise DCBMError("--everyone-reads-all and --blind are options of a worklist. Add --worklist NAME.")
         return self

@@ -1,4 +1,4 @@
-"""The options of `dcbm train`, `dcbm sweep`, `dcbm compare` and `dcbm threshold`."""
+"""The options of `dcbm train`, `dcbm sweep`, `dcbm compare`, `dcbm threshold` and `dcbm adapt`."""
 
 from collections.abc import Mapping
 from dataclasses import fields, replace
@@ -187,4 +187,18 @@ class ThresholdOptions(WorkspaceOptions):
     error_level: Annotated[
         float | None, Flag("Abstain, so as to answer wrongly for at most this share of any class.")
     ] = None
+    prevalence: Annotated[
+        SkipValidation[Mapping[str, float] | None],
+        Flag(
+            "That class's share of the cases that the model will meet. Repeatable.",
+            "CLASS=SHARE",
+            kind=list[str],
+            read=partial(read_shares, flag="--prevalence", shape="CLASS=SHARE"),
+        ),
+    ] = None
+    promote: Promote = False
+
+
+class AdaptOptions(WorkspaceOptions):
+    name: Annotated[str | None, Flag("The new model's name.", shown_default="MODEL-DATASET")] = None
     promote: Promote = False

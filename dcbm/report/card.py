@@ -11,6 +11,7 @@ from dcbm.data.dataset import SPLITS, load_dataset
 from dcbm.data.holdout import together
 from dcbm.evaluation.headlines import Headline
 from dcbm.evaluation.scores import Evaluation, headlines
+from dcbm.evaluation.sites import site_table
 from dcbm.models.bundles import Bundle
 from dcbm.report import formats
 from dcbm.report.decision_rule import decision_rule
@@ -54,6 +55,7 @@ def render_card(
         splits={split: (len(rows), len(set(units[rows]))) for split in SPLITS if len(rows := dataset.rows_of(split))},
         has_subjects=bool(dataset.subjects),
         UNSEEN=UNSEEN,
+        site_table=site_table,
     )
     front = yaml.safe_dump(_front_matter(bundle, evaluation, lines), sort_keys=False, allow_unicode=True, width=10**6)
     return f"---\n{front}---\n\n{body}", re.findall(r"^## (.+)", body, re.MULTILINE)

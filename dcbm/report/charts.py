@@ -82,10 +82,10 @@ def in_percent(axis: Axis) -> None:
     axis.set_major_formatter(FuncFormatter(lambda share, _: f"{round(100 * share, 4):g}%" if share < 1.000001 else ""))
 
 
-def legend_below(axes: Axes) -> None:
+def legend_below(axes: Axes, columns: int = 3) -> None:
     """Inside the axes, some data always ends up under it."""
     under_the_label = axes.transAxes + ScaledTranslation(0, -0.45, axes.figure.dpi_scale_trans)
-    axes.legend(loc="upper left", bbox_to_anchor=(0, 0), bbox_transform=under_the_label, ncols=3, borderaxespad=0)
+    axes.legend(loc="upper left", bbox_to_anchor=(0, 0), bbox_transform=under_the_label, ncols=columns, borderaxespad=0)
 
 
 def shorten(name: str, most: int = 32) -> str:

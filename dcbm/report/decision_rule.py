@@ -36,6 +36,8 @@ def decision_rule(manifest: ModelManifest) -> list[str]:
         sentences.append(
             "Each subject counts once, and a required recall also holds while an expert answers questions."
         )
+    if shares := [f"{100 * share:g}% {name}" for name, share in config.prevalence.items()]:
+        sentences.append(f"Its probabilities and explanations are for cases that are {joined(shares, most=12)}.")
     handed_over = "It leaves an unfamiliar image to a person"
     if config.error_level:
         handed_over += (

@@ -92,14 +92,14 @@ def classes(scores: Evaluation) -> Figure:
 @drawn
 def operating_points(curve: OperatingCurve, scores: Evaluation) -> Figure:
     figure = new_figure(10, 3.9)
-    roc, precision = figure.subplots(1, 2)
+    roc, precision, benefit = figure.subplots(1, 3)
     own = scores.recalled[curve.name]
     found, alarms = [one.sensitivity for one in curve.points], [1 - one.specificity for one in curve.points]
     roc.plot([0, 1], [0, 1], "--", color=FAINT, linewidth=1, label="Guessing")
     roc.step([0, *alarms, 1], [0, *found, 1], where="post", color=BLUE, label="Every threshold")
     roc.plot(1 - (own.specificity or 0), own.case_recall or 0, color=ORANGE, label="This model", **_POINT)
     roc.set(title="ROC", xlabel="False alarms (1 \N{MINUS SIGN} specificity)", ylabel="Sensitivity")
-    precision.axhline(curve.rows / scores.rows, linestyle="--", color=FAINT, linewidth=1, label="Guessing")
+    precision.axhline(curve.prevalence, linestyle="--", color=FAINT, linewidth=1, label="Guessing")
     precision.step(found, [one.precision for one in curve.points], where="pre", color=BLUE, label="Every threshold")
     if own.precision is not None:
         precision.plot(own.case_recall or 0, own.precision, color=ORANGE, label="This model", **_POINT)
@@ -108,8 +108,20 @@ def operating_points(curve: OperatingCurve, scores: Evaluation) -> Figure:
         axes.set(xlim=(-0.03, 1.03), ylim=(-0.03, 1.03))
         in_percent(axes.xaxis)
         in_percent(axes.yaxis)
-        legend_below(axes)
+        legend_below(axes, 2)
+    _net_benefit(benefit, curve)
     return figure
+
+
+def _net_benefit(axes: Axes, curve: OperatingCurve) -> None:
+    thresholds = [one.threshold for one in curve.net_benefit]
+    axes.axhline(0, linestyle="--", color=FAINT, linewidth=1, label="Treating none")
+    axes.plot(thresholds, [one.treating_all for one in curve.net_benefit], color=MUTED, label="Treating all")
+    axes.plot(thresholds, [one.model for one in curve.net_benefit], color=BLUE, label="Model")
+    axes.set(title="Net benefit", xlabel="Acting from a probability of")
+    axes.set_ylim(-0.2 * curve.prevalence, 1.1 * curve.prevalence)
+    in_percent(axes.xaxis)
+    legend_below(axes, 2)
 
 
 @drawn

@@ -13,6 +13,7 @@ from dcbm.data.dataset import load_dataset
 from dcbm.evaluation.corrections import MISTAKEN_SHARE
 from dcbm.evaluation.directions import Directions, DirectionTable
 from dcbm.evaluation.scores import Evaluation, headlines
+from dcbm.evaluation.sites import site_table
 from dcbm.method.families import FAMILIES
 from dcbm.models.bundles import Bundle
 from dcbm.models.gaps import gap_picture
@@ -43,6 +44,7 @@ _PAGES.globals |= {
     "importance_chart": importance_chart,
     "MISTAKEN_SHARE": MISTAKEN_SHARE,
     "UNSEEN": UNSEEN,
+    "site_table": site_table,
 }
 
 
@@ -86,6 +88,7 @@ def _sections(context: Mapping[str, Any], evaluation: Evaluation) -> dict[str, s
     """The title of each that has something to show. Its id is its template's name."""
     candidates = [
         ("summary", "Summary", True),
+        ("sites", "Sites", evaluation.sites),
         ("leaderboard", "Leaderboard", True),
         ("classes", "Classes", True),
         ("decisions", "Operating point", True),

@@ -42,6 +42,7 @@ class WorklistManifest(Record):
     items: list[WorklistItem]
     everyone_reads_all: bool
     blind: bool
+    is_sample: bool  # drawn at random, so that its reviews can check the model's promises
     created: str
 
 
@@ -80,7 +81,9 @@ class Worklist:
             filename=filename[-_MAX_FILENAME:], image=picture.checksum, original=picture.original, inputs=inputs or {}
         )
 
-    def complete(self, items: Sequence[WorklistItem], *, everyone_reads_all: bool, blind: bool) -> None:
+    def complete(
+        self, items: Sequence[WorklistItem], *, everyone_reads_all: bool, blind: bool, is_sample: bool = False
+    ) -> None:
         """A picture that comes twice keeps its first place. Completing the same list again changes nothing."""
         distinct: dict[str, WorklistItem] = {}
         for item in items:
@@ -90,7 +93,11 @@ class Worklist:
             self.check_free()
             raise WorklistError(f"The image of {missing[0]!r} is not stored. Add every image before the list.")
         manifest = WorklistManifest(
-            items=list(distinct.values()), everyone_reads_all=everyone_reads_all, blind=blind, created=now()
+            items=list(distinct.values()),
+            everyone_reads_all=everyone_reads_all,
+            blind=blind,
+            is_sample=is_sample,
+            created=now(),
         )
         if not write_record(self.store, self._manifest, manifest):
             if self.read().model_copy(update={"created": manifest.created}) != manifest:

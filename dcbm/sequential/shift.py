@@ -22,6 +22,7 @@ Integers = NDArray[np.integer[Any]]
 FALSE_ALARMS, IMAGES_FOR_THAT = 0.01, 100_000
 FAR_SHARES = (0.5, 0.2, 0.05)  # of the held-out images, beyond each mark
 ROUND = 10  # images
+FEWEST_IMAGES = 6 * ROUND  # fewer could never raise an alarm
 
 _FIRST_STAKE = 0.001  # of each of the two games
 _STAKE = (FALSE_ALARMS / 2 - _FIRST_STAKE) / IMAGES_FOR_THAT * ROUND
@@ -169,15 +170,32 @@ class ShiftTest:
         return {"look": levels, "mix": labels}
 
 
-def home_of(labels: Integers, distances: Floats, weights: Floats, subjects: Integers, classes: int) -> Home:
+def first_alarms(
+    labels: Integers, distances: Floats, label_rates: list[float], home: Home
+) -> tuple[dict[str, int], float]:
+    """For a folder: the images until each kind of alarm, if it comes; and how many independent ones they are worth.
+
+    The files' order shows which belong together. They are played in a random one, since it may also be by class.
+    """
+    test, alarms = ShiftTest(label_rates, home), dict[str, int]()
+    for start in range(0, len(labels), ROUND):
+        test.observe(labels[start : start + ROUND], distances[start : start + ROUND])
+    order = np.random.default_rng(0).permutation(len(labels))
+    for end in range(ROUND, len(labels) + 1, ROUND):
+        test.play(labels[order[end - ROUND : end]], distances[order[end - ROUND : end]])
+        alarms = {kind: end for kind, game in test.games.items() if game.shifted} | alarms
+    return alarms, len(labels) / float(test.games["mix"].images_per_case)
+
+
+def home_of(labels: Integers, distances: Floats, subjects: Integers, classes: int) -> Home:
     """From held-out images, with their predicted labels. A label with few of them takes the marks of all."""
     levels = 1 - np.array(FAR_SHARES)
     own = (distances[labels == label] for label in range(classes))
     marks = np.array([np.quantile(each if len(each) >= _FEWEST_FOR_MARKS else distances, levels) for each in own])
-    shares, cases = weights / weights.sum(), np.unique(subjects, return_inverse=True)[1]
+    per_case = float(np.square(np.unique(subjects, return_counts=True)[1]).sum() / len(labels))
     return Home(
-        cases=float(1 / np.square(np.bincount(cases, shares)).sum()),
-        images_per_case=float(np.bincount(cases)[cases].mean()),
+        cases=len(labels) / per_case,
+        images_per_case=per_case,
         marks=marks.tolist(),
-        far_rates=(shares @ (distances[:, None] > marks[labels])).tolist(),
+        far_rates=(distances[:, None] > marks[labels]).mean(0).tolist(),
     )

@@ -87,6 +87,7 @@ def _model_4(body: Body) -> Body:
         "regions": True,
         "second_look": False,
         "reading": "output",
+        "prevalence": {},
     }
     config, old = as_without_them | body["config"], body["choices"]
     choices = {"policy": old["policy"], "folds": old.get("folds", 0)}
@@ -108,7 +109,10 @@ def _summary_4(summary: Body, head: str) -> Body:
     unseen = {name: how for name, how in summary["unseen"].items() if how != "from_class"}
     explained_share = summary["explained_share"] if head == "logits" else None
     summary = summary | {"validation": {"kappa": None, "mean_error": None} | summary["validation"]}
-    return summary | {"unseen": unseen, "explained_share": explained_share, "confirmed_share": None}
+    # Its only known distance is the limit of `unfamiliar`. Its subjects are not known, so four rows count as one.
+    rows, marks = summary["validation_rows"], [[1.0]] * len(summary["label_rates"])
+    home = {"cases": rows / 4, "images_per_case": 4, "marks": marks, "far_rates": [max(0.01, 1 / (rows + 1))]}
+    return summary | {"home": home, "unseen": unseen, "explained_share": explained_share, "confirmed_share": None}
 
 
 def _archive_2(body: Body) -> Body:
@@ -144,7 +148,7 @@ def _unsaved_3(body: Body) -> Body:
 
 
 def _worklist_2(body: Body) -> Body:
-    return body | {"items": [{"inputs": {}} | item for item in body["items"]]}
+    return body | {"is_sample": False, "items": [{"inputs": {}} | item for item in body["items"]]}
 
 
 # The steps to version 2, 3 and so on. A format that is not listed is at version 1.

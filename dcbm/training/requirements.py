@@ -32,6 +32,13 @@ def recalled_class(name: str, classes: list[str], ordered: bool) -> int:
 
 
 def check_recalls(config: TrainConfig, dataset: Dataset, judging: NDArray[np.intp]) -> None:
+    for name in config.prevalence.keys() - set(dataset.classes):
+        raise DCBMError(unknown_name("class", name, dataset.classes))
+    total = sum(config.prevalence.values())
+    if config.prevalence and (len(config.prevalence) == len(dataset.classes)) != (total > 0.995):
+        raise DCBMError(
+            f"The prevalences add up to {total:.1%}. Give all, to 100%, or leave some for the other classes."
+        )
     for name, count in _cases_of_recalls(config, dataset, judging).items():
         if not count:
             raise DCBMError(f"A recall is required of {name!r}, which has no validation rows. Give it some.")

@@ -22,8 +22,8 @@ def train_config(settings: Mapping[str, Any], *, plain: bool = False, searched: 
     chosen = {name: typed(name, value) for name, value in settings.items() if name != "readers"}
     if readers := settings.get("readers"):  # the rates are kept, and not the path, which only this machine has
         chosen["error_rates"] = {**error_rates_in(readers), **chosen.get("error_rates", {})}
-    if recalls := chosen.get("min_recall"):  # 0 lifts one that would be inherited
-        chosen["min_recall"] = {name: recall for name, recall in recalls.items() if recall != 0}
+    for setting in chosen.keys() & {"min_recall", "prevalence"}:  # 0 lifts one that would be inherited
+        chosen[setting] = {name: share for name, share in chosen[setting].items() if share != 0}
     return configure(chosen, plain=plain, searched=searched)
 
 

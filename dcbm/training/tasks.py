@@ -60,6 +60,8 @@ class Task:
             features = out_of_fold_features(self.store, dataset, self.backbone, dataset.images, self.features)
             pooled = replace(self, features=features)._rows_at(pooled_rows(dataset))
             train = val = replace(pooled, folds=torch.from_numpy(held_out.argmax(0)))
+            if dataset.is_local:
+                val = train[torch.from_numpy(np.flatnonzero(dataset.splits[pooled_rows(dataset)] == "val"))]
         else:
             train, val = self.rows("train"), self.rows("val")
         names, columns = [concept.name for concept in concepts], [concept.attribute for concept in concepts]
@@ -73,6 +75,7 @@ class Task:
         return replace(
             data,
             ordered=dataset.ordered,
+            is_local=dataset.is_local,
             error_rates=_readers_error_rates(dataset),
             inputs=categories_of(dataset.inputs),
         )

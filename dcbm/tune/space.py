@@ -15,7 +15,7 @@ from dcbm.training.settings import check_setting_names, typed
 _KINDS = {setting.name: setting.type for setting in fields(TrainConfig)}
 _NOT_SEARCHABLE = (
     *("method", "head", "seed", "refit", "cross_fit", "signs", "regions"),
-    *("min_recall", "recall_confidence", "error_level", "error_rate", "error_rates", "readers"),
+    *("min_recall", "recall_confidence", "error_level", "prevalence", "error_rate", "error_rates", "readers"),
 )
 _CHOSEN_BY_THE_DATA = ("reading", "second_look")
 

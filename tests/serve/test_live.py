@@ -185,7 +185,7 @@ def test_prometheus_fills_every_panel_and_tells_shifted_images_from_usual_ones(s
     random = np.random.default_rng(1)
     colours = random.choice(list(COLOURS), 200, p=[0.5, 0.25, 0.25])
     ordinary = [picture(colour, *random.random(2) < 0.5, seed=1000 + row) for row, colour in enumerate(colours)]
-    shifted = [picture("blue", bar=True, seed=row) for row in range(200)]
+    shifted = [picture("blue", bar=True, seed=row) for row in range(400)]
     firing = 'ALERTS{alertname="DcbmDrift", model="other", alertstate="firing"}'
     variables = {"$instance": service.url.removeprefix("http://"), "$model": "other", "$__rate_interval": "5m"}
 
@@ -207,7 +207,7 @@ def test_prometheus_fills_every_panel_and_tells_shifted_images_from_usual_ones(s
         eventually(lambda: query(f"max(timestamp(up)) > {seen + 3}"))  # by then the rules have run again
         assert query(firing) == []
         client.predict_many(shifted, model="other")
-        eventually(lambda: len(query(firing)) == 2, 60)
+        eventually(lambda: "mix" in [alert["metric"]["kind"] for alert in query(firing)], 60)
         with suppress(AssertionError):  # a rate needs two scrapes; the next line names what stays empty
             eventually(lambda: not list(empty_panels(query)), 20, 1)
         assert list(empty_panels(query)) == []

@@ -38,7 +38,7 @@ def first_alarms(home_site, parts, streams, held_out=3000, seed=0):
     for _ in range(streams):
         labels, distances, patients = home_site.images(random, held_out)
         rates.append(np.bincount(labels, minlength=classes) / held_out)
-        homes.append(home_of(labels, distances, np.ones(held_out), patients, classes))
+        homes.append(home_of(labels, distances, patients, classes))
     # To be played side by side they share their marks, so each stream's distances are counted in its own.
     levels, far_rates = len(homes[0].far_rates), np.array([home.far_rates for home in homes])
     cases, per_case = np.array([[home.cases] for home in homes]), np.mean([home.images_per_case for home in homes])

@@ -70,9 +70,8 @@ def _cramers_v(counts: NDArray[np.intp]) -> float | None:
 
 
 def sufficiency(dataset: Dataset) -> Sufficiency | None:
-    if not dataset.concepts:
+    if not dataset.concepts or not len(train := dataset.rows_of("train")):
         return None
-    train = dataset.rows_of("train")
     labels, classes = dataset.labels[train], len(dataset.classes)
     numbers: dict[bytes, int] = {}
     patterns = np.array([numbers.setdefault(row.tobytes(), len(numbers)) for row in dataset.concept_values[train]])
@@ -101,6 +100,8 @@ def _held_out(dataset: Dataset) -> float | None:
 
 def dataset_warnings(dataset: Dataset, summaries: Sequence[AttributeSummary]) -> list[str]:
     shortcut = [str(dataset.shortcut)] if dataset.shortcut else []
+    if "train" not in dataset.splits:
+        return list(_about_overlap(dataset))
     return [*_about_concepts(dataset, summaries), *_about_classes(dataset), *_about_overlap(dataset), *shortcut]
 
 

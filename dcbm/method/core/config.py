@@ -83,6 +83,7 @@ class TrainConfig:
     min_recall: Mapping[str, float] = _mapping("For each class, the recall that is required on new cases.")
     recall_confidence: float = _setting(0.0, "How surely those recalls are met; 0 for on average.", 0, 0.999)
     error_level: float = _setting(0.0, "Abstain, so as to be wrong for at most this share of any class.", 0, 0.5)
+    prevalence: Mapping[str, float] = _mapping("For some classes, their share of the cases that the model will meet.")
     error_rate: float = _setting(0.04, "How often an expert's answer is wrong.", 0, 0.5)
     error_rates: Mapping[str, float] = _mapping("The same, for each attribute.")
 
@@ -96,12 +97,16 @@ class TrainConfig:
             raise DCBMError(f"finetune must be a number of blocks or 'all', not {self.finetune!r}.")
         if not all(0 < recall <= 1 for recall in self.min_recall.values()):
             raise DCBMError(f"min_recall maps classes to recalls above 0 and up to 1, not {self.min_recall!r}.")
+        if not all(0 < share < 1 for share in self.prevalence.values()) or sum(self.prevalence.values()) > 1 + 1e-6:
+            raise DCBMError(
+                f"prevalence maps classes to shares between 0 and 1, and 1 in all, not {self.prevalence!r}."
+            )
         if not all(0 <= rate < 1 for rate in self.error_rates.values()):
             raise DCBMError(f"error_rates maps attributes to shares from 0 to below 1, not {self.error_rates!r}.")
         if self.signs and self.decoupler not in ("auto", "none"):
             raise DCBMError("signs need the decoupler auto or none: another could undo them.")
-        if self.refit and (self.min_recall or self.error_level):
-            setting = "min_recall" if self.min_recall else "error_level"
+        if self.refit and (self.min_recall or self.error_level or self.prevalence):
+            setting = "min_recall" if self.min_recall else "error_level" if self.error_level else "prevalence"
             raise DCBMError(f"{setting} needs validation rows that the model did not train on. Leave out refit.")
         if self.recall_confidence and not self.min_recall:
             raise DCBMError("recall_confidence says how surely a required recall is met. Give a min_recall too.")

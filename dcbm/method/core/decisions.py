@@ -10,6 +10,7 @@ from dcbm.method.core.answers import Answer
 from dcbm.method.core.config import TrainConfig
 from dcbm.method.core.devices import seeded
 from dcbm.method.core.fitted import FittedModel
+from dcbm.method.core.population import population_shares, row_weights, thinned
 from dcbm.method.core.questions import interview, reveal, with_mistakes
 from dcbm.method.core.rows import UNKNOWN, Rows, TrainingData
 from dcbm.method.core.thresholds import (
@@ -33,6 +34,8 @@ def set_decisions(model: FittedModel, data: TrainingData, config: TrainConfig) -
 
     A case without any of the model's inputs gets other probabilities, and so has limits of its own.
     """
+    shares = population_shares(config.prevalence, data.classes, data.val.labels)
+    model.assume(shares if config.prevalence or data.is_local else None, data.val)
     if not model.input_ranges():
         _set_decisions(model, data, config)
         return
@@ -78,10 +81,14 @@ def _thinned(inputs: Tensor) -> Tensor:
 def _set_decisions(model: FittedModel, data: TrainingData, config: TrainConfig) -> None:
     val, weights = data.val, case_weights(data.val.labels, data.val_subjects)
     probabilities = model.answer(model.encode_rows(val)).logits.softmax(1)
+    commonness = torch.ones_like(probabilities[:, 0])
+    if config.prevalence:
+        commonness = row_weights(val.labels, population_shares(config.prevalence, data.classes, val.labels))
     # The class that is furthest above its usual probability gives the best mean of the recalls.
-    mean = (weights / weights.sum()).to(probabilities.dtype) @ probabilities
+    mean = (weights * commonness / (weights * commonness).sum()).to(probabilities.dtype) @ probabilities
     usual = mean if config.balance_classes else torch.full_like(mean, torch.inf)
-    model.thresholds = grade_thresholds(probabilities, val.labels) if model.ordered else usual
+    typical = thinned(val.labels, commonness)
+    model.thresholds = grade_thresholds(probabilities[typical], val.labels[typical]) if model.ordered else usual
     required = _required_recalls(data, config)
     for recalls, labels, cases in required:
         model.thresholds = recall_thresholds(probabilities, labels, cases, recalls, model.thresholds)

@@ -217,6 +217,13 @@ class FittedModel(nn.Module, ABC, Generic[E]):
     def unfamiliar(self, features: Tensor, folds: Tensor | None = None) -> Tensor:
         return self.strangeness(features, folds) > 1
 
+    def assume(self, shares: Tensor | None, val: Rows) -> None:
+        """Make its answers right where the classes have these shares; with None, where it was trained."""
+
+    def population_offsets(self) -> Tensor:
+        """[classes]: what `assume` has added to the label's logits."""
+        return torch.zeros_like(self.thresholds)
+
     def describe_training(self, data: TrainingData) -> None:
         """Note what the training rows look like, and how their concepts go with their classes."""
         self.familiarity.fit(data)

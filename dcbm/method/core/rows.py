@@ -114,6 +114,7 @@ class TrainingData:
     regions: RegionLayout = field(default_factory=RegionLayout)
     feature_weights: Tensor | None = None  # [members, features]: see `measure_spread`
     overview: list[int] | None = None  # the features that describe an image as a whole, if only some do
+    is_local: bool = False  # `val` is only a new site's part of the cross-fitted rows
     epoch_rows: int | None = None  # how many a member takes in an epoch, where that is not just its own
     ordered: bool = False  # the classes are grades, from lowest to highest
     error_rates: dict[str, float] = field(default_factory=dict)  # by attribute, where its readings show them

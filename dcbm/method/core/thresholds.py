@@ -33,7 +33,7 @@ def or_more(probabilities: Tensor) -> Tensor:
     return probabilities.flip(1).cumsum(1).flip(1)
 
 
-def finds(decided: Tensor | NDArray[Any], label: Tensor | int, ordered: bool) -> Any:
+def finds(decided: Tensor | NDArray[Any] | int, label: Tensor | int, ordered: bool) -> Any:
     """Whether these labels count as that class. A higher grade does."""
     return decided >= label if ordered else decided == label
 

@@ -5,12 +5,12 @@ true values are unknown, so some are drawn from what the model believes. The *co
 """
 
 import math
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
 from dcbm.method.core.answers import ELSEWHERE, NOT_SEPARATED, UNSURE, Confirmation
-from dcbm.method.dcbm.inputs import Shift
 from dcbm.method.dcbm.posterior import Posterior
 from dcbm.method.dcbm.support import Regression
 
@@ -47,14 +47,13 @@ def confirm(
     draws: Tensor,
     labels: Tensor,
     shown_logits: Tensor,
-    by_inputs: Shift | None = None,
+    adjust: Callable[[Tensor], Tensor],
 ) -> Confirmation:
-    """`shown_logits` are the support of the values that are shown."""
+    """`shown_logits` are the support of the values that are shown. `adjust` adds what else counts in a support."""
     drawn = posterior.draw(draws)
     values = posterior.attributes.by_concept(drawn.flatten(2)).reshape(-1, DRAWS, support.weight.shape[1])
     logits = values @ support.weight.T + (support.bias - support.weight @ support.rates)
-    if by_inputs:
-        logits = by_inputs(logits.transpose(0, 1)).transpose(0, 1)
+    logits = adjust(logits.transpose(0, 1)).transpose(0, 1)
     settled = settles(logits, labels[:, None].expand(-1, DRAWS), base_logits).to(drawn.dtype)
     count = settled.sum(1)
     chance, shown_settle = count / DRAWS, settles(shown_logits, labels, base_logits)

@@ -37,7 +37,7 @@ _MAX_ROWS = 5000  # more would not change a choice, only delay it
 class ValueFamily(Family[ValueNetwork]):
     title = "DCBM"
     head = "values"
-    own_settings = ("error_rate", "error_rates")
+    own_settings = ("error_rate", "error_rates", "prevalence")
     defaults: Mapping[str, Any] = {"epochs": 15, "batch_size": 128}
     takes_signs = True
     takes_inputs = True

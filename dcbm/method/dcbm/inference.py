@@ -1,7 +1,8 @@
 """The default model's answers for one batch, as plain mathematics. `model.py` deals with folds and with many rows."""
 
 from dataclasses import dataclass, replace
-from typing import Self
+from functools import partial
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
@@ -43,6 +44,14 @@ class Outputs:
     inputs: Tensor | None = None
 
 
+class Population(NamedTuple):
+    """[classes] each: what another mix of classes adds to three kinds of logits."""
+
+    label: Tensor
+    support: Tensor
+    base: Tensor
+
+
 @dataclass(frozen=True, eq=False)
 class Inference:
     """One explicit head, with all that was chosen on held-out rows.
@@ -55,6 +64,7 @@ class Inference:
     class_shares: Tensor  # `value_shares` of that weight, calibrated
     support: Regression  # what the values alone say
     base_logits: Tensor  # [classes], before any image is seen
+    population: Population
     label_temperature: Tensor
     base_weight: Tensor  # more or less of the base logits, since smoothing and noise flatter rare classes
     concept_temperatures: Tensor
@@ -78,7 +88,8 @@ class Inference:
     def label_logits(self, sight: Sight) -> Tensor:
         """The temperature weighs what the image says. How common each class is does not depend on it."""
         of_image = (sight.label_logits - self.base_logits) / self.label_temperature
-        return self._with_inputs(IMAGE, sight, (1 + self.base_weight) * self.base_logits + of_image)
+        logits = self._with_inputs(IMAGE, sight, (1 + self.base_weight) * self.base_logits + of_image)
+        return logits + self.population.label
 
     def answer(
         self, sight: Sight, told: Tensor | None, error_rates: Tensor | None, given_labels: Tensor | None = None
@@ -114,11 +125,11 @@ class Inference:
     def confirm(self, sight: Sight, answer: Answer) -> Confirmation:
         assert answer.explanation
         posterior = self._behind(sight, answer)
-        shown, by_inputs = answer.explanation.logits, self._shift(CONCEPTS, sight)
-        return confirm(posterior, self.support, self.base_logits, self.draws, answer.labels, shown, by_inputs)
+        shown, adjust = answer.explanation.logits, partial(self._in_context, sight)
+        return confirm(posterior, self.support, self._expected_logits, self.draws, answer.labels, shown, adjust)
 
     def settles(self, sight: Sight, values: Tensor, labels: Tensor) -> Tensor:
-        return settles(self.support_logits(sight, values), labels, self.base_logits)
+        return settles(self.support_logits(sight, values), labels, self._expected_logits)
 
     def rectify(self, sight: Sight, labels: Tensor, told: Tensor | None, error_rates: Tensor | None) -> Answer:
         usual = self.class_weight * self.attributes.logits(self.class_rates[labels])
@@ -137,7 +148,7 @@ class Inference:
         return self.effects[CONCEPTS].pushes(sight.inputs)
 
     def inputs_alone(self, sight: Sight) -> Tensor:
-        return self._with_inputs(NOTHING, sight, self.base_logits)
+        return self._with_inputs(NOTHING, sight, self.base_logits) + self.population.base
 
     def information(self, sight: Sight, answer: Answer) -> Tensor:
         return self._behind(sight, answer).information(answer.logits, self.usual_error_rates)
@@ -162,7 +173,7 @@ class Inference:
 
     def support_logits(self, seen: Sight | Outputs, values: Tensor) -> Tensor:
         """[rows, classes]: what these values and the inputs say, without the image."""
-        return self._with_inputs(CONCEPTS, seen, self.support(values))
+        return self._in_context(seen, self.support(values))
 
     def logits_given(self, outputs: Outputs, values: Tensor) -> Tensor:
         """[rows, classes]: both heads, were these the true values."""
@@ -172,6 +183,13 @@ class Inference:
         if sight.hidden is None or self.located is None:
             return None
         return (sight.hidden.float() @ self.located.float()) > 0
+
+    @property
+    def _expected_logits(self) -> Tensor:
+        return self.base_logits + self.population.base
+
+    def _in_context(self, seen: Sight | Outputs, support_logits: Tensor) -> Tensor:
+        return self._with_inputs(CONCEPTS, seen, support_logits) + self.population.support
 
     def _posterior(self, sight: Sight, told: Tensor | None, error_rates: Tensor | None) -> Posterior:
         rates = self.usual_error_rates[None] if error_rates is None else error_rates

@@ -16,11 +16,12 @@ from torch.compiler import is_exporting
 from dcbm.method.core.answers import Answer, Confirmation
 from dcbm.method.core.fitted import Choices, FittedModel, Leakage, Policy, Split
 from dcbm.method.core.metrics import accuracy
+from dcbm.method.core.population import fit_offsets
 from dcbm.method.core.rows import NO_FOLD, UNKNOWN, Rows, TrainingData
 from dcbm.method.core.streamed import gathered, in_parts, rows_of
 from dcbm.method.dcbm.confirmation import DRAWS, EXPLAINED_CONFIRMATION, fixed_draws, settling_support
 from dcbm.method.dcbm.gaps import find_splits
-from dcbm.method.dcbm.inference import Inference, Outputs, Sight
+from dcbm.method.dcbm.inference import Inference, Outputs, Population, Sight
 from dcbm.method.dcbm.inputs import InputEffects
 from dcbm.method.dcbm.network import ValueNetwork
 from dcbm.method.dcbm.posterior import CLASSES_FOR_QUESTIONS, value_shares
@@ -53,6 +54,7 @@ class ValueModel(FittedModel[Sight]):
     base_weight: Tensor
     evidence_slopes: Tensor
     evidence_biases: Tensor
+    population: Tensor
     draws: Tensor
     inputs: InputEffects | None
 
@@ -71,6 +73,7 @@ class ValueModel(FittedModel[Sight]):
         self.register_buffer("base_weight", torch.zeros(()))
         self.register_buffer("evidence_slopes", torch.ones_like(self.concept_temperatures))
         self.register_buffer("evidence_biases", torch.zeros_like(self.concept_temperatures))
+        self.register_buffer("population", torch.zeros(3, len(self.thresholds)))
         self.register_buffer("draws", fixed_draws(self.attributes.count), persistent=False)
         self.eval().requires_grad_(False)
 
@@ -129,6 +132,19 @@ class ValueModel(FittedModel[Sight]):
     ) -> Answer:
         return self.infer(Inference.rectify, encoding, labels, *_for_each_row(encoding, told, error_rates))
 
+    def assume(self, shares: Tensor | None, val: Rows) -> None:
+        self.population = torch.zeros_like(self.population)
+        if shares is not None:
+            sight, change = self.encode_rows(val), shares.log() - self.base_logits
+            logits = (
+                self.infer(Inference.label_logits, sight),
+                self.infer(Inference.support_logits, sight, val.concepts),
+            )
+            self.population = torch.stack([*(fit_offsets(own, val.labels, shares, change) for own in logits), change])
+
+    def population_offsets(self) -> Tensor:
+        return self.population[0]
+
     def concept_probabilities(self, concept_logits: Tensor) -> Tensor:
         return self.attributes.probabilities(concept_logits)
 
@@ -161,7 +177,7 @@ class ValueModel(FittedModel[Sight]):
 
     def gaps(self, rows: Rows) -> list[Split]:
         outputs = replace(in_parts(self._run_members, rows.features, rows.folds), inputs=rows.inputs)
-        support = self.infer(Inference.support_logits, outputs, rows.concepts).softmax(1)
+        support = (self.infer(Inference.support_logits, outputs, rows.concepts) - self.population[1]).softmax(1)
         logits = self.infer(Inference.logits_given, outputs, rows.concepts)
         return find_splits(rows.labels, support, logits, settling_support(self.base_logits))
 
@@ -193,6 +209,7 @@ class ValueModel(FittedModel[Sight]):
                 class_shares=value_shares(weight / self.concept_temperatures, self.attributes),
                 support=Regression(support / self.support_temperature, bias / self.support_temperature, rates),
                 base_logits=self.base_logits,
+                population=Population(*self.population),
                 label_temperature=self.label_temperature,
                 base_weight=self.base_weight,
                 concept_temperatures=self.concept_temperatures,

@@ -109,7 +109,7 @@ async def predict_picture(
         picture = await in_store(readings.picture, image, worklist)
         item = await in_store(Worklist(readings.store, readings.model, worklist).item, image) if worklist else None
         upload = Upload(picture.data, inputs=that_fit(item.inputs if item else {}, predictor.inputs))
-        return await backend.predict(predictor, upload, "predict_picture", {} if regions else None)
+        return await backend.predict(predictor, upload, "predict_picture", {} if regions else None, is_live=False)
 
 
 @router.put("/{image}/review", openapi_extra=bodies.takes_form(SaveForm, needs_image=False))

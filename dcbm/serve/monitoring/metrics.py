@@ -86,10 +86,11 @@ class Metrics:
         self.expected_confirmed = gauge(
             "validation_confirmed_ratio", "Share of the explained validation rows that their true concepts confirm."
         )
-        self.drift = gauge("drift", "Distance of the latest answers from those on training rows, 0 to 1.", "kind")
-        self.window = gauge("drift_window_images", "How many of the latest images drift is measured on.")
+        self.shifted = gauge("shifted", "1 while the images' look, or their mix of labels, has shifted.", "kind")
+        self.shift_evidence = gauge("shift_evidence", "The test's wealth. An alarm begins at 1.", "kind")
+        self.window = gauge("drift_window_images", "How many of the latest images the recent shares are of.")
         self.recent = gauge("recent_ratio", "Share of the latest images with this label or concept.", "kind", "name")
-        self.training = gauge("training_ratio", "Share of training rows with this label or concept.", "kind", "name")
+        self.training = gauge("training_ratio", "Share of validation rows with this label or concept.", "kind", "name")
 
     def _declare_releases(self) -> None:
         make, gauge = self._make, self._gauge
@@ -103,6 +104,9 @@ class Metrics:
         )
         self.reviewed = gauge("reviewed_images", "The latest reviewed images that it did not learn from.")
         self.review_accuracy = gauge("review_accuracy_ratio", "Share of those that get the reviewers' label.")
+        self.sampled = gauge("sampled_cases", "Cases of random samples that were reviewed blind.")
+        self.broken = gauge("promise_broken", "1 if those show that this promise is broken.", "kind", "name")
+        self.prevalence = gauge("sampled_prevalence_ratio", "Share of those with this label.", "label")
         self.validation_accuracy = gauge("validation_accuracy_ratio", "Share of validation rows with the right label.")
 
     def add(self, report: Report) -> None:
@@ -118,9 +122,9 @@ class Metrics:
             series = getattr(self, metric).labels(*labels)
             for value in values:
                 series.observe(value)
-        for version, label, concepts in report.verdicts:
+        for version, label, concepts, distance in report.verdicts:
             if version in self._windows:
-                self._windows[version].add(label, concepts)
+                self._windows[version].add(label, concepts, distance)
         for version, image, names in report.corrections:
             if version in self._windows:
                 self._count_corrections(version, image, names)
@@ -176,6 +180,12 @@ class Metrics:
             self.reviewed.labels(*version).set(images)
             if images:
                 self.review_accuracy.labels(*version).set(right / images)
+        for version, checked in report.checks.items():
+            self.sampled.labels(*version).set(checked.cases)
+            for promise, is_broken in checked.is_broken.items():
+                self.broken.labels(*version, *promise).set(is_broken)
+            for label, share in checked.prevalence.items():
+                self.prevalence.labels(*version, label).set(share)
 
     def _show_drift(self, version: Version, window: DriftWindow) -> None:
         baseline = window.baseline
@@ -187,8 +197,9 @@ class Metrics:
         shares = [(self.training, "label", baseline.labels), (self.training, "concept", baseline.concepts)]
         if len(window):
             shares += [(self.recent, "label", window.label_shares()), (self.recent, "concept", window.concept_shares())]
-            self.drift.labels(*version, "label").set(window.label_drift())
-            self.drift.labels(*version, "concept").set(window.concept_drift())
+        for kind, game in window.test.games.items():
+            self.shifted.labels(*version, kind).set(bool(game.shifted))
+            self.shift_evidence.labels(*version, kind).set(float(game.evidence))
         for gauge, kind, values in shares:
             for name, share in values.items():
                 gauge.labels(*version, kind, name).set(share)

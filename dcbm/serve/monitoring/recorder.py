@@ -8,6 +8,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from dcbm.answers import Prediction
+from dcbm.sequential.shift import Home
 
 if TYPE_CHECKING:  # the collector reads these types, and does without torch
     from dcbm.models.predictor import Predictor
@@ -20,27 +21,39 @@ _log: Any = partial(deque, maxlen=100_000)
 
 @dataclass(frozen=True)
 class Baseline:
-    """What a version gave its training rows."""
+    """What a version gave its validation rows."""
 
     labels: dict[str, float]
     concepts: dict[str, float]
+    home: Home
     attributes: dict[str, str]  # the column behind each name that a correction may use
     unexplained: float | None  # of validation rows
     accuracy: float = math.nan  # on those
     confirmed: float | None = None  # of the explained ones
 
 
+@dataclass(frozen=True)
+class Checked:
+    """What blind reviews of random samples say of a version."""
+
+    cases: int
+    is_broken: dict[tuple[str, str], bool]  # by the kind of promise and its class
+    prevalence: dict[str, float]
+
+
 @dataclass
 class Report:
     counts: Counter[tuple[str, ...]] = field(default_factory=Counter)  # by metric, then its labels
     observations: defaultdict[tuple[str, ...], deque[float]] = field(default_factory=partial(defaultdict, _log))
-    verdicts: deque[tuple[Version, str, bytes]] = field(default_factory=_log)  # the label, and each concept as 0 or 1
+    # The label, each concept as 0 or 1, and the distance from the training images.
+    verdicts: deque[tuple[Version, str, bytes, float]] = field(default_factory=_log)
     corrections: deque[tuple[Version, str, list[str]]] = field(default_factory=_log)  # an image's mark, and names
     serving: dict[Version, Baseline] = field(default_factory=dict)
     not_loaded: list[str] = field(default_factory=list)
     queued_images: int = 0
     shadows: dict[Version, float] = field(default_factory=dict)  # with the share that each sees
     review_scores: dict[Version, tuple[int, int]] = field(default_factory=dict)  # images right, and images
+    checks: dict[Version, Checked] = field(default_factory=dict)
     workspace_unreachable: bool = False
 
 
@@ -75,7 +88,10 @@ class Recorder:
             report.observations["confirmation", *version].append(prediction.confirmation)
         if prediction.hangs_on and not prediction.explained:
             report.counts["hangs_on", *version, prediction.hangs_on] += 1
-        report.verdicts.append((version, prediction.label, bytes(concept.present for concept in prediction.concepts)))
+
+    def live_image(self, predictor: "Predictor", from_the_image: Prediction, distance: float) -> None:
+        verdicts = bytes(concept.present for concept in from_the_image.concepts)
+        self._report.verdicts.append((version_of(predictor), from_the_image.label, verdicts, distance))
 
     def corrections(self, predictor: "Predictor", state: str, names: Iterable[str]) -> None:
         self._report.corrections.append((version_of(predictor), state[-24:], list(names)))
@@ -116,6 +132,7 @@ def _baseline(predictor: "Predictor") -> Baseline:
     return Baseline(
         labels=dict(zip(predictor.classes, summary.label_rates, strict=True)),
         concepts=dict(zip((concept.name for concept in concepts), summary.concept_rates, strict=True)),
+        home=summary.home,
         attributes={name: concept.attribute for concept in concepts for name in (concept.name, concept.attribute)},
         unexplained=None if summary.explained_share is None else 1 - summary.explained_share,
         accuracy=summary.validation.label_accuracy,

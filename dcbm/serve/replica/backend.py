@@ -89,18 +89,24 @@ class Backend:
         route: str,
         places: PlacesByNumber | None = None,
         fold: int = NO_FOLD,
+        is_live: bool = True,
     ) -> Prediction:
-        """Call it inside `admit`. With `places`, even none, the answer has its regions."""
+        """Call it inside `admit`. With `places`, even none, the answer has its regions.
+
+        An image that was picked for review is not `is_live`, and says nothing of a shift.
+        """
         inputs = read_inputs(upload.inputs, predictor.inputs)
         outcome = await self._answer(upload, predictor, places, fold)
+        first = outcome.prediction
         if inputs:
-            first = outcome.prediction
             answer = await self._corrector.answer(predictor, predictor.case(first.state, {}, inputs=inputs))
             outcome = replace(outcome, prediction=answer.model_copy(update={"regions": first.regions}))
         if places:  # the same image again, with an expert's help
             return outcome.prediction
         self.recorder.stages(predictor, route, outcome.seconds)
         self.recorder.prediction(predictor, outcome.prediction)
+        if fold == NO_FOLD and is_live:
+            self.recorder.live_image(predictor, first, outcome.distance)
         if outcome.first_of_batch:
             self.recorder.batch(predictor, outcome.batch_size)
         if fold == NO_FOLD and (candidate := self.catalog.candidates.get(predictor.name)):  # a sample is no fair test
@@ -169,6 +175,7 @@ class Backend:
         report = self.recorder.take(catalog.served.values())
         report.not_loaded, report.queued_images = list(catalog.problems), self._admitted
         report.shadows = {version_of(each.predictor): each.share for each in catalog.candidates.values()}
+        report.checks = self._chores.checks
         report.review_scores, report.workspace_unreachable = self._chores.review_scores, bool(catalog.watch.problem)
         return report
 

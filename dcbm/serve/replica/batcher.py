@@ -29,6 +29,7 @@ class Outcome:
     batch_size: int
     first_of_batch: bool
     features: Tensor  # [1, width]
+    distance: float  # from the training images
 
     @property
     def computing(self) -> float:
@@ -142,11 +143,12 @@ def _run(batch: list[_Job]) -> list[Outcome]:
     features = predictor.extract(pixels, places)
     extracted = time.perf_counter()
     cautions = [job.cautions for job in batch]
-    predictions = predictor.predict_features(features, places is not None, cautions, batch[0].fold)
+    distances = predictor.distances(features, batch[0].fold)
+    predictions = predictor.predict_features(features, places is not None, cautions, batch[0].fold, distances)
     shared = {"backbone": extracted - started, "head": time.perf_counter() - extracted}
     return [
-        Outcome(prediction, {"queue": started - job.queued, **shared}, len(batch), job is batch[0], own)
-        for job, prediction, own in zip(batch, predictions, features.split(1), strict=True)
+        Outcome(prediction, {"queue": started - job.queued, **shared}, len(batch), job is batch[0], own, far)
+        for job, prediction, own, far in zip(batch, predictions, features.split(1), distances.tolist(), strict=True)
     ]
 
 

@@ -10,7 +10,8 @@ from weakref import WeakSet
 from dcbm.models.precision import try_half_precision
 from dcbm.models.predictor import Predictor
 from dcbm.reviews.accuracy import ReviewScorer, Score
-from dcbm.serve.monitoring.recorder import Version
+from dcbm.reviews.promises import PromiseCheck
+from dcbm.serve.monitoring.recorder import Checked, Version
 from dcbm.serve.replica.batcher import one_core_pool
 from dcbm.serve.replica.catalog import Catalog
 from dcbm.store.base import Store
@@ -25,6 +26,7 @@ class Chores:
 
     def __init__(self, store: Store, catalog: Catalog, leads: Callable[[], Awaitable[bool]]) -> None:
         self.review_scores: dict[Version, Score] = {}
+        self.checks: dict[Version, Checked] = {}
         self._store, self._catalog, self._leads = store, catalog, leads
         self._pool = one_core_pool("chores", 1)
         self._checked: WeakSet[Predictor] = WeakSet()
@@ -39,7 +41,7 @@ class Chores:
                     await self._attempt("half precision not checked", self._check_precision, predictor)
             await asyncio.sleep(1)
             if time.monotonic() >= score_at and not self._catalog.watch.problem:
-                self.review_scores = await self._score() if await self._leads() else {}
+                self.review_scores, self.checks = await self._score() if await self._leads() else ({}, {})
                 score_at = time.monotonic() + max(SCORING_SECONDS, self._catalog.watch.listing_seconds)
 
     def _check_precision(self, predictor: Predictor) -> None:
@@ -47,14 +49,17 @@ class Chores:
             fields = {"model": predictor.name, "version": predictor.version, "precision": predictor.precision}
             logger.info("precision chosen", extra={"fields": fields | agreement.model_dump()})
 
-    async def _score(self) -> dict[Version, Score]:
+    async def _score(self) -> tuple[dict[Version, Score], dict[Version, Checked]]:
         scores: dict[Version, Score] = {}
+        checks: dict[Version, Checked] = {}
         for name in self._catalog.served:
             scorer = self._scorers.setdefault(name, ReviewScorer(self._store, name))
             versions = [predictor for predictor in self._catalog.loaded() if predictor.name == name]
             found = await self._attempt("reviews not scored", scorer.scores, versions) or {}
             scores |= {(name, str(version)): score for version, score in found.items()}
-        return scores
+            found = await self._attempt("reviews not scored", scorer.checks, versions) or {}
+            checks |= {(name, str(version)): _checked(check) for version, check in found.items()}
+        return scores, checks
 
     async def _attempt(self, failure: str, work: Callable[[Any], Any], argument: Any) -> Any:
         try:
@@ -62,3 +67,8 @@ class Chores:
         except Exception as error:
             logger.warning(failure, extra={"fields": {"cause": repr(error)[:300]}})
             return None
+
+
+def _checked(check: PromiseCheck) -> Checked:
+    is_broken = {(str(promise.kind), promise.name): promise.verdict == "broken" for promise in check.promises}
+    return Checked(check.cases, is_broken, {one.name: one.share for one in check.prevalence if one.share is not None})

@@ -38,6 +38,8 @@ from dcbm.errors import DCBMError
 from dcbm.options.importing import ImportOptions
 from dcbm.store.base import Store
 
+_TWO_CLASSES = "A classifier needs at least two classes: check --label-column and --label-map."
+
 
 @dataclass(frozen=True)
 class Applied:
@@ -61,7 +63,7 @@ def apply_plan(store: Store, name: str, sheet: Sheet, plan: Plan) -> Applied:
     check_cases(rows, attributes, plan, findings)
     findings.refuse_questions()
     pictures = _sound_pictures(rows, options, findings)
-    _check_table(rows.labels, attributes, given, np.unique([picture.row for picture in pictures]))
+    _check_table(rows.labels, attributes, given, np.unique([picture.row for picture in pictures]), options)
 
     looks = check_pictures(store, rows.table, pictures, plan.rendering, findings)
     _reject_erased(read_erased(store), name, rows, pictures, findings)
@@ -77,10 +79,12 @@ def apply_plan(store: Store, name: str, sheet: Sheet, plan: Plan) -> Applied:
     trained = dataset.labels[splits == "train"]
     if readings := dataset.readings:
         trained = np.append(trained, readings.labels[splits[readings.rows] == "train"])
-    _check_trained(dataset.classes, {dataset.classes[label] for label in set(trained)})
+    if not options.test_only:
+        _check_trained(dataset.classes, {dataset.classes[label] for label in set(trained)})
 
     is_users_range = bool(plan.range or plan.windowless_range) and _is_users_plan(store, name, options)
-    plan = with_range(plan, [looks[picture.checksum] for picture in pictures], splits, findings)
+    ranging = np.full(len(splits), "train") if options.test_only else splits  # a model keeps its own range
+    plan = with_range(plan, [looks[picture.checksum] for picture in pictures], ranging, findings)
     rendering = check_shown(pictures, looks, plan, is_users_range, findings)
     if marks := read_marks(sheet, rows.table, listed, dataset.concepts, plan, findings):
         marks = join_marks(cases, marks)
@@ -126,24 +130,30 @@ def _reject_erased(erased: Erased, name: str, rows: Rows, pictures: list[Picture
         findings.reject(rows.table, row, "", f"Its subject was erased from this workspace. {advice}")
 
 
-def _check_table(labels: Column, attributes: list[Attribute], given: Splits, rows: NDArray[np.intp]) -> None:
+def _check_table(
+    labels: Column, attributes: list[Attribute], given: Splits, rows: NDArray[np.intp], options: ImportOptions
+) -> None:
     """What can be refused without an image."""
     labels = unify(labels.take(rows), Findings())
     classes = _classes(labels)
     concepts_of([attribute.take(rows) for attribute in attributes])
-    _check_trained(classes, set(labels.take(np.isin(given[rows], (TRAIN, OPEN))).counts()))
+    if not options.test_only:
+        _check_trained(classes, set(labels.take(np.isin(given[rows], (TRAIN, OPEN))).counts()))
 
 
 def _classes(labels: Column) -> list[str]:
     classes = sorted(labels.counts(), key=lambda label: (label.casefold(), label))
     check_limit("classes", len(classes), f"Column {labels.name!r}", "Is it the label? Name that with --label-column.")
-    if len(classes) < 2:
-        found = f"Every row has the label {classes[0]!r}" if classes else "No rows are left"
-        raise DCBMError(f"{found}. A classifier needs at least two classes: check --label-column and --label-map.")
+    if not classes:
+        raise DCBMError(f"No rows are left. {_TWO_CLASSES}")
     return classes
 
 
 def _check_trained(classes: list[str], trained: set[str]) -> None:
+    if len(classes) < 2:
+        raise DCBMError(f"Every row has the label {classes[0]!r}. {_TWO_CLASSES}")
+    if not trained:
+        raise DCBMError("There are no training rows. If the table is only for testing a model, add --test-only.")
     if absent := [label for label in classes if label not in trained]:
         raise DCBMError(
             f"There are no training rows of {listing(absent)}, so a model could never predict that. Correct the "

@@ -44,7 +44,8 @@ def group_copies(
 
 def measure_shortcut(dataset: Dataset, looks: Mapping[str, Look]) -> Shortcut | None:
     """On training and validation rows."""
-    rows = pooled_rows(dataset)
+    if not len(rows := pooled_rows(dataset)):
+        return None
     own = [looks[dataset.images[row]] for row in rows]
     sizes = np.array([look.size for look in own])
     traits = {

@@ -40,6 +40,8 @@ class RowIndex:
 
 def given_splits(sheet: Sheet, rows: Rows, plan: Plan, findings: Findings) -> tuple[Splits, str | None]:
     """Each row's split or OPEN, and where they came from."""
+    if sheet.options.test_only:
+        return np.full(len(rows.table), TEST, dtype=np.int8), "--test-only"
     if sheet.options.split_files:
         return _from_lists(sheet, rows, plan, findings)
     table = rows.table
@@ -174,6 +176,8 @@ def complete_splits(
 
     If no validation rows are given, they are taken from the training rows.
     """
+    if options.test_only:
+        return np.full(len(given), "test")
     has_val, has_test = (given == VAL).any(), (given == TEST).any()
     val, test = options.val_share * (not has_val), options.test_share * (not has_test)
     shares = np.array([1 - val - test, val, test])
