@@ -23,6 +23,7 @@ from dcbm.api.reviews import delete_reviews as delete_reviews
 from dcbm.api.reviews import review_agreement as review_agreement
 from dcbm.api.run import RunResult, Step
 from dcbm.api.serve import Service
+from dcbm.api.sites import Adaptation, ShiftCheck
 from dcbm.api.sweep import SweepOutcome
 from dcbm.api.train import TrainResult
 from dcbm.api.upkeep import Deleted
@@ -41,8 +42,33 @@ from dcbm.messages import Review, WorklistSummary
 from dcbm.method.paper.network import DCBM as DCBM
 from dcbm.options.base import PathLike
 from dcbm.research.comparison.records import MethodScores
+from dcbm.reviews.promises import PromiseCheck
 from dcbm.upkeep.erasing import ErasureReport
 from dcbm.upkeep.garbage import Cleaned
+
+def adapt(
+    model: str,
+    dataset: str,
+    *,
+    workspace: str | os.PathLike[str] | None = None,
+    name: str | None = None,
+    promote: bool = False,
+) -> Adaptation:
+    """Train the model's settings on its own rows and a new site's. Only the site's set its calibration and thresholds.
+
+    The rows are stored as the dataset MODEL-DATASET, and the model under that name too, unless it is given another.
+    """
+
+def check_promises(model: str, *, workspace: str | os.PathLike[str] | None = None) -> PromiseCheck:
+    """Test the required recalls and the error level, and estimate the prevalence, on blind reviews of random samples.
+
+    It may be asked after every review. Only worklists that were made with `sample` count.
+    """
+
+def check_shift(
+    model: str, images: PathLike | Sequence[PathLike], *, workspace: str | os.PathLike[str] | None = None
+) -> ShiftCheck:
+    """Test whether image files, and those in or below folders, come from where the model's own did."""
 
 def clean(*, workspace: str | os.PathLike[str] | None = None, dry_run: bool = False) -> Cleaned:
     """Delete the checkpoints of trials that lost, and the files that nothing refers to. Other work may be running."""
@@ -150,6 +176,7 @@ def evaluate(
     workspace: str | os.PathLike[str] | None = None,
     split: str = "test",
     folds: int | None = None,
+    folds_by: str | None = None,
     dataset: str | None = None,
     other_subjects: bool = False,
 ) -> Evaluation:
@@ -159,6 +186,7 @@ def evaluate(
     `other_subjects` says that the same ids name other subjects there.
 
     With `folds`, train its settings afresh in that many, and score every row of its dataset once. No model is stored.
+    `folds_by` does so with one fold for each value of a metadata column.
     """
 
 def export_model(
@@ -202,6 +230,7 @@ def import_dataset(
     | None = None,
     val_share: float = 0.15,
     test_share: float = 0.15,
+    test_only: bool = False,
     split_seed: int = 0,
     blank: str | None = None,
     unknown: str | Sequence[str] | None = None,
@@ -299,11 +328,12 @@ def review_queue(
     worklist: str | None = None,
     everyone_reads_all: bool = False,
     blind: bool = False,
+    sample: int | None = None,
 ) -> Queue:
     """Rank image files, and those in or below folders, or those of a table, by how much a review would help.
 
     With `worklist`, and only then, the workspace keeps the images, as a list of that name for the page.
-    It keeps their inputs too, and no other column of a table.
+    It keeps their inputs too, and no other column of a table. With `sample`, they are drawn at random and not ranked.
     """
 
 def run(
@@ -333,6 +363,7 @@ def run(
     | None = None,
     val_share: float = 0.15,
     test_share: float = 0.15,
+    test_only: bool = False,
     split_seed: int = 0,
     blank: str | None = None,
     unknown: str | Sequence[str] | None = None,
@@ -384,6 +415,7 @@ def set_thresholds(
     min_recall: Mapping[str, float] | None = None,
     recall_confidence: float | None = None,
     error_level: float | None = None,
+    prevalence: Mapping[str, float] | None = None,
     promote: bool = False,
 ) -> TrainResult:
     """Store the model again with other requirements, without training. One that is not given stays; 0 lifts it."""
@@ -486,6 +518,7 @@ def write_report(
     workspace: str | os.PathLike[str] | None = None,
     split: str = "test",
     folds: int | None = None,
+    folds_by: str | None = None,
     output: str | os.PathLike[str] | None = None,
     card: bool = False,
     intended_use: str | None = None,

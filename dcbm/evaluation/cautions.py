@@ -93,8 +93,9 @@ def _about_sites(manifest: ModelManifest, scores: Evaluation) -> Iterator[str]:
         for name, wanted in manifest.train_config.min_recall.items():
             if (interval := site.intervals.get(f"case_recall:{name}")) and interval[1] < wanted:
                 yield (
-                    f"Trained without {scores.folds_by} {site.value}, it finds {site.recalls[name]:.1%} of {name} there "
-                    f"({percent_range(interval)}), and must find {100 * wanted:g}%. A new site needs its own threshold."
+                    f"Trained without {scores.folds_by} {site.value}, it finds {site.recalls[name]:.1%} of {name} "
+                    f"there ({percent_range(interval)}), and must find {100 * wanted:g}%. "
+                    "A new site needs its own threshold."
                 )
 
 

@@ -26,7 +26,7 @@ class OperatingPoint:
 
 @dataclass(frozen=True)
 class NetBenefit:
-    """Found cases less false alarms, for each case met. The alarms weigh the threshold's odds (Vickers and Elkin, 2006)."""
+    """Found cases less false alarms, per case. An alarm weighs the threshold's odds (Vickers and Elkin, 2006)."""
 
     threshold: float  # the probability from which one would act
     model: float

@@ -14,7 +14,7 @@ from dcbm.errors import DCBMError
 from dcbm.reviews.pictures import Picture
 from dcbm.reviews.readings import Readings
 from dcbm.reviews.records import draft_review
-from dcbm.reviews.vocabulary import Reviewed
+from dcbm.reviews.vocabulary import vocabulary
 from dcbm.reviews.worklists import Worklist
 from dcbm.store.workspace import open_workspace
 
@@ -58,8 +58,8 @@ class Clinics:
 
     def command(self, *arguments):
         done = dcbm_command(*arguments, "--workspace", self.path)
-        assert done.returncode == 0, done.stderr
-        return done.stdout
+        assert done.code == 0, done.err
+        return done.out
 
     def json(self, *arguments):
         return json.loads(self.command(*arguments, "--json"))
@@ -98,7 +98,7 @@ def test_leaving_out_each_scanner_finds_the_one_where_the_recall_fails(clinics, 
 def test_at_a_stated_prevalence_probabilities_and_precisions_are_right_and_the_recall_holds(clinics, tmp_path):
     path = shutil.copytree(clinics.path, tmp_path / "workspace")
     done = dcbm_command("threshold", "home", "--prevalence", "ill=0.03", "--promote", "--workspace", path)
-    assert done.returncode == 0, done.stderr
+    assert done.code == 0, done.err
     features, is_ill, _ = patients(12_000, ill=0.03, seed=2)
     before, after = (dcbm.load(f"home@{version}", workspace=path) for version in (1, 2))
     chances = [
@@ -162,16 +162,16 @@ def test_adapting_restores_the_recall_and_the_calibration_from_local_rows_alone(
 def test_blind_reviews_of_a_random_sample_show_a_broken_promise_and_no_other_review_counts(moles, tmp_path):
     path, folder = shutil.copytree(moles.path, tmp_path / "workspace"), tmp_path / "new"
     store = open_workspace(path)
-    model = dcbm.set_thresholds("moles", min_recall={"melanoma": 0.9}, workspace=path).model
+    model = dcbm.set_thresholds("moles", min_recall={"melanoma": 0.6}, workspace=path).model
     folder.mkdir()
     for seed in range(60):
         (folder / f"{seed}.png").write_bytes(picture("green", seed=9000 + seed))
     with pytest.raises(DCBMError, match="--sample"):
         dcbm.check_promises(model, workspace=path)
     drawn = dcbm_command("queue", model, folder, "--sample", "40", "--worklist", "audit", "--workspace", path)
-    assert "has 40 images" in drawn.stdout
-    assert "nevus" not in drawn.stdout
-    worklist, about = Worklist(store, "moles", "audit"), Reviewed.of(dcbm.load(model, workspace=path).bundle)
+    assert "has 40 images" in drawn.out
+    assert "nevus" not in drawn.out
+    worklist, about = Worklist(store, "moles", "audit"), vocabulary(store, "moles")
     assert worklist.read().blind
 
     def review(items, blind):
@@ -179,7 +179,7 @@ def test_blind_reviews_of_a_random_sample_show_a_broken_promise_and_no_other_rev
             image = Picture.of(worklist.picture(item.image), about.rendering)
             draft = draft_review(about, "r", image, label="melanoma", concepts={}, reviewer="reader")
             readings = Readings(store, "moles", "reader")
-            readings.save(*draft, readings.of(item.image).stamp, blind=blind)
+            readings.save(*draft, readings.read(item.image).stamp, blind=blind)
         return dcbm.check_promises(model, workspace=path)
 
     items = worklist.read().items
@@ -189,4 +189,4 @@ def test_blind_reviews_of_a_random_sample_show_a_broken_promise_and_no_other_rev
     assert early.more_reviews > 0
     found = review(items[11:], blind=True)
     assert (found.cases, found.promises[0].verdict, found.prevalence[0].share) == (30, "broken", 1)
-    assert "A promise is broken" in dcbm_command("check", model, "--workspace", path).stdout
+    assert "A promise is broken" in dcbm_command("check", model, "--workspace", path).out

@@ -23,6 +23,8 @@ def write_readings(folder, images=160, measured=False):
         for row in range(images):
             path, trait, calcified = f"nodules/{row:03}.png", random.normal(), random.random() < 0.3
             pixels = random.normal(128 + 40 * trait, 12, (32, 32, 3))
+            # A texture of its own, or the import would take pictures of one brightness for copies.
+            pixels += np.kron(np.random.default_rng(row).normal(0, 30, (8, 8, 1)), np.ones((4, 4, 1)))
             pixels[:8] = 255 * calcified
             Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(folder / path)
             diameter = [f"{10 * np.exp(random.normal(trait / 3, 0.2)):.1f}"] if measured else []
