@@ -26,6 +26,7 @@ PRINTED_URL = "http://127.0.0.1:8000"
 NOT_RUN = [
     (("--address", "labels.csv"), "needs a cluster or a bucket", None),
     (("birds", "blood"), "needs a published dataset", None),
+    (("lungs", "lungs-north", "lungs-north@1", "north"), "needs several sites' cases", "tests/cli/test_sites.py"),
     (("serve",), "serves until it is stopped", "tests/serve/test_live.py"),
     (("run", "demo"), "serves until it is stopped", "tests/cli/test_run.py"),
     (("--experiments",), "trains for minutes", "tests/research/test_runs.py"),

@@ -187,9 +187,10 @@ def test_prometheus_fills_every_panel_and_tells_shifted_images_from_usual_ones(s
     ordinary = [picture(colour, *random.random(2) < 0.5, seed=1000 + row) for row, colour in enumerate(colours)]
     shifted = [picture("blue", bar=True, seed=row) for row in range(400)]
     firing = 'ALERTS{alertname="DcbmDrift", model="other", alertstate="firing"}'
-    variables = {"$instance": service.url.removeprefix("http://"), "$model": "other", "$__rate_interval": "5m"}
+    variables = {"$instance": service.url.removeprefix("http://"), "$model": "other|traits", "$__rate_interval": "5m"}
 
     def empty_panels(query):
+        client.predict_many(ordinary[:8], model="traits")  # only a head that reads values has a confirmation
         client.rectify(client.intervene(IMAGE, {"bar": True}, model="other"), "blue")
         for title, expression in panel_queries("service", "model-health", "releases"):
             for name, value in (variables | {"$__range": "1h"}).items():
