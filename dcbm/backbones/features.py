@@ -147,7 +147,9 @@ class _Found:
         for shard, values in _shards(store, backbone, self.wanted.keys()):
             there = [position for position, image in enumerate(shard.images) if image in self.wanted]
             rows = [self.wanted.pop(shard.images[position]) for position in there]
-            self.features[rows] = values[np.ix_(there, cut.columns[:width])] if cut else values[there, :width]
+            self.features[rows] = (
+                values[np.ix_(np.asarray(there), cut.columns[:width])] if cut else values[there, :width]
+            )
             self.places[rows, 0], self.places[rows, 1] = len(self.shards), there
             self.shards.append(shard.features)
             if cut:

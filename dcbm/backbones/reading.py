@@ -80,7 +80,8 @@ class Reading:
 
     def in_words(self) -> str:
         """Such as "the mean and centre of stage 9 of its 12; its usual output"."""
-        parts, chosen = [], [self.offered[position] for position in self.chosen]
+        parts: list[str] = []
+        chosen = [self.offered[position] for position in self.chosen]
         for stage in sorted({block.stage for block in chosen} - {0}):
             own, offered = ([b.pooling for b in blocks if b.stage == stage] for blocks in (chosen, self.offered))
             poolings = "every pooling" if own == offered else f"the {joined(own, most=len(own))}"

@@ -102,7 +102,7 @@ def _read(data: bytes, name: str) -> Dataset:
     """Some archives export a file without its preamble, or without the whole header that names its transfer syntax."""
     file = io.BytesIO(data if data[128:132] == b"DICM" else data.removeprefix(b"DICM"))
     wanted = [*_PLAIN_TAGS, *_TAGS_SINCE_0_3, *_TABLES, *_FRAME_GROUPS, *_KIND_TAGS]
-    whole = pydicom.dcmread(file, force=True, specific_tags=wanted)  # type: ignore[arg-type]
+    whole = pydicom.dcmread(file, force=True, specific_tags=wanted)
     if not any(keyword in whole for keyword in _PIXEL_TAGS):
         raise NotAnImageError(f"{name} is a DICOM file without a picture: a report, an index, or a file cut short.")
     if not (whole.get("Rows") and whole.get("Columns")):
@@ -274,7 +274,7 @@ def _decode_frame(frame: bytes, runner: DecodeRunner) -> bytes:
     syntax, bands, word = runner.transfer_syntax, runner.samples_per_pixel, runner.bits_allocated // 8
     as_they_are = {"colorspace": "RGB", "outcolorspace": "RGB"} if syntax in _LOSSLESS_JPEG and bands == 3 else {}
     room = bytearray(runner.rows * runner.columns * bands * max(2, word))
-    values = _CODECS[syntax](frame, out=room, **as_they_are)
+    values = _CODECS[syntax](frame, out=room, **as_they_are)  # type: ignore[arg-type]  # any buffer will do
     if values.shape[:2] != (runner.rows, runner.columns):
         raise ValueError("The frame has another size than its tags.")
     runner.set_option("planar_configuration", 0)

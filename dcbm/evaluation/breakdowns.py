@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import compress
 
 import numpy as np
@@ -170,7 +170,7 @@ def by_subject(dataset: Dataset, outcomes: Outcomes, subjects: NDArray[np.intp])
     firsts = np.unique(cases_of(dataset, positions), return_index=True)[1]
     score = _label_score(outcomes.subject_labels, outcomes, subjects, firsts)
     count = len(np.unique(case_numbers(dataset.subjects)[positions]))
-    return SubjectScore(**vars(score) | {"count": count}, cases=score.count)
+    return SubjectScore(**vars(replace(score, count=count)), cases=score.count)
 
 
 def by_slice(dataset: Dataset, outcomes: Outcomes, subjects: NDArray[np.intp]) -> list[SliceScore]:

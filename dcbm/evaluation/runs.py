@@ -45,7 +45,7 @@ def evaluate_bundle(
     trained_on = load_dataset(store, dataset if dataset and manifest.imported else manifest.dataset)
     source = load_dataset(store, dataset) if dataset else trained_on
     sites = site_rows(trained_on, folds_by) if folds_by else {}
-    scorer, parts = RegionScorer(store, folds or len(sites) or 1), []
+    scorer, parts = RegionScorer(store, folds or len(sites) or 1), list[Outcomes]()
     if folds or sites:
         task = task_of(store, manifest, manifest.base_backbone)
         left_out = [(_with_val(task, splits_without(task.dataset, rows), 0), rows) for rows in sites.values()]
