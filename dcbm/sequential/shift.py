@@ -22,7 +22,7 @@ Integers = NDArray[np.integer[Any]]
 FALSE_ALARMS, IMAGES_FOR_THAT = 0.01, 100_000
 FAR_SHARES = (0.5, 0.2, 0.05)  # of the held-out images, beyond each mark
 ROUND = 10  # images
-FEWEST_IMAGES = 6 * ROUND  # fewer could never raise an alarm
+FEWEST_IMAGES = 5 * ROUND  # fewer could never raise an alarm
 
 _FIRST_STAKE = 0.001  # of each of the two games
 _STAKE = (FALSE_ALARMS / 2 - _FIRST_STAKE) / IMAGES_FOR_THAT * ROUND

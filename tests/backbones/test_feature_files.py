@@ -56,7 +56,7 @@ def test_a_model_trains_and_is_scored_alike_without_reading_a_whole_split(settin
         "method.core.scaling._MAX_ROWS",
         "method.core.familiarity._MAX_REMEMBERED",
         "method.core.familiarity._MAX_JUDGED",
-        "models.summary._MAX_CONFIRMED_ROWS",
+        "models.summary._MAX_TYPICAL_ROWS",
         "method.core.visibility._MAX_ROWS",
         "method.paper.family._MAX_ROWS",
     ):

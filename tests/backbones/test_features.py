@@ -52,7 +52,7 @@ def test_ten_new_images_cost_ten_passes(store, backbone, passes):
 
 def test_an_interrupted_extraction_goes_on_where_it_stopped(store, backbone, passes):
     def interrupted(function, shards):
-        yield function(shards[0])
+        yield function(next(iter(shards)))
         raise KeyboardInterrupt
 
     images = stored_images(store, range(100))

@@ -137,7 +137,7 @@ def test_a_new_look_is_told_from_a_new_mix_and_from_nothing_new(clinics):
     assert (ill["look_changed"], ill["mix_changed"], ill["concepts"][0]["name"]) == (False, True, "sign")
     said = clinics.command("shift", "home", clinics.files("dim", patients(400, seed=5, dimmer=1.2)[0]))
     assert "The images look different" in said
-    with pytest.raises(DCBMError, match="at least 60 images"):
+    with pytest.raises(DCBMError, match="at least 50 images"):
         dcbm.check_shift("home", clinics.files("few", patients(20)[0]), workspace=clinics.path)
 
 

@@ -9,7 +9,7 @@ from dcbm.method.core import devices
 @pytest.mark.skipif(torch.cuda.is_available(), reason="this machine has a GPU that works")
 def test_a_reserved_gpu_that_does_not_compute_is_an_error_unless_the_cpu_was_asked_for(monkeypatch):
     monkeypatch.setattr(devices, "_reserved", None)
-    with pytest.raises(dcbm.DCBMError, match=r"A GPU is reserved .* cannot use it\..*(driver|build for CUDA)"):
+    with pytest.raises(dcbm.DCBMError, match=r"torch cannot use the GPU of .*(driver|build for CUDA)"):
         devices.use_reserved(0.25)
     monkeypatch.setenv("DCBM_DEVICE", "cpu")
     assert devices.use_reserved(0.25).type == "cpu"

@@ -22,6 +22,7 @@ ROOT = typer.main.get_command(app)
 # What is typed, and the value that must arrive, for the options that not every text or number suits.
 SAMPLES = {
     "min_recall": ("rare=0.9", {"rare": 0.9}),
+    "prevalence": ("rare=0.1", {"rare": 0.1}),
     "settings": ("dropout=0.2", "0.2"),
     "given": ("2", 2),
     "format": ("cub", "cub"),
@@ -35,7 +36,7 @@ BY_FLAG = {"--input": ("age=61", {"age": "61"}), "--mark": ("veil=0.5,0.25", {"v
 NEEDS = {
     "import": {"phrase_model": "--phrases"},
     "run": {"phrase_model": "--phrases"},
-    "queue": dict.fromkeys(("everyone_reads_all", "blind"), "--worklist"),
+    "queue": dict.fromkeys(("everyone_reads_all", "blind", "sample"), "--worklist"),
     "report": dict.fromkeys(("config", "address", "retry_failed"), "--experiments"),
 }
 

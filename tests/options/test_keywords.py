@@ -60,7 +60,7 @@ def test_the_help_of_a_sweep_shows_the_defaults_of_its_file():
     usual, flags = load_definition(None), SweepOptions.flags()
     defaults = {"trials": usual.wanted_trials, "seed": usual.seed, "metric": usual.selection.metric}
     for name, default in (defaults | {"seeds": usual.selection.seeds}).items():
-        assert flags[name].shown_default.startswith(str(default))
+        assert flags[name].shown_default.rpartition("else ")[2].startswith(str(default))
 
 
 def test_run_hands_each_option_to_the_steps_that_have_it(monkeypatch):

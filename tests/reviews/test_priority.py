@@ -12,6 +12,7 @@ class Scripted(LogitModel):
     def __init__(self, by_concepts=True):
         torch.nn.Module.__init__(self)
         self.decides_by_concepts, self.attributes = by_concepts, Attributes(5)
+        self.ordered = False
         self.thresholds = torch.full((2,), torch.inf)
 
     def encode(self, features, folds=None):

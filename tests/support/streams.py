@@ -59,7 +59,7 @@ def first_alarms(home_site, parts, streams, held_out=3000, seed=0):
 
 
 def main():
-    for per_patient, held_out in ((1, 200), (3, 300), (3, 3000), (10, 3000)):
+    for per_patient, held_out in ((1, 200), (3, 300), (3, 3000), (5, 3000), (10, 3000)):
         site = Site(per_patient=per_patient)
         alarms = np.minimum(*first_alarms(site, [(site, 100_000)], 500, held_out).values())
         print(f"{per_patient} a patient, {held_out} held out: {np.isfinite(alarms).sum()} of 500 raise a false alarm")

@@ -93,6 +93,10 @@ class Patient:
         return places
 
 
+def remembered(store):
+    return len(dcbm.load("tiny@1", workspace=store.uri).bundle.model.familiarity.remembered)
+
+
 def answers(store):
     models = [dcbm.load(f"tiny@{version}", workspace=store.uri) for version in (1, 2)]
     return [model.intervene(STRANGER, {"dot": True}).model_dump(exclude={"state"}) for model in models]
@@ -104,7 +108,7 @@ def contents(store):
 
 def test_nothing_of_the_subject_is_left_and_the_rest_is_whole(anywhere):
     store = anywhere
-    patient, before = Patient(store), answers(store)
+    patient, before, rows_before = Patient(store), answers(store), remembered(store)
     everywhere = {"images", "datasets", "features", "models", "reviews", "worklists", "unsaved", "importance"}
     assert patient.found_in(store) == everywhere
     command, stored = ["erase", "tiny", "--subject", patient.id, "--workspace", store.uri], contents(store)
@@ -117,7 +121,7 @@ def test_nothing_of_the_subject_is_left_and_the_rest_is_whole(anywhere):
 
     assert patient.found_in(store) == set()
     assert answers(store) == before
-    assert len(dcbm.load("tiny@1", workspace=store.uri).bundle.model.familiarity.remembered) == 178
+    assert remembered(store) == rows_before - 2
     for version in (1, 2):
         dataset = load_dataset(store, f"tiny@{version}")
         assert len([read_image(store, image) for image in dataset.images]) == 237 + version
@@ -168,7 +172,7 @@ def test_an_erasure_that_is_cut_short_at_any_step_is_finished_by_the_next(store,
                 pass
         assert dcbm.erase("tiny", subject=patient.id, workspace=copy.uri).models == ["tiny@1", "tiny@2"]
         assert patient.found_in(copy) == set(), steps
-        assert len(dcbm.load("tiny@1", workspace=copy.uri).bundle.model.familiarity.remembered) == 178
+        assert remembered(copy) == remembered(store) - 2
     assert 20 < steps < 190
     assert answers(copy) == before
 
