@@ -4,10 +4,13 @@ import csv
 import json
 import shutil
 
+import httpx
 import numpy as np
 import pytest
 from support.command import dcbm_command
+from support.service import local_service
 from support.tiny import picture
+from support.waiting import eventually
 
 import dcbm
 from dcbm.errors import DCBMError
@@ -190,3 +193,8 @@ def test_blind_reviews_of_a_random_sample_show_a_broken_promise_and_no_other_rev
     found = review(items[11:], blind=True)
     assert (found.cases, found.promises[0].verdict, found.prevalence[0].share) == (30, "broken", 1)
     assert "A promise is broken" in dcbm_command("check", model, "--workspace", path).out
+
+    dcbm.promote(model, force=True, workspace=path)
+    with local_service(path) as url, httpx.Client(base_url=url, trust_env=False) as http:
+        alarm = 'dcbm_promise_broken{kind="recall",model="moles",name="melanoma",version="2"} 1.0'
+        eventually(lambda: alarm in http.get("/metrics").text, 60)

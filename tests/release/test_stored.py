@@ -64,7 +64,7 @@ def test_a_released_workspace_gives_its_answers(unpacked):
     found["report"] = [section for section in found["report"] if section in expected["report"]]  # it may gain some
     for version in (version for listing in expected["models"] for version in listing["versions"]):
         said, now = expected[version["model"]], found[version["model"]]
-        if now["predict"]["concept_support"] is not None:
+        if now["predict"]["concept_support"] is not None and version.get("outdated", True):
             without_old_explanations(version["summary"], [said["predict"], said["intervene"]])
         for new in (now["predict"], now["intervene"]):
             if new["concept_support"] is not None and not new["unfamiliar"]:
@@ -106,7 +106,7 @@ def test_every_record_opens_whole_and_can_be_written_again(unpacked):
         if kind.FORMAT == "dcbm.model":
             dummies = DUMMY_CHOICES[record.config["head"]]
             body["choices"] = {name: value for name, value in body["choices"].items() if name not in dummies}
-            if record.config["head"] == "values":  # it was counted by another rule
+            if record.config["head"] == "values" and record.outdated:  # it was counted by another rule
                 body["summary"]["explained_share"] = None
         if kind.FORMAT == "dcbm.sweep-result" and "sizes" in body:
             body["encoders"] = [size | {"backbone": size["backbone"] or body["backbone"]} for size in body.pop("sizes")]

@@ -206,6 +206,31 @@ def _bring_features_and_an_archive():
     dcbm.import_model(dcbm.export_model("screening@2", "pictures/model.zip"), name="shipped")
 
 
+def _grade_calls_and_move_them():
+    """Two readers, an input and an ordered label; then another site and another prevalence."""
+    Path("pictures/grades.yaml").write_text(
+        "repeated_rows: readings\n"
+        "columns: {label: {role: label, values: [near, middle, far], ordered: true}, hour: input}"
+    )
+    for seed, name in enumerate(("graded", "coast")):
+        random = np.random.default_rng(seed)
+        grades = np.arange(60).repeat(2) % 3
+        table = {
+            "label": np.array(["near", "middle", "far"])[(grades + (random.random(120) < 0.1)).clip(max=2)],
+            "reader": ["a", "b"] * 60,
+            "loud": grades == 0,
+            "hour": random.uniform(0, 24, 60).repeat(2).round(1),
+        }
+        features = random.normal(grades[::2, None] / 2, 0.3, (60, 3)).repeat(2, axis=0)
+        dcbm.import_dataset(pa.table(table), features=features, name=name, plan="pictures/grades.yaml")
+    adapted = dcbm.adapt(dcbm.train("graded", **_SMALL).model, "coast")
+    dcbm.set_thresholds(adapted.trained.model, prevalence={"far": 0.1})
+
+
+def _draw_a_sample():
+    dcbm.review_queue("flowers", "pictures/waiting", worklist="spot-check", sample=2)
+
+
 def _delete_and_erase():
     dcbm.delete_model(dcbm.train("calls", seed=1, **_SMALL).model)
     dcbm.erase("calls", subject="row 0")
@@ -218,10 +243,12 @@ _STEPS = (
     _train_with_thresholds,
     _train_on_a_module,
     _bring_features_and_an_archive,
+    _grade_calls_and_move_them,
     _delete_and_erase,
     _leave_work_unfinished,
     _mark_regions_and_start_a_shadow,
     _begin_a_worklist,
+    _draw_a_sample,
 )
 
 

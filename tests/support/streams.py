@@ -17,13 +17,11 @@ class Site:
     shares: tuple = USUAL
     per_patient: float = 3.0  # on average; some have many more
     further: float = 0.0  # in standard deviations
-    mistakes: float = 0.0  # the share of patients who get a random label
 
     def images(self, random, count):
         sizes = random.geometric(1 / self.per_patient, int(count / self.per_patient * 1.1) + 200)
         patients = np.repeat(np.arange(len(sizes)), sizes)[:count]
-        truth = random.choice(len(self.shares), len(sizes), p=self.shares)
-        labels = np.where(random.random(len(sizes)) < self.mistakes, random.choice(len(self.shares), len(sizes)), truth)
+        labels = random.choice(len(self.shares), len(sizes), p=self.shares)
         distances = 0.9 * random.normal(size=len(sizes))[patients] + 0.44 * random.normal(size=count) + self.further
         return labels[patients].astype(np.int16), distances.astype(np.float32), patients
 
