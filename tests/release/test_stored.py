@@ -123,8 +123,9 @@ def test_a_format_is_raised_with_the_formats_inside_it():
 
 def test_a_backbone_keeps_the_id_that_its_features_and_sweeps_are_stored_under(unpacked):
     models = [dcbm.load(version.model) for listing in dcbm.list_models() for version in listing.versions]
-    ids = {model.bundle.manifest.base_backbone.id for model in models if not model.bundle.manifest.imported}
-    assert ids <= {folder.name for folder in stored_files("features/*")}
+    folders = {folder.name for folder in stored_files("features/*")}
+    for backbone in (model.bundle.manifest.base_backbone for model in models if not model.bundle.manifest.imported):
+        assert backbone.with_all_blocks().id in folders
 
 
 @only(FIRST, SECOND)
