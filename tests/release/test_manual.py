@@ -19,6 +19,7 @@ from support.tiny import write_backbone
 
 import dcbm
 from dcbm.method.dcbm.family import ValueFamily
+from dcbm.method.families import FAMILIES
 
 MANUALS = manuals()
 PRINTED_URL = "http://127.0.0.1:8000"
@@ -27,6 +28,7 @@ NOT_RUN = [
     (("--address", "labels.csv"), "needs a cluster or a bucket", None),
     (("birds", "blood"), "needs a published dataset", None),
     (("lungs", "lungs-north", "lungs-north@1", "north"), "needs several sites' cases", "tests/cli/test_sites.py"),
+    (("facebook/dinov2-small",), "extracts with several pretrained backbones", "tests/tune/test_encoders.py"),
     (("serve",), "serves until it is stopped", "tests/serve/test_live.py"),
     (("run", "demo"), "serves until it is stopped", "tests/cli/test_run.py"),
     (("--experiments",), "trains for minutes", "tests/research/test_runs.py"),
@@ -96,6 +98,8 @@ def after_the_tutorial(shared_ray, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("dcbm.backbones.backbone.DEFAULT_BACKBONE", backbone)
         patch.setattr(ValueFamily, "defaults", {**ValueFamily.defaults, "epochs": 4, "hidden_dim": 0})
+        for family in (family for family in FAMILIES.values() if not isinstance(family, ValueFamily)):
+            patch.setattr(family, "defaults", {**family.defaults, "epochs": 2, "hidden_dim": 8})
         yield lambda manual: folder_of(newest_with(manual, "tutorial"))
 
 
