@@ -36,7 +36,7 @@ def demo(options: DemoOptions, as_json: Json = False) -> None:
 
     with tempfile.TemporaryDirectory(prefix="dcbm-demo-") as folder:
         table, marks = write_demo(folder), Path(folder, MARKS_FILE)
-        given = dict(options) | {"second_look": False}  # it would take several times as long
+        given = dict(options, second_look=False)  # it would take several times as long
         result = dcbm.run(table, name="demo", marks=marks, on_step=partial(_show_step, as_json), **given)
     _show_and_serve(result, as_json)
 
