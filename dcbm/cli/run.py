@@ -36,8 +36,9 @@ def demo(options: DemoOptions, as_json: Json = False) -> None:
 
     with tempfile.TemporaryDirectory(prefix="dcbm-demo-") as folder:
         table, marks = write_demo(folder), Path(folder, MARKS_FILE)
-        given = dict(options, second_look=False)  # it would take several times as long
-        result = dcbm.run(table, name="demo", marks=marks, on_step=partial(_show_step, as_json), **given)
+        on_step = partial(_show_step, as_json)
+        # A second look would take several times as long.
+        result = dcbm.run(table, name="demo", marks=marks, second_look=False, on_step=on_step, **dict(options))
     _show_and_serve(result, as_json)
 
 
