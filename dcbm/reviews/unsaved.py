@@ -2,12 +2,13 @@
 
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat
 
+from dcbm.errors import StaleStateError
 from dcbm.messages import INPUTS, MARKS
 from dcbm.reviews.series import Series
 from dcbm.reviews.vocabulary import person
 from dcbm.store.base import Store
 from dcbm.store.blobs import put_blob, read_blob, sha256
-from dcbm.store.records import Record
+from dcbm.store.records import Record, write_record
 from dcbm.store.versions import check_name
 
 
@@ -34,6 +35,24 @@ class UnsavedWork(Record):
     time: str
 
 
+class UnsavedChangedError(StaleStateError):
+    """Another window has changed the unsaved answers since the caller read them."""
+
+    def __init__(self) -> None:
+        super().__init__("The unsaved answers have changed since they were read. Read them again, and send that stamp.")
+
+
+def unsaved_stamp(work: UnsavedWork | None) -> str:
+    """Stands for what is kept, so that a change can say which answers it was made from."""
+    return sha256(work.answers.model_dump_json().encode())[:16] if work else "none"
+
+
+def check_seen(work: UnsavedWork | None, seen: str | None) -> None:
+    """`seen` is the `unsaved_stamp` that the caller last read. Without one, whatever is kept may be replaced."""
+    if seen is not None and seen != unsaved_stamp(work):
+        raise UnsavedChangedError
+
+
 def reviewer_key(reviewer: str) -> str:
     """Stands for the reviewer in the names of files."""
     return sha256(person(reviewer).encode())[:32]
@@ -52,9 +71,17 @@ class UnsavedFolder:
         """With the number to give to `remove`."""
         return self._series.latest(image, UnsavedWork)
 
-    def write(self, image: str, work: UnsavedWork, picture: bytes | None) -> None:
-        self._series.append(image, work)  # first, so that no picture is ever kept without being listed
-        if picture:
+    def write(self, image: str, work: UnsavedWork, picture: bytes | None, seen: str | None = None) -> None:
+        """Of two writers who have `seen` the same work, one is refused."""
+        while True:
+            number, before = self.read(image) or (self._series.heads().get(image, 0), None)
+            if before is None and number and self.read(image):  # it was written between the two looks
+                continue
+            check_seen(before, seen)
+            if write_record(self._store, self._series.key(image, number + 1), work):
+                break
+        self._series.remove(image, up_to=number)
+        if picture:  # last, so that no picture is ever kept without being listed
             put_blob(self._store, self._series.folder, picture)
 
     def holds_picture(self, image: str) -> bool:
