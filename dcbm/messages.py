@@ -160,6 +160,8 @@ class Review(BaseModel):
     revision: int = Field(0, description="It rises with each change.")
     blind: BlindAnswer | None = Field(None, description="What the reviewer said before they were shown the model.")
     settles: list[str] = Field([], description="In a settlement, the reviews that it overrules, each as ID.REVISION.")
+    filename: str = Field("", description="The name of the image's file, if it was given. No dataset takes it over.")
+    worklist: str | None = Field(None, description="The first list that it was saved in. It may have been deleted.")
 
     @property
     def stamp(self) -> str:

@@ -46,7 +46,7 @@ logger = logging.getLogger(__name__)
 
 _TEXT_COLUMNS = (
     *("id", "image", "label", "reviewer", "case_id", "time", "conflicts", "model"),
-    *("unsure", "certain", "overruled", "marks", "blind", "blind_label", "blind_unsure"),
+    *("unsure", "certain", "overruled", "marks", "blind", "blind_label", "blind_unsure", "filename", "worklist"),
 )
 _IN_EVERY_EXPORT = {"id", "image", "label", "reviewer", "case_id", "time", "conflicts", "model", "version"}
 

@@ -71,6 +71,7 @@ def _notes(review: ListedReview) -> str:
         "settlement": review.settles,
         "blind": review.is_blind,
         "changed since its blind reading": review.blind and not review.is_blind,
+        f"file {review.filename}": review.filename,
         f"case {review.case_id}": review.case_id,
         counted(len(review.concepts), "concept"): review.concepts,
     }

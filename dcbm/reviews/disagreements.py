@@ -93,6 +93,7 @@ def draft_settlement(
         concepts=concepts,
         reviewer=reviewer,
         case_id=_case_of(reviews),
+        filename=next((review.filename for review in reviews if review.filename), ""),
     )
     overruled = sorted(review.stamp for review in reviews if review is not earlier)
     if not overruled:

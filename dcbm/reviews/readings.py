@@ -5,7 +5,7 @@ from collections.abc import Collection
 from contextlib import suppress
 from functools import partial
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, computed_field
 
 from dcbm.errors import DamagedError, NotFoundError
 from dcbm.messages import BlindAnswer, Review
@@ -13,7 +13,7 @@ from dcbm.reviews import records
 from dcbm.reviews.erased import ErasedError, check_filename, unless_erased
 from dcbm.reviews.pictures import Picture
 from dcbm.reviews.records import OutdatedError, StoredReview
-from dcbm.reviews.unsaved import Answers, UnsavedFolder, UnsavedWork, reviewer_key
+from dcbm.reviews.unsaved import Answers, UnsavedFolder, UnsavedWork, check_seen, reviewer_key, unsaved_stamp
 from dcbm.reviews.vocabulary import person
 from dcbm.reviews.worklists import Worklist, worklists
 from dcbm.store.base import Store
@@ -26,6 +26,11 @@ class Reading(BaseModel):
     stamp: str = Field(description="Send it with any change, which is refused if the review has changed meanwhile.")
     review: Review | None
     unsaved: UnsavedWork | None
+
+    @computed_field(description="Send it as `seen`, and a change is refused if another window has kept other answers.")  # type: ignore[prop-decorator]
+    @property
+    def unsaved_stamp(self) -> str:
+        return unsaved_stamp(self.unsaved)
 
 
 class Readings:
@@ -85,7 +90,9 @@ class Readings:
     def first_id(self, image: str) -> str:
         return f"{sha256((self.key + image).encode())[:16]}-{image[:8]}"
 
-    def save(self, review: StoredReview, picture: bytes, stamp: str, *, blind: bool = False) -> Reading:
+    def save(
+        self, review: StoredReview, picture: bytes, stamp: str, *, blind: bool = False, seen: str | None = None
+    ) -> Reading:
         """Replace the review that `stamp` names. Sending the same again changes nothing.
 
         Only a reviewer's very first answer can be `blind`: saving it shows them the model, which no deletion undoes.
@@ -96,6 +103,7 @@ class Readings:
         else:
             if before.stamp != stamp:
                 raise OutdatedError
+            check_seen(before.unsaved, seen)
             review_id, revision = _split(stamp)
             if before.review:
                 first_answer = before.review.blind
@@ -104,7 +112,7 @@ class Readings:
                 first_answer = BlindAnswer.model_validate(review, from_attributes=True) if is_blind else None
             review = review.model_copy(update={"id": review_id, "revision": revision + 1, "blind": first_answer})
             try:
-                records.write_revision(self.store, review, picture)
+                records.write_revision(self.store, self._with_source(review, before), picture)
             except ErasedError:
                 self.unsaved.remove(review.image)  # it was kept before the case id said whose it is
                 raise
@@ -114,9 +122,11 @@ class Readings:
         self._delete_all_but(after.review.id, review.image)
         return after
 
-    def delete(self, image: str, stamp: str) -> Reading:
+    def delete(self, image: str, stamp: str, seen: str | None = None) -> Reading:
         """The review that `stamp` names, and the unsaved work."""
         before = self.read(image)
+        if before.unsaved:  # or a request that is sent again would be refused for what it did the first time
+            check_seen(before.unsaved, seen)
         if before.review:
             if before.stamp != stamp:
                 raise OutdatedError
@@ -128,7 +138,15 @@ class Readings:
                 raise OutdatedError
         return self.discard(image)
 
-    def keep(self, picture: Picture, answers: Answers, stamp: str, worklist: str | None, filename: str) -> Reading:
+    def keep(
+        self,
+        picture: Picture,
+        answers: Answers,
+        stamp: str,
+        worklist: str | None,
+        filename: str,
+        seen: str | None = None,
+    ) -> Reading:
         """Store unsaved work."""
         image = picture.checksum
         before = self.read(image)
@@ -144,11 +162,13 @@ class Readings:
             check_filename(self.store, self.model, filename)
         undo = partial(self.unsaved.remove, image)
         with unless_erased(self.store, self.model, picture.checksums, answers.case_id, undo=undo):
-            self.unsaved.write(image, work, None if is_held else picture.data)
+            self.unsaved.write(image, work, None if is_held else picture.data, seen)
         return before.model_copy(update={"unsaved": work})
 
-    def discard(self, image: str) -> Reading:
+    def discard(self, image: str, seen: str | None = None) -> Reading:
         """The unsaved work. The review stays."""
+        if seen is not None and (unsaved := self.read(image).unsaved):
+            check_seen(unsaved, seen)
         self.unsaved.remove(image)
         return self.read(image)
 
@@ -166,6 +186,19 @@ class Readings:
             with suppress(NotFoundError, DamagedError):
                 return Picture(records.read_picture(self.store, review), review.original)
         raise NotFoundError("The service does not keep this image. Open its file again.")
+
+    def _with_source(self, review: StoredReview, before: Reading) -> StoredReview:
+        """A review keeps the first file name and the first list that it is given. A list's name for a file leads."""
+        earlier, unsaved = before.review, before.unsaved
+        name = review.worklist or (unsaved.worklist if unsaved else None)
+        item = Worklist(self.store, self.model, name).item(review.image) if name else None
+        filename = (earlier.filename if earlier else "") or (item.filename if item else "")
+        if not filename:
+            filename = review.filename or (unsaved.filename if unsaved else "")
+            if not review.case_id:
+                check_filename(self.store, self.model, filename)
+        worklist = (earlier.worklist if earlier else None) or (name if item else None)
+        return review.model_copy(update={"filename": filename, "worklist": worklist})
 
     def _listed_picture(self, image: str, name: str) -> Picture | None:
         worklist = Worklist(self.store, self.model, name)

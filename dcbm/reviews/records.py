@@ -78,6 +78,8 @@ def draft_review(
     certain: Collection[str] = (),
     marks: Places | None = None,
     inputs: Inputs | None = None,
+    filename: str = "",
+    worklist: str | None = None,
 ) -> tuple[StoredReview, bytes]:
     """Check a review, and give it with the picture to store."""
     check_review_id(review_id)
@@ -109,6 +111,8 @@ def draft_review(
         time=datetime.now(UTC).isoformat(timespec="milliseconds"),
         image=picture.checksum,
         original=picture.original,
+        filename=filename,
+        worklist=worklist,
         sketch=sketch_as_text(sketch(picture.data)),
     )
     return review, picture.data

@@ -174,6 +174,7 @@ _STEPS: dict[str, list[Step]] = {
         _adding(revision=0, unsure=[], blind=None, settles=[], sketch=None),
         _adding(certain=[], marks={}),
         _adding(inputs={}),
+        _adding(filename="", worklist=None),
     ],
     "dcbm.sweep-result": [_adding(tolerance=None), _adding(sizes=[]), _sweep_result_4],
     "dcbm.unsaved": [_unsaved_2, _unsaved_3],

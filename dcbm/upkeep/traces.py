@@ -211,7 +211,8 @@ def _copies(store: Store) -> Iterator[Copy]:
         for review in records.read_reviews(store, model):
             draw = partial(sketch_of, store, review)
             remove = partial(records.forget_review, store, model, review.id)
-            yield Copy("review", model, review.id, (review.image, review.original), review.case_id, "", draw, remove)
+            about = (review.image, review.original), review.case_id, review.filename
+            yield Copy("review", model, review.id, *about, draw, remove)
     for model in store.children("unsaved"):
         for folder in unsaved_folders(store, model):
             for image in folder.images():

@@ -33,16 +33,21 @@ from dcbm.serve.replica.upload import Upload
 router = APIRouter(prefix="/v1/models/{name}/readings", tags=["reviews"], responses=FAILURES)
 
 _STAMP = "The reading's `stamp`, as it was last read."
+_SEEN = "The reading's `unsaved_stamp`, as it was last read. Without it, any unsaved answers are replaced."
 _IMAGE: dict[int | str, Any] = {200: {"content": {"image/png": {}, "image/jpeg": {}}}}
 
+Seen = Annotated[str | None, Query(description=_SEEN)]
 
-class _Change(BaseModel):
+
+class ChangeForm(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     answers: str = Field(
         description="As JSON: `label`, `concepts`, `unsure`, `certain`, `marks`, `inputs` and `case_id`."
     )
     stamp: str = Field(description=_STAMP)
+    seen: str | None = Field(None, description=_SEEN)
+    filename: str = Field("", max_length=200, description="The name of the image's file, to find the work by.")
 
     def read_answers(self) -> Answers:
         try:
@@ -53,13 +58,9 @@ class _Change(BaseModel):
             raise DCBMError(f"{place}: {first['msg']}. See /docs for what this route takes.") from None
 
 
-class SaveForm(_Change):
+class SaveForm(ChangeForm):
     version: int | None = Field(None, ge=1, description="The version that was reviewed; by default the one served.")
     blind: bool = Field(False, description="The reviewer has not been shown the model. It counts only the first time.")
-
-
-class UnsavedForm(_Change):
-    filename: str = Field("", max_length=200, description="To list the work under.")
 
 
 class OpenedReading(Reading):
@@ -134,32 +135,34 @@ async def replace_review(
             inputs=answers.inputs,
             case_id=answers.case_id,
             reviewer=readings.reviewer,
+            filename=form.filename,
+            worklist=worklist,
         )
         picture = await _picture(request, readings, image, worklist, file)
         review, data = await off_loop(draft, about, readings.first_id(image), picture)
-        return await in_store(partial(readings.save, blind=form.blind), review, data, form.stamp)
+        return await in_store(partial(readings.save, blind=form.blind, seen=form.seen), review, data, form.stamp)
 
 
 @router.delete("/{image}/review")
 async def withdraw_review(
-    readings: OwnReadings, image: ImageChecksum, stamp: Annotated[str, Query(description=_STAMP)]
+    readings: OwnReadings, image: ImageChecksum, stamp: Annotated[str, Query(description=_STAMP)], seen: Seen = None
 ) -> Reading:
     """Delete the reviewer's review and unsaved work, with their copies of the image."""
-    return await in_store(readings.delete, image, stamp)
+    return await in_store(readings.delete, image, stamp, seen)
 
 
-@router.put("/{image}/unsaved", openapi_extra=bodies.takes_form(UnsavedForm, needs_image=False))
+@router.put("/{image}/unsaved", openapi_extra=bodies.takes_form(ChangeForm, needs_image=False))
 async def keep_unsaved(request: Request, readings: OwnReadings, image: ImageChecksum, worklist: InWorklist) -> Reading:
     """Keep answers that are not yet a review, with the image. Send the image unless it is kept already."""
-    form, file = await bodies.read_fields(request, UnsavedForm)
+    form, file = await bodies.read_fields(request, ChangeForm)
     answers, picture = form.read_answers(), await _picture(request, readings, image, worklist, file)
-    return await in_store(readings.keep, picture, answers, form.stamp, worklist, form.filename)
+    return await in_store(readings.keep, picture, answers, form.stamp, worklist, form.filename, form.seen)
 
 
 @router.delete("/{image}/unsaved")
-async def discard_unsaved(readings: OwnReadings, image: ImageChecksum) -> Reading:
+async def discard_unsaved(readings: OwnReadings, image: ImageChecksum, seen: Seen = None) -> Reading:
     """Delete the unsaved answers, with their copy of the image. The review stays."""
-    return await in_store(readings.discard, image)
+    return await in_store(readings.discard, image, seen)
 
 
 def _opened(readings: Readings, image: str) -> OpenedReading:

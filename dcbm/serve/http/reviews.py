@@ -11,7 +11,7 @@ from dcbm.errors import DCBMError
 from dcbm.messages import INPUTS, MARKS, MAX_REVIEWS, Deletion, GivenInputs, Review, check_review_id
 from dcbm.models.predictor import Predictor
 from dcbm.reviews import records as stored
-from dcbm.reviews.erased import check_not_erased
+from dcbm.reviews.erased import check_filename, check_not_erased
 from dcbm.reviews.pictures import Picture
 from dcbm.reviews.vocabulary import person, vocabulary
 from dcbm.serve.http.bodies import NEEDS_FILE, read_fields, takes_form
@@ -35,6 +35,7 @@ class ReviewForm(BaseModel):
     marks: Json[dict[str, Place | None]] = Field(default_factory=dict, description=f"As JSON. {MARKS}")
     inputs: Json[GivenInputs] = Field(default_factory=dict, description=f"As JSON. {INPUTS}")
     case_id: str = Field("", description="The patient or case, as the dataset's subject column names it.")
+    filename: str = Field("", max_length=200, description="To find it by. The name of the uploaded file is not kept.")
     version: int | None = Field(None, ge=1, description="The version that was reviewed; by default the one served.")
 
 
@@ -94,6 +95,8 @@ def _draft(
     about = vocabulary(store, predictor.name, form.version or predictor.version)
     picture = Picture.of(image, about.rendering)
     check_not_erased(store, about.model, picture.checksums)  # the review keeps only some of these
+    if not form.case_id.strip():
+        check_filename(store, about.model, form.filename)
     return stored.draft_review(
         about,
         review_id,
@@ -104,6 +107,7 @@ def _draft(
         inputs=form.inputs,
         reviewer=form.reviewer,
         case_id=form.case_id,
+        filename=form.filename,
     )
 
 

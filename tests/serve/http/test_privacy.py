@@ -94,10 +94,11 @@ def test_nothing_of_an_erased_subject_is_taken_until_they_are_readmitted(service
         refusals.append(service.http.post("worklists/monday/images", files={"image": copy}))
     refusals.append(service.http.post("worklists/monday/images", files={"image": (f"{case}_left.png", NEW)}))
     reading = service.reading(NEW)
-    form = {"answers": "{}", "stamp": reading["stamp"], "filename": f"{case}_left.png"}
-    refusals.append(
-        service.http.put(f"readings/{reading['image']}/unsaved?reviewer=A", data=form, files={"image": NEW})
-    )
+    form = {"stamp": reading["stamp"], "filename": f"{case}_left.png"}
+    for route, answers in (("unsaved", "{}"), ("review", '{"label": "green"}')):
+        sent = {"data": form | {"answers": answers}, "files": {"image": NEW}}
+        refusals.append(service.http.put(f"readings/{reading['image']}/{route}?reviewer=A", **sent))
+    refusals.append(service.put(NEW, filename=form["filename"]))
     for refusal in refusals:
         assert (refusal.status_code, "was erased" in refusal.text) == (422, True), refusal.request
     with dcbm.Client(service.url, "traits") as client, pytest.raises(ServiceError, match="was erased"):
@@ -110,6 +111,24 @@ def test_nothing_of_an_erased_subject_is_taken_until_they_are_readmitted(service
     assert service.put(NEW, "other", case_id=service.dataset.subjects[2]).status_code == 201
     service.erase(0, "--readmit")
     assert service.put(image, case_id=case).status_code == 201
+
+
+def test_a_review_keeps_its_file_name_and_its_list_until_an_erasure_finds_it_by_that_name(service, tmp_path):
+    name = f"={service.dataset.subjects[0]}_left.png"
+    item = service.http.post("worklists/monday/images", files={"image": (name, NEW)}).json()
+    service.http.put("worklists/monday", json={"items": [item]}).raise_for_status()
+    form = {"answers": (None, '{"label": "blue"}'), "stamp": (None, service.reading(NEW)["stamp"])}
+    service.http.put(f"readings/{item['image']}/review?reviewer=A&worklist=monday", files=form).raise_for_status()
+    service.http.delete("worklists/monday").raise_for_status()
+    changed = service.answer(NEW).json()["review"]
+    assert (changed["label"], changed["filename"], changed["worklist"]) == ("green", name, "monday")
+    assert service.put(("private.png", picture(seed=5001))).json()["filename"] == ""  # a program must ask for it
+    dcbm.export_reviews("traits", tmp_path / "out.csv", workspace=service.path)
+    rows = csv.DictReader((tmp_path / "out.csv").read_text("utf-8-sig").splitlines())
+    assert [(row["filename"], row["worklist"]) for row in rows] == [(f"'{name}", "monday"), ("", "")]
+    service.erase(0)
+    assert [each.id for each in dcbm.list_reviews("traits", workspace=service.path)] == ["mine"]
+    assert not [path for path, data in files_in(service.path).items() if name.encode() in data]
 
 
 def test_a_review_that_is_overtaken_by_an_erasure_is_taken_back(service, monkeypatch):
