@@ -16,6 +16,8 @@ import dcbm
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 PATIENCE_MS = 15_000
+LAPTOP = {"width": 1366, "height": 768}
+TABLET = {"width": 768, "height": 1024, "has_touch": True, "is_mobile": True}
 
 needs_chromium = pytest.mark.skipif(CHROMIUM is None, reason="chromium is not on PATH")
 
@@ -96,6 +98,23 @@ def choice(page, concept, word):
     """The button for one answer in the list of concepts."""
     group = page.locator("#rows").get_by_role("group", name=concept, exact=True)
     return group.get_by_role("button", name=word)
+
+
+def row(page, concept):
+    return page.locator("#rows li").filter(has=page.get_by_role("group", name=concept, exact=True))
+
+
+def reach(page, part, across=0.5, down=0.5):
+    """Presses a spot of `part` as a hand does: by touch if the screen has it, or else with a mouse that travels."""
+    part.scroll_into_view_if_needed()
+    box = part.bounding_box()
+    x, y = box["x"] + across * box["width"], box["y"] + down * box["height"]
+    if page.evaluate("navigator.maxTouchPoints"):
+        page.touchscreen.tap(x, y)
+    else:
+        page.mouse.move(x, y, steps=12)
+        page.mouse.click(x, y)
+    settled(page)
 
 
 def label_button(page, label):

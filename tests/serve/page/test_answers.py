@@ -19,6 +19,7 @@ from support.browser import (
     opened,
     pick,
     press,
+    row,
     saved,
     settled,
 )
@@ -45,10 +46,6 @@ def client(url):
 
 def percent(share):
     return ">99%" if share >= 0.995 else f"{share:.0%}"
-
-
-def row(page, concept):
-    return page.locator("#rows li").filter(has=page.get_by_role("group", name=concept, exact=True))
 
 
 def test_an_answer_from_the_first_frame_of_a_file_says_so(page):

@@ -1,10 +1,13 @@
 """One image at the desk, in Chromium. test_reviews_live.py has the page against `dcbm serve`."""
 
 import itertools
+import re
 
 import pytest
 from playwright.sync_api import expect
 from support.browser import (
+    LAPTOP,
+    TABLET,
     choice,
     in_sight,
     keys,
@@ -14,6 +17,7 @@ from support.browser import (
     opened,
     pick,
     press,
+    reach,
     saved,
     settled,
     visit,
@@ -173,6 +177,9 @@ def test_labels_are_found_as_people_write_them_and_a_choice_can_be_undone(wide):
         "Black-footed Albatross": ["001.Black footed Albatross"],
         "Anna’s": ["067.Anna Hummingbird"],
         "cafe b": ["Café bird"],
+        "bird": ["Café bird"],
+        "ross": [],
+        "blackfooted": ["001.Black footed Albatross"],
         "her2-": ["HER2-", "HER2+"],
         "HER2+": ["HER2+", "HER2-"],
         "Anna's hummingbird": ["067.Anna Hummingbird"],
@@ -183,6 +190,57 @@ def test_labels_are_found_as_people_write_them_and_a_choice_can_be_undone(wide):
     assert on_screen(wide)[0] == "067.Anna_Hummingbird"
     keys(wide, "Control+z")
     assert on_screen(wide)[0] is None
+
+
+def test_a_search_finds_the_starts_of_words_in_any_script(start):
+    cases = [
+        ("Western_Grebe", "tern", False),
+        ("Caspian_Tern", "tern", True),
+        ("Anna's Hummingbird", "annas", True),
+        ("Anna's Hummingbird", "s", False),
+        ("signe d'Auspitz", "auspitz", True),
+        ("darkCentre", "centre", True),
+        ("HER-2", "her2", True),
+        ("IMG0417.png", "0417", True),
+        ("悪性黒色腫", "黒色", True),
+        ("Éosinophile", "eosin", True),
+    ]
+    script = "cases => import('./static/words.js').then(({ matches }) => cases.map(each => matches(...each)))"
+    assert start.evaluate(script, cases) == [found for *_, found in cases]
+
+
+def test_the_key_for_a_search_starts_a_new_one(wide):
+    for key, field in (("/", "#search"), ("l", "#label-search")):
+        for query in ("shade", "her"):
+            keys(wide, key)
+            wide.keyboard.type(query)
+            expect(wide.locator(field)).to_have_value(query)
+            keys(wide, "Escape")
+
+
+def test_another_model_is_not_captioned_with_what_the_first_dataset_says(start):
+    start.locator("#sample-list button").first.click()
+    expect(start.locator("#caption")).to_contain_text("The dataset says")
+    start.select_option("#model", "traits")
+    expect(start.locator("#caption")).to_have_text(re.compile(r"^Sample \d+ of tiny$"))
+    expect(start.locator("#saved")).not_to_contain_text("sample")
+    start.select_option("#model", "tiny")
+    expect(start.locator("#caption")).to_contain_text("The dataset says")
+
+
+@pytest.mark.parametrize(
+    "screen", [LAPTOP, TABLET, TABLET | {"width": 1024, "height": 700}], ids=["laptop", "upright", "flat"]
+)
+def test_suspicions_appear_in_sight_beside_the_chosen_label(browser, url, screen):
+    with visit(browser, url, **screen) as page:
+        page.select_option("#model", "wide")
+        opened(page, IMAGE)
+        for query in ("albatross", "cafe", "anna", "her2"):  # each stays on offer, which makes the list long
+            page.fill("#label-search", query)
+            keys(page, "Enter")
+        reach(page, label_button(page, "001.Black footed Albatross"))
+        parts = "#labels [aria-pressed=true]", "#suspects li:first-child", "#save"
+        in_sight(page, (screen["width"], screen["height"]), *parts)
 
 
 def test_the_verdict_and_save_are_in_sight_on_small_screens_among_suspects_and_banners(wide):

@@ -1,5 +1,7 @@
 """The page shows what the store holds, through reloads, cut links, other windows and promotions."""
 
+import shutil
+
 import pytest
 from playwright.sync_api import expect
 from support.browser import (
@@ -141,6 +143,109 @@ def test_a_change_from_another_window_is_not_overwritten_unasked(page, client):
     assert said(client) == [("blue", {})]
     keys(page, "Control+s")
     assert said(client) == [("green", {})]
+
+
+def test_two_tabs_keep_each_others_unsaved_answers_and_each_shows_what_is_kept(page):
+    second = page.context.new_page()
+    second.add_init_script("sessionStorage['dcbm.reviewer'] = 'A'")
+    press(page, choice(page, "Bar", "no"))
+    second.goto(page.url)
+    settled(second)
+    press(second, choice(second, "Bar", "yes"))
+    expect(page.locator("#notice")).to_contain_text("changed in another window")
+    assert on_screen(page) == (None, {"bar": True})
+    press(page, page.locator("#discard"))
+    expect(second.locator("#saved")).to_contain_text("No review yet")
+
+
+def test_a_window_that_is_behind_replaces_no_unsaved_answer_unseen(page, browser, url, client):
+    with visit(browser, url) as other:  # as on another computer, which is told nothing
+        opened(other, IMAGE)
+        press(page, choice(page, "Bar", "no"))
+        keys(page, "3")
+        keys(other, "4")
+        expect(other.locator("#notice")).to_contain_text("replace the other’s for: the label")
+        assert on_screen(other) == ("blue", {"bar": False})
+
+        keys(page, "Control+s")
+        expect(page.locator("#problems")).to_contain_text("another window")
+        assert (on_screen(page), said(client)) == (("blue", {"bar": False}), [])
+        press(page, choice(page, "Dot", "yes"))
+        press(other, other.locator("#discard"))
+        expect(other.locator("#problems")).to_contain_text("not discarded")
+        keys(other, "Control+s")
+    assert said(client) == [("blue", {"bar": False, "dot": True})]
+    page.evaluate("dispatchEvent(new Event('focus'))")
+    saved(page)
+
+
+def test_answers_that_waited_in_a_tab_join_those_given_elsewhere_meanwhile(page, browser, url):
+    keys(page, "3")
+    page.route("**/unsaved?*", lambda route: route.abort())
+    press(page, choice(page, "Bar", "no"))
+    address = page.url
+    page.goto("about:blank")
+    page.unroute("**/unsaved?*")
+    with visit(browser, url) as other:
+        opened(other, IMAGE)
+        keys(other, "4")
+    page.goto(address)
+    settled(page)
+    assert on_screen(page) == ("blue", {"bar": False})
+
+
+def test_a_save_that_hangs_lets_the_reviewer_go_on_and_is_reported_until_it_arrives(start, client):
+    make_worklist(start, [IMAGE, OTHER])
+    keys(start, "1")
+    hanging = []
+    start.route("**/review?*", lambda route: hanging.append(route))
+    start.keyboard.press("Control+Enter")
+    start.keyboard.press("n")
+    at_position(start, 2)
+    expect(start.locator("#problems")).to_contain_text("1.png: saving is not confirmed yet")
+    hanging[0].continue_()
+    expect(start.locator("#problems")).to_be_empty()
+    assert said(client) == [("red barred", {})]
+    at_position(start, 2)
+
+
+@pytest.mark.parametrize("options", [(), ("blind",)], ids=["open", "blind"])
+def test_a_review_is_saved_though_its_version_was_deleted(browser, path, tmp_path, options):
+    path = shutil.copytree(
+        path, tmp_path / "workspace", ignore=shutil.ignore_patterns("reviews", "unsaved", "worklists")
+    )
+    with local_service(path, access_log=False) as url, visit(browser, url) as page, dcbm.Client(url, "tiny") as client:
+        make_worklist(page, [IMAGE, OTHER], "list", *options)
+        press(page, choice(page, "Bar", "no"))
+        keys(page, "3")
+        force_release(path, "tiny", 4)
+        eventually(lambda: client.describe().version == 4)
+        dcbm.delete_model("tiny@3", force=True, workspace=path)
+        keys(page, "Control+s")
+        saved(page)
+        expect(page.locator("#notice")).to_contain_text("from version 3 to 4")
+        expect(page.locator("#problems")).to_be_empty()
+        (review,) = client.reviews()
+        assert (review.version, review.concepts, bool(review.blind)) == (4, {"bar": False}, bool(options))
+
+
+def test_a_saved_review_is_found_by_its_file_name_and_its_worklist(start, client):
+    make_worklist(start, [IMAGE, OTHER], "monday")
+    keys(start, "1", "Control+s")
+    opened(start, ("IMG_0417.png", picture("blue", seed=1002)))
+    keys(start, "4", "Control+s")
+    start.click("#to-reviews")
+    found = start.locator("#review-rows li:visible b")
+    for query, labels in {"monday": ["Red barred"], "day": [], "0417": ["Blue"]}.items():
+        start.fill("#review-search", query)
+        expect(found).to_have_text(labels)
+    press(start, start.get_by_label("Open: Blue"))
+    expect(start.locator("#caption")).to_have_text("IMG_0417.png")
+    keys(start, "3", "Control+s")
+    assert {(each.filename, each.worklist) for each in client.reviews()} == {
+        ("1.png", "monday"),
+        ("IMG_0417.png", None),
+    }
 
 
 def test_a_promotion_and_a_rollback_take_nothing_from_the_review(page, client, path):

@@ -163,3 +163,32 @@ def test_a_new_tab_asks_who_is_reading(browser, url):
         second.press("#reviewer", "Enter")
         settled(second)
         assert on_screen(second) == (None, {})
+
+
+def test_a_study_is_not_done_for_a_reader_who_is_new_to_it(start, browser, url, client):
+    make_worklist(start, IMAGES[:2], "study", "everyone")
+    for image in IMAGES[:2]:
+        client.save_review(image, "green", reviewer="A")
+    with visit(browser, url, reviewer=None) as new:
+        expect(new.locator("#worklist-rows .count")).to_have_text("2 for each reader")
+        expect(new.get_by_label("Start study")).to_be_visible()
+        new.click("#who")
+        new.fill("#reviewer", "B")
+        new.press("#reviewer", "Enter")
+        expect(new.locator("#worklist-rows .count")).to_have_text("0 of 2 done")
+
+
+def test_settling_one_card_leaves_the_others_where_and_as_they_were(start, client):
+    for image in IMAGES[:2]:
+        for reviewer, label in (("C", "red plain"), ("D", "green")):
+            client.save_review(image, label, reviewer=reviewer)
+    start.click("#to-disagreements")
+    first, second = (start.locator(".dispute").nth(at) for at in range(2))
+    second.get_by_role("button", name="Red plain").click()
+    for name in ("Green", "Settle"):
+        first.get_by_role("button", name=name, exact=True).click()
+    expect(first).to_contain_text("Settled by A")
+    expect(second.locator("[aria-pressed=true]")).to_have_text("Red plain")
+    second.get_by_role("button", name="Settle", exact=True).click()
+    expect(second).to_contain_text("Settled by A")
+    assert sorted(review.label for review in client.reviews() if review.settles) == ["green", "red plain"]

@@ -4,11 +4,15 @@ import { ranked } from "./attributes.js";
 import { $, el, redraw, say } from "./dom.js";
 import { listed, percent, plain, spaced } from "./words.js";
 
+const BLIND = "Give your own answers first. The model’s are shown once you have saved.";
+const UNTRAINED = "Your answers are what the first model will learn from.";
+
 export function showAnswer(work) {
   const { answer, first, blind } = work;
   $("blind").hidden = !blind;
   $("model-answer").hidden = blind;
-  if (blind) return say($("answer-title"), "Blind reading");
+  say($("blind"), work.untrained ? UNTRAINED : BLIND);
+  if (blind) return say($("answer-title"), work.untrained ? "No model yet" : "Blind reading");
   const isMoved = inWords(answer) !== inWords(first);
   const title = `${answer.abstains ? "The model’s best guess" : "The model’s answer"}${answer === first ? "" : ", given yours"}`;
   say($("answer-title"), work.current || work.busy ? title : "Not up to date");

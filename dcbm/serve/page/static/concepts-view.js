@@ -2,7 +2,7 @@
 
 import { byStrength } from "./attributes.js";
 import { $, bar, choices, el, redraw, say, tag } from "./dom.js";
-import { pointAt } from "./where-view.js";
+import { chooseConcept, chosenConcept, regionOf } from "./where-view.js";
 import { answerWord, matches, percent, plain, titled } from "./words.js";
 
 const SHORT_LIST = 12;
@@ -25,10 +25,10 @@ let expanded = false;
 export function showConcepts(shown) {
   if (shown !== work) {
     $("search").value = $("family").value = "";
-    expanded = false;
+    [expanded, builtFor] = [false, null];
   }
   work = shown;
-  if (builtFor !== work.original) build();
+  if (builtFor !== edition()) build();
   $("concepts").hidden = !rows.size;
   say($("how"), work.blind ? HOW_BLIND : HOW);
   $("resort").hidden = sortedFor === work.answer?.label;
@@ -41,6 +41,9 @@ export function showConcepts(shown) {
   filter();
 }
 
+/** Only another version, or the end of a blind reading, brings other rows. */
+const edition = () => `${work.version} ${work.blind}`;
+
 /** The expert's answer, or else the model's, or else the first. */
 function focusAnswer(container, options) {
   const selectors = [".choices [aria-pressed=true]", ".guess", ".choices button"];
@@ -49,6 +52,14 @@ function focusAnswer(container, options) {
 
 export const focusConcepts = () => focusAnswer($("rows").querySelector("li:not([hidden])"));
 export const focusQuestion = () => focusAnswer($("question"));
+
+/** Starts a new search. A short list has none. */
+export function searchConcepts() {
+  if ($("filters").hidden) return focusConcepts();
+  $("search").value = $("family").value = "";
+  filter();
+  $("search").focus();
+}
 
 /** The name of the concept that the keyboard is in. */
 export function focusedConcept() {
@@ -67,7 +78,7 @@ export function revealConcept(name) {
 }
 
 function build() {
-  [builtFor, sortedFor] = [work.original, work.answer?.label];
+  [builtFor, sortedFor] = [edition(), work.answer?.label];
   const attributes = byStrength(work.attributes).map(({ name }) => work.original.get(name));
   const few = attributes.length <= SHORT_LIST;
   // What the model cannot see comes first, since only the expert can supply it.
@@ -89,10 +100,11 @@ function newRow(attribute, pinned) {
   const marker = (how, title) => el("button", { className: "link", title, onclick: () => work.mark(attribute.name, how) });
   const [doubt, insist, spoken] = [marker("unsure", "U"), marker("certain", "!"), el("span", { className: "spoken" })];
   const notes = el("div", { className: "note" }, note, doubt, insist);
-  const head = el("div", { className: "name" }, nameOf(attribute), notes, spoken);
-  const element = el("li", {}, head, group, push);
-  for (const event of ["pointermove", "focusin"]) element.addEventListener(event, () => pointAt(attribute.name));
-  return { attribute, element, note, doubt, insist, push, spoken, group, pinned };
+  const onclick = () => chooseConcept(attribute.name);
+  const [title, where] = [el("span"), el("button", { className: "where", title: "W", onclick })];
+  const head = el("div", { className: "name" }, title, notes, spoken);
+  const element = el("li", {}, head, group, el("div", { className: "aside" }, where, push));
+  return { attribute, element, title, where, note, doubt, insist, push, spoken, group, pinned };
 }
 
 const isSwitch = ({ options }) => options[0].value === true;
@@ -123,16 +135,18 @@ function mark(group, { options }, told) {
 }
 
 function update(row, told, strongest) {
-  const { attribute } = row;
+  const attribute = work.original.get(row.attribute.name);
   const now = work.attributes.get(attribute.name);
   const size = now.push / strongest;
   const [isUnsure, isCertain] = [work.said.unsure.has(attribute.name), work.said.certain.has(attribute.name)];
   const isDoubted = told !== undefined && work.current && work.weighsAnswers && now.doubted;
   mark(row.group, told === undefined ? now : attribute, told);
   row.group.classList.toggle("unsure", isUnsure);
-  row.pinned ||= told !== undefined || attribute.name === work.answer?.hangs_on;
+  redraw(row.title, [now.unseen], () => [nameOf(now)]);
+  showWhereButton(row);
+  row.pinned ||= told !== undefined || row.where.ariaExpanded === "true" || attribute.name === work.answer?.hangs_on;
   const hangsOn = told === undefined && work.current && !work.answer?.explained && work.answer?.hangs_on === attribute.name;
-  const usual = noteOn(attribute, told) || (hangsOn ? "The explanation hangs on this." : "");
+  const usual = told === undefined ? noteOnOpen(now, attribute, hangsOn) : noteOnAnswer(attribute, told);
   const own = isUnsure ? "You are unsure." : isCertain ? "You insist." : usual;
   say(row.note, isDoubted ? `${own} The model doubts it.`.trim() : own);
   row.note.classList.toggle("against", isDoubted || told === undefined);
@@ -147,11 +161,27 @@ function update(row, told, strongest) {
   row.push.classList.toggle("against", size < 0);
 }
 
-function noteOn({ verdict, unseen }, told) {
-  if (told === undefined && unseen === "not_visible") return "Its place is not visible.";
-  if (told === undefined && unseen && !work.blind) return "The model cannot see this. Can you?";
-  if (told === undefined || !verdict) return "";
-  return told === verdict.value ? "Confirmed." : `Corrected from ${verdict.word}.`;
+function showWhereButton({ where, attribute: { name, title } }) {
+  const isMarked = work.said.marks.has(regionOf(work, name));
+  say(where, isMarked ? "Marked" : "Where");
+  where.ariaLabel = `${where.textContent}: ${title}`;
+  where.ariaExpanded = String(chosenConcept(work) === name);
+  where.classList.toggle("marked", isMarked);
+}
+
+function noteOnOpen({ name, verdict, unseen }, { verdict: own }, hangsOn) {
+  if (unseen === "not_visible") return "Its place is not visible.";
+  if (unseen && !work.blind) return "The model cannot see this. Can you?";
+  const isMoved = verdict && own && verdict.value !== own.value && !work.answered?.concepts.has(name);
+  if (isMoved) return `Was ${own.word} before your input.`;
+  return hangsOn ? "The explanation hangs on this." : "";
+}
+
+function noteOnAnswer({ name, verdict: own }, told) {
+  const verdict = work.verdictAnswered(name);
+  if (!verdict) return "";
+  if (told !== verdict.value) return `Corrected from ${verdict.word}.`;
+  return own && own.value !== told ? `Confirmed; was ${own.word}.` : "Confirmed.";
 }
 
 /** Answers that this version has no row for. They are part of the review, so they are shown and can be withdrawn. */

@@ -9,12 +9,16 @@ import { showLabels } from "./label-view.js";
 import { openFile, openKept } from "./opening.js";
 import { colleagueNote, endNote, showPlace } from "./place-view.js";
 import { savingTask, showSaving } from "./save-view.js";
+import { otherTabs } from "./saving.js";
 import { defineScreen, go, guardLeaving } from "./screens.js";
 import { namedBench } from "./session.js";
 import { loadStart } from "./start-view.js";
 import { showWhere } from "./where-view.js";
 import { showWhy } from "./why-view.js";
 import { plain, titled } from "./words.js";
+
+const LEAVING_WAITS_MS = 2000;
+const LOOK_AGAIN_MS = 20_000;
 
 let saving = null;
 let progress = null; // of the worklist that the image is in
@@ -39,7 +43,7 @@ async function load(route, { source, place }) {
     const left = !$("desk").hidden && source && progress;
     begin(opened, null);
     if (left) showNotice(`The worklist ${left.name} stays as you left it. It is under Images.`);
-    const { name, sample } = opened.work.image;
+    const { filename: name, sample } = opened.work.image;
     history.replaceState({ name, sample }, "");
   };
   return { route: { screen: "desk", image: opened.work.image.checksum }, draw };
@@ -72,15 +76,20 @@ function begin(opened, reached) {
   on("failure", ({ message }) => showProblem("answer", `${message} Your work is still here.`, () => work.refresh()));
   on("refused", ({ message }) => showProblem(savingTask(image), `Your answers are not kept. ${message}`));
   on("confirmed", () => clearProblem(savingTask(image)));
-  on("elsewhere", () => showNotice("You changed this review in another window. Discard shows what is stored."));
+  on("elsewhere", announceOtherWindow);
   $("picture").src = image.url;
-  const told = image.sample ? `. The dataset says: ${plain(image.sample.label)}` : "";
-  say($("caption"), ($("caption").title = image.name + told));
+  say($("caption"), ($("caption").title = caption(work)));
   for (const task of ["answer", savingTask(image)]) clearProblem(task);
   showNotice(progress ? colleagueNote(progress) : "");
   work.refresh();
   saving.keep();
-  for (const column of [$("middle"), $("review-body"), $("answer")]) column.scrollTo(0, 0);
+  for (const column of [$("middle"), $("review-body"), $("labels"), $("answer")]) column.scrollTo(0, 0);
+}
+
+/** What one model's dataset says of a sample means nothing to another model. */
+function caption({ image, sample }) {
+  if (sample) return `${image.name}. The dataset says: ${plain(sample.label)}`;
+  return image.sample?.model ? `${image.name} of ${image.sample.model}` : image.name;
 }
 
 function draw() {
@@ -90,8 +99,9 @@ function draw() {
   $("desk").classList.toggle("blind", work.blind);
   $("undo").ariaDisabled = String(!work.past.length);
   $("redo").ariaDisabled = String(!work.future.length);
-  say($("version"), `${$("model").hidden ? `${work.model}, ` : ""}version ${work.version}`);
-  const row = document.activeElement?.closest("#rows li");
+  const version = work.untrained ? "no model yet" : `version ${work.version}`;
+  say($("version"), $("model").hidden ? `${work.model}, ${version}` : version);
+  const row = document.activeElement?.closest("#rows li") ?? $("rows").querySelector("li:has([aria-expanded=true])");
   const top = row?.getBoundingClientRect().top;
   for (const show of [showAnswer, showInputs, showWhy, showConcepts, showLabels, showWhere]) show(work);
   showSaving(saving, progress && (() => moveTo({ after: progress.position })));
@@ -108,12 +118,36 @@ function announceVersion(before) {
   showNotice(`The model changed from version ${before} to ${version}. Your review keeps all that you said${but}.`);
 }
 
+/** `overruled` names what both windows changed, in different ways. */
+function announceOtherWindow(overruled) {
+  const lead = "Your answers on this image were changed in another window, and are shown as they now stand.";
+  const rest = overruled.length ? `This window’s replace the other’s for: ${overruled.join(", ")}.` : "Undo takes that change back.";
+  showNotice(`${lead} ${rest}`);
+}
+
+/** A request that hangs holds nobody up. It goes on after the image is left, and a failure is still reported. */
 async function mayLeave() {
   if (!openWork()) return true;
-  await saving.rest();
-  const text = "The service has not confirmed what you last did with this image.";
-  return saving.isKept || confirmLoss("Leave this image?", text, "Leave it");
+  const left = saving;
+  const rested = left.rest();
+  await Promise.race([rested, new Promise((wake) => setTimeout(wake, LEAVING_WAITS_MS))]);
+  if (!left.isKept && !(await confirmLeaving(rested.then(() => left.isKept)))) return false;
+  const { image } = left.work;
+  if (left.doing) showProblem(savingTask(image), `${image.name}: ${left.doing.toLowerCase()} is not confirmed yet. The page keeps waiting.`);
+  return true;
 }
+
+/** The question goes away by itself if `isKeptAfterAll` resolves to true. */
+async function confirmLeaving(isKeptAfterAll) {
+  let isAsking = true;
+  isKeptAfterAll.then((isKept) => isKept && isAsking && $("confirm-dialog").close("yes"));
+  const text = "The service has not confirmed what you last did with this image. This tab holds your answers until you close it.";
+  const answer = await confirmLoss("Leave this image?", text, "Leave it");
+  isAsking = false;
+  return answer;
+}
+
+const lookAgain = () => openWork() && !document.hidden && saving.lookAgain();
 
 defineScreen("desk", load);
 guardLeaving(mayLeave);
@@ -121,6 +155,11 @@ $("undo").onclick = () => saving.work.undo();
 $("redo").onclick = () => saving.work.redo();
 $("previous").onclick = () => stepBy(-1);
 $("next").onclick = () => stepBy(1);
+// Another tab says when it has changed something. Another computer cannot, so unsaved answers are also looked at now and then.
+otherTabs.onmessage = ({ data }) => data === openWork()?.image.checksum && lookAgain();
+addEventListener("focus", lookAgain);
+document.addEventListener("visibilitychange", lookAgain);
+setInterval(() => saving?.reading.unsaved && lookAgain(), LOOK_AGAIN_MS);
 addEventListener("beforeunload", (event) => {
   if (openWork() && !saving.isKept) event.preventDefault();
 });

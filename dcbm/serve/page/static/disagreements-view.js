@@ -9,16 +9,33 @@ import * as service from "./service.js";
 import { namedBench } from "./session.js";
 import { answerWord, counted, plain, titled, when } from "./words.js";
 
-async function load() {
+/** By image, in the order on show. A card stays, with what was chosen on it, for as long as its reviews are the same. */
+let cards = new Map();
+
+async function load(_route, { fromAddress }) {
   const bench = await namedBench();
   const [report, description] = await Promise.all([bench.disagreements(), service.describe(bench.model)]);
   const words = { labels: description.classes, attributes: attributesOf(description) };
   const draw = () => {
     say($("disagreement-count"), overview(report));
-    $("disputes").replaceChildren(...report.disagreements.map((dispute) => card(bench, dispute, words)));
+    showCards(bench, report.disagreements, words, fromAddress);
     showAgreement(report);
   };
   return { draw };
+}
+
+/** With `inPlace`, a card that has just been settled does not move away from under the hand. */
+function showCards(bench, disputes, words, inPlace) {
+  const before = cards;
+  const byImage = new Map(disputes.map((dispute) => [dispute.image, dispute]));
+  const order = new Set([...(inPlace ? before.keys() : []), ...byImage.keys()]);
+  cards = new Map();
+  for (const image of [...order].filter((each) => byImage.has(each))) {
+    const signature = JSON.stringify([bench.model, bench.reviewer, byImage.get(image)]);
+    const isSame = before.get(image)?.signature === signature;
+    cards.set(image, isSame ? before.get(image) : { signature, element: card(bench, byImage.get(image), words) });
+  }
+  $("disputes").replaceChildren(...[...cards.values()].map(({ element }) => element));
 }
 
 function overview({ disagreements, withheld }) {
@@ -33,7 +50,8 @@ function card(bench, dispute, words) {
   const heads = dispute.reviews.map((review) => {
     return el("th", { scope: "col" }, review.reviewer, el("small", {}, when(review.time)));
   });
-  const head = el("tr", {}, el("td"), ...heads, el("th", { scope: "col" }, dispute.settled ? "Settled as" : "Settle as"));
+  const filename = dispute.reviews.find((review) => review.filename)?.filename;
+  const head = el("tr", {}, el("td", {}, el("small", {}, filename)), ...heads, el("th", { scope: "col" }, dispute.settled ? "Settled as" : "Settle as"));
   const rows = topics.map((topic) => topicRow(topic, dispute.settled));
   const table = el("table", {}, el("thead", {}, head), el("tbody", {}, ...rows));
   const form = el("form", {}, el("div", { className: "answers" }, table), actions(bench, dispute));
@@ -41,7 +59,7 @@ function card(bench, dispute, words) {
     event.preventDefault();
     if (!dispute.settled) settle(bench, dispute, topics);
   };
-  return el("article", { className: "card dispute" }, zoomablePicture(() => bench.picture({ checksum: dispute.image })), form);
+  return el("article", { className: "card dispute", tabIndex: -1 }, zoomablePicture(() => bench.picture({ checksum: dispute.image })), form);
 }
 
 /** The label and each disputed attribute: what each reviewer `said`, the `options`, and the one `chosen` so far. */
@@ -112,7 +130,7 @@ function change(image, failure, send) {
       () => false,
       (error) => error.status === 409 || Promise.reject(error),
     );
-    if (!$("disagreements").hidden) await reload();
+    if (!$("disagreements").hidden && (await reload())) cards.get(image)?.element.focus({ preventScroll: true });
     if (outdated) throw new Error("A review of that image changed meanwhile. Look at it again.");
   });
 }

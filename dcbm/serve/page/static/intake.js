@@ -9,7 +9,7 @@ import * as service from "./service.js";
 const NO_FILE = "That was a link or some text, not a file. Save the image on your computer, then drop the file here.";
 
 /** `source` is {name, load, sample?}, where `load` resolves to a Blob. */
-export const openSource = (source, model) => go({ screen: "desk", model }, { source, name: source.name });
+export const openSource = (source, model) => go({ screen: "desk", model }, { source, name: source.name || undefined });
 
 export function acceptImages() {
   $("pick").onclick = () => $("file").click();
@@ -55,14 +55,17 @@ function fileSource(file) {
 }
 
 let latestDraw = 0;
+let sampledModel = null;
 
 /** A workspace need not hold the model's dataset. The page then offers no samples. */
 export async function showSamples(model) {
   const draw = ++latestDraw;
+  if (model !== sampledModel) $("samples").hidden = true;
+  sampledModel = model;
   const samples = await service.samples(model).catch(() => []);
   if (draw !== latestDraw) return;
   const button = ({ number, image, label, thumbnail }) => {
-    const source = { name: `Sample ${number}`, sample: { image, label }, load: () => service.sample(model, number) };
+    const source = { name: `Sample ${number}`, sample: { model, image, label }, load: () => service.sample(model, number) };
     return el("button", { onclick: () => openSource(source, model) }, el("img", { src: thumbnail, alt: source.name }));
   };
   $("samples").hidden = !samples.length;

@@ -1,11 +1,12 @@
 // The keyboard's shortcuts at the desk, and the dialog that lists them.
 
-import { focusConcepts, focusedConcept, focusQuestion } from "./concepts-view.js";
+import { focusConcepts, focusedConcept, focusQuestion, searchConcepts } from "./concepts-view.js";
 import { openWork, stepBy } from "./desk.js";
 import { $, el } from "./dom.js";
 import { chooseNumber, focusLabels } from "./label-view.js";
 import { save } from "./save-view.js";
 import { isMoving } from "./screens.js";
+import { backOut, chooseConcept } from "./where-view.js";
 
 const press = (id) => () => $(id).checkVisibility() && $(id).click();
 
@@ -15,12 +16,13 @@ const SHORTCUTS = [
   ["L", "Go to the labels, or search them", focusLabels],
   ["Q", "Go to the question worth checking next", focusQuestion],
   ["C", "Go to the concepts", focusConcepts],
-  ["/", "Search the concepts", () => $("search").focus()],
+  ["/", "Search the concepts", searchConcepts],
   ["Arrows, Space", "Move between answers, and give or withdraw one"],
   ["U", "Mark your answer as unsure, or as sure again", (work) => work.mark(focusedConcept(), "unsure")],
   ["!", "Insist on your answer, or stop insisting", (work) => work.mark(focusedConcept(), "certain")],
+  ["W", "Show where the concept is", () => chooseConcept(focusedConcept() ?? null)],
   ["I", "Go to the case id", () => $("case").focus()],
-  ["Esc", "Leave a text field"],
+  ["Esc", "Leave a text field, stop marking, or show the plain picture"],
   ["Ctrl+Enter", "Save, and in a worklist go on", () => save(true)],
   ["Ctrl+S", "Save and stay", () => save(false)],
   ["N", "Next image", () => stepBy(1)],
@@ -32,6 +34,7 @@ const SHORTCUTS = [
   ["?", "These keys", press("help")],
 ];
 const ACTIONS = new Map(SHORTCUTS.map(([keys, , act]) => [keys.toLowerCase(), act]));
+ACTIONS.set("escape", backOut);
 ACTIONS.set("ctrl+y", ACTIONS.get("ctrl+shift+z"));
 
 function actionOf(event) {

@@ -9,12 +9,13 @@ const LIKELIEST = 4;
 const MOST_SUSPECTS = 4;
 
 let work = null;
+let suspectedFor = null; // the label whose suspects were last brought into sight
 let offered = new Set(); // labels keep their place and number while one image is open
 
 export function showLabels(shown) {
   if (shown !== work) {
     $("label-search").value = "";
-    offered = new Set();
+    [offered, suspectedFor] = [new Set(), null];
   }
   work = shown;
   $("label-search").hidden = work.labels.length <= SHORT_LIST;
@@ -35,6 +36,8 @@ function favoured(answer) {
 }
 
 export function focusLabels() {
+  $("label-search").value = "";
+  showChoices();
   const pressed = $("labels").querySelector("[aria-pressed=true]");
   ($("label-search").hidden ? (pressed ?? $("labels").querySelector("button")) : $("label-search")).focus();
 }
@@ -108,6 +111,14 @@ function showSuspects() {
     shown.length > 0 && el("ul", {}, ...shown.map(suspectItem)),
     open.length > shown.length && el("small", {}, "More follow as you accept or dismiss these."),
   ]);
+  if (suspectedFor !== label && work.past.length) bringIntoSight();
+  suspectedFor = label;
+}
+
+/** The suspects take their room from the labels, of which the chosen one must stay in sight too. */
+function bringIntoSight() {
+  $("suspects").scrollTo(0, 0);
+  for (const part of [$("labels").querySelector("[aria-pressed=true]"), $("suspects")]) part?.scrollIntoView({ block: "nearest" });
 }
 
 function agreement({ abstains, threshold }, count) {

@@ -13,7 +13,7 @@ import { askName, startSession } from "./session.js";
 
 function changeModel(model) {
   const image = openWork()?.image;
-  if (image && !image.worklist) openSource({ ...image, load: () => image.blob }, model);
+  if (image && !image.worklist) openSource({ ...image, name: image.filename, load: () => image.blob }, model);
   else go({ screen: "start", model });
 }
 

@@ -23,17 +23,20 @@ async function load() {
 
 function row(bench, reading) {
   const { review, unsaved } = reading;
-  const { label, concepts, case_id: caseId } = review ?? unsaved.answers;
+  const { label, concepts, marks, case_id: caseId } = review ?? unsaved.answers;
   const title = label === null ? "No label yet" : plain(label);
+  const [filename, worklist] = [unsaved?.filename || review?.filename, unsaved?.worklist ?? review?.worklist];
+  const names = [filename, worklist && `Worklist ${worklist}`, caseId && `Case ${caseId}`];
+  const markCount = Object.keys(marks).length;
   const facts = [
-    unsaved?.filename,
-    caseId && `Case ${caseId}`,
+    ...names,
     counted(Object.keys(concepts).length, "concept"),
+    markCount > 0 && counted(markCount, "mark"),
     review?.blind && "first read blind",
     when((review ?? unsaved).time),
   ];
   const warning = unsaved && el("small", { className: "unsaved" }, review ? "Has changes that are not saved" : "Not saved");
-  return el(
+  const item = el(
     "li",
     {},
     keptPicture(bench, { checksum: reading.image }),
@@ -41,6 +44,8 @@ function row(bench, reading) {
     el("button", { ariaLabel: `Open: ${title}`, onclick: () => open(reading) }, "Open"),
     el("button", { className: "quiet", ariaLabel: `Delete: ${title}`, onclick: () => remove(bench, reading) }, "Delete"),
   );
+  item.dataset.words = [title, ...names].filter(Boolean).join(" ");
+  return item;
 }
 
 /** Work that began in a list is opened there. */
@@ -49,12 +54,12 @@ function open({ image, unsaved }) {
   else go({ screen: "desk", image });
 }
 
-async function remove(bench, { image, stamp, review }) {
+async function remove(bench, { image, stamp, unsaved_stamp: seen, review }) {
   const title = review ? "Delete your review?" : "Delete your unsaved answers?";
   if (!(await confirmLoss(title, deletionNote(review), "Delete"))) return;
   await attempt(`delete ${image}`, "The deletion is not confirmed.", async () => {
     try {
-      await bench.delete({ checksum: image }, stamp);
+      await bench.delete({ checksum: image }, stamp, seen);
     } finally {
       if (!$("reviews").hidden) await reload();
     }
@@ -63,7 +68,7 @@ async function remove(bench, { image, stamp, review }) {
 
 function filter() {
   for (const item of $("review-rows").children) {
-    item.hidden = !matches(item.querySelector(".about").textContent, $("review-search").value);
+    item.hidden = !matches(item.dataset.words, $("review-search").value);
   }
 }
 

@@ -1,7 +1,8 @@
 // Saving, discarding and deleting, and what the service has confirmed of them.
 
-import { attempt, showNotice } from "./banners.js";
+import { attempt, clearProblem, showNotice } from "./banners.js";
 import { $, confirmLoss, el, redraw, say } from "./dom.js";
+import { marksInWords } from "./where-view.js";
 import { counted, deletionNote, plain, when } from "./words.js";
 
 const NOT_LEARNED = "The model never learns from a review of a sample.";
@@ -17,7 +18,8 @@ export function showSaving(shown, onward) {
   [saving, goOn] = [shown, onward];
   const { work, doing, isSaved } = saving;
   if ($("case").value !== work.said.caseId) $("case").value = work.said.caseId;
-  say($("summary"), summary(work));
+  const words = summary(work);
+  redraw($("summary"), [words, work.version, work.model, [...work.said.marks]], () => [words, ...marksInWords(work)]);
   say($("save"), doing ? `${doing}…` : verb());
   // Not `disabled`, which would drop the keyboard's focus.
   $("save").ariaDisabled = String(Boolean(doing) || work.said.label === null || (isSaved && !goOn));
@@ -28,16 +30,18 @@ export function showSaving(shown, onward) {
   redraw($("saved"), [headline, detail], () => [el("b", {}, headline), " ", detail]);
 }
 
+const showsModelOnSaving = () => saving.work.blind && !saving.work.untrained;
+
 function verb() {
   if (saving.isSaved) return goOn ? "Next to review" : "Saved";
-  if (saving.work.blind) return "Save and see the model";
+  if (showsModelOnSaving()) return "Save and see the model";
   if (goOn) return "Save and next";
   return saving.reading.review ? "Save changes" : "Save review";
 }
 
 function status() {
   const { work, reading, doing } = saving;
-  const sample = work.image.sample ? NOT_LEARNED : "";
+  const sample = work.sample ? NOT_LEARNED : "";
   if (doing) return ["waiting", "", "Waiting for the service."];
   if (saving.unconfirmed) return ["unconfirmed", "Not confirmed.", "The service does not answer. The page keeps asking."];
   if (saving.isSaved) return ["saved", "Saved", `on ${when(reading.review.time)}, with the image. ${sample}`];
@@ -50,9 +54,11 @@ function status() {
   return ["kept", headline, "Your answers are kept, with the image, until you save or discard."];
 }
 
-function summary({ said: { label, concepts, unsure }, corrections, original, blind }) {
+function summary(work) {
+  const { corrections, original, blind } = work;
+  const { label, concepts, unsure } = work.said;
   if (label === null) return blind ? "Choose the right label." : "Choose the right label, even if the model has it.";
-  const verdicts = [...corrections].map(([name, value]) => [original.get(name).verdict, value]).filter(([verdict]) => verdict);
+  const verdicts = [...corrections].map(([name, value]) => [work.verdictAnswered(name), value]).filter(([verdict]) => verdict);
   const confirmed = verdicts.filter(([verdict, value]) => verdict.value === value).length;
   const counts = {
     answered: corrections.size - verdicts.length,
@@ -71,14 +77,17 @@ function summary({ said: { label, concepts, unsure }, corrections, original, bli
 function act(failure, action) {
   const target = saving;
   const { image } = target.work;
-  return attempt(savingTask(image), `${image.name}: ${failure}`, () => action(target));
+  return attempt(savingTask(image), `${image.name}: ${failure}`, async () => {
+    await action(target);
+    clearProblem(savingTask(image)); // the image may have been left while the answer was awaited
+  });
 }
 
 /** With `andGoOn`, the next image follows once the service has confirmed the save. */
 export function save(andGoOn) {
   if (saving.doing) return;
   if (saving.work.said.label === null) return showNotice("Choose the right label first.");
-  const onward = andGoOn && !saving.work.blind ? goOn : null;
+  const onward = andGoOn && !showsModelOnSaving() ? goOn : null;
   if (saving.isSaved) return onward?.();
   act("the save is not confirmed.", async (target) => {
     await target.save();

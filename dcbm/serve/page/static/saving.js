@@ -1,23 +1,55 @@
 // Keeps one image's work in step with the service. Nothing counts as saved, kept or deleted until the service says so.
 
 import { kept } from "./dom.js";
-import { saidIn, same, written } from "./said.js";
+import { joined, saidIn, same, written } from "./said.js";
+import { describe, ServiceError } from "./service.js";
+import { titled } from "./words.js";
 
 const ASK_AGAIN_MS = 3000;
 const CHANGED_ELSEWHERE = "You changed this review in another window. Do it again if you still mean it.";
+const VERSION_DELETED = "The version that you reviewed was deleted, and the present one refuses this review.";
+const WITHDRAW_IT = "Change or withdraw that answer, and save again.";
 
-/** Answers wait here, in the tab's own storage, from the press until the service has them. */
-const outbox = (bench, { checksum }, text) => {
-  return kept("sessionStorage", `outbox.${bench.model}.${bench.reviewer}.${checksum}`, text);
+/** Is told the checksum of each image whose work has changed. */
+export const otherTabs = new BroadcastChannel("dcbm.readings");
+
+/** JSON in the tab's own storage, about one image. Null removes it. */
+const inTab = (what) => (bench, { checksum }, value) => {
+  const key = `${what}.${bench.model}.${bench.reviewer}.${checksum}`;
+  return JSON.parse(kept("sessionStorage", key, value && JSON.stringify(value)) || "null");
 };
+/** Answers wait here from the press until the service has them, with the `basis` that they were made from, and what was `sent`. */
+const outbox = inTab("outbox");
+const verdictsShown = inTab("shown");
 
-/** What to show when an image is opened. */
-export function latestSaid(bench, image, { unsaved, review }) {
-  const waiting = outbox(bench, image);
-  return saidIn(waiting ? JSON.parse(waiting) : (unsaved?.answers ?? review ?? { inputs: image.inputs }));
+/** What a reading holds, as text: the `stored` review, and the `latest` answers, saved or not. */
+function basisOf({ stamp, review, unsaved }, { inputs }) {
+  const stored = review ?? { inputs };
+  return { stamp, stored: written(saidIn(stored)), latest: written(saidIn(unsaved?.answers ?? stored)) };
 }
 
-/** On the work, it fires `change`, `confirmed` when a lost answer has been made up for, and `elsewhere`. */
+const parsed = (text) => saidIn(JSON.parse(text));
+
+/** A save from elsewhere voids the unsaved answers, perhaps unseen, so they then all count as this window's changes. */
+const startOf = (before, now) => parsed(now.stamp === before.stamp ? before.latest : before.stored);
+
+/** What to show when an image is opened. */
+export function latestSaid(bench, image, reading) {
+  const [waiting, now] = [outbox(bench, image), basisOf(reading, image)];
+  if (!waiting) return parsed(now.latest);
+  if (!waiting.basis || waiting.sent.includes(now.latest)) return saidIn(waiting);
+  return joined(startOf(waiting.basis, now), saidIn(waiting), parsed(now.latest)).said;
+}
+
+function inWords([kind, name]) {
+  const { title } = titled(name);
+  return { label: "the label", caseId: "the case id", marks: `the mark of ${title}` }[kind] ?? title;
+}
+
+/**
+ * On the work, it fires `change`, `confirmed` when a lost answer has been made up for, and `elsewhere` when it has taken
+ * in what another window did. Every change names the state that it was made from, so none replaces another unseen.
+ */
 export class Saving {
   /** A request went unanswered, so `reading` may no longer be what is stored. */
   unconfirmed = false;
@@ -25,7 +57,9 @@ export class Saving {
   doing = null;
   #queue = Promise.resolve();
   #queued = 0;
-  #sent = new Set(); // all that was sent to be saved
+  #sent; // the answers that may yet turn up in the store, and would be this tab's own
+  #changesElsewhere = 0;
+  #isSuperseded = false; // the image was left, and has been worked on since
   #interrupted = null; // the change whose answer was lost
   #holdsPicture;
   #timer;
@@ -35,6 +69,8 @@ export class Saving {
   constructor(bench, work, reading) {
     Object.assign(this, { bench, work, reading });
     this.#holdsPicture = Boolean(work.image.worklist || reading.review || reading.unsaved);
+    this.#sent = new Set(outbox(bench, work.image)?.sent);
+    work.shown = new Map(verdictsShown(bench, work.image));
     work.addEventListener("said", () => this.keep());
   }
 
@@ -63,7 +99,7 @@ export class Saving {
 
   /** Sends the unsaved work. If that fails, it is tried again for as long as the image is open. */
   keep() {
-    outbox(this.bench, this.work.image, written(this.work.said));
+    this.#hold();
     const done = this.#inTurn(() => this.#keep());
     return done.then(
       () => this.#noteRefusal(null),
@@ -73,12 +109,11 @@ export class Saving {
 
   /** What is on screen now, whatever is pressed while the request is on its way. */
   save() {
-    const { said, version, blind, image } = this.work;
+    const { said, version, blind } = this.work;
     const answers = written(said);
-    this.#sent.add(answers);
     return this.#change({
       doing: "Saving",
-      send: (stamp) => this.#withPicture((file) => this.bench.save(image, { answers, stamp, version, blind, image: file })),
+      send: () => this.#save({ answers, version, blind }),
       hasHappened: () => this.reading.review !== null && same(said, this.stored),
       finish: () => this.work.blind && this.work.reveal(),
     });
@@ -88,7 +123,7 @@ export class Saving {
     outbox(this.bench, this.work.image, null);
     return this.#change({
       doing: "Deleting",
-      send: (stamp) => this.bench.delete(this.work.image, stamp),
+      send: () => this.bench.delete(this.work.image, this.reading.stamp, this.reading.unsaved_stamp),
       hasHappened: () => this.reading.review === null,
       finish: () => this.work.step(this.stored),
     });
@@ -99,10 +134,16 @@ export class Saving {
     outbox(this.bench, this.work.image, null);
     return this.#change({
       doing: "Discarding",
-      send: () => this.bench.discard(this.work.image),
+      send: () => this.bench.discard(this.work.image, this.reading.unsaved_stamp),
       hasHappened: () => this.reading.unsaved === null,
       finish: () => this.work.step(this.stored),
     });
+  }
+
+  /** Shows what another window has done meanwhile, if this one has nothing of its own under way. */
+  lookAgain() {
+    if (this.doing || !this.isKept) return;
+    this.#inTurn(() => this.isKept && this.#readAgain({ isIdle: true })).catch(() => {});
   }
 
   /** Resolves once nothing is on its way. */
@@ -116,20 +157,60 @@ export class Saving {
     clearTimeout(this.#timer);
   }
 
+  #hold() {
+    const { said, image, shown } = this.work;
+    if (this.#closed) return;
+    outbox(this.bench, image, { ...JSON.parse(written(said)), basis: basisOf(this.reading, image), sent: [...this.#sent] });
+    if (shown.size) verdictsShown(this.bench, image, [...shown]);
+  }
+
   async #keep() {
     const { image } = this.work;
     if (this.unconfirmed) await this.#readAgain();
-    while (!this.isKept) {
-      const fields = { answers: written(this.work.said), stamp: this.reading.stamp, filename: image.name.slice(-200) };
-      const send = () => this.#withPicture((file) => this.bench.keep(image, { ...fields, image: file }));
+    while (!this.isKept && !this.#isSuperseded) {
+      const answers = written(this.work.said);
+      this.#sent.add(answers);
+      this.#hold();
+      const send = () => this.#withPicture((file) => this.bench.keep(image, { ...this.#fields(file), answers }));
       try {
-        this.reading = await (this.isChanged ? send() : this.bench.discard(image));
+        this.#confirm(await (this.isChanged ? send() : this.bench.discard(image, this.reading.unsaved_stamp)));
       } catch (error) {
         if (error.status !== 409) throw error;
         await this.#readAgain();
       }
     }
-    outbox(this.bench, image, null);
+    const waiting = outbox(this.bench, image);
+    if (this.isKept && waiting && same(saidIn(waiting), this.work.said)) outbox(this.bench, image, null);
+  }
+
+  /** A review of a version that has since been deleted is stored under the one that is served. */
+  async #save(fields) {
+    const { image, model } = this.work;
+    const send = (version) => this.#withPicture((file) => this.bench.save(image, { ...this.#fields(file), ...fields, version }));
+    this.#sent.add(fields.answers);
+    try {
+      return await send(fields.version);
+    } catch (error) {
+      if (error.status !== 404 || error.passing) throw error;
+    }
+    const served = await describe(model);
+    if (served.version === fields.version) throw new ServiceError("The service is changing to another version.", 404, true);
+    this.work.follow(served);
+    return send(served.version).catch((error) => {
+      throw error.status === 422 ? new Error(`${VERSION_DELETED} ${error.message} ${WITHDRAW_IT}`) : error;
+    });
+  }
+
+  #fields(file) {
+    const { stamp, unsaved_stamp: seen } = this.reading;
+    return { stamp, seen, filename: this.work.image.filename.slice(-200), image: file };
+  }
+
+  /** The service has taken a change, and so will refuse any that was sent before it. */
+  #confirm(reading) {
+    this.reading = reading;
+    this.#sent.clear();
+    otherTabs.postMessage(this.work.image.checksum);
   }
 
   /** A refusal may last for one keystroke, as when a case id begins with one that was erased. */
@@ -140,11 +221,13 @@ export class Saving {
 
   #change(change) {
     this.doing = change.doing;
+    const changesAtPress = this.#changesElsewhere;
     const task = async () => {
-      if (this.unconfirmed && (await this.#readAgain()) && !change.hasHappened()) throw new Error(CHANGED_ELSEWHERE);
+      if (this.unconfirmed) await this.#readAgain();
+      if (this.#changesElsewhere > changesAtPress && !change.hasHappened()) throw new Error(CHANGED_ELSEWHERE);
       this.#interrupted = change;
       try {
-        this.reading = await change.send(this.reading.stamp);
+        this.#confirm(await change.send());
         this.#interrupted = null;
         change.finish();
       } catch (error) {
@@ -158,20 +241,32 @@ export class Saving {
     return done;
   }
 
-  /** Learns what is stored, and resolves to whether another window has changed it. */
-  async #readAgain() {
-    const [before, change] = [this.reading.stamp, this.#interrupted];
-    this.reading = await this.bench.reading(this.work.image);
+  /** Learns what is stored, and takes in what another window has changed. */
+  async #readAgain({ isIdle = false } = {}) {
+    const { image } = this.work;
+    const [before, change] = [basisOf(this.reading, image), this.#interrupted];
+    this.reading = await this.bench.reading(image);
     this.unconfirmed = false;
     this.#interrupted = null;
-    if (change?.hasHappened()) {
+    const isOwn = change?.hasHappened();
+    if (isOwn) {
       change.finish();
       this.work.announce("confirmed");
-      return false;
     }
-    const isElsewhere = this.reading.stamp !== before && !this.#sent.has(written(this.stored));
-    if (isElsewhere) this.work.announce("elsewhere");
-    return isElsewhere;
+    const now = basisOf(this.reading, image);
+    if (this.#sent.has(now.latest) || (isOwn && !this.reading.unsaved)) return;
+    if (now.latest !== before.latest) this.#join(isIdle ? parsed(before.latest) : startOf(before, now), parsed(now.latest));
+  }
+
+  #join(base, theirs) {
+    this.#changesElsewhere++;
+    this.#isSuperseded = this.#closed;
+    if (this.#closed) return;
+    const { said, overruled } = joined(base, this.work.said, theirs);
+    const isNew = !same(said, this.work.said);
+    if (isNew) this.work.step(said);
+    else this.keep();
+    if (isNew || overruled.length) this.work.announce("elsewhere", overruled.map(inWords));
   }
 
   /** The image goes along only if the service lacks it. */

@@ -1,12 +1,12 @@
 // Going from one screen to another. The address names the screen, so a reload and the Back button come to the same.
 // A route is {model?, screen, worklist?, image?}.
 
-import { clearProblem, showProblem } from "./banners.js";
+import { clearProblem, showNotice, showProblem } from "./banners.js";
 import { $ } from "./dom.js";
 import { swallow } from "./presses.js";
 import { currentModel, useModel } from "./session.js";
 
-const SCREENS = ["start", "desk", "reviews", "disagreements"];
+const SCREENS = ["start", "desk", "reviews", "disagreements", "questions"];
 
 const loaders = new Map();
 let guard = async () => true;
@@ -44,6 +44,7 @@ export async function go(route, details = {}) {
     useModel(route.model);
     const loaded = await loaders.get(route.screen)(route, details);
     if (turn !== latest) return false;
+    if (shown?.model !== currentModel()) showNotice(""); // it spoke of the other model
     shown = { ...(loaded.route ?? route), model: currentModel() };
     reveal(shown.screen, loaded.draw, details.fromAddress);
     return true;

@@ -4,6 +4,7 @@ import { $, ask, kept, say } from "./dom.js";
 
 const PAUSES_MS = [300, 1000];
 const PATIENCE_MS = 150_000;
+const BRIEF_PATIENCE_MS = 20_000;
 
 let token = kept("sessionStorage", "token");
 let asking = null;
@@ -16,11 +17,13 @@ export class ServiceError extends Error {
   }
 }
 
-const at = (model, rest = "") => `v1/models/${encodeURIComponent(model)}${rest}`;
-const json = (method, body) => ({ method, body: JSON.stringify(body) });
+export const at = (model, rest = "") => `v1/models/${encodeURIComponent(model)}${rest}`;
+export const json = (method, body) => ({ method, body: JSON.stringify(body) });
 const DELETE = { method: "DELETE" };
+/** For a call that the expert waits on, and that needs neither the model nor an upload. */
+const brief = (options = {}) => (options.body?.has("image") ? options : { ...options, patience: BRIEF_PATIENCE_MS });
 
-export const models = () => call("v1/models");
+export const models = () => call("v1/models?untrained=true");
 export const identity = () => call("v1/reviewer");
 export const describe = (model) => call(at(model));
 export const samples = (model) => call(at(model, "/samples"));
@@ -45,18 +48,23 @@ export function workbench(model, reviewer) {
     reviewer,
     readings: () => call(url("/readings")),
     findReading: (image) => call(url("/readings"), form("POST", { image })),
-    reading: (image) => call(about(image, "")),
+    reading: (image) => call(about(image, ""), brief()),
     picture: (image, small = false) => call(about(image, "/picture", { small }), {}, "blob"),
     prediction: (image) => call(about(image, "/prediction", { regions: true })),
-    save: (image, fields) => call(about(image, "/review"), form("PUT", fields)),
-    delete: (image, stamp) => call(about(image, "/review", { stamp }), DELETE),
-    keep: (image, fields) => call(about(image, "/unsaved"), form("PUT", fields)),
-    discard: (image) => call(about(image, "/unsaved"), DELETE),
+    save: (image, fields) => call(about(image, "/review"), brief(form("PUT", fields))),
+    delete: (image, stamp, seen) => call(about(image, "/review", { stamp, seen }), brief(DELETE)),
+    keep: (image, fields) => call(about(image, "/unsaved"), brief(form("PUT", fields))),
+    discard: (image, seen) => call(about(image, "/unsaved", { seen }), brief(DELETE)),
     worklists: () => call(url("/worklists")),
     addImage: (name, image) => call(list(name, "/images"), form("POST", { image })),
     makeWorklist: (name, body) => call(list(name), json("PUT", body)),
     move: (name, place) => call(list(name, "/place"), json("PUT", place)),
     deleteWorklist: (name) => call(list(name), DELETE),
+    addConcept: (body) => call(url("/concepts"), json("POST", body)),
+    questions: (name, screen) => call(url(`/worklists/${encodeURIComponent(name)}/questions`, { screen })),
+    questionPicture: (name, image) => call(list(name, `/questions/${image}/picture`), {}, "blob"),
+    answer: (name, image, body) => call(list(name, `/questions/${image}`), json("PUT", body)),
+    gain: (name) => call(list(name, "/gain")),
     disagreements: () => call(url("/disagreements")),
     settle: (checksum, body) => call(url(`/disagreements/${checksum}`), json("PUT", body)),
     reopen: (checksum) => call(url(`/disagreements/${checksum}`), DELETE),
@@ -65,13 +73,13 @@ export function workbench(model, reviewer) {
 
 const given = (fields) => Object.entries(fields).filter(([, value]) => value !== undefined && value !== null);
 
-function form(method, fields) {
+export function form(method, fields) {
   const body = new FormData();
   for (const [name, value] of given(fields)) body.append(name, value);
   return { method, body };
 }
 
-async function call(url, options = {}, read = "json") {
+export async function call(url, options = {}, read = "json") {
   const pauses = [...PAUSES_MS];
   for (;;) {
     const sent = token;
@@ -79,19 +87,20 @@ async function call(url, options = {}, read = "json") {
       return await send(url, options, read);
     } catch (error) {
       if (error.status === 401) await renewToken(sent);
-      else if (error.passing && pauses.length) await new Promise((wake) => setTimeout(wake, pauses.shift()));
+      else if (error.passing && error.status !== 408 && pauses.length) await new Promise((wake) => setTimeout(wake, pauses.shift()));
       else throw error;
     }
   }
 }
 
-async function send(url, options, read) {
+async function send(url, { patience = PATIENCE_MS, ...options }, read) {
   const headers = token ? { Authorization: `Bearer ${token}` } : {};
   let response;
   try {
-    response = await fetch(url, { ...options, headers, signal: AbortSignal.timeout(PATIENCE_MS) });
+    response = await fetch(url, { ...options, headers, signal: AbortSignal.timeout(patience) });
     if (response.ok) return await response[read]();
-  } catch {
+  } catch ({ name }) {
+    if (name === "TimeoutError") throw new ServiceError("The service does not answer.", 408, true);
     throw new ServiceError("The service cannot be reached. Check your connection.", 0, true);
   }
   const { status } = response;

@@ -45,12 +45,21 @@ export const when = (time) => new Date(time).toLocaleString([], { dateStyle: "me
 const bare = (text) => spaced(text).normalize("NFD").replace(/\p{M}/gu, "").toLowerCase();
 const wordsOf = (text) => bare(text).replace(/['’]s\b/g, "").match(/[\p{L}\p{N}]+/gu) ?? [];
 
-/** Whether every word of `query` is in `text`, whatever the case, accents, punctuation and possessives. */
+// A word starts after a sign, at a capital as in darkCentre, between letters and digits, and anywhere in a script without spaces.
+const WORD_START = /[^\p{L}\p{N}'’]+|(?<=\p{L}['’])(?=\p{L}{2})|(?<=\p{Ll})(?=\p{Lu})|(?<=\p{L})(?=\p{N})|(?<=\p{N})(?=\p{L})/u;
+const UNSPACED = /[\p{sc=Han}\p{sc=Hiragana}\p{sc=Katakana}\p{sc=Thai}\p{sc=Lao}\p{sc=Khmer}\p{sc=Myanmar}]/gu;
+
+/**
+ * Whether every word of `query` starts a word of `text`, whatever the case, accents, punctuation and possessives.
+ * It may run on into the next, so that "her2" finds HER-2.
+ */
 export function matches(text, query) {
   const words = wordsOf(query);
   if (!words.length) return text.includes(query.trim());
-  const letters = bare(text).replace(/[^\p{L}\p{N}]/gu, "");
-  return words.every((word) => letters.includes(word));
+  const split = text.normalize("NFD").replace(/\p{M}/gu, "").replace(UNSPACED, " $& ").split(WORD_START);
+  const parts = split.map((part) => part.toLowerCase().replace(/['’]/g, ""));
+  const fromEachWord = parts.map((_, at) => parts.slice(at).join(""));
+  return words.every((word) => fromEachWord.some((letters) => letters.startsWith(word)));
 }
 
 /** Among texts that match, the higher the nearer. Signs count here, so that "ER+" comes before "ER-". */

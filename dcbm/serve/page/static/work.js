@@ -12,17 +12,21 @@ export class Work extends EventTarget {
   past = [];
   future = [];
   busy = false;
-  /** The model's own answer, before any correction. Null while the reading is blind. */
+  /** The model's own answer, before any correction or mark. Null while the reading is blind. */
   first = null;
   answer = null;
   doubts = null;
+  /** By attribute, the model's verdict that was on show when the expert answered it. */
+  shown = new Map();
   #hidden;
-  #placed = "{}"; // the marks that `first` was read with
+  #isOutdated = false; // the service has moved to another version
+  #marked = null; // {places, prediction}: the model's answer when it reads the concepts at the expert's marks
 
-  /** `image` is {checksum, name, blob, url, worklist?, sample?}, and `description` the model's. */
+  /** `image` is {checksum, name, filename, blob, url, worklist?, sample?}, and `description` the model's. */
   constructor(description, image, said, first) {
     super();
-    Object.assign(this, { model: description.name, description, image, said, answered: null });
+    Object.assign(this, { model: description.name, description, said, answered: null });
+    this.image = image;
     this.#hidden = !first;
     this.original = this.attributes = attributesOf(description);
     if (first) this.#begin(first);
@@ -36,6 +40,16 @@ export class Work extends EventTarget {
     return (this.first ?? this.description).version;
   }
 
+  /** No model exists yet, so there is nothing to reveal. */
+  get untrained() {
+    return this.version === 0;
+  }
+
+  /** Null unless the image is a sample of this model. It may have been opened as one of another. */
+  get sample() {
+    return this.image.sample?.model === this.model ? this.image.sample : null;
+  }
+
   /** The likeliest first, unless that would give the model away. */
   get labels() {
     return this.blind ? this.description.classes : ranked(this.first).map(([label]) => label);
@@ -43,7 +57,7 @@ export class Work extends EventTarget {
 
   /** Whether the answers on show take in everything that was said. */
   get current() {
-    return this.#hidden || this.answered === this.said;
+    return this.#hidden || (this.answered === this.said && !this.#isOutdated);
   }
 
   /** What was said, less what this version of the model has no word for. A review holds all of it. */
@@ -64,9 +78,16 @@ export class Work extends EventTarget {
     return [...this.attributes.values()].filter((attribute) => attribute.verdict && !attribute.unseen && !isTold(attribute));
   }
 
+  /** The model's verdict that an answer confirms or corrects. What is said or marked later does not change it. */
+  verdictAnswered(name) {
+    const { options, verdict } = this.original.get(name);
+    return options.find(({ value }) => value === this.shown.get(name)) ?? verdict;
+  }
+
   /** The same answer a second time takes it back. */
   tell(name, value) {
     const { said } = this;
+    this.#noteShown(name);
     const change = { concepts: new Map(said.concepts), unsure: new Set(said.unsure), certain: new Set(said.certain) };
     // A program may have answered a group one value at a time.
     const parts = this.original.get(name)?.options.map(({ concept }) => concept) ?? [];
@@ -102,6 +123,7 @@ export class Work extends EventTarget {
   /** Confirms the answers as they are shown. */
   confirmRest() {
     const shown = this.unchecked.map(({ name, verdict }) => [name, verdict.value]);
+    for (const [name] of shown) this.#noteShown(name);
     this.step({ concepts: new Map([...shown, ...this.said.concepts]) });
   }
 
@@ -138,7 +160,19 @@ export class Work extends EventTarget {
 
   /** Ends a blind reading. */
   reveal() {
+    if (this.untrained) return;
     this.#hidden = false;
+    return this.refresh();
+  }
+
+  /** Moves to the version that `description` is of, which the service has in place of this one. */
+  follow(description) {
+    const before = this.version;
+    if (this.#hidden) {
+      this.description = description;
+      this.original = this.attributes = attributesOf(description);
+      this.announce("version", before);
+    } else this.#isOutdated = true;
     return this.refresh();
   }
 
@@ -163,7 +197,14 @@ export class Work extends EventTarget {
   #begin(first) {
     this.first = this.answer = first;
     this.original = this.attributes = attributesOf(first);
-    this.doubts = this.answered = null;
+    this.doubts = this.answered = this.#marked = null;
+    this.#isOutdated = false;
+  }
+
+  /** A verdict that only repeats the expert's earlier answer is not the model's. */
+  #noteShown(name) {
+    if (this.said.concepts.has(name) || this.answered?.concepts.has(name)) return;
+    this.shown.set(name, this.attributes.get(name)?.verdict?.value ?? null);
   }
 
   #move(from, to) {
@@ -175,7 +216,7 @@ export class Work extends EventTarget {
   }
 
   async #askAcrossVersions() {
-    if (this.blind || this.#placed !== this.#places(this.description)) return this.#predict();
+    if (this.blind || this.#isOutdated) return this.#predict();
     for (let changes = 0; ; changes++) {
       try {
         return await this.#ask();
@@ -189,17 +230,28 @@ export class Work extends EventTarget {
   async #predict() {
     const before = this.version;
     const description = await service.describe(this.model);
-    const places = this.#places(description);
-    const first = await service.predict(this.model, this.image, places);
-    this.#placed = places;
+    const first = await service.predict(this.model, this.image);
     this.description = description;
     this.#begin(first);
     if (this.version !== before) this.announce("version", before);
   }
 
-  /** The marks of regions that the model has, as JSON. It reads their concepts there. */
-  #places({ regions }) {
-    return JSON.stringify(inOrder([...this.said.marks].filter(([name]) => Object.hasOwn(regions ?? {}, name))));
+  /** The model's answer when it reads each of its regions where the expert marked it. */
+  async #atMarks(said) {
+    const isKnown = ([name]) => Object.hasOwn(this.description.regions ?? {}, name);
+    const places = JSON.stringify(inOrder([...said.marks].filter(isKnown)));
+    if (places === "{}") return this.first;
+    if (places !== this.#marked?.places) {
+      this.#checkVersion(await service.describe(this.model)); // another version may refuse these regions
+      this.#marked = { places, prediction: this.#checkVersion(await service.predict(this.model, this.image, places)) };
+    }
+    this.#marked.prediction = await this.#withInputs(this.#marked.prediction, said);
+    return this.#marked.prediction;
+  }
+
+  #checkVersion(reply) {
+    if (reply.version !== this.version) throw new service.ServiceError("The model keeps changing.", 409, true);
+    return reply;
   }
 
   /** Being unsure never counts for more than a usual answer does. */
@@ -212,25 +264,26 @@ export class Work extends EventTarget {
     return Object.fromEntries([...unsure, ...certain].filter(([name]) => corrections.has(name)));
   }
 
-  /** The model's own answer is the one with the inputs, of which it gets those that this version has a place for. */
-  async #withInputs({ inputs: given }) {
+  /** Of the inputs, the model gets those that this version has a place for. */
+  async #withInputs(prediction, { inputs: given }) {
     const fits = (value, values) => (values ? values.includes(value) : typeof value === "number");
     const taken = this.description.inputs.filter(({ name, values }) => fits(given.get(name), values));
     const inputs = new Map(taken.map(({ name }) => [name, given.get(name)]));
-    const { state, regions, inputs: before } = this.first;
-    if (before.every(({ name, value }) => value === (inputs.get(name) ?? null))) return this.first;
+    const { state, regions, inputs: before } = prediction;
+    if (before.every(({ name, value }) => value === (inputs.get(name) ?? null))) return prediction;
     const answer = await service.intervene(this.model, { state, concepts: {}, inputs: Object.fromEntries(inputs) });
-    this.original = attributesOf((this.first = { ...answer, regions }));
-    return this.first;
+    return { ...answer, regions };
   }
 
   async #ask() {
     const [{ said, corrections }, confidence] = [this, this.#confidence()];
-    const first = await this.#withInputs(said);
-    const body = { state: first.state, concepts: Object.fromEntries(corrections), confidence };
-    const canRectify = this.labels.includes(said.label) && first.concepts.length > 0;
+    this.first = await this.#withInputs(this.first, said); // the model's own answer is the one with the inputs
+    this.original = attributesOf(this.first);
+    const read = await this.#atMarks(said);
+    const body = { state: read.state, concepts: Object.fromEntries(corrections), confidence };
+    const canRectify = this.labels.includes(said.label) && read.concepts.length > 0;
     const [answer, rectification] = await Promise.all([
-      corrections.size ? service.intervene(this.model, body) : first,
+      corrections.size ? service.intervene(this.model, body) : read,
       canRectify ? service.rectify(this.model, { ...body, label: said.label }) : null,
     ]);
     this.answer = answer;
