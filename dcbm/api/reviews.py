@@ -34,6 +34,7 @@ from dcbm.reviews.disagreements import (
     reviews_of_image,
     save_settlement,
 )
+from dcbm.reviews.files import picture_files
 from dcbm.reviews.ids import find_id
 from dcbm.reviews.merge import plan_merge, store_merge
 from dcbm.reviews.placing import Fate
@@ -96,6 +97,8 @@ def list_reviews(model: str | None = None, *, options: ListReviewsOptions) -> li
     """The reviews of all versions of a model, or of every model, oldest first. With `conflicts`, only those."""
     store, listed = open_workspace(options.workspace), []
     for name in stored.reviewed_models(store) if model is None else [model]:
+        if model is None and not (picture_files(store, name) or stored.review_ids(store, name)):
+            continue  # the model itself may have been deleted since
         reader = ReviewReader(vocabulary(store, name, check_model(store, name)).concepts)
         for same_image in by_image(store, stored.read_reviews(store, name)):
             listed += _listed(same_image, reader)

@@ -28,10 +28,14 @@ _BATCH = 4096
 def gaps(sketches: Sequence[Sketch], others: Sequence[Sketch]) -> NDArray[np.float64]:
     """[sketches, others]: the root mean square difference, over the contrast of the first."""
     ours, theirs = np.array(sketches, dtype=np.float64), np.array(others, dtype=np.float64)
-    contrast = np.sqrt(ours.var(1).mean(1, keepdims=True))
     ours, theirs = ours.reshape(len(ours), -1), theirs.reshape(len(theirs), -1)
     squares = np.square(ours).sum(1)[:, None] - 2 * ours @ theirs.T + np.square(theirs).sum(1)
-    return np.sqrt(squares.clip(0) / ours.shape[1]) / (contrast + _ROUNDING)
+    return np.sqrt(squares.clip(0) / ours.shape[1]) / contrast(sketches)
+
+
+def contrast(sketches: Sequence[Sketch]) -> NDArray[np.float64]:
+    """[sketches, 1]. It is never 0."""
+    return np.sqrt(np.array(sketches, dtype=np.float64).var(1).mean(1, keepdims=True)) + _ROUNDING
 
 
 def differs_in_a_spot(one: Image.Image, other: Image.Image) -> bool:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from functools import lru_cache
+from functools import partial
 from typing import TypeVar
 
 import numpy as np
@@ -11,16 +11,17 @@ from numpy.typing import NDArray
 from dcbm.common.words import counted
 from dcbm.data.concepts import FALSE, TRUE, UNKNOWN, Concept, CorrectionReader, attributes
 from dcbm.data.decoding import decode_image
-from dcbm.data.holdout import case_keys
 from dcbm.data.likeness import Sketch, differs_in_a_spot
 from dcbm.errors import DamagedError, DCBMError, NotFoundError
 from dcbm.messages import BlindAnswer, Review
-from dcbm.reviews.pictures import first_copies, sketch, sketch_from_text
-from dcbm.reviews.records import PictureFile, StoredReview, read_picture, read_picture_file
+from dcbm.reviews.copies import Entry, ImageGroups
+from dcbm.reviews.files import PictureFile
+from dcbm.reviews.pictures import sketch, sketch_from_text
+from dcbm.reviews.records import StoredReview, read_picture, read_picture_file
 from dcbm.store.base import Store
 
 R = TypeVar("R", bound=Review)
-_File = tuple[str, PictureFile]  # with its model
+T = TypeVar("T")
 
 _MAX_RIVALS_NAMED = 5
 
@@ -105,36 +106,21 @@ def standing(same_image: Sequence[R]) -> list[R]:
 
 def by_image(store: Store, reviews: Iterable[StoredReview]) -> list[list[StoredReview]]:
     """Reviews of one picture share a list, oldest first, whichever copy of it each reviewer had."""
-    ordered = sorted(reviews, key=lambda review: (review.time, review.model, review.id))
-    stored_as: dict[str, str] = {}  # another version of Pillow may write the same pixels as other bytes
-    images = [stored_as.setdefault(review.original, review.image) for review in ordered]
-    sketches: dict[str, Sketch] = {}
-    files: list[_File] = []
-    cases: dict[str, set[str]] = {}
-    for image, review in zip(images, ordered, strict=True):
-        cases.setdefault(image, set()).update(case_keys([review.case_id]))
-        if image not in sketches:
-            with suppress(DamagedError, NotFoundError):
-                sketches[image] = sketch_of(store, review)
-                files.append((review.model, PictureFile(review.image, review.id, review.revision)))
-    distinct = list(sketches)
-
-    def differ(one: int, other: int) -> bool:
-        with suppress(DamagedError, NotFoundError):
-            return _pictures_differ(store, files[one], files[other])
-        return False
-
-    positions = first_copies(list(sketches.values()), [cases[image] for image in distinct], differ)
-    firsts = {image: distinct[first] for image, first in zip(distinct, positions, strict=True)}
-    groups: dict[str, list[StoredReview]] = {}
-    for image, review in zip(images, ordered, strict=True):
-        groups.setdefault(firsts.get(image, image), []).append(review)
-    return list(groups.values())
+    groups = ImageGroups[StoredReview](lambda entry: sketch_of(store, entry.holds), partial(pictures_differ, store))
+    groups.replace((), (entry_of(store, review, review) for review in reviews))
+    groups.settle()
+    return [[entry.holds for entry in groups.group(first)] for first in groups.firsts()]
 
 
-@lru_cache(maxsize=4096)  # the service groups the same reviews for every request
-def _pictures_differ(store: Store, one: _File, other: _File) -> bool:
-    return differs_in_a_spot(*(decode_image(read_picture_file(store, *file)) for file in (one, other)))
+def entry_of(store: Store, review: StoredReview, holds: T) -> Entry[T]:
+    with suppress(DamagedError, NotFoundError):
+        return Entry.of(review, sketch_of(store, review), holds)
+    return Entry.of(review, None, holds)
+
+
+def pictures_differ(store: Store, *pair: Entry[T]) -> bool:
+    files = (read_picture_file(store, own.model, PictureFile(own.image, own.id, own.revision)) for own in pair)
+    return differs_in_a_spot(*map(decode_image, files))
 
 
 def sketch_of(store: Store, review: StoredReview) -> Sketch:

@@ -3,7 +3,7 @@
 A settlement is a review of its own that overrules the others. They stay as they are, so that agreement can be measured.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 from pydantic import BaseModel, Field
@@ -14,7 +14,9 @@ from dcbm.data.readings import Agreement, attribute_agreements
 from dcbm.errors import DamagedError, NotFoundError
 from dcbm.messages import BlindAnswer, Review
 from dcbm.reviews import records
-from dcbm.reviews.conflicts import ReviewReader, by_image
+from dcbm.reviews.conflicts import ReviewReader
+from dcbm.reviews.gallery import gallery_of, reviews_in
+from dcbm.reviews.index import index_of
 from dcbm.reviews.pictures import Picture
 from dcbm.reviews.records import OutdatedError, StoredReview
 from dcbm.reviews.vocabulary import Reviewed, person
@@ -66,11 +68,16 @@ def disagreements(images: Iterable[Sequence[Review]], reader: ReviewReader) -> l
     return sorted(found, key=lambda disagreement: disagreement.settled)
 
 
-def reviews_of_image(store: Store, model: str, image: str) -> list[StoredReview]:
+def compared_images(store: Store, model: str) -> Iterator[list[Review]]:
+    """The reviews of each image that has several, or a settlement. No other can bear on agreement."""
+    groups = gallery_of(store, model).since(None).groups.values()
+    return (reviews_in(group) for group in groups if len(group) > 1 or group[0].holds.is_settlement)
+
+
+def reviews_of_image(store: Store, model: str, image: str) -> list[Review]:
     """With those of its copies."""
-    for reviews in by_image(store, records.read_reviews(store, model)):
-        if any(review.image == image for review in reviews):
-            return reviews
+    if group := gallery_of(store, model).group_of(image):
+        return reviews_in(group)
     raise NotFoundError(f"{model} has no review of that image. See: dcbm feedback list {model}")
 
 
@@ -123,7 +130,7 @@ def _withdrawn_revision(store: Store, settlement: Review) -> int:
     try:
         head, rival = records.read_head(store, settlement.model, settlement.id)
     except DamagedError:
-        return records.revisions(store, settlement.model)[settlement.id]
+        return index_of(store, settlement.model).latest(settlement.id) or 0
     if rival:  # settled since the reviews were read
         raise OutdatedError
     return head or 0

@@ -6,7 +6,7 @@ A copy's bytes may differ: it may have been stripped of metadata, pasted, conver
 import base64
 import hashlib
 import io
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -19,7 +19,7 @@ from dcbm.common.arrays import array_file
 from dcbm.common.progress import progress
 from dcbm.data.decoding import decode_image
 from dcbm.data.images import checksums_of, read_image
-from dcbm.data.likeness import SAME_GAP, Sketch, gaps
+from dcbm.data.likeness import Sketch, gaps
 from dcbm.data.scans import AS_STORED, NotAnImageError, Rendering
 from dcbm.data.vectors import is_vector, read_vector
 from dcbm.store.base import Store
@@ -82,24 +82,6 @@ def sketch_as_text(pixels: Sketch) -> str:
 
 def sketch_from_text(text: str) -> Sketch:
     return np.frombuffer(base64.b64decode(text), np.uint8).reshape(-1, 3)
-
-
-def first_copies(
-    sketches: Sequence[Sketch], cases: Sequence[set[str]], differ: Callable[[int, int], bool]
-) -> list[int]:
-    """For each sketch, the position of the first that shows the same picture, which may be its own.
-
-    `cases` has the case keys of each. Likeness joins only two that share a case, or that both have none. `differ` looks
-    at two whole pictures, which is slow, so it is asked only about the nearest.
-    """
-    firsts: list[int] = []
-    for start in range(0, len(sketches), _BATCH):
-        for own, row in enumerate(gaps(sketches[start : start + _BATCH], sketches[: start + _BATCH]), start):
-            alike = np.flatnonzero(row[:own] <= SAME_GAP).tolist()
-            same_case = (at for at in alike if cases[at] == cases[own] or cases[at] & cases[own])
-            nearest = min(same_case, key=row.__getitem__, default=None)
-            firsts.append(own if nearest is None or differ(nearest, own) else firsts[nearest])
-    return firsts
 
 
 def find_copies(

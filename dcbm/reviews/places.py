@@ -8,9 +8,10 @@ from pydantic import BaseModel, Field
 from dcbm.answers import InputValue
 from dcbm.errors import DamagedError, NotFoundError
 from dcbm.messages import WorklistSummary
+from dcbm.reviews.index import index_of
 from dcbm.reviews.readings import Readings
-from dcbm.reviews.records import reviewed_images
 from dcbm.reviews.series import Series
+from dcbm.reviews.shelf import shelf_of
 from dcbm.reviews.worklists import Worklist, WorklistManifest, worklists
 from dcbm.store.base import Store
 from dcbm.store.records import Record, now
@@ -39,7 +40,7 @@ class ItemProgress(BaseModel):
 
 class Progress(WorklistSummary):
     position: int | None = Field(description="The reviewer's image, from 0. Null if none is left for them to do.")
-    items: list[ItemProgress]
+    item: ItemProgress | None = Field(description="The image at `position`.")
     inputs: dict[str, InputValue] = Field(description="Those that the list has for the image at `position`.")
 
 
@@ -49,14 +50,14 @@ def summaries(store: Store, model: str, reviewer: str | None = None) -> list[Wor
 
 def summary(worklist: Worklist, reviewer: str | None = None) -> WorklistSummary:
     try:
-        manifest = worklist.read()
+        manifest = shelf_of(worklist.store, worklist.model).get(worklist.name).manifest
     except (NotFoundError, DamagedError):  # listed all the same, so that its images can be deleted
         return WorklistSummary(name=worklist.name, total=0, done=0, everyone_reads_all=False, blind=False, created=None)
     images = {item.image for item in manifest.items}
     if reviewer and manifest.everyone_reads_all:
         done = Readings(worklist.store, worklist.model, reviewer).reviewed(images)[0]
     else:
-        done = images.intersection(reviewed_images(worklist.store, worklist.model).values())
+        done = set(filter(index_of(worklist.store, worklist.model).ids_of, images))
     return _summary(worklist, manifest, len(done))
 
 
@@ -65,12 +66,14 @@ class Bookmark:
 
     def __init__(self, readings: Readings, name: str) -> None:
         self._worklist, self._key = Worklist(readings.store, readings.model, name), readings.key
-        self._manifest = self._worklist.read()
+        if not self._worklist.is_complete():  # a deletion is announced only once it has ended
+            raise self._worklist.unknown()
+        self._manifest = shelf_of(readings.store, readings.model).get(name).manifest
         self._places = Series(readings.store, self._worklist.places)
         self._images = [item.image for item in self._manifest.items]
         # Places come first: a colleague saves and then moves on, so one of the two is seen.
         self._held = self._held_by_others()
-        self._saved, by_others = readings.reviewed(set(self._images))
+        self._saved, by_others = readings.reviewed(self._images)
         self._done_by_others = set() if self._manifest.everyone_reads_all else by_others
         self._done = self._saved | self._done_by_others
         self._unsaved = set(readings.unsaved.images())
@@ -109,13 +112,18 @@ class Bookmark:
             self._mark(after)  # lets go of any image that was tried
         return self._progress(None)
 
+    def items(self) -> list[ItemProgress]:
+        return list(map(self._item, range(len(self._images))))
+
     def _mark(self, position: int) -> None:
         self._places.append(self._key, Place(position=position, time=now()))
 
     def _held_by_others(self) -> set[int]:
         if self._manifest.everyone_reads_all:
             return set()
-        others = (self._places.latest(key, Place) for key in self._places.heads() if key != self._key)
+        others = (
+            self._places.latest(key, Place, head) for key, head in self._places.heads().items() if key != self._key
+        )
         places = [found[1] for found in others if found]
         return {place.position for place in places if datetime.now(UTC) - datetime.fromisoformat(place.time) < HOLD}
 
@@ -129,23 +137,22 @@ class Bookmark:
             return "reviewed_by_another"
         return "held_by_another" if position in self._held else "open"
 
+    def _item(self, position: int) -> ItemProgress:
+        item = self._manifest.items[position]
+        return ItemProgress(
+            filename=item.filename,
+            image=item.image,
+            status=self._status(position),
+            done=item.image in self._done,
+            done_by_another=item.image in self._done_by_others,
+        )
+
     def _progress(self, position: int | None) -> Progress:
-        items = [
-            ItemProgress(
-                filename=item.filename,
-                image=item.image,
-                status=self._status(at),
-                done=item.image in self._done,
-                done_by_another=item.image in self._done_by_others,
-            )
-            for at, item in enumerate(self._manifest.items)
-        ]
-        inputs = {} if position is None else self._manifest.items[position].inputs
         return Progress(
             **dict(_summary(self._worklist, self._manifest, len(self._done))),
             position=position,
-            items=items,
-            inputs=inputs,
+            item=None if position is None else self._item(position),
+            inputs={} if position is None else self._manifest.items[position].inputs,
         )
 
 

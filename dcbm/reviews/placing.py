@@ -14,6 +14,7 @@ from dcbm.data.images import read_image
 from dcbm.data.likeness import SAME_GAP, SUSPECT_GAP, Sketch, differs_in_a_spot, gaps
 from dcbm.data.scans import Rendering
 from dcbm.errors import DamagedError, NotFoundError
+from dcbm.messages import Review
 from dcbm.reviews.conflicts import standing
 from dcbm.reviews.pictures import find_copies, sketch
 from dcbm.reviews.records import StoredReview, read_picture
@@ -22,7 +23,7 @@ from dcbm.store.base import Store
 Fate = Literal["added", "updated", "held_out", "conflict", "unusable"]
 
 
-def source_of(review: StoredReview) -> str:
+def source_of(review: Review) -> str:
     """As `Dataset.merged_reviews` names it."""
     return f"{review.model}/{review.id}"
 

@@ -1,7 +1,6 @@
 """A reading is what one reviewer has on one image: their review, and their unsaved changes to it."""
 
-import re
-from collections.abc import Collection
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
 
@@ -11,14 +10,17 @@ from dcbm.errors import DamagedError, NotFoundError
 from dcbm.messages import BlindAnswer, Review
 from dcbm.reviews import records
 from dcbm.reviews.erased import ErasedError, check_filename, unless_erased
+from dcbm.reviews.index import index_of
 from dcbm.reviews.pictures import Picture
 from dcbm.reviews.records import OutdatedError, StoredReview
+from dcbm.reviews.shelf import shelf_of
 from dcbm.reviews.unsaved import Answers, UnsavedFolder, UnsavedWork, check_seen, reviewer_key, unsaved_stamp
-from dcbm.reviews.vocabulary import person
-from dcbm.reviews.worklists import Worklist, worklists
+from dcbm.reviews.worklists import Worklist
 from dcbm.store.base import Store
 from dcbm.store.blobs import sha256
 from dcbm.store.records import now
+
+_HASH_IN_ID = 16  # digits
 
 
 class Reading(BaseModel):
@@ -40,11 +42,12 @@ class Readings:
         self.store, self.model, self.reviewer = store, model, reviewer
         self.key = reviewer_key(reviewer)
         self.unsaved = UnsavedFolder(store, model, self.key)
+        self._index, self._shelf = index_of(store, model), shelf_of(store, model)
 
     def read(self, image: str) -> Reading:
         found = self.unsaved.read(image)  # first, so that work on a newer review is never taken for void
-        own = self._own_reviews(image)
-        stamp = own[-1].stamp if own else self._vacant_stamp(image)
+        own, vacant = self._own_reviews(image)
+        stamp = own[-1].stamp if own else vacant
         if found and found[1].stamp != stamp:
             self.unsaved.remove(image, up_to=found[0])
             found = None
@@ -55,40 +58,42 @@ class Readings:
         with_work = [self.read(image) for image in self.unsaved.images()]
         with_work = [reading for reading in with_work if reading.unsaved]
         listed = {reading.stamp for reading in with_work}
-        images = records.reviewed_images(self.store, self.model)
-        reviews = self._mine([name for name, image in images.items() if not self._is_anothers(name, image)])
+        reviews = self._mine([name for image in self._index.refresh().images() for name in self._own_ids(image)])
         return with_work + [
             Reading(image=review.image, stamp=review.stamp, review=review, unsaved=None)
             for review in reversed(reviews)
             if review.stamp not in listed
         ]
 
-    def reviewed(self, images: Collection[str]) -> tuple[set[str], set[str]]:
-        """Those of `images` that this reviewer has reviewed, and those that others have. It reads few records."""
-        reviewed = records.reviewed_images(self.store, self.model)
-        by_id = {name: image for name, image in reviewed.items() if image in images}
-        mine = {name for name, image in by_id.items() if name == self.first_id(image)}
-        if chosen_ids := [name for name, image in by_id.items() if not _is_first_id(name, image)]:
-            mine |= {review.id for review in self._mine(chosen_ids)}
-        return {by_id[name] for name in mine}, {by_id[name] for name in by_id.keys() - mine}
+    def reviewed(self, images: Iterable[str]) -> tuple[set[str], set[str]]:
+        """Those of `images` that this reviewer has reviewed, and those that others have."""
+        self._index.refresh()
+        mine, others = set(), set()
+        for image in images:
+            if ids := self._index.ids_of(image):
+                own = len(self._own_ids(image))
+                if own:
+                    mine.add(image)
+                if own < len(ids):
+                    others.add(image)
+        return mine, others
 
-    def unread_blind_images(self) -> set[str]:
-        """Those in blind lists that the reviewer has never reviewed. The page shows them nobody's answer to these.
+    def unread_blind(self) -> Callable[[str], bool]:
+        """A test of a picture's or a file's checksum: is it in a blind list, and has the reviewer never reviewed it?
 
-        Anyone may yet start a list, so this holds for every reviewer.
+        The page shows them nobody's answer to these. Anyone may yet start a list, so this holds for every reviewer.
         """
-        images: set[str] = set()
-        for worklist in worklists(self.store, self.model):
-            with suppress(NotFoundError, DamagedError):  # such a list cannot be read by anyone
-                if (manifest := worklist.read()).blind:
-                    images |= {item.image for item in manifest.items}
-        if not images:
-            return images
-        used_ids = records.revisions(self.store, self.model)  # deleted reviews included
-        return {image for image in images - self.reviewed(images)[0] if self.first_id(image) not in used_ids}
+        lists = [shelved for shelved in self._shelf.all() if shelved.manifest.blind]
+
+        def is_unread(checksum: str) -> bool:
+            images = {checksum if checksum in own.positions else own.originals.get(checksum) for own in lists}
+            # A deleted review keeps its id in the index.
+            return any(not (self._index.head(self.first_id(own)) or self._own_ids(own)) for own in images if own)
+
+        return is_unread
 
     def first_id(self, image: str) -> str:
-        return f"{sha256((self.key + image).encode())[:16]}-{image[:8]}"
+        return f"{sha256((self.key + image).encode())[:_HASH_IN_ID]}-{image[:8]}"
 
     def save(
         self, review: StoredReview, picture: bytes, stamp: str, *, blind: bool = False, seen: str | None = None
@@ -131,9 +136,9 @@ class Readings:
             if before.stamp != stamp:
                 raise OutdatedError
             self._delete_all_but(before.review.id, image)
-            if before.review.id != self.first_id(image):
+            if not (is_first := before.review.id == self.first_id(image)):
                 records.note_withdrawn(self.store, self.model, self.first_id(image))
-            records.withdraw(self.store, self.model, *_split(stamp))
+            records.withdraw(self.store, self.model, *_split(stamp), only_image=image if is_first else "")
             if self.read(image).review:
                 raise OutdatedError
         return self.discard(image)
@@ -152,7 +157,7 @@ class Readings:
         before = self.read(image)
         if before.stamp != stamp:
             raise OutdatedError
-        if worklist and not Worklist(self.store, self.model, worklist).item(image):
+        if worklist and not self._shelf.item(worklist, image):
             worklist = None
         work = UnsavedWork(
             answers=answers, stamp=stamp, worklist=worklist, filename=filename, original=picture.original, time=now()
@@ -182,16 +187,17 @@ class Readings:
                 return picture
             with suppress(NotFoundError):
                 return Picture(self.unsaved.picture(image), work.original)
-        for review in records.read_reviews(self.store, self.model, self._ids_of(image)):
-            with suppress(NotFoundError, DamagedError):
-                return Picture(records.read_picture(self.store, review), review.original)
+        for name in self._index.refresh().ids_of(image):
+            for review in records.read_indexed(self.store, self.model, [name]):
+                with suppress(NotFoundError, DamagedError):
+                    return Picture(records.read_picture(self.store, review), review.original)
         raise NotFoundError("The service does not keep this image. Open its file again.")
 
     def _with_source(self, review: StoredReview, before: Reading) -> StoredReview:
         """A review keeps the first file name and the first list that it is given. A list's name for a file leads."""
         earlier, unsaved = before.review, before.unsaved
         name = review.worklist or (unsaved.worklist if unsaved else None)
-        item = Worklist(self.store, self.model, name).item(review.image) if name else None
+        item = self._shelf.item(name, review.image) if name else None
         filename = (earlier.filename if earlier else "") or (item.filename if item else "")
         if not filename:
             filename = review.filename or (unsaved.filename if unsaved else "")
@@ -201,43 +207,53 @@ class Readings:
         return review.model_copy(update={"filename": filename, "worklist": worklist})
 
     def _listed_picture(self, image: str, name: str) -> Picture | None:
-        worklist = Worklist(self.store, self.model, name)
-        item = worklist.item(image)
-        return Picture(worklist.picture(image), item.original) if item else None
+        with suppress(NotFoundError):  # the list is being deleted
+            if item := self._shelf.item(name, image):
+                return Picture(Worklist(self.store, self.model, name).picture(image), item.original)
+        return None
 
-    def _ids_of(self, image: str) -> set[str]:
-        return {file.id for file in records.picture_files(self.store, self.model) if file.image == image}
-
-    def _own_reviews(self, image: str) -> list[StoredReview]:
-        """There are several only if a program saved them under ids of its own."""
-        chosen_ids = (name for name in self._ids_of(image) if not _is_first_id(name, image))
-        return self._mine([self.first_id(image), *chosen_ids])
-
-    def _mine(self, ids: list[str]) -> list[StoredReview]:
-        reviews = records.read_reviews(self.store, self.model, ids)
-        mine = [review for review in reviews if person(review.reviewer) == person(self.reviewer) and not review.settles]
-        return sorted(mine, key=lambda review: review.time)
-
-    def _is_anothers(self, review_id: str, image: str) -> bool:
-        return _is_first_id(review_id, image) and review_id != self.first_id(image)
-
-    def _vacant_stamp(self, image: str) -> str:
-        """A review that is saved at this very moment must not lend its stamp to a reading that lacks it."""
+    def _own_reviews(self, image: str) -> tuple[list[StoredReview], str]:
+        """With the stamp for a first one. There are several only if a program saved them under ids of its own."""
         review_id = self.first_id(image)
         try:
-            head, review = records.read_head(self.store, self.model, review_id)
+            head, first = records.read_head(self.store, self.model, review_id)
         except DamagedError:
-            head, review = records.revisions(self.store, self.model)[review_id], None
-        return f"{review_id}.{(head or 0) - bool(review)}"
+            head, first = self._index.latest(review_id), None
+        chosen_ids = [name for name in self._own_ids(image) if name != review_id]
+        own = self._mine(chosen_ids) + ([first] if first and _reader_of(first) == self.key else [])
+        return sorted(own, key=lambda review: review.time), f"{review_id}.{(head or 0) - bool(first)}"
+
+    def _own_ids(self, image: str) -> list[str]:
+        """Only the record says whose a review with a program's id is. The index remembers it."""
+        ids, first_id = self._index.ids_of(image), self.first_id(image)
+        own = [first_id] if first_id in ids else []
+        for name in _chosen(ids, image):
+            if head := self._index.head(name):
+                if head.reader is None:
+                    head.reader = "".join(map(_reader_of, records.read_indexed(self.store, self.model, [name])))
+                if head.reader == self.key:
+                    own.append(name)
+        return own
+
+    def _mine(self, ids: list[str]) -> list[StoredReview]:
+        reviews = records.read_indexed(self.store, self.model, ids)
+        return sorted((review for review in reviews if _reader_of(review) == self.key), key=lambda review: review.time)
 
     def _delete_all_but(self, review_id: str, image: str) -> None:
-        for review in self._own_reviews(image):
-            if review.id != review_id:
-                records.delete_review(self.store, self.model, review.id)
+        for name in self._own_ids(image):
+            if name != review_id:
+                records.delete_review(self.store, self.model, name)
 
 
-def _is_first_id(review_id: str, image: str) -> bool:
-    return re.fullmatch(f"[0-9a-f]{{16}}-{image[:8]}", review_id) is not None
+def _chosen(ids: Iterable[str], image: str) -> list[str]:
+    """Those that are nobody's first id for the image."""
+    end = f"-{image[:8]}"
+    return [name for name in ids if name[_HASH_IN_ID:] != end]
+
+
+def _reader_of(review: Review) -> str:
+    """A settlement is nobody's reading."""
+    return "" if review.settles else reviewer_key(review.reviewer)
 
 
 def _split(stamp: str) -> tuple[str, int]:

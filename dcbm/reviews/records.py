@@ -5,12 +5,10 @@ the picture, and cannot race with another review of it.
 """
 
 import logging
-import re
 import sys
 from collections.abc import Collection, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import partial
 
@@ -20,18 +18,19 @@ from dcbm.data.marks import check_place, check_region
 from dcbm.errors import DamagedError, DCBMError, NotFoundError, StaleStateError, unknown_name
 from dcbm.messages import Review, check_review_id
 from dcbm.reviews.erased import unless_erased
+from dcbm.reviews.files import PictureFile, images_at, picture_files, picture_key, pictures_folder, review_series
+from dcbm.reviews.index import image_in, index_of
+from dcbm.reviews.journal import journal_of
 from dcbm.reviews.pictures import Picture, sketch, sketch_as_text
 from dcbm.reviews.series import Series, numbered
 from dcbm.reviews.vocabulary import Reviewed, check_reviewer, one_line, spelled_out
 from dcbm.store.base import Store
 from dcbm.store.blobs import put_blob, read_blob
 from dcbm.store.records import Record, read_record, write_record
-from dcbm.store.versions import check_name
 
 logger = logging.getLogger(__name__)
 
 _WHAT_WAS_SAID = {"label", "concepts", "unsure", "certain", "marks", "inputs", "reviewer", "case_id", "settles"}
-_PICTURE_FILE = re.compile(r"([0-9a-f]{64})\.([A-Za-z0-9_-]+)(?:\.([0-9]+))?")
 _READERS = 8
 
 
@@ -56,13 +55,6 @@ class OutdatedError(StaleStateError):
 
     def __init__(self) -> None:
         super().__init__("The review has changed since it was read. Read it again, and send its new stamp.")
-
-
-@dataclass(frozen=True)
-class PictureFile:
-    image: str
-    id: str
-    revision: int
 
 
 def draft_review(
@@ -146,50 +138,64 @@ def save_review(store: Store, review: StoredReview, picture: bytes) -> tuple[Sto
 
 def write_revision(store: Store, review: StoredReview, picture: bytes) -> bool:
     """Make this the review, unless another writer has taken its revision number."""
-    series, mine = _series(store, review.model), PictureFile(review.image, review.id, review.revision)
-    undo = partial(forget_review, store, review.model, review.id)
-    with unless_erased(store, review.model, (review.image, review.original), review.case_id, undo=undo):
-        put_blob(store, _pictures(review.model), picture, f".{numbered(review.id, review.revision)}")
-        created = write_record(store, series.key(review.id, review.revision), review)
-    head, current = read_head(store, review.model, review.id)
+    model, mine = review.model, PictureFile(review.image, review.id, review.revision)
+    key, undo = (
+        review_series(store, model).key(review.id, review.revision),
+        partial(forget_review, store, model, review.id),
+    )
+    with unless_erased(store, model, (review.image, review.original), review.case_id, undo=undo):
+        put_blob(store, pictures_folder(model), picture, f".{numbered(review.id, review.revision)}")
+        created = write_record(store, key, review)
+    if created:
+        journal_of(store, model).announce("review", review.id, review.revision)
+    head, current = read_head(store, model, review.id)
     if current is None or (current.image, current.revision) != (review.image, review.revision):
-        store.delete(_picture_key(review.model, mine))
-    if head:
-        _remove_files(store, review.model, review.id, up_to=head - 1)
+        store.delete(picture_key(model, mine))
     # A number can be created a second time once it has been tidied away, but is then below the head.
-    return created and head == review.revision
+    if created and head is not None and head > review.revision:
+        store.delete(key)
+    if won := created and head == review.revision:
+        _remove_all(store, _earlier_files(store, review))
+    return won
 
 
 def tidy(store: Store, review: Review) -> None:
-    """Remove what is left of its earlier revisions."""
-    _remove_files(store, review.model, review.id, up_to=review.revision - 1)
+    """Remove what a save that was cut short left of its earlier revisions."""
+    if keys := _earlier_files(store, review):
+        journal_of(store, review.model).announce("review", review.id, review.revision)
+        _remove_all(store, keys)
 
 
-def withdraw(store: Store, model: str, review_id: str, revision: int) -> bool:
-    """Delete the review, unless it has moved past `revision`."""
-    series = _series(store, model)
-    if revision and not write_record(store, series.key(review_id, revision + 1), Withdrawal()):
-        return False
-    _remove_files(store, model, review_id, up_to=revision)
+def withdraw(store: Store, model: str, review_id: str, revision: int, only_image: str = "") -> bool:
+    """Delete the review, unless it has moved past `revision`. If its id has had `only_image`, less is listed."""
+    series, journal = review_series(store, model), journal_of(store, model)
+    if revision:
+        if not write_record(store, series.key(review_id, revision + 1), Withdrawal()):
+            return False
+        journal.announce("review", review_id, revision + 1)
+    _remove_files(store, model, review_id, revision, only_image)
+    if not revision:
+        journal.announce("review", review_id, 0)
     return True
 
 
 def note_withdrawn(store: Store, model: str, review_id: str) -> None:
     """Leave a withdrawal under an id that has no revision yet, to show that its reviewer has answered before."""
-    if review_id not in revisions(store, model):
-        write_record(store, _series(store, model).key(review_id, 1), Withdrawal())
+    if index_of(store, model).latest(review_id) is None:
+        write_record(store, review_series(store, model).key(review_id, 1), Withdrawal())
+        journal_of(store, model).announce("review", review_id, 1)
 
 
 def delete_review(store: Store, model: str, review_id: str) -> bool:
     """Remove the review and its image, and say whether there was either."""
-    series = _series(store, model)
+    series = review_series(store, model)
     check_review_id(review_id)
-    while (head := series.heads().get(review_id)) is not None and not _is_withdrawn(series, review_id, head):
+    while (head := series.head(review_id)) is not None and not _is_withdrawn(series, review_id, head):
         if withdraw(store, model, review_id, head):
             return True
-    strays = [file for file in picture_files(store, model) if file.id == review_id]
-    for file in strays:
-        store.delete(_picture_key(model, file))
+    if strays := [picture_key(model, file) for file in picture_files(store, model) if file.id == review_id]:
+        journal_of(store, model).announce("review", review_id, head or 0)  # the deletion may have got no further
+        _remove_all(store, strays)
     if head:
         series.remove(review_id, up_to=head - 1)
     return bool(strays)
@@ -197,7 +203,8 @@ def delete_review(store: Store, model: str, review_id: str) -> bool:
 
 def forget_review(store: Store, model: str, review_id: str) -> None:
     """Remove every file of an id, its withdrawal too, since the id may itself name a patient."""
-    _remove_files(store, model, review_id, up_to=sys.maxsize)
+    _remove_files(store, model, review_id, sys.maxsize)
+    journal_of(store, model).start_afresh()
 
 
 def read_head(
@@ -207,17 +214,19 @@ def read_head(
 
     `listed` is that number, if the caller has just listed it.
     """
-    series = _series(store, model)
-    head = series.heads().get(check_review_id(review_id)) if listed is None else listed
+    series, index = review_series(store, model), index_of(store, model)
+    head = index.latest(check_review_id(review_id)) if listed is None else listed
     while head is not None:
         try:
             return head, read_record(store, series.key(review_id, head), StoredReview)
         except NotFoundError:  # replaced or deleted since it was listed
-            head = series.heads().get(review_id)
+            latest = index.latest(review_id)
+            head = index.look_up(review_id) if latest == head else latest
         except DamagedError:
             if _is_withdrawn(series, review_id, head):
                 return head, None
-            raise
+            if store.exists(series.key(review_id, head)):  # or it was a withdrawal, and has just been replaced
+                raise
     return None, None
 
 
@@ -228,19 +237,17 @@ def read_review(store: Store, model: str, review_id: str) -> StoredReview:
 
 
 def read_reviews(store: Store, model: str, ids: Iterable[str] | None = None) -> list[StoredReview]:
-    """A damaged record is left out, with a warning."""
-    heads = revisions(store, model)
+    """By default all, from a listing. A damaged record is left out, with a warning."""
+    if ids is not None:
+        index_of(store, model).refresh()
+        return read_indexed(store, model, ids)
+    return _read_many(store, model, review_series(store, model).heads())
 
-    def read(review_id: str) -> StoredReview | None:
-        try:
-            return read_head(store, model, review_id, heads[review_id])[1]
-        except DamagedError as error:
-            logger.warning("%s Or remove it: dcbm feedback delete %s %s", error, model, review_id)
-            return None
 
-    wanted = [review_id for review_id in (heads if ids is None else ids) if review_id in heads]
-    with ThreadPoolExecutor(_READERS) as pool:
-        return [review for review in pool.map(read, wanted) if review]
+def read_indexed(store: Store, model: str, ids: Iterable[str]) -> list[StoredReview]:
+    """Those of `ids` that the index had when it was last refreshed."""
+    index = index_of(store, model)
+    return _read_many(store, model, {name: head.revision for name in ids if (head := index.head(name))})
 
 
 def read_picture(store: Store, review: Review) -> bytes:
@@ -248,30 +255,15 @@ def read_picture(store: Store, review: Review) -> bytes:
 
 
 def read_picture_file(store: Store, model: str, file: PictureFile) -> bytes:
-    return read_blob(store, _picture_key(model, file))
-
-
-def revisions(store: Store, model: str) -> dict[str, int]:
-    """The highest revision of each id, in the order of the ids. Some of them are withdrawals."""
-    return _series(store, model).heads()
-
-
-def picture_files(store: Store, model: str) -> list[PictureFile]:
-    matches = map(_PICTURE_FILE.fullmatch, store.children(_pictures(model)))
-    return [PictureFile(match[1], match[2], int(match[3] or 0)) for match in matches if match]
-
-
-def reviewed_images(store: Store, model: str) -> dict[str, str]:
-    """Each review's id to its image, from the names of the files alone."""
-    heads = revisions(store, model)
-    return {file.id: file.image for file in picture_files(store, model) if heads.get(file.id) == file.revision}
+    return read_blob(store, picture_key(model, file))
 
 
 def review_ids(store: Store, model: str) -> list[str]:
     """Damaged reviews included."""
-    series, with_picture = _series(store, model), reviewed_images(store, model)
-    heads = series.heads().items()
-    return [name for name, head in heads if name in with_picture or not _is_withdrawn(series, name, head)]
+    series = review_series(store, model)
+    heads = series.heads()
+    with_picture = images_at(store, model, heads)
+    return [name for name, head in heads.items() if name in with_picture or not _is_withdrawn(series, name, head)]
 
 
 def reviewed_models(store: Store) -> list[str]:
@@ -290,20 +282,39 @@ def _is_withdrawn(series: Series, review_id: str, revision: int) -> bool:
     return False
 
 
-def _remove_files(store: Store, model: str, review_id: str, up_to: int) -> None:
-    _series(store, model).remove(review_id, up_to)
-    for file in picture_files(store, model):
-        if file.id == review_id and file.revision <= up_to:
-            store.delete(_picture_key(model, file))
+def _read_many(store: Store, model: str, heads: dict[str, int]) -> list[StoredReview]:
+    def read(review_id: str) -> StoredReview | None:
+        try:
+            return read_head(store, model, review_id, heads[review_id])[1]
+        except DamagedError as error:
+            logger.warning("%s Or remove it: dcbm feedback delete %s %s", error, model, review_id)
+            return None
+
+    if len(heads) < 2:
+        return list(filter(None, map(read, heads)))
+    with ThreadPoolExecutor(_READERS) as pool:
+        return list(filter(None, pool.map(read, heads)))
 
 
-def _series(store: Store, model: str) -> Series:
-    return Series(store, f"reviews/{check_name(model)}")
+def _earlier_files(store: Store, review: Review) -> list[str]:
+    """In the order to remove them in: then whatever is left can be found again by counting down from the head."""
+    series, keys = review_series(store, review.model), []
+    with suppress(NotFoundError):
+        for revision in reversed(range(review.revision)):
+            image = image_in(store.read(series.key(review.id, revision))) or review.image
+            keys += [
+                series.key(review.id, revision),
+                picture_key(review.model, PictureFile(image, review.id, revision)),
+            ]
+    return keys[::-1]
 
 
-def _pictures(model: str) -> str:
-    return f"reviews/{check_name(model)}/images"
+def _remove_files(store: Store, model: str, review_id: str, up_to: int, only_image: str = "") -> None:
+    review_series(store, model).remove(review_id, up_to)
+    own = (file for file in picture_files(store, model, only_image) if file.id == review_id)
+    _remove_all(store, [picture_key(model, file) for file in own if file.revision <= up_to])
 
 
-def _picture_key(model: str, file: PictureFile) -> str:
-    return f"{_pictures(model)}/{file.image}.{numbered(file.id, file.revision)}"
+def _remove_all(store: Store, keys: list[str]) -> None:
+    for key in keys:
+        store.delete(key)

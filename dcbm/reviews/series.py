@@ -34,29 +34,37 @@ class Series:
         """The highest number of each name."""
         return dict(sorted(self._files()))
 
-    def latest(self, name: str, kind: type[R]) -> tuple[int, R] | None:
-        while (number := self.heads().get(name)) is not None:
+    def head(self, name: str) -> int | None:
+        return max(self._numbers(name), default=None)
+
+    def latest(self, name: str, kind: type[R], listed: int | None = None) -> tuple[int, R] | None:
+        """`listed` is its highest number, if the caller has just listed it."""
+        number = self.head(name) if listed is None else listed
+        while number is not None:
             try:
                 return number, read_record(self.store, self.key(name, number), kind)
             except NotFoundError:  # replaced since it was listed
-                continue
+                number = self.head(name)
             except DamagedError:
                 break
         return None
 
     def append(self, name: str, record: Record) -> None:
         """For what the last writer may simply overwrite."""
-        number = self.heads().get(name, 0) + 1
+        number = (self.head(name) or 0) + 1
         while not write_record(self.store, self.key(name, number), record):
             number += 1
         self.remove(name, up_to=number - 1)
 
     def remove(self, name: str, up_to: int) -> None:
         """The lowest first, so that an interruption brings no earlier state back."""
-        for found, number in sorted(self._files()):
-            if found == name and number <= up_to:
+        for number in self._numbers(name):
+            if number <= up_to:
                 self.store.delete(self.key(name, number))
 
-    def _files(self) -> list[tuple[str, int]]:
-        matches = map(_FILE.fullmatch, self.store.children(self.folder))
+    def _numbers(self, name: str) -> list[int]:
+        return sorted(number for found, number in self._files(f"{name}.") if found == name)
+
+    def _files(self, start: str = "") -> list[tuple[str, int]]:
+        matches = map(_FILE.fullmatch, self.store.starting_with(self.folder, start))
         return [(match[1], int(match[2] or 0)) for match in matches if match]

@@ -10,6 +10,7 @@ from dcbm.answers import InputValue
 from dcbm.errors import DCBMError, NotFoundError, unknown_name
 from dcbm.messages import INPUTS
 from dcbm.reviews.erased import unless_erased
+from dcbm.reviews.journal import announce_worklist
 from dcbm.reviews.pictures import Picture
 from dcbm.reviews.unsaved import remove_work_in
 from dcbm.store.base import Store
@@ -99,7 +100,9 @@ class Worklist:
             is_sample=is_sample,
             created=now(),
         )
-        if not write_record(self.store, self._manifest, manifest):
+        created = write_record(self.store, self._manifest, manifest)
+        announce_worklist(self.store, self.model, self.name)
+        if not created:
             if self.read().model_copy(update={"created": manifest.created}) != manifest:
                 raise self._taken()
             return
@@ -112,14 +115,6 @@ class Worklist:
         except NotFoundError:
             raise self.unknown() from None
 
-    def item(self, image: str) -> WorklistItem | None:
-        """None also if the list has been deleted."""
-        try:
-            items = read_record(self.store, self._manifest, WorklistManifest).items
-        except NotFoundError:
-            return None
-        return next((item for item in items if item.image == image), None)
-
     def picture(self, image: str) -> bytes:
         return read_blob(self.store, f"{self._images}/{image}")
 
@@ -131,6 +126,7 @@ class Worklist:
                 for name in self.store.children(self.places):
                     self.store.delete(f"{self.places}/{name}")
                 self.store.replace(self._manifest, encode_record(manifest.model_copy(update={"items": items})))
+                announce_worklist(self.store, self.model, self.name)
                 if not items:
                     self.delete()
         for image in images:
@@ -147,6 +143,8 @@ class Worklist:
         for folder in (self.places, self._images):
             for name in self.store.children(folder):
                 self.store.delete(f"{folder}/{name}")
+        if existed:
+            announce_worklist(self.store, self.model, self.name)
         return existed
 
     def unknown(self) -> NotFoundError:
@@ -167,8 +165,13 @@ class Worklist:
 
 def worklists(store: Store, model: str) -> list[Worklist]:
     """Unfinished ones included."""
-    found = (Worklist(store, model, name) for name in store.children(_root(model)))
+    found = (Worklist(store, model, name) for name in worklist_names(store, model))
     return [worklist for worklist in found if worklist.exists()]
+
+
+def worklist_names(store: Store, model: str) -> list[str]:
+    """In one request. A folder still has those of deleted lists."""
+    return store.children(_root(model))
 
 
 def _root(model: str) -> str:

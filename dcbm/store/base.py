@@ -1,12 +1,15 @@
 """What a workspace can do, wherever it lives."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any, TypeVar
 
 from dcbm.errors import DCBMError, NotFoundError
 from dcbm.store import layout
+
+T = TypeVar("T")
 
 _MARKER_TEXT = b"This is a dcbm workspace. dcbm removes only the files here that it wrote itself.\n"
 
@@ -37,6 +40,14 @@ class Store(ABC):
 
     uri: str
     _is_marked = False
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_shared"}
+
+    def shared(self, kind: Callable[["Store", str], T], name: str) -> T:
+        """The one `kind(store, name)` that all users of this object share, such as an index. It is not pickled."""
+        made = vars(self).setdefault("_shared", {})
+        return made[kind, name] if (kind, name) in made else made.setdefault((kind, name), kind(self, name))
 
     def is_absent(self) -> bool:
         """Nothing was ever stored here, as with a mistyped path or a disk that is not mounted."""
@@ -83,6 +94,10 @@ class Store(ABC):
     def remove_history(self, dry_run: bool = False) -> int:
         """Remove the copies that the storage itself keeps of what dcbm deleted or replaced, and count them."""
         return 0
+
+    def starting_with(self, folder: str, start: str) -> list[str]:
+        """Those of `children` whose names start so. A bucket lists no others, and a folder only skims them."""
+        return [name for name in self.children(folder) if name.startswith(start)]
 
     @abstractmethod
     def files(self, folder: str = "") -> Iterator[StoredFile]:

@@ -59,9 +59,12 @@ class FolderStore(Store):
         return False
 
     def children(self, folder: str) -> list[str]:
+        return self.starting_with(folder, "")
+
+    def starting_with(self, folder: str, start: str) -> list[str]:
         try:
             with self._reading(folder) as path:
-                return sorted(name for name, _ in _entries(path, folder) if not name.startswith("."))
+                return sorted(name for name, _ in _entries(path, folder, start) if not name.startswith("."))
         except NotFoundError:
             return []
 
@@ -154,10 +157,10 @@ def _link(draft: Path, path: Path) -> None:
             raise
 
 
-def _entries(path: Path, folder: str) -> Iterator[tuple[str, os.DirEntry[str]]]:
+def _entries(path: Path, folder: str, start: str = "") -> Iterator[tuple[str, os.DirEntry[str]]]:
     """Those that have a place in the layout, by name."""
     with os.scandir(path) as entries:
-        for entry in entries:
+        for entry in (entry for entry in entries if entry.name.startswith(start)):
             fits = layout.is_folder_key if _is_folder(entry) else layout.is_file_key
             if fits(f"{folder}/{entry.name}".lstrip("/")):
                 yield entry.name, entry

@@ -33,6 +33,7 @@ _TELLING = [
     "sweeps/<12>/checkpoints/<run>/<64>.safetensors",
     "importance/<name>/<n>/<64>.parquet",
     "reviews/<name>/images/<64>.<name>",
+    "reviews/<name>/changes/<n>.change",
     "worklists/<name>/<name>/images/<64>",
     "worklists/<name>/<name>/places/<32><revision>.json",
     "unsaved/<name>/<32>/<64>",

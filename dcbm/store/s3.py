@@ -56,7 +56,7 @@ class S3Store(Store):
             self._endpoint, self._region = _configured_server()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_client"}
+        return {name: value for name, value in super().__getstate__().items() if name != "_client"}
 
     def _create(self, key: str, data: bytes) -> bool:
         with self._explained("write", key):
@@ -86,7 +86,10 @@ class S3Store(Store):
         return False
 
     def children(self, folder: str) -> list[str]:
-        prefix = self._object(f"{folder.rstrip('/')}/" if folder else "")["Key"]
+        return self.starting_with(folder, "")
+
+    def starting_with(self, folder: str, start: str) -> list[str]:
+        prefix = self._object(f"{folder.rstrip('/')}/" if folder else "")["Key"] + start
         keys: list[str] = []
         with self._explained("list", folder):
             paginator = self._client.get_paginator("list_objects_v2")

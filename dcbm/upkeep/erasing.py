@@ -13,6 +13,8 @@ from dcbm.data.images import image_key
 from dcbm.errors import DCBMError, NotFoundError, StoreError, unknown_name
 from dcbm.importance.records import delete_findings
 from dcbm.models.bundles import every_manifest
+from dcbm.reviews.journal import journal_of
+from dcbm.reviews.records import reviewed_models
 from dcbm.store.base import Store
 from dcbm.store.claims import Claim, removing
 from dcbm.store.records import append_record, encode_record, now, numbered_key
@@ -130,6 +132,9 @@ def _remove(store: Removal, name: str, traces: Traces, erased: Erased, running: 
     # A service refuses the subject from the record on, but may have saved something since the survey.
     for copy in copies_of(store, name, erased):
         copy.remove()
+    for model in reviewed_models(store):
+        if (journal := journal_of(store, model)).names_anything():  # such as the ids of deleted reviews
+            journal.start_afresh()
     for key in traces.importance:
         delete_findings(store, key)
     if traces.rows:

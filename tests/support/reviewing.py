@@ -31,4 +31,6 @@ def with_exif(data, kind="PNG", orientation=1, **options):
 
 
 def files_in(folder):
-    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file() and path.name != MARKER}
+    """Without the journal of changes, which holds no answer and no image."""
+    files = (path for path in folder.rglob("*") if path.is_file() and path.name != MARKER and path.suffix != ".change")
+    return {path: path.read_bytes() for path in files}

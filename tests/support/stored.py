@@ -78,7 +78,8 @@ def answers():
     said["report"] = dcbm.write_report("flowers", seeds=2).sections
     readings = Readings(store, "flowers", "test")
     said["readings"] = readings.read_all()
-    said["places"] = [Bookmark(readings, listed.name).resume() for listed in said["worklists"]]
+    bookmarks = [Bookmark(readings, listed.name) for listed in said["worklists"]]
+    said["places"] = [dict(own.resume()) | {"items": own.items()} for own in bookmarks]
     said["erasures"] = list(read_erasures(store).values())
     said["plan"] = last_plan(store, "flowers")
     return to_jsonable_python(said)
@@ -189,7 +190,8 @@ def _begin_a_worklist():
     model = dcbm.load("flowers")
     about = Reviewed(model.name, model.version, model.classes, model.concepts)
     readings = Readings(model._store, "flowers", "test")
-    first, second = (readings.picture(item.image, "monday") for item in Bookmark(readings, "monday").go_to(1).items)
+    (bookmark := Bookmark(readings, "monday")).go_to(1)
+    first, second = (readings.picture(item.image, "monday") for item in bookmark.items())
     for label in ("sunburst", "corona"):
         said = {"label": label, "concepts": {"leaves": True}, "unsure": ["leaves"], "reviewer": "test"}
         draft = reviews.draft_review(about, readings.first_id(first.checksum), first, **said)

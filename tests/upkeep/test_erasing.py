@@ -127,7 +127,7 @@ def test_nothing_of_the_subject_is_left_and_the_rest_is_whole(anywhere):
         assert len([read_image(store, image) for image in dataset.images]) == 237 + version
     assert any("since been erased" in caution for caution in dcbm.evaluate("tiny", workspace=store.uri).cautions)
     assert [one.id for one in dcbm.list_reviews("tiny", workspace=store.uri)] == ["another"]
-    assert [item.filename for item in Bookmark(Readings(store, "tiny", "A"), "monday").resume().items] == ["first.png"]
+    assert [item.filename for item in Bookmark(Readings(store, "tiny", "A"), "monday").items()] == ["first.png"]
     assert "Nothing is left" in dcbm_command(*command).out
 
 

@@ -6,11 +6,12 @@ from fastapi import APIRouter, Request
 from pydantic import BaseModel, ConfigDict, Field
 
 from dcbm.messages import Deletion, Review
-from dcbm.reviews.conflicts import ReviewReader, by_image
+from dcbm.reviews.conflicts import ReviewReader
 from dcbm.reviews.disagreements import (
     Agreement,
     Disagreement,
     attribute_agreement,
+    compared_images,
     disagreements,
     draft_settlement,
     label_agreement,
@@ -18,7 +19,7 @@ from dcbm.reviews.disagreements import (
     save_settlement,
 )
 from dcbm.reviews.readings import Readings
-from dcbm.reviews.records import OutdatedError, delete_review, read_reviews, says_the_same
+from dcbm.reviews.records import OutdatedError, delete_review, says_the_same
 from dcbm.reviews.vocabulary import vocabulary
 from dcbm.serve.http import bodies
 from dcbm.serve.http.reviewers import FAILURES, ImageChecksum, OwnReadings, in_store, off_loop
@@ -76,9 +77,9 @@ async def reopen(readings: OwnReadings, image: ImageChecksum) -> Deletion:
 
 def _report(readings: Readings) -> DisagreementReport:
     store, model = readings.store, readings.model
-    concepts, images = vocabulary(store, model).concepts, by_image(store, read_reviews(store, model))
-    found, unread = disagreements(images, ReviewReader(concepts)), readings.unread_blind_images()
-    shown = [each for each in found if unread.isdisjoint(review.image for review in each.reviews)]
+    concepts, images = vocabulary(store, model).concepts, list(compared_images(store, model))
+    found, is_unread = disagreements(images, ReviewReader(concepts)), readings.unread_blind()
+    shown = [each for each in found if not any(is_unread(review.image) for review in each.reviews)]
     return DisagreementReport(
         disagreements=shown,
         withheld=len(found) - len(shown),

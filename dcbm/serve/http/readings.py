@@ -14,9 +14,9 @@ from dcbm.reviews.erased import check_not_erased
 from dcbm.reviews.pictures import Picture, thumbnail
 from dcbm.reviews.readings import Reading, Readings
 from dcbm.reviews.records import draft_review
+from dcbm.reviews.shelf import shelf_of
 from dcbm.reviews.unsaved import Answers
 from dcbm.reviews.vocabulary import vocabulary
-from dcbm.reviews.worklists import Worklist
 from dcbm.serve.http import bodies
 from dcbm.serve.http.reviewers import (
     FAILURES,
@@ -108,7 +108,7 @@ async def predict_picture(
     backend, predictor = backend_of(request), served_model(request, readings.model)
     with backend.admit():
         picture = await in_store(readings.picture, image, worklist)
-        item = await in_store(Worklist(readings.store, readings.model, worklist).item, image) if worklist else None
+        item = await in_store(shelf_of(readings.store, readings.model).item, worklist, image) if worklist else None
         upload = Upload(picture.data, inputs=that_fit(item.inputs if item else {}, predictor.inputs))
         return await backend.predict(predictor, upload, "predict_picture", {} if regions else None, is_live=False)
 
@@ -167,7 +167,7 @@ async def discard_unsaved(readings: OwnReadings, image: ImageChecksum, seen: See
 
 def _opened(readings: Readings, image: str) -> OpenedReading:
     reading = readings.read(image)
-    return OpenedReading(**dict(reading), blind=not reading.review and image in readings.unread_blind_images())
+    return OpenedReading(**dict(reading), blind=not reading.review and readings.unread_blind()(image))
 
 
 async def _picture(

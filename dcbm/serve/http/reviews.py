@@ -12,6 +12,7 @@ from dcbm.messages import INPUTS, MARKS, MAX_REVIEWS, Deletion, GivenInputs, Rev
 from dcbm.models.predictor import Predictor
 from dcbm.reviews import records as stored
 from dcbm.reviews.erased import check_filename, check_not_erased
+from dcbm.reviews.index import index_of
 from dcbm.reviews.pictures import Picture
 from dcbm.reviews.vocabulary import person, vocabulary
 from dcbm.serve.http.bodies import NEEDS_FILE, read_fields, takes_form
@@ -113,9 +114,9 @@ def _draft(
 
 def _page(store: Store, model: str, after: str, limit: int) -> list[Review]:
     """Deleted and damaged reviews take no place in it, or an empty page would come before the end."""
-    ids = [review_id for review_id in stored.revisions(store, model) if review_id > after]
+    ids = sorted(review_id for review_id in index_of(store, model).refresh().ids() if review_id > after)
     page: list[Review] = []
     while ids and (room := limit - len(page)):
-        page += stored.read_reviews(store, model, ids[:room])
+        page += stored.read_indexed(store, model, ids[:room])
         ids = ids[room:]
     return page

@@ -10,7 +10,7 @@ from dcbm.data.inputs import read_inputs
 from dcbm.messages import Deletion, PredictRequest, WorklistSummary
 from dcbm.reviews.erased import check_filename
 from dcbm.reviews.pictures import Picture
-from dcbm.reviews.places import Bookmark, Progress, summaries, summary
+from dcbm.reviews.places import Bookmark, ItemProgress, Progress, summaries, summary
 from dcbm.reviews.readings import Readings
 from dcbm.reviews.worklists import MAX_IMAGES, Worklist, WorklistItem
 from dcbm.serve.http import bodies
@@ -103,6 +103,12 @@ async def make_worklist(request: Request, worklist: NamedWorklist) -> WorklistSu
 async def move_in_worklist(request: Request, readings: OwnReadings, worklist: NamedWorklist) -> Progress:
     """Go to an image, and remember it as the reviewer's place."""
     return await in_store(_move, readings, worklist.name, await bodies.read_json(request, PlaceRequest))
+
+
+@router.get("/{worklist}/items")
+async def list_items(readings: OwnReadings, worklist: NamedWorklist) -> list[ItemProgress]:
+    """Each image of the list, in order, with its status for the reviewer."""
+    return await in_store(lambda: Bookmark(readings, worklist.name).items())
 
 
 @router.delete("/{worklist}")

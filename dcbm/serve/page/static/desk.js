@@ -59,7 +59,7 @@ async function loadFromList(bench, { worklist }, place = {}) {
     };
     return { route: { screen: "start" }, draw };
   }
-  const { image: checksum, filename: name } = reached.items[reached.position];
+  const { image: checksum, filename: name } = reached.item;
   const opened = await openKept(bench, { checksum, name, worklist, inputs: reached.inputs });
   return { draw: () => begin(opened, reached) };
 }

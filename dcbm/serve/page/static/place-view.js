@@ -1,5 +1,6 @@
 // Where the expert is in a worklist, and how far it has got.
 
+import { attempt } from "./banners.js";
 import { $, bar, el, redraw, say } from "./dom.js";
 import { keptPicture } from "./pictures.js";
 import { counted } from "./words.js";
@@ -24,12 +25,12 @@ export function showPlace(progress, saving, moveTo) {
   redraw($("progress"), done / total, () => [bar(done / total, "done")]);
   $("previous").ariaDisabled = String(position === 0);
   $("next").ariaDisabled = String(position === total - 1);
-  $("overview").onclick = () => showOverview(progress, saving.bench, moveTo);
+  $("overview").onclick = () => attempt("overview", "The list cannot be shown.", () => showOverview(progress, saving.bench, moveTo));
 }
 
 /** Brings the open image's entry up to what the service has confirmed since the list was read. */
 function noteStatus(progress, { reading: { review, unsaved } }) {
-  const item = progress.items[progress.position];
+  const { item } = progress;
   const isDone = review !== null || item.done_by_another;
   progress.done += isDone - item.done;
   item.done = isDone;
@@ -37,7 +38,10 @@ function noteStatus(progress, { reading: { review, unsaved } }) {
   else if (item.status !== "held_by_another") item.status = isDone ? "reviewed_by_another" : "open";
 }
 
-function showOverview({ name, items, position, done, total }, bench, moveTo) {
+async function showOverview({ name, position }, bench, moveTo) {
+  const items = await bench.items(name);
+  if ($("desk").hidden) return;
+  const done = items.filter((each) => each.done).length;
   const button = ({ image, filename, status }, at) => {
     return el(
       "button",
@@ -47,17 +51,17 @@ function showOverview({ name, items, position, done, total }, bench, moveTo) {
       el("small", { className: status }, STATUSES[status]),
     );
   };
-  say($("overview-title"), `${name}: ${done} of ${total} done`);
+  say($("overview-title"), `${name}: ${done} of ${items.length} done`);
   $("overview-items").replaceChildren(...items.map(button));
   $("overview-dialog").showModal();
 }
 
-export function colleagueNote({ items, position }) {
+export function colleagueNote({ item }) {
   const notes = {
     reviewed_by_another: "A colleague has reviewed this image. You may add your own review.",
     held_by_another: "A colleague has this image open.",
   };
-  return notes[items[position].status] ?? "";
+  return notes[item.status] ?? "";
 }
 
 export function endNote({ name, done, total }) {

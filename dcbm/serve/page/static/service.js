@@ -59,6 +59,7 @@ export function workbench(model, reviewer) {
     addImage: (name, image) => call(list(name, "/images"), form("POST", { image })),
     makeWorklist: (name, body) => call(list(name), json("PUT", body)),
     move: (name, place) => call(list(name, "/place"), json("PUT", place)),
+    items: (name) => call(list(name, "/items")),
     deleteWorklist: (name) => call(list(name), DELETE),
     addConcept: (body) => call(url("/concepts"), json("POST", body)),
     questions: (name, screen) => call(url(`/worklists/${encodeURIComponent(name)}/questions`, { screen })),
