@@ -217,6 +217,7 @@ def import_dataset(
     split_column: str | None = None,
     subject_column: str | None = None,
     concepts: str | Sequence[str] | None = None,
+    classes: str | Sequence[str] | None = None,
     inputs: str | Sequence[str] | None = None,
     metadata: str | Sequence[str] | None = None,
     ignore: str | Sequence[str] | None = None,
@@ -249,7 +250,8 @@ def import_dataset(
 
     Everything is checked before the first write. Columns that are not named are guessed, where that is safe.
 
-    `tables` are CSV, TSV, xlsx or Parquet files, DataFrames or Arrow tables; with `format`, the download's folder.
+    `tables` are CSV, TSV, xlsx or Parquet files, DataFrames or Arrow tables; with `format`, the download's folder;
+    with `classes`, also a folder of images. Rows without a label are kept, and wait for `review_queue`.
     `features` may be an array or a tensor, and `phrases` a list. `label_map` may map old labels to new ones, where
     None drops the class, and `split_files` may map splits to files.
     """
@@ -275,6 +277,7 @@ def merge_reviews(
     """Make a new version of the dataset that the model was trained on, or of `dataset`, with its reviews in training.
 
     A review of a validation or test image or case is left out, and so are reviews that conflict.
+    A row that waited for its label gets it in its own split: if that is held out, only from a blind reading.
     """
 
 def predict_files(
@@ -312,7 +315,7 @@ def promote(
 
 def review_queue(
     model: str,
-    images: PathLike | Sequence[PathLike],
+    images: PathLike | Sequence[PathLike] | None = None,
     *,
     workspace: str | os.PathLike[str] | None = None,
     output: str | os.PathLike[str] | None = None,
@@ -329,11 +332,15 @@ def review_queue(
     everyone_reads_all: bool = False,
     blind: bool = False,
     sample: int | None = None,
+    backbone: str | None = None,
 ) -> Queue:
     """Rank image files, and those in or below folders, or those of a table, by how much a review would help.
 
     With `worklist`, and only then, the workspace keeps the images, as a list of that name for the page.
     It keeps their inputs too, and no other column of a table. With `sample`, they are drawn at random and not ranked.
+
+    Without `images` it takes the dataset's rows that have no label. Before there is a model, `model` names the dataset,
+    varied images come first, and the list is blind. A blind list also draws its share of the held-out rows, at random.
     """
 
 def run(
@@ -350,6 +357,7 @@ def run(
     split_column: str | None = None,
     subject_column: str | None = None,
     concepts: str | Sequence[str] | None = None,
+    classes: str | Sequence[str] | None = None,
     inputs: str | Sequence[str] | None = None,
     metadata: str | Sequence[str] | None = None,
     ignore: str | Sequence[str] | None = None,
@@ -453,7 +461,10 @@ def start_service(
     port: int = 8000,
     address: str | None = None,
 ) -> Service:
-    """Serve the production versions of these models, or of all, and return once a prediction would work."""
+    """Serve the production versions of these models, or of all, and return once a prediction would work.
+
+    A dataset whose rows wait for labels is served for reviews alone, until a model of its name is promoted.
+    """
 
 def sweep(
     dataset: str,

@@ -228,8 +228,10 @@ class Client:
         response = self._call("GET", f"{self._path(model)}/worklists", params={"reviewer": reviewer})
         return [WorklistSummary.model_validate(entry) for entry in response.json()]
 
-    def models(self) -> list[ModelEntry]:
-        return [ModelEntry.model_validate(entry) for entry in self._call("GET", "/v1/models").json()]
+    def models(self, *, untrained: bool = False) -> list[ModelEntry]:
+        """`untrained` adds, as version 0, what takes reviews and has no model yet."""
+        response = self._call("GET", "/v1/models", params={"untrained": True} if untrained else None)
+        return [ModelEntry.model_validate(entry) for entry in response.json()]
 
     def describe(self, model: str | None = None) -> ModelDescription:
         return ModelDescription.model_validate_json(self._call("GET", self._path(model)).content)
@@ -276,7 +278,7 @@ class Client:
 
     def _path(self, model: str | None) -> str:
         if (model or self.model) is None:
-            names = [entry.name for entry in self.models()]
+            names = [entry.name for entry in self.models() or self.models(untrained=True)]
             if len(names) != 1:
                 raise DCBMError(f"{self.url} serves {', '.join(names)}. Say which with model=.")
             self.model = names[0]

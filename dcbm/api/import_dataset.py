@@ -33,7 +33,7 @@ from dcbm.store.workspace import open_workspace
 class ImportResult:
     dataset: str | None  # NAME@N, or None after a dry run
     created: bool  # False after a dry run, and if the newest version was the same already
-    rows: int  # one per image
+    rows: int  # one per image that has a label
     classes: list[str]
     concepts: list[str]
     splits: dict[str, int]
@@ -45,6 +45,7 @@ class ImportResult:
     notes: list[str]
     warnings: list[str]
     ordered: bool = False  # the classes are grades, from lowest to highest
+    waiting: int = 0  # images without a label, which are in neither `rows` nor `splits`
 
 
 @takes_options
@@ -53,7 +54,8 @@ def import_dataset(tables: Tables, *, options: NewDatasetOptions) -> ImportResul
 
     Everything is checked before the first write. Columns that are not named are guessed, where that is safe.
 
-    `tables` are CSV, TSV, xlsx or Parquet files, DataFrames or Arrow tables; with `format`, the download's folder.
+    `tables` are CSV, TSV, xlsx or Parquet files, DataFrames or Arrow tables; with `format`, the download's folder;
+    with `classes`, also a folder of images. Rows without a label are kept, and wait for `review_queue`.
     `features` may be an array or a tensor, and `phrases` a list. `label_map` may map old labels to new ones, where
     None drops the class, and `split_files` may map splits to files.
     """
@@ -73,7 +75,7 @@ def import_dataset(tables: Tables, *, options: NewDatasetOptions) -> ImportResul
         return _describe(draft, draft.dataset, created=False)
     existing = VersionIndex(store, "dataset").versions(name)
     with adding(store, "images", name, f"an import of {name}"):
-        if read_erased(store).rows_of(draft.dataset):
+        if read_erased(store).rows_of(draft.dataset.whole()):
             raise DCBMError("One of its subjects was erased while the import was being checked. Run it again.")
         imported = _with_images(store, draft, wanted, options.phrase_model or DEFAULT_PHRASE_MODEL)
         merged = None if options.without_reviews else last_merge(store, name)
@@ -91,7 +93,9 @@ def _with_images(store: Store, draft: Draft, phrases: list[str], phrase_model: s
 
         load_scorer(store, phrases, phrase_model)  # a model that does not load must fail before the first write
     store_pictures(store, draft.pictures)
-    return label_with_phrases(store, draft.dataset, phrases, phrase_model) if phrases else draft.dataset
+    if not phrases:
+        return draft.dataset
+    return label_with_phrases(store, draft.dataset.whole(), phrases, phrase_model).parted()
 
 
 def _save_with_reviews(store: Store, imported: Dataset, merged: Dataset, findings: Findings) -> Dataset:
@@ -133,4 +137,5 @@ def _describe(draft: Draft, dataset: Dataset, created: bool) -> ImportResult:
         notes=draft.findings.notes,
         warnings=draft.findings.warnings + dataset_warnings(dataset, attributes),
         ordered=dataset.ordered,
+        waiting=len(dataset.waiting.images) if dataset.waiting else 0,
     )

@@ -4,17 +4,22 @@ import random
 import shutil
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
+from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 from torch import Tensor
 
+from dcbm.answers import InputValue
 from dcbm.api.load import load
+from dcbm.backbones.features import feature_source, features_at
 from dcbm.common.progress import progress
-from dcbm.data.dataset import earlier_splits
+from dcbm.data.dataset import Dataset, earlier_splits, load_dataset
 from dcbm.data.erasures import Erased, read_erased
-from dcbm.data.images import read_image_file
+from dcbm.data.images import read_image, read_image_file
+from dcbm.data.inputs import that_fit
 from dcbm.data.scans import UnreadableImageError
 from dcbm.data.table_writer import check_output, table_writer
 from dcbm.errors import DCBMError
@@ -22,16 +27,20 @@ from dcbm.models.case_lists import list_cases
 from dcbm.models.image_files import features_of_files, shown
 from dcbm.models.inputs import Given, as_tensor
 from dcbm.models.predictor import Predictor
+from dcbm.models.registry import released_names
+from dcbm.models.untrained import being_labelled
 from dcbm.options.base import PathLike, as_list, takes_options
 from dcbm.options.reviews import QueueOptions
-from dcbm.reviews.pictures import Picture
+from dcbm.reviews.pictures import Picture, bare_picture
 from dcbm.reviews.priority import needs_of
 from dcbm.reviews.records import read_reviews
+from dcbm.reviews.waiting import in_turns, open_rows, varied_rows
 from dcbm.reviews.worklists import MAX_IMAGES, Worklist, WorklistItem
 from dcbm.store.base import Store
 from dcbm.store.versions import parse_reference
 from dcbm.store.workspace import open_workspace
 
+_OWN_BACKBONE = "A model ranks with its own backbone. Leave out --backbone."
 _SCHEMA = pa.schema(
     {"rank": pa.int64()}
     | dict.fromkeys(("image", "label", "reasons"), pa.string())
@@ -42,22 +51,24 @@ _SCHEMA = pa.schema(
 
 @dataclass(frozen=True)
 class QueuedImage:
+    """One that no model was asked about has only a reason: `varied`, or `random` if it is held out."""
+
     image: str
-    label: str
-    probability: float
-    priority: float
-    reasons: list[str]  # those of the three below that reach a half
-    uncertain: float
-    unexplained: float
-    drifting: float
-    threshold: float | None  # if one chose the label
-    confirmation: float | None
-    hangs_on: str | None
+    label: str | None = None
+    probability: float | None = None
+    priority: float | None = None
+    reasons: list[str] = field(default_factory=list)  # those of the three below that reach a half
+    uncertain: float | None = None
+    unexplained: float | None = None
+    drifting: float | None = None
+    threshold: float | None = None  # if one chose the label
+    confirmation: float | None = None
+    hangs_on: str | None = None
 
 
 @dataclass(frozen=True)
 class Queue:
-    model: str
+    model: str  # NAME@N; a bare name before there is one
     images: list[QueuedImage]  # the most useful first
     ranked: int  # before `top` cut the list
     known: int  # left out: in the dataset, reviewed already, or a second copy of a file
@@ -67,15 +78,26 @@ class Queue:
 
 
 @takes_options
-def review_queue(model: str, images: PathLike | Sequence[PathLike], *, options: QueueOptions) -> Queue:
+def review_queue(model: str, images: PathLike | Sequence[PathLike] | None = None, *, options: QueueOptions) -> Queue:
     """Rank image files, and those in or below folders, or those of a table, by how much a review would help.
 
     With `worklist`, and only then, the workspace keeps the images, as a list of that name for the page.
     It keeps their inputs too, and no other column of a table. With `sample`, they are drawn at random and not ranked.
+
+    Without `images` it takes the dataset's rows that have no label. Before there is a model, `model` names the dataset,
+    varied images come first, and the list is blind. A blind list also draws its share of the held-out rows, at random.
     """
     table, folder = (None if path is None else Path(path).expanduser() for path in (options.output, options.copy_to))
     _check_targets(table, folder)
-    store, predictor = open_workspace(options.workspace), load(model, workspace=options.workspace)
+    store = open_workspace(options.workspace)
+    is_untrained = bool(being_labelled(store, [model], released_names(store)))
+    if images is None:
+        return _queue_waiting(store, model, None if is_untrained else load(model, workspace=options.workspace), options)
+    if is_untrained:
+        raise DCBMError(f"{model} has no model in production to rank files with. For its own rows, name no folder.")
+    if options.backbone:
+        raise DCBMError(_OWN_BACKBONE)
+    predictor = load(model, workspace=options.workspace)
     listed = list_cases(store, predictor, as_list(images), options, with_concepts=False)
     found, inputs = listed.files, {file: case.inputs for case in reversed(listed.cases) for file in case.files}
     files = _without_erased(read_erased(store), predictor, found)
@@ -97,7 +119,7 @@ def review_queue(model: str, images: PathLike | Sequence[PathLike], *, options: 
             unreadable.append(features)
         else:
             ranked.append((file, _scored(predictor, file, features, inputs[file])))
-    chosen = ranked if options.sample else sorted(ranked, key=lambda pair: -pair[1].priority)[: options.top]
+    chosen = ranked if options.sample else sorted(ranked, key=lambda pair: -(pair[1].priority or 0))[: options.top]
     entries = [entry for _, entry in chosen]
     if table:
         _write(table, entries)
@@ -112,6 +134,64 @@ def review_queue(model: str, images: PathLike | Sequence[PathLike], *, options: 
     known, stored = len(files) - len(ranked) - len(unreadable), options.worklist if chosen else None
     unreadable += bad_rows
     return Queue(predictor.bundle.reference, entries, len(ranked), known, unreadable, stored, erased)
+
+
+def _queue_waiting(store: Store, model: str, predictor: Predictor | None, options: QueueOptions) -> Queue:
+    if options.sample or options.copy_to or options.inputs:
+        raise DCBMError("--sample, --copy-to and --input are for files. Name their folder, or leave these out.")
+    if predictor and options.backbone:
+        raise DCBMError(_OWN_BACKBONE)
+    name = predictor.name if predictor else model
+    newest = load_dataset(store, parse_reference(predictor.bundle.manifest.dataset)[0] if predictor else model)
+    if newest.waiting is None:
+        raise DCBMError(f"Every row of {newest.reference} has a label. Name a folder of new images.")
+    if options.worklist is not None and newest.rendering.vector_width:
+        raise DCBMError(f"{model} holds vectors, which the page cannot show. Use --output in place of --worklist.")
+    dataset, blind = newest.whole(), options.blind or predictor is None
+    unreviewed = open_rows(dataset, {review.original for review in read_reviews(store, name)})
+    rows = [row for row in unreviewed if blind or dataset.splits[row] == "train"]
+    count = min(options.top or len(rows), len(rows))
+    target = None if options.worklist is None else Worklist(store, name, options.worklist)
+    if target:
+        _check_worklist(target, count)
+    scored: dict[int, QueuedImage] = {}
+    if predictor:
+        chosen = in_turns(dataset, rows, count, partial(_most_needed, store, predictor, dataset, scored))
+    else:
+        chosen = in_turns(dataset, rows, count, partial(varied_rows, store, dataset, options.backbone))
+    entries = [
+        scored.get(row) or QueuedImage(dataset.paths[row], reasons=["varied" if split == "train" else "random"])
+        for row, split in zip(chosen, dataset.splits[chosen], strict=True)
+    ]
+    if options.output:
+        _write(Path(options.output).expanduser(), entries)
+    if target and chosen:
+        items = [_add_row(target, dataset, row) for row in progress("Storing the worklist", chosen, unit="image")]
+        target.complete(items, everyone_reads_all=options.everyone_reads_all, blind=blind)
+    known, stored = len(newest.waiting.images) - len(unreviewed), options.worklist if chosen else None
+    return Queue(predictor.bundle.reference if predictor else model, entries, len(rows), known, [], stored, 0)
+
+
+def _most_needed(
+    store: Store, predictor: Predictor, dataset: Dataset, scored: dict[int, QueuedImage], rows: list[int], count: int
+) -> list[int]:
+    """Their entries are added to `scored`."""
+    source = feature_source(store, predictor.bundle.manifest.backbone, [dataset.images[row] for row in rows])
+    for at, row in enumerate(progress("Ranking", rows, unit="image")):
+        inputs = that_fit(_inputs_of(dataset, row), predictor.inputs)
+        scored[row] = _scored(predictor, Path(dataset.paths[row]), features_at(source, np.array([at])), inputs)
+    return sorted(rows, key=lambda row: -(scored[row].priority or 0))[:count]
+
+
+def _add_row(worklist: Worklist, dataset: Dataset, row: int) -> WorklistItem:
+    picture = Picture(
+        bare_picture(read_image(worklist.store, dataset.images[row]), dataset.rendering), dataset.images[row]
+    )
+    return worklist.add_picture(picture, Path(dataset.paths[row]).name, _inputs_of(dataset, row))
+
+
+def _inputs_of(dataset: Dataset, row: int) -> dict[str, InputValue]:
+    return {own.name: value for own, cells in dataset.inputs.items() if (value := cells[row]) is not None}
 
 
 def _check_targets(table: Path | None, folder: Path | None) -> None:
@@ -149,7 +229,12 @@ def _add(worklist: Worklist, file: Path, predictor: Predictor, inputs: Given) ->
 
 def _known(store: Store, predictor: Predictor, with_reviewed: bool) -> set[str]:
     manifest, reviews = predictor.bundle.manifest, read_reviews(store, predictor.name) if with_reviewed else []
-    images = {} if manifest.imported else earlier_splits(store, parse_reference(manifest.dataset)[0]).images
+    images: set[str] = set()
+    if not manifest.imported:
+        newest = load_dataset(store, parse_reference(manifest.dataset)[0])
+        images = set(earlier_splits(store, newest.name).images)
+        if waiting := newest.waiting:  # its training rows are as good as new
+            images -= {waiting.images[row] for row in waiting.rows_of("train")} - set(newest.images)
     return {*images, *(r.original for r in reviews), *(r.image for r in reviews)}
 
 

@@ -23,6 +23,7 @@ from dcbm.errors import DCBMError
 from dcbm.messages import Review
 from dcbm.models.bundles import read_manifest
 from dcbm.models.registry import production_version
+from dcbm.models.untrained import NO_MODEL, find_untrained
 from dcbm.options.base import PathLike, takes_options
 from dcbm.options.reviews import ExportReviewsOptions, ListReviewsOptions, MergeOptions, SettleOptions
 from dcbm.reviews import records as stored
@@ -192,9 +193,11 @@ def merge_reviews(model: str, *, options: MergeOptions) -> Merged:
     """Make a new version of the dataset that the model was trained on, or of `dataset`, with its reviews in training.
 
     A review of a validation or test image or case is left out, and so are reviews that conflict.
+    A row that waited for its label gets it in its own split: if that is held out, only from a blind reading.
     """
     store = open_workspace(options.workspace)
-    trained_on = parse_reference(read_manifest(store, model, _version_in_use(store, model)).dataset)[0]
+    in_use = _version_in_use(store, model)
+    trained_on = model if in_use == NO_MODEL else parse_reference(read_manifest(store, model, in_use).dataset)[0]
     name, version = parse_reference(options.dataset or trained_on)
     if version is not None:
         raise DCBMError(f"Reviews are merged into the last import of a dataset. Write {name}, not {options.dataset}.")
@@ -215,11 +218,12 @@ def merge_reviews(model: str, *, options: MergeOptions) -> Merged:
 
 
 def check_model(store: Store, model: str) -> int:
-    """Gives its newest version."""
+    """Gives its newest version, or NO_MODEL while a dataset of that name gets its first labels."""
     name, version = parse_reference(model)
     if version is not None:
         raise DCBMError(f"Reviews are kept together for all versions of a model. Write {name}, not {model}.")
-    return VersionIndex(store, "model").find(name, None)
+    index = VersionIndex(store, "model")
+    return NO_MODEL if not index.versions(name) and find_untrained(store, name) else index.find(name, None)
 
 
 def _version_in_use(store: Store, model: str) -> int:

@@ -20,13 +20,14 @@ from dcbm.data.images import read_image
 from dcbm.data.vectors import SUFFIX
 from dcbm.errors import DamagedError, DCBMError, NotFoundError
 from dcbm.models.files import verify_files
-from dcbm.models.registry import production_version, resolve, standing_versions
+from dcbm.models.registry import production_version, released_names, resolve, standing_versions
+from dcbm.models.untrained import being_labelled
 from dcbm.options.base import takes_options
 from dcbm.options.serving import ServeOptions, ServiceSettings, read_settings
 from dcbm.reviews.pictures import Picture
 from dcbm.serve.network import check_exposure, free_port, max_connections, resolve_host
 from dcbm.store.base import Store
-from dcbm.store.versions import VersionIndex
+from dcbm.store.versions import VersionIndex, check_name
 from dcbm.store.workspace import open_workspace
 
 logger = logging.getLogger(__name__)
@@ -80,7 +81,10 @@ class Service:
 
 @takes_options
 def start_service(*names: str | Iterable[str], options: ServeOptions) -> Service:
-    """Serve the production versions of these models, or of all, and return once a prediction would work."""
+    """Serve the production versions of these models, or of all, and return once a prediction would work.
+
+    A dataset whose rows wait for labels is served for reviews alone, until a model of its name is promoted.
+    """
     store, host, port = open_workspace(options.workspace), resolve_host(options.host), options.port
     models = [name for given in names for name in ([given] if isinstance(given, str) else given)]
     settings = read_settings(options.part(ServiceSettings) | {"workspace": store.uri, "models": models})
@@ -113,11 +117,14 @@ def check_servable(store: Store, names: list[str]) -> None:
     for name in names:
         if "@" in name:
             raise DCBMError(f"The service follows production. Run `dcbm promote {name}`, and give only the name here.")
-        resolve(store, name)
-    released = names or [name for name in VersionIndex(store, "model").names() if production_version(store, name)]
-    if not released:
+    untrained = being_labelled(store, map(check_name, names), released_names(store))
+    released = [resolve(store, name)[0] for name in names if name not in untrained]
+    if not names:
+        released = [name for name in VersionIndex(store, "model").names() if production_version(store, name)]
+    if not (released or untrained):
         raise NotFoundError(
-            f"No model is in production in {store.uri}. `dcbm models` lists the versions, and `dcbm promote` takes one."
+            f"No model is in production in {store.uri}. `dcbm models` lists the versions, and `dcbm promote` takes "
+            "one. To have images labelled first, make a worklist with `dcbm queue`."
         )
     errors = [error for name in released if (error := _load_error(store, name))]
     if errors and (names or len(errors) == len(released)):

@@ -33,6 +33,7 @@ class DatasetListing:
     concepts: int = 0
     created: str | None = None
     models: list[str] = field(default_factory=list)  # the versions that were trained on it
+    waiting: int = 0  # rows without a label, which `splits` does not count
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,8 @@ def list_datasets(*, workspace: Workspace = None) -> list[DatasetListing]:
         try:
             manifest = read_dataset_manifest(store, name, version)
             counts = len(manifest.classes), len(manifest.concepts)
-            listing = DatasetListing(listing.dataset, manifest.splits, *counts, manifest.created, listing.models)
+            details = manifest.splits, *counts, manifest.created, listing.models, manifest.waiting
+            listing = DatasetListing(listing.dataset, *details)
         except DamagedError as error:
             logger.warning("%s", error)
         listings.append(listing)

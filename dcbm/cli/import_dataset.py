@@ -20,7 +20,7 @@ _MAX_SHOWN = 20
 
 Tables = Annotated[
     list[Path],
-    typer.Argument(help="CSV, TSV, xlsx or Parquet files; with --format, the download's folder."),
+    typer.Argument(help="CSV, TSV, xlsx or Parquet files; or a folder, with --format or --classes."),
 ]
 
 
@@ -37,7 +37,7 @@ def show_import(result: "ImportResult") -> None:
     else:
         outcome = f"Imported {result.dataset}" if result.created else f"Nothing changed since {result.dataset}"
     print(
-        f"{outcome}: {result.rows:,} images, {len(result.classes):,} classes, "
+        f"{outcome}: {result.rows + result.waiting:,} images, {len(result.classes):,} classes, "
         f"{len(result.concepts):,} concepts from {len(result.attributes):,} attributes.\n"
     )
     _show_columns(result)
@@ -48,6 +48,9 @@ def show_import(result: "ImportResult") -> None:
         print(f"Note: {note}")
     for warning in result.warnings:
         print(f"Warning: {warning}")
+    if result.waiting and result.dataset:
+        name = result.dataset.partition("@")[0]
+        print(f"To have the waiting images labelled: dcbm queue {name} --top 200 --worklist first")
 
 
 def _show_columns(result: "ImportResult") -> None:
@@ -59,7 +62,10 @@ def _show_columns(result: "ImportResult") -> None:
     lines = [(role, name + " (guessed)" * (role in columns.guessed)) for role, name in roles.items() if name]
     counts = ", ".join(f"{count:,} {split}" for split, count in result.splits.items())
     classes = first_few(result.classes, " < " if result.ordered else ", ")
-    lines += [("classes", classes), ("splits", f"{counts} ({result.split_source})")]
+    lines += [("classes", classes)]
+    lines += [("splits", f"{counts} ({result.split_source})")] if result.rows else []
+    unlabelled = f"{result.waiting:,} without a label, which nothing trains or scores on"
+    lines += [("waiting", unlabelled)] if result.waiting else []
     lines += [("inputs", ", ".join(columns.inputs))] if columns.inputs else []
     lines += [("metadata", ", ".join(columns.metadata))] if columns.metadata else []
     by_reason: dict[str, list[str]] = {}

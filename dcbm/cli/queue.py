@@ -9,6 +9,7 @@ import dcbm
 from dcbm.cli.common import Json, ModelName, emit, percent, print_table
 from dcbm.cli.flags import with_flags
 from dcbm.cli.reviews import Reviewed
+from dcbm.common.words import counted
 from dcbm.options.base import WorkspaceOptions
 from dcbm.options.reviews import ListWorklistsOptions, QueueOptions
 
@@ -27,12 +28,18 @@ _MAX_SHOWN = 20
 @with_flags
 def queue(
     model: ModelName,
-    images: Annotated[list[Path], typer.Argument(help="Folders to search, image files, or a table with their inputs.")],
     options: QueueOptions,
+    images: Annotated[
+        list[Path] | None,
+        typer.Argument(
+            help="Folders to search, image files, or a table with their inputs.",
+            show_default="the dataset's rows without a label",
+        ),
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Rank new images by how much an expert's review would help."""
-    result = dcbm.review_queue(model, images, **dict(options))
+    result = dcbm.review_queue(model, images or None, **dict(options))
     if options.sample and result.worklist:  # the model's answers would unblind whoever reads the list
         advice = f"Once some are reviewed on the service's page: dcbm check {model}"
         emit(
@@ -40,6 +47,8 @@ def queue(
             as_json,
             lambda _: print(f"The blind worklist {result.worklist} has {result.ranked:,} images. {advice}"),
         )
+    elif "@" not in result.model:
+        emit(result, as_json, _show_first)
     else:
         emit(result, as_json, lambda ranking: _show_queue(ranking, options.top or _MAX_SHOWN, options.worklist))
 
@@ -73,14 +82,26 @@ def delete(
     emit(name, as_json, lambda _: print(f"Deleted {name} and its images. Saved reviews keep their own copies."))
 
 
+def _show_first(result: "Queue") -> None:
+    chosen, drawn = len(result.images), sum(each.reasons == ["random"] for each in result.images)
+    print(
+        f"{result.model} has no model yet. Of {counted(result.ranked, 'image')} that wait, {chosen - drawn:,} were "
+        f"chosen for their variety, to train on, and {drawn:,} at random, to validate and test on."
+    )
+    if result.worklist:
+        print(f"They are the worklist {result.worklist}. To label them on the page: dcbm serve {result.model}")
+    elif chosen:
+        print("--worklist NAME puts them on the page, and --output or --json lists them.")
+
+
 def _show_queue(result: "Queue", most: int, worklist: str | None) -> None:
     rows = [
         (
             rank,
             each.image,
-            each.label + " (by its threshold)" * (each.threshold is not None),
+            each.label and each.label + " (by its threshold)" * (each.threshold is not None),
             percent(each.probability),
-            f"{each.priority:.2f}",
+            None if each.priority is None else f"{each.priority:.2f}",
             ", ".join(each.reasons),
             each.hangs_on,
         )

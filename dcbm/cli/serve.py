@@ -34,24 +34,34 @@ def serve(
 
 def service_summary(service: "Service", image: str | os.PathLike[str] | None = None) -> dict[str, Any]:
     """The address, the versions served, and a curl line that works as it stands, on `image` or a sample."""
-    models = service.client().models()
-    path = os.fspath(image or service.sample_image(models[0].name) or "photo.jpg")
-    if any(sign in path for sign in ',;"'):  # curl reads these as its own syntax
-        path = '"' + path.replace("\\", "\\\\").replace('"', '\\"') + '"'
-    token = ' -H "Authorization: Bearer $DCBM_TOKEN"' if service.token else ""
-    target = shlex.quote(f"{service.url}/v1/models/{models[0].name}/predict")
+    entries = service.client().models(untrained=True)
+    models, untrained = [entry for entry in entries if entry.version], [e.name for e in entries if not e.version]
     return {
         "url": service.url,
         "models": [f"{model.name}@{model.version}" for model in models],
-        "curl": f"curl{token} -F {shlex.quote(f'image=@{path}')} {target}",
+        "untrained": untrained,
+        "curl": _curl(service, models[0].name, image) if models else None,
     }
+
+
+def _curl(service: "Service", model: str, image: str | os.PathLike[str] | None) -> str:
+    path = os.fspath(image or service.sample_image(model) or "photo.jpg")
+    if any(sign in path for sign in ',;"'):  # curl reads these as its own syntax
+        path = '"' + path.replace("\\", "\\\\").replace('"', '\\"') + '"'
+    token = ' -H "Authorization: Bearer $DCBM_TOKEN"' if service.token else ""
+    target = shlex.quote(f"{service.url}/v1/models/{model}/predict")
+    return f"curl{token} -F {shlex.quote(f'image=@{path}')} {target}"
 
 
 def show_service(summary: dict[str, Any]) -> None:
     url = summary["url"]
-    print(f"\nServing {', '.join(summary['models'])} at {url}\n")
+    served = [*summary["models"], *(f"{name} (no model yet)" for name in summary["untrained"])]
+    print(f"\nServing {', '.join(served)} at {url}\n")
     print(f"  Expert's page  {url}/\n  API reference  {url}/docs\n  Metrics        {url}/metrics\n")
-    print(f"  {summary['curl']}\n")
+    if summary["curl"]:
+        print(f"  {summary['curl']}\n")
+    for name in summary["untrained"]:
+        print(f"Once images are labelled on the page: dcbm feedback merge {name} && dcbm train {name} --promote\n")
 
 
 def serve_until_stopped(service: "Service") -> None:

@@ -106,6 +106,8 @@ def _show_datasets(listings: "list[DatasetListing]") -> None:
         for one in listings
     ]
     print_table(["Dataset", "Train", "Val", "Test", "Classes", "Concepts", "Created", "Models"], rows)
+    if waiting := [f"{one.waiting:,} in {one.dataset}" for one in listings if one.waiting]:
+        print(f"Besides these, rows wait for a label: {joined(waiting)}.")
 
 
 def _show_space(parts: "list[Space]") -> None:

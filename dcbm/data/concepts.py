@@ -9,7 +9,7 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-from dcbm.data.spelling import as_number
+from dcbm.data.spelling import as_number, clean, fold
 from dcbm.errors import DCBMError, unknown_name
 
 TRUE, FALSE, UNKNOWN = 1, 0, -1
@@ -43,6 +43,32 @@ def attributes(concepts: Sequence[Concept]) -> dict[str, list[int]]:
     for position, concept in enumerate(concepts):
         positions.setdefault(concept.attribute, []).append(position)
     return positions
+
+
+def declared_values(text: str, separator: str) -> tuple[list[str], bool]:
+    """The names in it, and whether they are a scale, which has < between them."""
+    ordered = "<" in text and separator not in text
+    return [clean(name) for name in text.split("<" if ordered else separator)], ordered
+
+
+def declared_concepts(texts: Iterable[str]) -> list[Concept]:
+    """From `ulcer` for yes or no, `colour=red/green` for a group, and `size=small<large` for a scale."""
+    concepts: list[Concept] = []
+    taken: set[str] = set()
+    for text in texts:
+        name, is_group, rest = map(clean, text.partition("="))
+        values, ordered = declared_values(rest, "/")
+        if not name or (is_group and not (all(values) and 2 <= len(set(map(fold, values))) == len(values))):
+            raise DCBMError(
+                f"{text[:200]!r} is no concept. Write a name for yes or no, or one with two or more different values, "
+                "such as colour=red/green or 'size=small<large'."
+            )
+        if fold(name) in taken:
+            raise DCBMError(f"The concept {name!r} is named twice. Name it once.")
+        taken.add(fold(name))
+        group = [Concept(f"{name}={value}", name, value, ordered=ordered) for value in values]
+        concepts += group if is_group else [Concept(name)]
+    return concepts
 
 
 def read_yes_no(word: str) -> bool | None:

@@ -47,10 +47,57 @@ class Dataset:
     shortcut: Shortcut | None = None  # as its import measured it
     inputs: InputColumns = field(default_factory=dict)
     is_local: bool = False  # its val rows are a new site's. They alone judge a model, even a cross-fitted one
+    # The rows without a label, whose `labels` are UNKNOWN. They are apart so that nothing trains or scores on them.
+    waiting: "Dataset | None" = None
 
     @property
     def reference(self) -> str:
         return f"{self.name}@{self.version}"
+
+    def whole(self) -> "Dataset":
+        """With the waiting rows after the others, as it is stored. Not for anything that reads labels."""
+        if self.waiting is None:
+            return self
+        rest = self.waiting.with_concepts(self.concepts).with_inputs(list(self.inputs))
+        marks = [own.marks or [()] * len(own.images) for own in (self, rest)]
+        return replace(
+            self,
+            images=self.images + rest.images,
+            paths=self.paths + rest.paths,
+            labels=np.concatenate([self.labels, rest.labels]),
+            concept_values=np.concatenate([self.concept_values, rest.concept_values]),
+            splits=np.concatenate([self.splits, rest.splits]),
+            subjects=rest.subjects and (self.subjects or []) + rest.subjects,
+            metadata={name: cells + rest.metadata[name] for name, cells in self.metadata.items()},
+            marks=marks[0] + marks[1] if self.marks or rest.marks else None,
+            inputs={own: cells + rest.inputs[own] for own, cells in self.inputs.items()},
+            waiting=None,
+        )
+
+    def parted(self) -> "Dataset":
+        """The inverse of `whole`."""
+        if not (is_waiting := self.labels == UNKNOWN).any():
+            return self
+        return replace(self._take(np.flatnonzero(~is_waiting)), waiting=self._take(np.flatnonzero(is_waiting)))
+
+    def _take(self, rows: NDArray[np.intp]) -> "Dataset":
+        def taken(cells: list[Any]) -> list[Any]:
+            return [cells[row] for row in rows.tolist()]
+
+        readings = self.readings and self.readings.of_rows(rows)
+        return replace(
+            self,
+            images=taken(self.images),
+            paths=taken(self.paths),
+            labels=self.labels[rows],
+            concept_values=self.concept_values[rows],
+            splits=self.splits[rows],
+            subjects=self.subjects and taken(self.subjects),
+            metadata={name: taken(cells) for name, cells in self.metadata.items()},
+            marks=self.marks and taken(self.marks),
+            readings=readings and replace(readings, rows=np.searchsorted(rows, readings.rows)),
+            inputs={own: taken(cells) for own, cells in self.inputs.items()},
+        )
 
     def rows_of(self, split: str) -> NDArray[np.intp]:
         if split not in SPLITS:
@@ -104,7 +151,8 @@ class DatasetManifest(Record):
     classes: list[str]
     concepts: list[Concept]
     metadata: list[str]
-    splits: dict[str, int]
+    splits: dict[str, int]  # of the rows with a label
+    waiting: int
     rows: str
     created: str
     rendering: Rendering
@@ -165,7 +213,7 @@ def same_contents(one: Dataset, other: Dataset) -> bool:
     same = (
         all(getattr(one, part) == getattr(other, part) for part in parts) and one.inputs.keys() == other.inputs.keys()
     )
-    return same and _by_name(_to_table(one)).equals(_by_name(_to_table(other)))
+    return same and _by_name(_to_table(one.whole())).equals(_by_name(_to_table(other.whole())))
 
 
 class OvertakenError(DCBMError):
@@ -185,7 +233,8 @@ def save_dataset(store: Store, dataset: Dataset, *, after: int | None = None) ->
         concepts=dataset.concepts,
         metadata=list(dataset.metadata),
         splits=dataset.split_counts(),
-        rows=_put_table(store, dataset.name, _to_table(dataset)),
+        waiting=len(dataset.waiting.images) if dataset.waiting else 0,
+        rows=_put_table(store, dataset.name, _to_table(dataset.whole())),
         created=now(),
         rendering=dataset.rendering,
         ordered=dataset.ordered,
@@ -206,22 +255,29 @@ def read_dataset_manifest(store: Store, name: str, version: int) -> DatasetManif
 
 
 def remove_rows(store: Store, dataset: Dataset, rows: list[int]) -> None:
-    """Change a stored version, which only an erasure does. Its old table is left for the caller to collect."""
+    """Change a stored version, given whole, which only an erasure does. The caller collects its old table."""
     index, kept = VersionIndex(store, "dataset"), ~np.isin(np.arange(len(dataset.images)), rows)
+    is_waiting = dataset.labels == UNKNOWN
     changes = {
         "rows": _put_table(store, dataset.name, _to_table(dataset).filter(kept)),
-        "splits": {split: int((dataset.splits[kept] == split).sum()) for split in SPLITS},
+        "splits": {split: int((dataset.splits[kept & ~is_waiting] == split).sum()) for split in SPLITS},
+        "waiting": int((kept & is_waiting).sum()),
     }
     manifest = read_dataset_manifest(store, dataset.name, dataset.version).model_copy(update=changes)
     store.replace(index.key(dataset.name, dataset.version), encode_record(manifest))
 
 
 def every_dataset(store: Store) -> Iterator[Dataset]:
-    return (load_dataset(store, f"{name}@{version}") for name, version in VersionIndex(store, "dataset").every())
+    """Each whole."""
+    return (_load_whole(store, f"{name}@{version}") for name, version in VersionIndex(store, "dataset").every())
 
 
 def load_dataset(store: Store, reference: str) -> Dataset:
     """Load NAME@N, or the newest version of NAME."""
+    return _load_whole(store, reference).parted()
+
+
+def _load_whole(store: Store, reference: str) -> Dataset:
     index = VersionIndex(store, "dataset")
     name, wanted = parse_reference(reference)
     version = index.find(name, wanted)
@@ -277,7 +333,7 @@ def _read_answers(
 
 
 def _positions(names: pa.ChunkedArray, among: Sequence[str]) -> NDArray[np.int64]:
-    return pc.index_in(names, pa.array(among, pa.string())).to_numpy().astype(np.int64)
+    return pc.index_in(names, pa.array(among, pa.string())).fill_null(UNKNOWN).to_numpy().astype(np.int64)
 
 
 def _put_table(store: Store, name: str, table: pa.Table) -> str:
@@ -294,7 +350,7 @@ def _to_table(dataset: Dataset) -> pa.Table:
     text: dict[str, Any] = {
         "image": dataset.images,
         "path": dataset.paths,
-        "label": [dataset.classes[label] for label in dataset.labels],
+        "label": [None if label == UNKNOWN else dataset.classes[label] for label in dataset.labels.tolist()],
         "split": dataset.splits.tolist(),
         **({} if dataset.subjects is None else {"subject": dataset.subjects}),
         **({"marks": list(map(marks_as_text, dataset.marks))} if dataset.marks and any(dataset.marks) else {}),

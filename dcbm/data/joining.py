@@ -55,6 +55,7 @@ def with_site(name: str, home: Dataset, site: Dataset) -> Dataset:
         copies=home.copies | {image: group + shift for image, group in site.copies.items()},
         inputs={key: cells(column, site.inputs[key]) for key, column in home.inputs.items()},
         is_local=True,
+        waiting=None,
     )
 
 

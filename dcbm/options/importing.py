@@ -39,6 +39,14 @@ class ImportOptions(Options):
     split_column: Annotated[str | None, Flag("Holds train, val or test.", "COLUMN")] = None
     subject_column: Annotated[str | None, Flag("A patient or case, whose rows stay in one split.", "COLUMN")] = None
     concepts: Annotated[Names | None, _columns("The concept columns, with commas between. By default, guessed.")] = None
+    classes: Annotated[
+        Names | None,
+        Flag(
+            "To start without labels: a,b or 'low<high'. --concepts may then add some: ulcer,colour=red/blue.",
+            "NAMES",
+            kind=list[str],
+        ),
+    ] = None
     inputs: Annotated[Names | None, _columns("Known before the image is read, such as a size or an age.")] = None
     metadata: Annotated[Names | None, _columns("Columns that only slice the evaluation.")] = None
     ignore: Annotated[Names | None, _columns("Columns to leave out.")] = None

@@ -16,6 +16,9 @@ class QueueOptions(CaseOptions):
     everyone_reads_all: Annotated[bool, Flag("Each reviewer gets the whole worklist, not a share of it.")] = False
     blind: Annotated[bool, Flag("Show the model only once the reviewer has saved.")] = False
     sample: Annotated[int | None, Flag("Draw this many at random, as a blind worklist for dcbm check.")] = None
+    backbone: Annotated[
+        str | None, Flag("Before there is a model: what tells the images apart.", shown_default="as in dcbm train")
+    ] = None
 
     @model_validator(mode="after")
     def _fit_together(self) -> Self:

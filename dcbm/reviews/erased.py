@@ -64,7 +64,7 @@ def _datasets_of(store: Store, model: str) -> set[str]:
     for version in VersionIndex(store, "model").versions(model):
         with suppress(DamagedError, NotFoundError):
             names.add(_dataset_of(store, model, version))
-    return names
+    return names or {model}  # before there is a model, reviews go by the dataset's name
 
 
 @lru_cache(maxsize=256)

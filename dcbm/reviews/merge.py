@@ -23,6 +23,7 @@ from dcbm.data.spelling import listing
 from dcbm.reviews.conflicts import ReviewReader, by_image
 from dcbm.reviews.placing import ReviewedImage, find_training_rows, leave_out_held, source_of
 from dcbm.reviews.records import StoredReview, inputs_in, read_picture, read_reviews
+from dcbm.reviews.waiting import place_waiting
 from dcbm.store.base import Store
 from dcbm.store.claims import adding
 from dcbm.store.versions import VersionIndex
@@ -43,21 +44,24 @@ def plan_merge(store: Store, name: str, model: str | None, only: Collection[str]
     With `only`, which names reviews as MODEL/ID, it takes just their images, with all that reviews now say of those.
     """
     newest = load_dataset(store, name)
-    base, models = last_import(store, newest)
+    imported, models = last_import(store, newest)
+    base = imported.whole()
     models |= {model} if model else _models_of(only)
     groups = by_image(store, [review for each in models for review in read_reviews(store, each)])
     images = [ReviewedImage(group) for group in groups]
     reader = ReviewReader(base.concepts)
     _leave_out_erased(read_erased(store), name, images)
-    leave_out_held(store, base, [image for image in images if image.merged])
+    images = place_waiting(base, images)
+    leave_out_held(store, base, [image for image in images if image.merged and not image.rows])
     _leave_out_stray_settlements(images)
     images = [image for image in images if not only or any(source_of(review) in only for review in image.reviews)]
-    find_training_rows(store, base, [image for image in images if image.merged])
+    find_training_rows(store, base, [image for image in images if image.merged and not image.rows])
     images = _joined_by_row(images)
     for image in (image for image in images if image.merged):
         _judge(base, reader, image)
     merged = [image for image in images if image.merged]
-    return Merge(newest.version, base, _with_reviews(base, reader, merged), images, _warnings(base, reader, merged))
+    dataset = _with_reviews(base, reader, merged).parted()
+    return Merge(newest.version, imported, dataset, images, _warnings(base, reader, merged))
 
 
 def store_merge(store: Store, name: str, model: str | None, only: Collection[str] = ()) -> tuple[Merge, Dataset]:
@@ -65,7 +69,7 @@ def store_merge(store: Store, name: str, model: str | None, only: Collection[str
     with adding(store, "images", name, f"a merge into {name}"):
         while True:
             merge = plan_merge(store, name, model, only)
-            added = [image for image in merge.images if image.fate == "added"]
+            added = [image for image in merge.images if image.fate == "added" and not image.rows]
             for image in progress("Storing images", added, unit="image"):
                 put_image(store, read_picture(store, image.reviews[0]))
             with suppress(OvertakenError):
@@ -125,10 +129,10 @@ def _judge(base: Dataset, reader: ReviewReader, image: ReviewedImage) -> None:
         image.leave_out("conflict", f"The reviews of this image disagree ({ids}). See: dcbm feedback list --conflicts")
     elif label not in base.classes:
         image.leave_out("unusable", f"{base.reference} has no class {label!r}.")
-    elif image.rows:
+    elif image.rows and base.labels[image.rows[0]] != UNKNOWN:
         before = base.classes[base.labels[image.rows[0]]]
         image.fate, image.reason = "updated", None if before == label else f"Its label was {before!r}."
-    elif base.subjects and not image.cases and all(review.settles for review in image.reviews):
+    elif base.subjects and not (image.rows or image.cases) and all(review.settles for review in image.reviews):
         image.leave_out(
             "unusable",
             "The reviews that it settled are deleted, and with them any case id, so it may be of a held-out subject. "

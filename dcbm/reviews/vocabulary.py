@@ -12,6 +12,7 @@ from dcbm.data.inputs import Input
 from dcbm.data.scans import AS_STORED, Rendering
 from dcbm.errors import DamagedError, DCBMError, NotFoundError
 from dcbm.models.bundles import read_manifest
+from dcbm.models.untrained import NO_MODEL, find_untrained
 from dcbm.store.base import Store
 from dcbm.store.versions import VersionIndex, parse_reference
 
@@ -38,6 +39,9 @@ def vocabulary(store: Store, model: str, version: int | None = None) -> Reviewed
     An answer about an image stays true when a version with fewer concepts is promoted.
     """
     index = VersionIndex(store, "model")
+    if (version == NO_MODEL or not index.versions(model)) and (untrained := find_untrained(store, model)):
+        words = untrained.manifest
+        return Reviewed(model, NO_MODEL, words.classes, words.concepts, words.rendering, words.inputs)
     version = index.find(model, version)
     classes: dict[str, None] = {}
     concepts: dict[str, Concept] = {}

@@ -167,6 +167,12 @@ def prepare_task(
 
 def check_trainable(dataset: Dataset, config: TrainConfig) -> None:
     for split in ("train", "val"):
+        if not len(dataset.rows_of(split)) and dataset.waiting and split in dataset.waiting.splits:
+            raise DCBMError(
+                f"None of the {split} rows of {dataset.reference} has a label yet. Make a worklist with `dcbm queue "
+                f"{dataset.name} --top 200 --worklist NAME`, label it on the page, and run `dcbm feedback merge "
+                f"{dataset.name}`."
+            )
         if not len(dataset.rows_of(split)):
             raise DCBMError(f"{dataset.reference} has no {split} rows. Import it again with some.")
     if not dataset.concepts and family_of(config).uses_concepts:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from dcbm.common.words import joined
-from dcbm.data.dataset import load_dataset
+from dcbm.data.dataset import load_dataset, read_dataset_manifest
 from dcbm.errors import DamagedError, DCBMError
 from dcbm.models.bundles import every_manifest
 from dcbm.models.registry import standing_versions
@@ -42,10 +42,12 @@ def check_models(store: Store, running: Sequence[Claim], name: str, versions: li
         raise DCBMError(
             f"{name}@{fallback} is what a rollback would return to. To delete it all the same, add --force."
         )
-    has_work = (
-        review_ids(store, name) or worklists(store, name) or any(f.images() for f in unsaved_folders(store, name))
-    )
-    if has_work and set(versions) == set(VersionIndex(store, "model").versions(name)):
+    if set(versions) == set(VersionIndex(store, "model").versions(name)):
+        _check_no_work(store, name)
+
+
+def _check_no_work(store: Store, name: str) -> None:
+    if review_ids(store, name) or worklists(store, name) or any(f.images() for f in unsaved_folders(store, name)):
         raise DCBMError(
             f"Experts' work on {name} needs one of its versions. Keep one, or first remove that work with "
             "`dcbm feedback delete` and `dcbm worklist delete`."
@@ -78,11 +80,20 @@ def models_on(store: Store, name: str, versions: list[int]) -> dict[str, list[in
 
 def check_datasets(store: Store, running: Sequence[Claim], name: str, versions: list[int]) -> None:
     check_idle(running, {name}, ["images", "models"])
+    waited = [n for n in VersionIndex(store, "dataset").versions(name) if _has_waiting_rows(store, name, n)]
+    if waited and set(waited) <= set(versions) and not VersionIndex(store, "model").versions(name):
+        _check_no_work(store, name)
     later = [n for n in VersionIndex(store, "dataset").versions(name) if n > max(versions)]
     if later and load_dataset(store, f"{name}@{later[0]}").merged_reviews():
         with suppress(DamagedError):
             if not load_dataset(store, f"{name}@{versions[0]}").merged_reviews():
                 raise DCBMError(f"{name}@{later[0]} is {name}@{versions[0]} with reviews merged in. Delete it first.")
+
+
+def _has_waiting_rows(store: Store, name: str, version: int) -> bool:
+    with suppress(DamagedError):
+        return bool(read_dataset_manifest(store, name, version).waiting)
+    return False
 
 
 def delete_datasets(store: Store, name: str, versions: list[int]) -> None:

@@ -74,7 +74,7 @@ def _survey(store: Store, dataset: str, subject: str) -> tuple[Traces, list[Affe
     number, earlier = _earlier(store, dataset, subject)
     traces = find_traces(store, dataset, subject, Erased(frozenset(earlier.marks if earlier else ())))
     if not (earlier or traces.rows or traces.copies):
-        newest = load_dataset(store, dataset)
+        newest = load_dataset(store, dataset).whole()
         if newest.subjects is None:
             raise NotFoundError(
                 f"{dataset} has no subject column, and no image with the path {subject[:200]!r}. Give the path as "

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 
 from dcbm.backbones.features import features_of
+from dcbm.data.concepts import UNKNOWN
 from dcbm.data.scans import UnreadableImageError
 from dcbm.errors import NotFoundError
 from dcbm.models.bundles import Bundle, ModelManifest, every_manifest, put_weights, read_bundle
@@ -40,7 +41,8 @@ def affected_models(store: Store, traces: Traces) -> list[Affected]:
     for name, version, manifest in every_manifest(store):
         if manifest.dataset in rows:
             dataset, own = rows[manifest.dataset]
-            learnt = [dataset.images[row] for row in own if dataset.splits[row] in manifest.learnt_splits]
+            labelled = (row for row in own if dataset.labels[row] != UNKNOWN)
+            learnt = [dataset.images[row] for row in labelled if dataset.splits[row] in manifest.learnt_splits]
             found.append(Affected(name, version, manifest, learnt))
         elif manifest.imported and traces.images:
             with suppress(UnreadableImageError, NotFoundError):  # another kind of input, or done already

@@ -26,6 +26,7 @@ from dcbm.reviews.unsaved import unsaved_folders
 from dcbm.reviews.worklists import Worklist, worklists
 from dcbm.store.base import Store
 from dcbm.store.records import read_record
+from dcbm.store.versions import VersionIndex
 
 T = TypeVar("T")
 
@@ -167,7 +168,9 @@ def copies_of(store: Store, name: str, erased: Erased) -> list[Copy]:
 
 
 def _models_of(store: Store, name: str) -> set[str]:
-    return {model for model, _, manifest in every_manifest(store) if manifest.dataset.partition("@")[0] == name}
+    """Reviews that were made before any model go by the dataset's own name."""
+    models = {model for model, _, manifest in every_manifest(store) if manifest.dataset.partition("@")[0] == name}
+    return models if VersionIndex(store, "model").versions(name) else models | {name}
 
 
 def _rows_named(versions: list[Dataset], subject: _Subject) -> list[tuple[Dataset, int]]:

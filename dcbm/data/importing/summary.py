@@ -53,7 +53,7 @@ def summarise_attributes(dataset: Dataset) -> list[AttributeSummary]:
                 name=name,
                 values=[str(dataset.concepts[member].value) for member in members] if is_group else None,
                 model_labelled=dataset.concepts[members[0]].model_labelled,
-                known=float(known.mean()),
+                known=float(known.mean()) if len(known) else 0.0,
                 association=_cramers_v(counts),
                 label_accuracy=float(counts.max(axis=1).sum() / len(cells)) if len(cells) else None,
                 ordered=dataset.concepts[members[0]].ordered,

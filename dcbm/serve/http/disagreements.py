@@ -23,7 +23,7 @@ from dcbm.reviews.records import OutdatedError, delete_review, says_the_same
 from dcbm.reviews.vocabulary import vocabulary
 from dcbm.serve.http import bodies
 from dcbm.serve.http.reviewers import FAILURES, ImageChecksum, OwnReadings, in_store, off_loop
-from dcbm.serve.http.routes import served_model
+from dcbm.serve.http.routes import under_review
 
 router = APIRouter(prefix="/v1/models/{name}/disagreements", tags=["reviews"], responses=FAILURES)
 
@@ -54,7 +54,7 @@ async def settle(request: Request, readings: OwnReadings, image: ImageChecksum) 
     """Overrule the reviews of an image, which stay as they are."""
     store, model = readings.store, readings.model
     body = await bodies.read_json(request, SettlementRequest)
-    about = await in_store(vocabulary, store, model, served_model(request, model).version)
+    about = await in_store(vocabulary, store, model, under_review(request, model).version)
     reviews = await in_store(reviews_of_image, store, model, image)
     draft = partial(draft_settlement, label=body.label, concepts=body.concepts, reviewer=readings.reviewer)
     settlement, picture = await off_loop(draft, store, about, reviews)

@@ -15,11 +15,12 @@ from dcbm.errors import NotFoundError
 from dcbm.messages import PredictRequest, Sample
 from dcbm.models.bundles import ModelManifest
 from dcbm.models.gaps import gap_picture
+from dcbm.models.untrained import Untrained
 from dcbm.reviews.pictures import bare_picture, thumbnail
 from dcbm.serve.http import bodies
 from dcbm.serve.http.failures import documented
 from dcbm.serve.http.reviewers import NOT_CACHED, ImageChecksum, off_loop
-from dcbm.serve.http.routes import backend_of, served_model
+from dcbm.serve.http.routes import backend_of, served_model, under_review
 from dcbm.serve.replica.samples import samples_of
 from dcbm.store.base import Store
 
@@ -60,7 +61,9 @@ async def page() -> FileResponse:
 async def list_samples(request: Request, response: Response, name: str) -> list[Sample]:
     """A few of the model's validation images, drawn at random."""
     response.headers.update(NOT_CACHED)
-    return await off_loop(_draw, backend_of(request).store, served_model(request, name).bundle.manifest)
+    if isinstance(found := under_review(request, name), Untrained):
+        return []
+    return await off_loop(_draw, backend_of(request).store, found.bundle.manifest)
 
 
 @router.get(
@@ -92,7 +95,7 @@ async def preview(
     request: Request, model: Annotated[str | None, Query(description="Whose range and channels to show it in.")] = None
 ) -> Response:
     """An image as models see it, for browsers that cannot show its format, such as TIFF. It is not kept."""
-    rendering = served_model(request, model).rendering if model else AS_STORED
+    rendering = under_review(request, model).rendering if model else AS_STORED
     with backend_of(request).admit():
         upload = await bodies.read_image(request, rendering)
         picture = await off_loop(lambda: bare_picture(upload.read(), rendering))

@@ -27,7 +27,7 @@ from dcbm.serve.http.reviewers import (
     in_store,
     off_loop,
 )
-from dcbm.serve.http.routes import Regions, backend_of, served_model
+from dcbm.serve.http.routes import Regions, backend_of, served_model, under_review
 from dcbm.serve.replica.upload import Upload
 
 router = APIRouter(prefix="/v1/models/{name}/readings", tags=["reviews"], responses=FAILURES)
@@ -59,7 +59,9 @@ class ChangeForm(BaseModel):
 
 
 class SaveForm(ChangeForm):
-    version: int | None = Field(None, ge=1, description="The version that was reviewed; by default the one served.")
+    version: int | None = Field(
+        None, ge=0, description="The version that was reviewed (0: none); by default the served."
+    )
     blind: bool = Field(False, description="The reviewer has not been shown the model. It counts only the first time.")
 
 
@@ -76,7 +78,7 @@ async def list_readings(readings: OwnReadings) -> list[Reading]:
 @router.post("", openapi_extra=bodies.takes(PredictRequest, image=False))
 async def find_reading(request: Request, readings: OwnReadings) -> OpenedReading:
     """What the reviewer has on an image file. The image is not kept."""
-    rendering = served_model(request, readings.model).rendering
+    rendering = under_review(request, readings.model).rendering
     with backend_of(request).admit():
         upload = await bodies.read_image(request, rendering)
         picture = await off_loop(lambda: Picture.of(upload.read(), rendering))
@@ -118,13 +120,14 @@ async def replace_review(
     request: Request, readings: OwnReadings, image: ImageChecksum, worklist: InWorklist
 ) -> Reading:
     """Store the reviewer's review in place of their earlier one. Send the image unless it is kept already."""
-    served = served_model(request, readings.model).version
+    served = under_review(request, readings.model).version
     with backend_of(request).admit():
         form, file = await bodies.read_fields(request, SaveForm)
         answers = form.read_answers()
         if answers.label is None:
             raise DCBMError("The review has no label. Give the right one, even if the model has it.")
-        about = await in_store(vocabulary, readings.store, readings.model, form.version or served)
+        version = served if form.version is None else form.version
+        about = await in_store(vocabulary, readings.store, readings.model, version)
         draft = partial(
             draft_review,
             label=answers.label,
@@ -175,7 +178,7 @@ async def _picture(
 ) -> Picture:
     if file is None:
         return await in_store(readings.picture, image, worklist)
-    picture = await off_loop(Picture.of, file, served_model(request, readings.model).rendering)
+    picture = await off_loop(Picture.of, file, under_review(request, readings.model).rendering)
     if picture.checksum != image:
         raise DCBMError("The file is another image than the one that the path names. Look the file up first.")
     await in_store(check_not_erased, readings.store, readings.model, picture.checksums)

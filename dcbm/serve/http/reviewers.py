@@ -16,7 +16,7 @@ from dcbm.reviews.readings import Readings
 from dcbm.reviews.vocabulary import check_reviewer
 from dcbm.reviews.worklists import CHECKSUM
 from dcbm.serve.http.failures import documented
-from dcbm.serve.http.routes import backend_of, served_model
+from dcbm.serve.http.routes import backend_of, under_review
 from dcbm.store.versions import check_name
 
 T = TypeVar("T")
@@ -68,7 +68,7 @@ def reviewer_of(request: Request, typed: str) -> str:
 
 async def _readings(request: Request, response: Response, name: str, reviewer: TypedName = "") -> Readings:
     response.headers.update(NOT_CACHED)
-    return Readings(backend_of(request).store, served_model(request, name).name, reviewer_of(request, reviewer))
+    return Readings(backend_of(request).store, under_review(request, name).name, reviewer_of(request, reviewer))
 
 
 async def _worklist_name(

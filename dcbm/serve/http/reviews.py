@@ -10,6 +10,7 @@ from dcbm.answers import Place
 from dcbm.errors import DCBMError
 from dcbm.messages import INPUTS, MARKS, MAX_REVIEWS, Deletion, GivenInputs, Review, check_review_id
 from dcbm.models.predictor import Predictor
+from dcbm.models.untrained import Untrained
 from dcbm.reviews import records as stored
 from dcbm.reviews.erased import check_filename, check_not_erased
 from dcbm.reviews.index import index_of
@@ -17,7 +18,7 @@ from dcbm.reviews.pictures import Picture
 from dcbm.reviews.vocabulary import person, vocabulary
 from dcbm.serve.http.bodies import NEEDS_FILE, read_fields, takes_form
 from dcbm.serve.http.reviewers import FAILURES, in_store, named_by_proxy, off_loop, reviewer_of
-from dcbm.serve.http.routes import backend_of, served_model
+from dcbm.serve.http.routes import backend_of, under_review
 from dcbm.store.base import Store
 
 router = APIRouter(prefix="/v1/models/{name}/reviews", tags=["reviews"], responses=FAILURES)
@@ -37,7 +38,9 @@ class ReviewForm(BaseModel):
     inputs: Json[GivenInputs] = Field(default_factory=dict, description=f"As JSON. {INPUTS}")
     case_id: str = Field("", description="The patient or case, as the dataset's subject column names it.")
     filename: str = Field("", max_length=200, description="To find it by. The name of the uploaded file is not kept.")
-    version: int | None = Field(None, ge=1, description="The version that was reviewed; by default the one served.")
+    version: int | None = Field(
+        None, ge=0, description="The version that was reviewed (0: none); by default the served."
+    )
 
 
 @router.put(
@@ -48,7 +51,7 @@ class ReviewForm(BaseModel):
 )
 async def save_review(request: Request, response: Response, name: str, review_id: ReviewId) -> Review:
     """Store a review, and its image without metadata. It is durable once answered, and safe to send again."""
-    backend, predictor = backend_of(request), served_model(request, name)
+    backend, predictor = backend_of(request), under_review(request, name)
     with backend.admit():
         form, image = await read_fields(request, ReviewForm)
         if image is None:
@@ -68,20 +71,20 @@ async def list_reviews(
     limit: Annotated[int, Query(ge=1, le=MAX_REVIEWS)] = MAX_REVIEWS,
 ) -> list[Review]:
     """The reviews of all versions, in the order of their ids. An empty page is the end."""
-    return await in_store(_page, backend_of(request).store, served_model(request, name).name, after, limit)
+    return await in_store(_page, backend_of(request).store, under_review(request, name).name, after, limit)
 
 
 @router.get("/{review_id}")
 async def get_review(request: Request, name: str, review_id: ReviewId) -> Review:
     """One review, without its image."""
-    store, model = backend_of(request).store, served_model(request, name).name
+    store, model = backend_of(request).store, under_review(request, name).name
     return await in_store(stored.read_review, store, model, check_review_id(review_id))
 
 
 @router.delete("/{review_id}")
 async def delete_review(request: Request, name: str, review_id: ReviewId) -> Deletion:
     """Remove a review and its image. A dataset version that it was merged into keeps its own copy."""
-    store, model = backend_of(request).store, served_model(request, name).name
+    store, model = backend_of(request).store, under_review(request, name).name
     check_review_id(review_id)
     if caller := named_by_proxy(request):
         for review in await in_store(stored.read_reviews, store, model, [review_id]):
@@ -91,9 +94,9 @@ async def delete_review(request: Request, name: str, review_id: ReviewId) -> Del
 
 
 def _draft(
-    store: Store, predictor: Predictor, review_id: str, form: ReviewForm, image: bytes
+    store: Store, predictor: Predictor | Untrained, review_id: str, form: ReviewForm, image: bytes
 ) -> tuple[stored.StoredReview, bytes]:
-    about = vocabulary(store, predictor.name, form.version or predictor.version)
+    about = vocabulary(store, predictor.name, predictor.version if form.version is None else form.version)
     picture = Picture.of(image, about.rendering)
     check_not_erased(store, about.model, picture.checksums)  # the review keeps only some of these
     if not form.case_id.strip():

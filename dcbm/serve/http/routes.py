@@ -23,10 +23,11 @@ from dcbm.messages import (
 )
 from dcbm.method.core.rows import NO_FOLD
 from dcbm.models.predictor import Predictor
+from dcbm.models.untrained import Untrained
 from dcbm.serve.http.bodies import read_image, read_images, read_json, read_masked_image, takes
 from dcbm.serve.http.failures import documented, problem_of
 from dcbm.serve.replica.backend import Backend
-from dcbm.serve.replica.description import describe
+from dcbm.serve.replica.description import describe, describe_untrained
 
 logger = logging.getLogger(__name__)
 
@@ -62,6 +63,13 @@ def served_model(request: Request, name: str) -> Predictor:
     predictor, visit = backend_of(request).catalog.find(name), request.scope["visit"]
     visit.model, visit.version = predictor.name, str(predictor.version)
     return predictor
+
+
+def under_review(request: Request, name: str) -> Predictor | Untrained:
+    """As `served_model`, for the routes that also work before there is a model."""
+    found, visit = backend_of(request).catalog.under_review(name), request.scope["visit"]
+    visit.model, visit.version = found.name, str(found.version)
+    return found
 
 
 @models.post(
@@ -148,16 +156,24 @@ async def predict_case(request: Request, name: str) -> Response:
 
 
 @models.get("")
-async def list_models(request: Request) -> list[ModelEntry]:
+async def list_models(
+    request: Request,
+    untrained: Annotated[
+        bool, Query(description="Add, as version 0, what takes reviews and has no model yet.")
+    ] = False,
+) -> list[ModelEntry]:
     """The models that are served, each with its version."""
-    served = backend_of(request).catalog.served
+    catalog = backend_of(request).catalog
+    served = (catalog.untrained if untrained else {}) | catalog.served
     return [ModelEntry(name=name, version=served[name].version) for name in sorted(served)]
 
 
 @models.get("/{name}", responses=documented(404, 422, 503), response_model_exclude=_PATHS_OF_GAPS)
 async def describe_model(request: Request, name: str) -> ModelDescription:
-    """The served version's classes, concepts and validation scores."""
-    return describe(served_model(request, name), backend_of(request).catalog.candidates.get(name))
+    """The served version's classes, concepts and validation scores. Version 0 says that there is no model yet."""
+    if isinstance(found := under_review(request, name), Untrained):
+        return describe_untrained(found)
+    return describe(found, backend_of(request).catalog.candidates.get(name))
 
 
 @operations.get("/healthz")

@@ -24,7 +24,7 @@ from dcbm.serve.http.reviewers import (
     off_loop,
     reviewer_of,
 )
-from dcbm.serve.http.routes import backend_of, served_model
+from dcbm.serve.http.routes import backend_of, under_review
 from dcbm.store.versions import check_name
 
 router = APIRouter(prefix="/v1/models/{name}/worklists", tags=["worklists"], responses=FAILURES)
@@ -50,7 +50,7 @@ class PlaceRequest(BaseModel):
 
 async def _worklist(request: Request, name: str, worklist: str) -> Worklist:
     named_by_proxy(request)  # behind a proxy, only those who have signed in change worklists
-    return Worklist(backend_of(request).store, served_model(request, name).name, check_name(worklist))
+    return Worklist(backend_of(request).store, under_review(request, name).name, check_name(worklist))
 
 
 NamedWorklist = Annotated[Worklist, Depends(_worklist)]
@@ -70,7 +70,7 @@ async def list_worklists(
 ) -> list[WorklistSummary]:
     """Each worklist with its progress."""
     response.headers.update(NOT_CACHED)
-    store, model = backend_of(request).store, served_model(request, name).name
+    store, model = backend_of(request).store, under_review(request, name).name
     header = backend_of(request).settings.user_header
     is_named = header in request.headers if header else reviewer
     return await in_store(summaries, store, model, reviewer_of(request, reviewer) if is_named else None)
@@ -79,7 +79,7 @@ async def list_worklists(
 @router.post("/{worklist}/images", openapi_extra=bodies.takes(PredictRequest, image=False))
 async def add_image(request: Request, worklist: NamedWorklist) -> WorklistItem:
     """Keep one image, without its metadata, for a list that is still to be made."""
-    predictor = served_model(request, worklist.model)
+    predictor = under_review(request, worklist.model)
     rendering = predictor.rendering
     with backend_of(request).admit():
         upload = await bodies.read_image(request, rendering)
@@ -94,7 +94,7 @@ async def make_worklist(request: Request, worklist: NamedWorklist) -> WorklistSu
     """Make the list from the images that were added. It is safe to send again."""
     body = await bodies.read_json(request, WorklistRequest)
     for item in body.items:
-        item.inputs = read_inputs(item.inputs, served_model(request, worklist.model).inputs)
+        item.inputs = read_inputs(item.inputs, under_review(request, worklist.model).inputs)
     await in_store(partial(worklist.complete, everyone_reads_all=body.everyone_reads_all, blind=body.blind), body.items)
     return await in_store(summary, worklist)
 

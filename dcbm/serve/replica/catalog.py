@@ -18,6 +18,7 @@ from dcbm.models.precision import try_half_precision
 from dcbm.models.predictor import Predictor
 from dcbm.models.registry import standing_versions
 from dcbm.models.shadows import Shadow
+from dcbm.models.untrained import Untrained, being_labelled
 from dcbm.serve.replica.batcher import use_cores
 from dcbm.serve.replica.releases import ReleaseWatch
 from dcbm.store.base import Store
@@ -43,6 +44,7 @@ class Catalog:
         # These are replaced whole, never changed, since another thread fills them.
         self.served: dict[str, Predictor] = {}
         self.candidates: dict[str, Candidate] = {}
+        self.untrained: dict[str, Untrained] = {}  # open to reviews until a model of that name is served
         self.problems: dict[str, str] = {}  # why a model's production version is not the one served
         self.watch = ReleaseWatch(store, names)
         self._store, self._names = store, names
@@ -57,15 +59,23 @@ class Catalog:
         if name in self.problems:
             raise HTTPException(503, f"No version of {name!r} can be loaded. The service's log says why.")
         self.watch.list_soon()
+        if name in self.untrained:
+            raise NotFoundError(
+                f"{name!r} has no model in production yet. Merge its reviews, train one and promote it."
+            )
         raise NotFoundError(unknown_name("model", name, self.served))
+
+    def under_review(self, name: str) -> Predictor | Untrained:
+        return self.served.get(name) or self.untrained.get(name) or self.find(name)
 
     def loaded(self) -> list[Predictor]:
         return [*self.served.values(), *(candidate.predictor for candidate in self.candidates.values())]
 
     def check_complete(self) -> None:
         """Raise unless every model asked for by name is loaded, and at least one model is."""
-        missing = [name for name in self._names or self.problems if name not in self.served]
-        if not self.served or (self._names and missing):
+        ready = self.served.keys() | self.untrained.keys()
+        missing = [name for name in self._names or self.problems if name not in ready]
+        if not ready or (self._names and missing):
             reasons = " ".join(self.problems.get(name, f"No version of {name!r} is in production.") for name in missing)
             reasons = self.watch.problem or reasons
             raise DCBMError(reasons or f"No model is in production in {self._store.uri}. See: dcbm promote --help")
@@ -95,13 +105,21 @@ class Catalog:
                 self._update(name, wanted)
             except Exception as error:
                 self._complain(name, f"The releases of {name!r} cannot be read: {error}")
+        if self.watch.listed != listed:
+            self._find_untrained()
         tried = {name: self._candidate(name, shadow) for name, shadow in self.watch.shadows.items()}
         self.candidates = {name: candidate for name, candidate in tried.items() if candidate}
+
+    def _find_untrained(self) -> None:
+        try:
+            self.untrained = being_labelled(self._store, self._names, self.served.keys() | self.problems.keys())
+        except Exception as error:
+            logger.debug("datasets not listed", extra={"fields": {"cause": str(error)}})
 
     def _has_changed(self, predictor: Predictor) -> bool:
         with suppress(DCBMError):  # a manifest that cannot be read is no reason to drop what works
             held, stored = predictor.bundle.manifest, read_manifest(self._store, predictor.name, predictor.version)
-            return (held.blobs, held.gaps) != (stored.blobs, stored.gaps)
+            return (held.blobs, held.gaps, held.erasures) != (stored.blobs, stored.gaps, stored.erasures)
         return False
 
     def _update(self, name: str, wanted: int | DCBMError) -> None:

@@ -3,9 +3,11 @@
 from dataclasses import asdict
 
 from dcbm.data.concepts import attributes
+from dcbm.data.scans import Rendering
 from dcbm.messages import ConceptDescription, InputDescription, ModelDescription, RenderingDescription
 from dcbm.method.core.devices import best_device, device_name
 from dcbm.models.predictor import Predictor
+from dcbm.models.untrained import Untrained
 from dcbm.serve.replica.catalog import Candidate
 
 
@@ -38,9 +40,7 @@ def describe(predictor: Predictor, shadow: Candidate | None) -> ModelDescription
         explained_confirmation=model.explained_confirmation,
         error_rates=error_rates,
         gaps=manifest.gaps,
-        rendering=RenderingDescription(range=shown.range, channels=shown.channels)
-        if shown.range or shown.windowless_range or shown.channels
-        else None,
+        rendering=_rendering(shown),
         device=device_name(best_device()),
         regions=predictor.regions,
         precision=predictor.precision,
@@ -56,3 +56,39 @@ def describe(predictor: Predictor, shadow: Candidate | None) -> ModelDescription
             "confirmed_interval": summary.confirmed_interval,
         },
     )
+
+
+def describe_untrained(untrained: Untrained) -> ModelDescription:
+    """The words that a review may use. All that only a model has is empty."""
+    manifest = untrained.manifest
+    return ModelDescription(
+        name=untrained.name,
+        version=untrained.version,
+        method="",
+        dataset=untrained.dataset,
+        backbone="",
+        created=manifest.created,
+        classes=manifest.classes,
+        concepts=[ConceptDescription(**asdict(concept), unseen=None) for concept in manifest.concepts],
+        inputs=[InputDescription(**asdict(own)) for own in manifest.inputs],
+        decides_by_concepts=False,
+        ordered=manifest.ordered,
+        thresholds={},
+        explained_js=None,
+        explained_confirmation=None,
+        error_rates=None,
+        gaps=None,
+        rendering=_rendering(manifest.rendering),
+        device=None,
+        regions={},
+        precision=None,
+        shadow=None,
+        vector_width=manifest.rendering.vector_width,
+        error_level=None,
+        validation={"rows": 0},
+    )
+
+
+def _rendering(shown: Rendering) -> RenderingDescription | None:
+    is_own = shown.range or shown.windowless_range or shown.channels
+    return RenderingDescription(range=shown.range, channels=shown.channels) if is_own else None

@@ -84,7 +84,7 @@ def test_all_problems_of_a_table_come_at_once_with_the_editors_lines(desk):
     desk.images("d.png", "e.png", "f.png")
     table = desk.write(
         "t.csv",
-        'Title\n\nimage,label,wet,notes\na.png,cat,yes,"two\nlines"\ngone.png,cat,no,\nb.png,,no,\n\n'
+        'Title\n\nimage,label,wet,notes\na.png,cat,yes,"two\nlines"\ngone.png,cat,no,\nb.png,#N/A,no,\n\n'
         "c.png,dog,yse,\ncut.png,dog,no,\nd.png,dog,no,big, brown\ne.png,dog,no,\nf.png,dog,no,\n",
     )
     with pytest.raises(BadRowsError, match="--skip-bad-rows") as caught:

@@ -111,16 +111,18 @@ def join_readings(dataset: Dataset, images: Cases, said: Cases, readers: Column 
     labels, values = dataset.labels[order], dataset.concept_values[order]
     readings = Readings(rows[order], [names[reading] or None for reading in order], labels, values)
     lots = np.array([int(image[:8], 16) for image in dataset.images])  # so that no class gains, and no order matters
-    how = "median" if dataset.ordered else "majority"
-    note = f"{counted(len(rows), 'reading')} of {counted(count, 'image')} are kept. An image's label is their {how}."
-    if not dataset.ordered and (tied := int((majority(readings.rows, labels, count) == UNKNOWN).sum())):
+    how, read = "median" if dataset.ordered else "majority", np.unique(readings.rows[labels != UNKNOWN])
+    kept = readings.of_rows(read)
+    note = f"{counted(len(kept.rows), 'reading')} of {counted(len(read), 'image')} are kept."
+    note += f" An image's label is their {how}."
+    if not dataset.ordered and (tied := int((majority(readings.rows, labels, count)[read] == UNKNOWN).sum())):
         note += f" For {counted(tied, 'image')} they are tied, and one of the tied labels was drawn to score by."
     findings.notes.append(note)
     return replace(
         dataset,
         labels=consensus(readings.rows, labels, count, dataset.ordered, lots),
         concept_values=readings.joined_values(dataset.concepts, count),
-        readings=readings,
+        readings=kept,
     )
 
 

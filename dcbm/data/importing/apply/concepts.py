@@ -77,12 +77,13 @@ def _class_attributes(rows: Rows, per_class: Table, plan: Plan, sound: NDArray[n
         labels.each(lambda name: listed.get(fold(name), -1), np.intp) for labels in (rows.typed_labels, rows.labels)
     )
     row_of = np.where(as_typed >= 0, as_typed, as_renamed)
-    if missing := sorted(rows.labels.take(sound & (row_of < 0)).counts()):
+    if missing := sorted(rows.labels.take(sound & (row_of < 0)).counts().keys() - {""}):
         raise DCBMError(f"{table.title} has no row for {listing(missing)}. {_SHAPE}")
     findings = Findings()
     attributes = _ConceptReader(plan, table, findings).read(plan.class_columns)
     findings.refuse_problems()  # skipping such a row would skip a whole class
-    return [attribute.take(row_of) for attribute in attributes]
+    has_label = rows.labels.each(bool)
+    return [replace(own, codes=np.where(has_label, own.codes[row_of], UNKNOWN)) for own in attributes]
 
 
 class _ConceptReader:

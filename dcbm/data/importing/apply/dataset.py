@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
+from dcbm.data.concepts import UNKNOWN
 from dcbm.data.dataset import Dataset, EarlierSplits, earlier_splits, has_marks
 from dcbm.data.erasures import Erased, read_erased
 from dcbm.data.importing.apply.cases import (
@@ -31,6 +32,7 @@ from dcbm.data.importing.plan_file import entry
 from dcbm.data.importing.plan_history import last_plan
 from dcbm.data.importing.read.lists import OPEN, TRAIN
 from dcbm.data.importing.read.sheet import Sheet
+from dcbm.data.importing.read.unlabelled import Declared
 from dcbm.data.importing.table import Column, check_limit
 from dcbm.data.scans import Rendering
 from dcbm.data.spelling import fold, listing
@@ -46,7 +48,7 @@ class Applied:
     """A dataset that passed every check."""
 
     dataset: Dataset
-    pictures: list[Picture]  # one for each row of the dataset
+    pictures: list[Picture]  # one for each row of the dataset, waiting ones included
     plan: Plan  # the one that was given, with a `range` if it had none and the training images need one
     split_source: str
     findings: Findings  # its problems are the rows that were skipped, the sheet's included
@@ -63,7 +65,7 @@ def apply_plan(store: Store, name: str, sheet: Sheet, plan: Plan) -> Applied:
     check_cases(rows, attributes, plan, findings)
     findings.refuse_questions()
     pictures = _sound_pictures(rows, options, findings)
-    _check_table(rows.labels, attributes, given, np.unique([picture.row for picture in pictures]), options)
+    _check_table(rows.labels, attributes, given, np.unique([picture.row for picture in pictures]), sheet)
 
     looks = check_pictures(store, rows.table, pictures, plan.rendering, findings)
     _reject_erased(read_erased(store), name, rows, pictures, findings)
@@ -71,7 +73,7 @@ def apply_plan(store: Store, name: str, sheet: Sheet, plan: Plan) -> Applied:
 
     cases = Cases.of(listed)
     subjects = _subjects(rows, cases, findings) if rows.subjects or len(plan.named("image")) > 1 else None
-    dataset = _assemble(name, listed, cases, rows, attributes, slices, plan, findings)
+    dataset = _assemble(name, listed, cases, rows, attributes, slices, plan, sheet.declared, findings)
     dataset = replace(dataset, subjects=subjects, inputs=join_inputs(cases, inputs, findings))
     pictures, given = cases.pictures, join_splits(cases, given, findings)
     dataset = replace(dataset, copies=group_copies(pictures, looks, plan.rendering, findings))
@@ -79,8 +81,8 @@ def apply_plan(store: Store, name: str, sheet: Sheet, plan: Plan) -> Applied:
     trained = dataset.labels[splits == "train"]
     if readings := dataset.readings:
         trained = np.append(trained, readings.labels[splits[readings.rows] == "train"])
-    if not options.test_only:
-        _check_trained(dataset.classes, {dataset.classes[label] for label in set(trained)})
+    if not options.test_only and not (sheet.declared.classes and UNKNOWN in dataset.labels):
+        _check_trained(dataset.classes, {dataset.classes[label] for label in set(trained) - {UNKNOWN}})
 
     is_users_range = bool(plan.range or plan.windowless_range) and _is_users_plan(store, name, options)
     ranging = np.full(len(splits), "train") if options.test_only else splits  # a model keeps its own range
@@ -96,7 +98,7 @@ def apply_plan(store: Store, name: str, sheet: Sheet, plan: Plan) -> Applied:
     made = f"made with seed {options.split_seed}, or kept from earlier versions"
     rest = f"; the rest {made}" if (given == OPEN).any() else ""
     split_source = made if given_by is None else f"from {given_by}{rest}"
-    dataset = replace(dataset, splits=splits, rendering=rendering, marks=marks)
+    dataset = replace(dataset, splits=splits, rendering=rendering, marks=marks).parted()
     return Applied(replace(dataset, shortcut=measure_shortcut(dataset, looks)), pictures, plan, split_source, findings)
 
 
@@ -131,18 +133,22 @@ def _reject_erased(erased: Erased, name: str, rows: Rows, pictures: list[Picture
 
 
 def _check_table(
-    labels: Column, attributes: list[Attribute], given: Splits, rows: NDArray[np.intp], options: ImportOptions
+    labels: Column, attributes: list[Attribute], given: Splits, rows: NDArray[np.intp], sheet: Sheet
 ) -> None:
     """What can be refused without an image."""
     labels = unify(labels.take(rows), Findings())
-    classes = _classes(labels)
+    classes = _classes(labels, sheet.declared)
     concepts_of([attribute.take(rows) for attribute in attributes])
-    if not options.test_only:
-        _check_trained(classes, set(labels.take(np.isin(given[rows], (TRAIN, OPEN))).counts()))
+    if not sheet.options.test_only and not (sheet.declared.classes and "" in labels.counts()):
+        _check_trained(classes, set(labels.take(np.isin(given[rows], (TRAIN, OPEN))).counts()) - {""})
 
 
-def _classes(labels: Column) -> list[str]:
-    classes = sorted(labels.counts(), key=lambda label: (label.casefold(), label))
+def _classes(labels: Column, declared: Declared) -> list[str]:
+    if declared.classes and len(labels.codes):
+        return list(declared.classes)
+    if labels.counts().keys() == {""}:
+        raise DCBMError(f"No row has a label in {labels.name!r}. To start without labels, name them in --classes.")
+    classes = sorted(labels.counts().keys() - {""}, key=lambda label: (label.casefold(), label))
     check_limit("classes", len(classes), f"Column {labels.name!r}", "Is it the label? Name that with --label-column.")
     if not classes:
         raise DCBMError(f"No rows are left. {_TWO_CLASSES}")
@@ -151,7 +157,7 @@ def _classes(labels: Column) -> list[str]:
 
 def _check_trained(classes: list[str], trained: set[str]) -> None:
     if len(classes) < 2:
-        raise DCBMError(f"Every row has the label {classes[0]!r}. {_TWO_CLASSES}")
+        raise DCBMError(f"The only label is {classes[0]!r}. {_TWO_CLASSES} If rows wait for theirs, add --classes.")
     if not trained:
         raise DCBMError("There are no training rows. If the table is only for testing a model, add --test-only.")
     if absent := [label for label in classes if label not in trained]:
@@ -169,15 +175,18 @@ def _assemble(
     attributes: list[Attribute],
     slices: list[Column],
     plan: Plan,
+    declared: Declared,
     findings: Findings,
 ) -> Dataset:
     """One dataset row for each case, with its subjects and splits still to come."""
     pictures, apart = cases.pictures, reading_numbers(rows, plan)
     said = cases if apart is None else Cases.of(listed, apart)
     labels, attributes = join_cells(said, unify(rows.labels, findings, said.rows)), join_attributes(said, attributes)
-    classes = _classes(labels)
+    classes = _classes(labels, declared)
     if (grades := rows.grades) is None:
         _suggest_order(classes, plan, findings)
+    elif unranked := [label for label in classes if fold(label) not in grades]:
+        raise DCBMError(f"{unranked[0]!r} has no place among the grades. Write their order, as --classes 'low<high'.")
     else:
         classes.sort(key=lambda label: grades.index(fold(label)))
     positions = {label: position for position, label in enumerate(classes)}
@@ -191,12 +200,14 @@ def _assemble(
         concepts=concepts_of(attributes),
         images=[picture.checksum for picture in pictures],
         paths=[picture.path for picture in pictures],
-        labels=labels.each(lambda label: positions.get(label, -1), np.int64),
+        labels=labels.each(lambda label: positions.get(label, UNKNOWN), np.int64),
         concept_values=values_of(attributes, len(said.pictures)),
         splits=np.array([], dtype=np.str_),
         ordered=grades is not None,
         metadata={column: [cell or None for cell in cells] for column, cells in metadata.items()},
     )
+    if declared.concepts:
+        dataset = dataset.with_concepts([*dataset.concepts, *declared.concepts])
     readers = rows.table.find(column) if (column := plan.only("reader")) else None
     return dataset if apart is None else join_readings(dataset, cases, said, readers, findings)
 

@@ -41,7 +41,7 @@ class Rows:
     table: Table
     positions: NDArray[np.intp]  # in the sheet's table
     typed_labels: Column  # before renaming
-    labels: Column
+    labels: Column  # blank in a row that waits for one
     subjects: Column | None
     pictures: list[Picture]
     grades: list[str] | None  # of an ordered label, folded, from lowest to highest
@@ -94,18 +94,43 @@ def read_rows(sheet: Sheet, plan: Plan, findings: Findings) -> Rows:
         table, typed, labels = table.take(kept), typed.take(kept), labels.take(kept)
         findings.notes.append(f"Dropped {counted(dropped, 'row')}, by --label-map or the plan's rename.")
     is_computed = len(plan.named("label")) > 1 or plan.columns[plan.named("label")[0]].bins is not None
-    unlabelled = labels.each(_is_no_label) & (findings.sound_rows(table) if is_computed else True)
-    for row in np.flatnonzero(unlabelled).tolist():
+    labels = labels.respelled(value if value.strip("?") else "" for value in labels.values)
+    # A row that marks none of several label columns may as well be of a class that has no column.
+    is_bad = labels.each(lambda cell: fold(cell) in FORMULA_ERRORS if cell else len(plan.named("label")) > 1)
+    for row in np.flatnonzero(is_bad & (findings.sound_rows(table) if is_computed else True)).tolist():
         findings.reject(table, row, labels.name, "It has no label.")
-    if not is_computed:
-        _question_labels(labels.take(~unlabelled), plan.columns[labels.name], findings)
+    if sheet.declared.classes:
+        labels = _as_declared(table, labels, sheet.declared.classes, findings)
+    elif not is_computed:
+        _question_labels(labels.take(labels.each(bool) & ~is_bad), plan.columns[labels.name], findings)
     subjects = _read_subjects(plan, table, findings)
     image_columns = [table.find(name) for name in plan.named("image")]
     if sheet.options.features is None:
         pictures = find_pictures(table, image_columns, sheet.folders, findings)
     else:
         pictures = vector_pictures(sheet.options.features, kept, image_columns)
-    return Rows(table, kept, typed, labels, subjects, pictures, _read_grades(plan, table, labels, findings))
+    _reject_partly_labelled(table, labels, pictures, findings)
+    grades = [*map(fold, sheet.declared.classes)] * sheet.declared.ordered or _read_grades(
+        plan, table, labels, findings
+    )
+    return Rows(table, kept, typed, labels, subjects, pictures, grades)
+
+
+def _as_declared(table: Table, labels: Column, classes: list[str], findings: Findings) -> Column:
+    spellings = {fold(name): name for name in classes} | {"": ""}
+    strays = labels.each(lambda label: fold(label) not in spellings) & findings.sound_rows(table)
+    advice = f"is not one of {listing(classes)}. Correct it, leave it blank, or add it to --classes."
+    findings.reject_cells(table, labels, strays, lambda cell: f"{cell[:200]!r} {advice}")
+    return labels.respelled(spellings.get(fold(value), value) for value in labels.values)
+
+
+def _reject_partly_labelled(table: Table, labels: Column, pictures: list[Picture], findings: Findings) -> None:
+    """An image waits only if none of its rows has a label."""
+    if not (has_label := labels.each(bool)).all():
+        labelled, sound = {own.file for own in pictures if has_label[own.row]}, findings.sound_rows(table)
+        for row in sorted({own.row for own in pictures if not has_label[own.row] and own.file in labelled}):
+            if sound[row]:
+                findings.reject(table, row, labels.name, "It has no label, though another row of its image has one.")
 
 
 def _read_grades(plan: Plan, table: Table, labels: Column, findings: Findings) -> list[str] | None:
@@ -117,9 +142,9 @@ def _read_grades(plan: Plan, table: Table, labels: Column, findings: Findings) -
     elif about.bins or len(names) > 1:  # these come in the order of the bins, or of the columns
         grades = labels.values
     else:
-        grades = by_size(sorted(labels.take(findings.sound_rows(table)).counts()), labels.name)
+        grades = by_size(sorted(labels.take(findings.sound_rows(table)).counts().keys() - {""}), labels.name)
     folded = list(dict.fromkeys(map(fold, grades)))
-    strays = labels.each(lambda label: fold(label) not in folded) & findings.sound_rows(table)
+    strays = labels.each(lambda label: bool(label) and fold(label) not in folded) & findings.sound_rows(table)
     advice = f"is not one of the grades {listing(grades)}. Correct it, or add it to the label's `values` in the plan."
     findings.reject_cells(table, labels, strays, lambda cell: f"{cell[:200]!r} {advice}")
     return folded
@@ -179,10 +204,6 @@ def _question_labels(labels: Column, about: ColumnPlan, findings: Findings) -> N
             f"the plan, or add --label-map {doubtful[0] + '='!r}. If it is a class, write {kept}.",
             f"is {doubtful[0]} a class?",
         )
-
-
-def _is_no_label(cell: str) -> bool:
-    return not cell.strip("?") or fold(cell) in FORMULA_ERRORS
 
 
 def _read_subjects(plan: Plan, table: Table, findings: Findings) -> Column | None:

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dcbm.common.words import counted
+from dcbm.data.concepts import UNKNOWN
 from dcbm.data.dataset import SPLITS, Dataset, EarlierSplits
 from dcbm.data.holdout import case_key, together
 from dcbm.data.importing.apply.pictures import Picture
@@ -51,7 +52,7 @@ def given_splits(sheet: Sheet, rows: Rows, plan: Plan, findings: Findings) -> tu
         splits = column.each(lambda cell: split_number(meanings.get(fold(cell)) or read_split(cell)), np.int8)
         lacking = table.lacks(column)
         advice = "Write train, val or test, or say in the plan which it is."
-        bad = (splits == OPEN) & ~lacking
+        bad = (splits == OPEN) & ~lacking & (column.each(bool) | rows.labels.each(bool))
         findings.reject_cells(
             table, column, bad, lambda cell: f"{repr(cell) if cell else 'Blank'} is no split. {advice}"
         )
@@ -81,9 +82,10 @@ def _from_lists(sheet: Sheet, rows: Rows, plan: Plan, findings: Findings) -> tup
                 findings.reject(table, row, "", f"It is listed for both {SPLITS[splits[row]]} and {SPLITS[split]}.")
             splits[row] = split
     if any(split == TRAIN for split, _ in lists):
-        for row in np.flatnonzero(splits == OPEN).tolist():
+        for row in np.flatnonzero((splits == OPEN) & rows.labels.each(bool)).tolist():
             findings.reject(table, row, "", "It is in none of the --split-file lists.")
-    return np.where(splits == OPEN, TRAIN, splits).astype(np.int8), f"the lists, by {' and '.join(titles)}"
+    splits[(splits == OPEN) & rows.labels.each(bool)] = TRAIN
+    return splits, f"the lists, by {' and '.join(titles)}"
 
 
 def row_indexes(sheet: Sheet, rows: Rows, plan: Plan) -> list[RowIndex]:
@@ -219,11 +221,14 @@ def _follow(splits: Splits, units: NDArray[np.intp], known: Splits, only: NDArra
 
 
 def _deal(splits: Splits, units: NDArray[np.intp], dataset: Dataset, shares: NDArray[np.float64], seed: int) -> None:
-    """Each open unit goes where its classes are furthest below their share, in an order set by image content."""
+    """Each open unit goes where its classes are furthest below their share, in an order set by image content.
+
+    Rows without a label count as one more class, the last, and have no say beside a row that has one.
+    """
     members: dict[int, list[int]] = {}
     for row, unit in zip(np.flatnonzero(splits == OPEN).tolist(), units[splits == OPEN].tolist(), strict=True):
         members.setdefault(unit, []).append(row)
-    settled = np.zeros((len(dataset.classes), len(SPLITS)), dtype=np.int64)
+    settled = np.zeros((len(dataset.classes) + 1, len(SPLITS)), dtype=np.int64)
     np.add.at(settled, (dataset.labels[splits != OPEN], splits[splits != OPEN]), 1)
     counts, labels, wanted = settled.tolist(), dataset.labels.tolist(), shares.tolist()
     usable = [split for split in (TRAIN, VAL, TEST) if wanted[split]]
@@ -240,7 +245,8 @@ def _deal(splits: Splits, units: NDArray[np.intp], dataset: Dataset, shares: NDA
 
     for rows in sorted(members.values(), key=shuffled):
         sizes = Counter(labels[row] for row in rows)
-        chosen = max((need(split, sizes), split) for split in usable)[1]
+        saying = Counter({label: size for label, size in sizes.items() if label != UNKNOWN}) or sizes
+        chosen = max((need(split, saying), split) for split in usable)[1]
         splits[rows] = chosen
         for label, size in sizes.items():
             counts[label][chosen] += size

@@ -281,6 +281,7 @@ class _Guesser:
 
 
 def _determines(column: Column, label: Column, rows: NDArray[np.bool_]) -> bool:
+    rows = rows & label.each(bool)
     pairs = set(zip(column.take(rows).cells(), label.take(rows).cells(), strict=True))
     return len(pairs) == len({cell for cell, _ in pairs})
 

@@ -152,6 +152,7 @@ def guess_reader(plan: Plan, table: Table) -> Plan:
 
 def _is_coarser_label(column: Column, label: Column) -> bool:
     """As benign and malignant are, beside a diagnosis."""
+    column, label = (own.take(label.each(bool)) for own in (column, label))
     if not headers.may_be_label(column.name) or not 1 < len(column.counts(fold)) < len(label.counts(fold)):
         return False
     pairs, counts = np.unique(np.stack([label.codes, column.codes]).astype(np.int64), axis=1, return_counts=True)

@@ -11,6 +11,7 @@ from dcbm.data.importing.read.downloads import read_cub, read_derm7pt
 from dcbm.data.importing.read.folders import ImageFolder, image_folders
 from dcbm.data.importing.read.frames import TableSource
 from dcbm.data.importing.read.tables import read_table
+from dcbm.data.importing.read.unlabelled import Declared, read_folder, with_declared
 from dcbm.data.importing.table import Table, stack
 from dcbm.data.spelling import listing
 from dcbm.errors import DCBMError
@@ -26,6 +27,7 @@ class Sheet:
     folders: list[ImageFolder]  # where the paths start from, for each of the table's sources
     options: ImportOptions  # the user's, and those by which an official download describes its columns
     findings: Findings
+    declared: Declared
 
 
 def read_sheet(sources: Sequence[TableSource], plan: Plan, options: ImportOptions) -> Sheet:
@@ -33,13 +35,14 @@ def read_sheet(sources: Sequence[TableSource], plan: Plan, options: ImportOption
     findings = Findings()
     options = options.replace(sheet=plan.sheet if options.sheet is None else options.sheet)
     table, options = _read(sources, plan, options, findings)
+    table, options, declared = with_declared(table, plan, options, findings)
     if options.features is not None:
         _check_alignment(table, len(options.features), findings)
     per_class, own = None, Findings()
     if options.class_concepts is not None:
         per_class = read_table(Path(options.class_concepts).expanduser(), options.replace(sheet=None), own)
         own.refuse_problems()
-    return Sheet(table, per_class, image_folders(table, options.images), options, findings + own)
+    return Sheet(table, per_class, image_folders(table, options.images), options, findings + own, declared)
 
 
 def _read(
@@ -55,6 +58,8 @@ def _read(
             raise DCBMError(f"--format {options.format} takes one folder, the unpacked download, not {listing(paths)}.")
         table, described = (read_cub if options.format == "cub" else read_derm7pt)(paths[0], options, findings)
         return table, described.replace(concepts=options.concepts) if plan.named("concept") else described
+    if options.classes is not None and len(sources) == len(paths) == 1 and paths[0].is_dir():
+        return read_folder(paths[0], findings), options.replace(images=paths[0], image_column="image")
     # The plan's image and label columns help to find the header, as the flags' do.
     hints = options.replace(
         image_column=options.image_column or plan.named("image"),

@@ -84,7 +84,8 @@ def read_list(path: Path, options: ImportOptions) -> Table:
 def _check_file(path: Path) -> Path:
     if path.is_dir():
         raise DCBMError(
-            f"{path} is a folder. Name a table (CSV, TSV, xlsx or Parquet), or add --format cub or --format derm7pt."
+            f"{path} is a folder. Name a table (CSV, TSV, xlsx or Parquet), or add --format cub or --format derm7pt. "
+            "To start from one folder of images without labels, name it alone, with --classes and --concepts."
         )
     if not path.is_file():
         raise DCBMError(f"There is no file {path}.")
