@@ -120,7 +120,7 @@ function announceVersion(before) {
 
 /** `overruled` names what both windows changed, in different ways. */
 function announceOtherWindow(overruled) {
-  const lead = "Your answers on this image were changed in another window, and are shown as they now stand.";
+  const lead = "Your answers on this image were changed elsewhere, as in another window, and are shown as they now stand.";
   const rest = overruled.length ? `This window’s replace the other’s for: ${overruled.join(", ")}.` : "Undo takes that change back.";
   showNotice(`${lead} ${rest}`);
 }

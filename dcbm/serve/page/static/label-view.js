@@ -118,7 +118,8 @@ function showSuspects() {
 /** The suspects take their room from the labels, of which the chosen one must stay in sight too. */
 function bringIntoSight() {
   $("suspects").scrollTo(0, 0);
-  for (const part of [$("labels").querySelector("[aria-pressed=true]"), $("suspects")]) part?.scrollIntoView({ block: "nearest" });
+  const parts = [$("labels").querySelector("[aria-pressed=true]"), $("suspects").querySelector("li") ?? $("suspects")];
+  for (const part of parts) part?.scrollIntoView({ block: "nearest" });
 }
 
 function agreement({ abstains, threshold }, count) {

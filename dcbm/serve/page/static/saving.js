@@ -30,8 +30,8 @@ function basisOf({ stamp, review, unsaved }, { inputs }) {
 
 const parsed = (text) => saidIn(JSON.parse(text));
 
-/** A save from elsewhere voids the unsaved answers, perhaps unseen, so they then all count as this window's changes. */
-const startOf = (before, now) => parsed(now.stamp === before.stamp ? before.latest : before.stored);
+/** Unsaved answers that are gone may never have been seen elsewhere, so they then all count as this window's changes. */
+const startOf = (before, now) => parsed(now.stamp === before.stamp && now.latest !== now.stored ? before.latest : before.stored);
 
 /** What to show when an image is opened. */
 export function latestSaid(bench, image, reading) {
@@ -175,8 +175,10 @@ export class Saving {
       try {
         this.#confirm(await (this.isChanged ? send() : this.bench.discard(image, this.reading.unsaved_stamp)));
       } catch (error) {
-        if (error.status !== 409) throw error;
+        if (error.passing) throw error;
+        this.#expectDropped(error);
         await this.#readAgain();
+        if (error.status !== 409) throw error;
       }
     }
     const waiting = outbox(this.bench, image);
@@ -213,6 +215,11 @@ export class Saving {
     otherTabs.postMessage(this.work.image.checksum);
   }
 
+  /** When it refuses an erased subject, the service also drops the unsaved answers. That is no other window's doing. */
+  #expectDropped({ status }) {
+    if (status === 422) this.#sent.add(written(this.stored));
+  }
+
   /** A refusal may last for one keystroke, as when a case id begins with one that was erased. */
   #noteRefusal(error) {
     if (error || this.#isRefused) this.work.announce(error ? "refused" : "confirmed", error);
@@ -232,6 +239,7 @@ export class Saving {
         change.finish();
       } catch (error) {
         this.unconfirmed = true;
+        this.#expectDropped(error);
         await this.#readAgain().catch(() => {});
         if (this.unconfirmed || !change.hasHappened()) throw error.status === 409 ? new Error(CHANGED_ELSEWHERE) : error;
       }
