@@ -41,7 +41,7 @@ def score_intervals(
         shares["explained_share"] = outcomes.explained
     intervals = {name: share_interval(hits.numpy(), subjects) for name, hits in shares.items()}
     if outcomes.settled is not None:
-        counted = checkable(outcomes.explained, outcomes.concepts).numpy()
+        counted = checkable(outcomes.explained, outcomes.settled).numpy()
         intervals["confirmed_share"] = share_interval(outcomes.settled.numpy()[counted], subjects[counted])
     intervals["balanced_accuracy"] = balanced_interval(right, labels, subjects)
     intervals["auroc"] = auroc_interval(answer.logits.log_softmax(1).numpy(), labels, subjects)

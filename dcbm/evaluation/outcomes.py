@@ -38,7 +38,7 @@ class Outcomes:
     concept_probabilities: Tensor
     unfamiliar: Tensor
     explained: Tensor
-    settled: Tensor | None  # whether the true concepts settle the answer's label
+    settled: Tensor | None  # whether the true concepts settle the answer's label: 1, 0 or UNKNOWN
     abstains: Tensor
     corrected_labels: Tensor  # once an expert has given every concept
     corrected_abstains: Tensor

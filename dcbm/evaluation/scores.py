@@ -74,6 +74,7 @@ class Evaluation(metrics.Scores):
     folds: int | None = None  # if its configuration was trained afresh in so many; `split` is then "all"
     corrected_accuracy: float | None = None  # once an expert has given every concept
     confirmed_share: float | None = None  # of the explained answers, those whose true concepts settle their label
+    unchecked_explanations: int = 0  # explained answers that it leaves out, as their rows lack a concept that matters
     corrected_kappa: float | None = None  # of an ordered label, once an expert has given every concept
     or_more: list[breakdowns.ClassScore] = field(default_factory=list)  # each grade and all above it, as one class
     readers: ReaderComparison | None = None
@@ -216,7 +217,8 @@ def score_outcomes(
         rows=len(outcomes),
         concept_macro_f1=metrics.macro_f1(answer.verdicts, truth, attributes),
         explained_share=corrections.share(outcomes.explained) if alone else None,
-        confirmed_share=metrics.confirmed_share(outcomes.explained, outcomes.settled, truth),
+        confirmed_share=metrics.confirmed_share(outcomes.explained, outcomes.settled),
+        unchecked_explanations=_unchecked(outcomes),
         following_class=breakdowns.following_class(model.concepts, attributes, outcomes),
         unfamiliar_share=outcomes.unfamiliar.double().mean().item(),
         commonest=Guessing(
@@ -275,6 +277,12 @@ def score_site(model: Scored, value: str, outcomes: Outcomes, fitted: FittedMode
         unfamiliar_share=outcomes.unfamiliar.double().mean().item(),
         intervals=intervals,
     )
+
+
+def _unchecked(outcomes: Outcomes) -> int:
+    if outcomes.settled is None:
+        return 0
+    return int((outcomes.explained & ~metrics.checkable(outcomes.explained, outcomes.settled)).sum())
 
 
 def _at_prevalence(model: Scored, outcomes: Outcomes) -> tuple[Outcomes, bool]:

@@ -94,6 +94,6 @@ def _explained_and_confirmed(
     explained = model.explained(encoding, answer, model.unfamiliar(rows.features, rows.folds))
     interval = None
     if (settled := model.settles(encoding, rows.concepts, answer.labels)) is not None:
-        counted = checkable(explained, rows.concepts).cpu()
+        counted = checkable(explained, settled).cpu()
         interval = share_interval(settled.cpu()[counted].numpy(), subjects[counted].numpy())
-    return explained.double().mean().item(), confirmed_share(explained, settled, rows.concepts), interval
+    return explained.double().mean().item(), confirmed_share(explained, settled), interval

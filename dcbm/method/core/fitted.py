@@ -49,6 +49,17 @@ class Split:
     would_explain: float  # the share of all rows that the true values would also settle, given the side
 
 
+@dataclass(frozen=True)
+class Support:
+    """What some rows' true concepts say of their labels, without the images."""
+
+    logits: Tensor  # [rows, classes]
+    enough: Tensor  # [classes]: a probability above this settles the class
+
+    def settles(self, labels: Tensor) -> Tensor:
+        return self.logits.softmax(1).gather(1, labels[:, None])[:, 0] > self.enough[labels]
+
+
 class FittedModel(nn.Module, ABC, Generic[E]):
     """`told` is an expert's word, [rows, concepts] of 1, 0 or UNKNOWN.
 
@@ -101,7 +112,14 @@ class FittedModel(nn.Module, ABC, Generic[E]):
         return self.confirm(encoding, answer).explained & ~unfamiliar
 
     def settles(self, encoding: E, concepts: Tensor, labels: Tensor) -> Tensor | None:
-        """[rows]: whether these true concepts settle these labels; None if its explanations do not rest on that."""
+        """[rows]: whether these true concepts settle these labels, as 1, 0, or UNKNOWN if that hangs on unknown ones.
+
+        None if its explanations do not rest on that.
+        """
+        return None
+
+    def support(self, rows: Rows) -> Support | None:
+        """At the prevalence that it was trained on. It reads no features. None as for `settles`."""
         return None
 
     @abstractmethod

@@ -135,12 +135,11 @@ def macro_f1(verdicts: Tensor, concepts: Tensor, attributes: Attributes) -> floa
     return mean((hits.sum(0).double() / trials.sum(0).clamp(min=1)) @ weights / weights.sum())
 
 
-def checkable(explained: Tensor, concepts: Tensor) -> Tensor:
-    """[rows]: the explained answers that can be checked, since their rows give every concept."""
-    return explained & (concepts != UNKNOWN).all(1)
+def checkable(explained: Tensor, settled: Tensor) -> Tensor:
+    """[rows]: the explained answers that can be checked, since their rows give every concept that matters."""
+    return explained & (settled != UNKNOWN)
 
 
-def confirmed_share(explained: Tensor, settled: Tensor | None, concepts: Tensor) -> float | None:
+def confirmed_share(explained: Tensor, settled: Tensor | None) -> float | None:
     """Of the explained answers that can be checked, the share whose true concepts settle their label."""
-    counted = checkable(explained, concepts)
-    return settled[counted].double().mean().item() if settled is not None and counted.any() else None
+    return None if settled is None else mean(settled[checkable(explained, settled)])

@@ -135,19 +135,21 @@ def _add_inputs(model: ValueModel, data: TrainingData, config: TrainConfig) -> N
     """Last of all, so that nothing else depends on them."""
     if data.inputs:
         sight = model.encode_rows(val := data.val.at_most(_MAX_ROWS))
-        logits = model.infer(Inference.label_logits, sight), model.infer(Inference.support_logits, sight, val.concepts)
+        values = model.completed(val, data.train)
+        logits = model.infer(Inference.label_logits, sight), model.infer(Inference.support_logits, sight, values)
         model.inputs = fit_effects(data, config, val, *logits, model.base_logits)
         model.cut_grades(data.val)
 
 
 def _calibrate_support(model: ValueModel, sight: Sight, val: Rows, data: TrainingData, config: TrainConfig) -> None:
     """On the true values, so that classes which share a pattern share its probability."""
+    values = model.completed(val, data.train)
 
     def fit(penalty: float) -> float:
         for member, own in zip(model.members, data.members, strict=True):
             member.set_support(fit_regression(own, config, penalty))
         model.support_temperature = torch.ones_like(model.support_temperature)
-        logits = model.infer(Inference.support_logits, sight, val.concepts)
+        logits = model.infer(Inference.support_logits, sight, values)
         model.support_temperature = logits.new_tensor(calibration.label_temperature(logits, val.labels))
         return functional.cross_entropy(logits / model.support_temperature, val.labels).item()
 

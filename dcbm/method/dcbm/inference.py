@@ -13,6 +13,7 @@ from dcbm.method.core.attributes import Attributes
 from dcbm.method.core.losses import js_divergence
 from dcbm.method.core.rows import UNKNOWN
 from dcbm.method.core.thresholds import after_corrections, decide, limits_by_row
+from dcbm.method.dcbm.completion import fillings
 from dcbm.method.dcbm.confirmation import confirm, settles
 from dcbm.method.dcbm.inputs import CONCEPTS, IMAGE, NOTHING, Effect, Shift
 from dcbm.method.dcbm.posterior import Posterior, answer_chances, likelihoods, value_shares, value_sums
@@ -129,7 +130,11 @@ class Inference:
         return confirm(posterior, self.support, self._expected_logits, self.draws, answer.labels, shown, adjust)
 
     def settles(self, sight: Sight, values: Tensor, labels: Tensor) -> Tensor:
-        return settles(self.support_logits(sight, values), labels, self._expected_logits)
+        if (values != UNKNOWN).all():
+            return settles(self.support_logits(sight, values), labels, self._expected_logits).to(torch.int8)
+        ways, are_all = fillings(values, self.attributes)
+        each = settles(self.support_logits(sight, ways), labels.expand(len(ways), -1), self._expected_logits)
+        return torch.where(are_all & (each == each[0]).all(0), each[0].to(torch.int8), UNKNOWN)
 
     def rectify(self, sight: Sight, labels: Tensor, told: Tensor | None, error_rates: Tensor | None) -> Answer:
         usual = self.class_weight * self.attributes.logits(self.class_rates[labels])

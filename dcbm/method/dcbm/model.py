@@ -14,11 +14,12 @@ from torch import Tensor, nn
 from torch.compiler import is_exporting
 
 from dcbm.method.core.answers import Answer, Confirmation
-from dcbm.method.core.fitted import Choices, FittedModel, Leakage, Policy, Split
+from dcbm.method.core.fitted import Choices, FittedModel, Leakage, Policy, Split, Support
 from dcbm.method.core.metrics import accuracy
 from dcbm.method.core.population import fit_offsets
 from dcbm.method.core.rows import NO_FOLD, UNKNOWN, Rows, TrainingData
 from dcbm.method.core.streamed import gathered, in_parts, rows_of
+from dcbm.method.dcbm.completion import MAX_FILLINGS, completed
 from dcbm.method.dcbm.confirmation import DRAWS, EXPLAINED_CONFIRMATION, fixed_draws, settling_support
 from dcbm.method.dcbm.gaps import find_splits
 from dcbm.method.dcbm.inference import Inference, Outputs, Population, Sight
@@ -125,7 +126,14 @@ class ValueModel(FittedModel[Sight]):
         return self.infer(Inference.confirm, encoding, answer, width=width)
 
     def settles(self, encoding: Sight, concepts: Tensor, labels: Tensor) -> Tensor:
-        return self.infer(Inference.settles, encoding, concepts, labels)
+        width = MAX_FILLINGS * (self.attributes.slots.numel() + len(self.thresholds))
+        return self.infer(Inference.settles, encoding, concepts, labels, width=width * bool((concepts < 0).any()))
+
+    def support(self, rows: Rows) -> Support:
+        return self._support(rows, self.completed(rows))
+
+    def completed(self, rows: Rows, source: Rows | None = None) -> Tensor:
+        return completed(rows, self.attributes, len(self.thresholds), source)
 
     def rectify(
         self, encoding: Sight, labels: Tensor, told: Tensor | None = None, error_rates: Tensor | None = None
@@ -138,7 +146,7 @@ class ValueModel(FittedModel[Sight]):
             sight, change = self.encode_rows(val), shares.log() - self.base_logits
             logits = (
                 self.infer(Inference.label_logits, sight),
-                self.infer(Inference.support_logits, sight, val.concepts),
+                self.infer(Inference.support_logits, sight, self.completed(val)),
             )
             self.population = torch.stack([*(fit_offsets(own, val.labels, shares, change) for own in logits), change])
 
@@ -177,9 +185,14 @@ class ValueModel(FittedModel[Sight]):
 
     def gaps(self, rows: Rows) -> list[Split]:
         outputs = replace(in_parts(self._run_members, rows.features, rows.folds), inputs=rows.inputs)
-        support = (self.infer(Inference.support_logits, outputs, rows.concepts) - self.population[1]).softmax(1)
-        logits = self.infer(Inference.logits_given, outputs, rows.concepts)
-        return find_splits(rows.labels, support, logits, settling_support(self.base_logits))
+        support = self._support(rows, values := self.completed(rows))
+        logits = self.infer(Inference.logits_given, outputs, values)
+        return find_splits(rows.labels, support.logits.softmax(1), logits, support.enough)
+
+    def _support(self, rows: Rows, values: Tensor) -> Support:
+        nothing = self.base_logits.new_zeros(len(rows), 0)
+        logits = self.infer(Inference.support_logits, Outputs(nothing, nothing, None, rows.folds, rows.inputs), values)
+        return Support(logits - self.population[1], settling_support(self.base_logits))
 
     def _run_members(self, features: Tensor, folds: Tensor | None) -> Outputs:
         hidden = self.regions.hidden(features) if self.regions.members else None

@@ -7,10 +7,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from dcbm.method.core.attributes import Attributes
 from dcbm.method.core.config import TrainConfig
 from dcbm.method.core.logistic import minimise
 from dcbm.method.core.rows import UNKNOWN, TrainingData
 from dcbm.method.core.signs import sign_matrix, with_signs
+from dcbm.method.dcbm.completion import completed
 
 _MAX_ROWS = 100_000
 _BIAS_PENALTY = 1e-2  # keeps a class without rows finite
@@ -52,13 +54,22 @@ def as_steps(weight: Tensor, scales: Sequence[Sequence[int]]) -> Tensor:
     return steps
 
 
+def _table(data: TrainingData, config: TrainConfig) -> tuple[Tensor, Tensor]:
+    """The labels and the values to learn from."""
+    if (key := f"table {config.refit}") not in data.memo:
+        rows = data.train + data.val if config.refit else data.train
+        attributes = Attributes(len(data.concepts), data.groups).to(rows.labels.device)
+        some = rows.at_most(_MAX_ROWS)
+        data.memo[key] = some.labels, completed(some, attributes, len(data.classes), rows)
+    return data.memo[key]
+
+
 @torch.enable_grad()
 def _fit(data: TrainingData, config: TrainConfig, penalty: float) -> Regression:
-    rows = data.train + data.val if config.refit else data.train
-    rows = rows.at_most(_MAX_ROWS)
-    rates = ((rows.concepts == 1).sum(0) + 0.5) / ((rows.concepts != UNKNOWN).sum(0) + 1)
+    labels, values = _table(data, config)
+    rates = ((values == 1).sum(0) + 0.5) / ((values != UNKNOWN).sum(0) + 1)
     # Many rows are alike, and each kind is worked out once.
-    kinds, counts = torch.cat([rows.labels[:, None], rows.concepts], 1).unique(dim=0, return_counts=True)
+    kinds, counts = torch.cat([labels[:, None], values], 1).unique(dim=0, return_counts=True)
     labels, inputs = kinds[:, 0], centred(kinds[:, 1:], rates)
     signs = sign_matrix(config.signs, data.classes, data.concepts, data.groups).to(inputs.device)
     free, bias = torch.zeros_like(signs, requires_grad=True), signs.new_zeros(len(signs), requires_grad=True)
