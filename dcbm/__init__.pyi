@@ -16,6 +16,9 @@ from dcbm.api.models import Production, Shadowed
 from dcbm.api.models import list_models as list_models
 from dcbm.api.models import rollback as rollback
 from dcbm.api.predict import FileResult
+from dcbm.api.questions import Audit
+from dcbm.api.questions import delete_concept as delete_concept
+from dcbm.api.questions import list_concepts as list_concepts
 from dcbm.api.queue import Queue
 from dcbm.api.report import ReportResult
 from dcbm.api.reviews import Exported, ListedReview, Merged
@@ -42,6 +45,7 @@ from dcbm.messages import Review, WorklistSummary
 from dcbm.method.paper.network import DCBM as DCBM
 from dcbm.options.base import PathLike
 from dcbm.research.comparison.records import MethodScores
+from dcbm.reviews.cells import CellAnswer
 from dcbm.reviews.promises import PromiseCheck
 from dcbm.upkeep.erasing import ErasureReport
 from dcbm.upkeep.garbage import Cleaned
@@ -57,6 +61,38 @@ def adapt(
     """Train the model's settings on its own rows and a new site's. Only the site's set its calibration and thresholds.
 
     The rows are stored as the dataset MODEL-DATASET, and the model under that name too, unless it is given another.
+    """
+
+def add_concept(
+    model: str,
+    name: str,
+    *,
+    workspace: str | os.PathLike[str] | None = None,
+    values: str | Sequence[str] | None = None,
+    ordered: bool = False,
+    gap: int | None = None,
+    worklist: str | None = None,
+) -> WorklistSummary:
+    """Name a new concept, and make a worklist that asks about it in the model's training images.
+
+    The images that the concepts do not settle come first, mostly. `merge_reviews` makes it a column of the dataset.
+    """
+
+def audit(
+    model: str,
+    *,
+    workspace: str | os.PathLike[str] | None = None,
+    column: str | Sequence[str] | None = None,
+    top: int | None = None,
+    output: str | os.PathLike[str] | None = None,
+    worklist: str | None = None,
+    test_rows: bool = False,
+    dry_run: bool = False,
+) -> Audit:
+    """Rank the labels and concepts of the model's dataset that are likely wrong, and make a worklist of them.
+
+    Each row is judged by a part of the model that did not learn from it. Test rows are never ranked: with
+    `test_rows`, the worklist asks about all of them, blind and in random order, and the result is empty.
     """
 
 def check_promises(model: str, *, workspace: str | os.PathLike[str] | None = None) -> PromiseCheck:
@@ -261,6 +297,11 @@ def import_model(
 ) -> ImportedModel:
     """Store the model of an archive as the next version of `name`, by default of the name that it had."""
 
+def list_answers(
+    model: str, *, workspace: str | os.PathLike[str] | None = None, output: str | os.PathLike[str] | None = None
+) -> list[CellAnswer]:
+    """The answers to audits and to questions about added concepts, oldest first. `delete_reviews` takes their ids."""
+
 def list_reviews(
     model: str | None = None, *, workspace: str | os.PathLike[str] | None = None, conflicts: bool = False
 ) -> list[ListedReview]:
@@ -278,6 +319,7 @@ def merge_reviews(
 
     A review of a validation or test image or case is left out, and so are reviews that conflict.
     A row that waited for its label gets it in its own split: if that is held out, only from a blind reading.
+    Answers to audits and about added concepts are written into their rows; into a test row, only blind ones.
     """
 
 def predict_files(

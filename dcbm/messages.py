@@ -180,6 +180,7 @@ class WorklistSummary(BaseModel):
     everyone_reads_all: bool = Field(description="Otherwise the reviewers share the images out.")
     blind: bool = Field(description="The page shows the model only once the reviewer has saved.")
     created: str | None = Field(description="Null while images are being stored, or if that was cut short.")
+    asks: str | None = Field(None, description="What it asks, if it has questions about the dataset's own rows.")
 
 
 def check_review_id(review_id: str) -> str:

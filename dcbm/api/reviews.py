@@ -27,6 +27,7 @@ from dcbm.models.untrained import NO_MODEL, find_untrained
 from dcbm.options.base import PathLike, takes_options
 from dcbm.options.reviews import ExportReviewsOptions, ListReviewsOptions, MergeOptions, SettleOptions
 from dcbm.reviews import records as stored
+from dcbm.reviews.cells import answer_ids, delete_answer
 from dcbm.reviews.conflicts import ReviewReader, by_image, standing
 from dcbm.reviews.disagreements import (
     attribute_agreement,
@@ -91,6 +92,8 @@ class Merged:
     counts: dict[str, int]  # of reviews, by outcome
     reviews: list[Outcome]
     warnings: list[str]
+    answers: list[Outcome]  # to audits, and about added concepts
+    added_concepts: list[str]
 
 
 @takes_options
@@ -149,15 +152,20 @@ def export_reviews(model: str, output: PathLike, *, options: ExportReviewsOption
 
 
 def delete_reviews(model: str, ids: str | Sequence[str], *, workspace: Workspace = None) -> list[str]:
-    """Delete reviews with their images, or none if an id is unknown. The start of an id will do, if only one has it.
+    """Delete reviews with their images, or answers; none if an id is unknown.
 
-    Stored dataset versions keep what they hold.
+    The start of an id will do, if only one has it. Stored dataset versions keep what they hold.
     """
     store = open_workspace(workspace)
     check_model(store, model)
-    known = {*stored.review_ids(store, model), *stored.unfinished_ids(store, model)}
+    answers = set(answer_ids(store, model))
+    known = {*stored.review_ids(store, model), *stored.unfinished_ids(store, model), *answers}
     wanted = [find_id(model, typed, known, "deleted") for typed in ([ids] if isinstance(ids, str) else ids)]
-    return [review_id for review_id in dict.fromkeys(wanted) if stored.delete_review(store, model, review_id)]
+    return [
+        own
+        for own in dict.fromkeys(wanted)
+        if (delete_answer if own in answers else stored.delete_review)(store, model, own)
+    ]
 
 
 @takes_options
@@ -194,6 +202,7 @@ def merge_reviews(model: str, *, options: MergeOptions) -> Merged:
 
     A review of a validation or test image or case is left out, and so are reviews that conflict.
     A row that waited for its label gets it in its own split: if that is held out, only from a blind reading.
+    Answers to audits and about added concepts are written into their rows; into a test row, only blind ones.
     """
     store = open_workspace(options.workspace)
     in_use = _version_in_use(store, model)
@@ -214,6 +223,8 @@ def merge_reviews(model: str, *, options: MergeOptions) -> Merged:
         counts={fate: counts[fate] for fate in get_args(Fate)},
         reviews=outcomes,
         warnings=merge.warnings,
+        answers=[Outcome(own.id, own.model, cell.fate, cell.reason) for cell in merge.cells for own in cell.answers],
+        added_concepts=merge.added,
     )
 
 

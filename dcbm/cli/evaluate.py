@@ -227,6 +227,6 @@ def _show_gaps(found: "list[Gap]", folder: PathLike | None) -> None:
         for letter, side in zip("ab", gap.sides, strict=True):
             images = Path(folder, f"{number}{letter}") if folder else ", ".join(image.path for image in side.images[:3])
             print(f"   Most like {joined(side.classes, 'or')}: {images}")
-    print(
-        "What differs between two sides is a concept to add." + " --output FOLDER writes their images." * (not folder)
-    )
+    print("What differs between two sides is a concept to add: dcbm concept add MODEL NAME --gap NUMBER")
+    if not folder:
+        print("--output FOLDER writes their images.")

@@ -13,6 +13,7 @@ from dcbm.cli import (
     importance,
     models,
     predict,
+    questions,
     queue,
     reviews,
     run,
@@ -33,7 +34,7 @@ _SECTIONS = {
     "Study a model": ("report", "gaps", "importance", "compare"),
     "Manage versions": ("models", "threshold", "shadow", "rollback", "export", "import-model"),
     "Move to another site": ("shift", "check", "adapt"),
-    "Learn from experts": ("queue", "worklist", "feedback"),
+    "Learn from experts": ("queue", "concept", "audit", "worklist", "feedback"),
     "Look after the workspace": ("datasets", "space", "clean", "delete", "erase", "doctor"),
 }
 
@@ -57,7 +58,7 @@ app = typer.Typer(
 )
 
 _PARTS = run, import_dataset, train, sweep, evaluate, importance, predict, models, serve, sites, queue, reviews, upkeep
-for _part in _PARTS:
+for _part in (*_PARTS, questions):
     app.add_typer(_part.commands)
 
 

@@ -79,7 +79,7 @@ def delete(
 ) -> None:
     """Delete a worklist, its images and the unsaved work on them."""
     dcbm.delete_worklist(model, name, **dict(options))
-    emit(name, as_json, lambda _: print(f"Deleted {name} and its images. Saved reviews keep their own copies."))
+    emit(name, as_json, lambda _: print(f"Deleted {name} and any images that it kept. Saved reviews and answers stay."))
 
 
 def _show_first(result: "Queue") -> None:
@@ -118,10 +118,12 @@ def _show_queue(result: "Queue", most: int, worklist: str | None) -> None:
         print(f"The worklist {worklist} is on the service's page. The workspace keeps its images and file names until:")
         print(f"  dcbm worklist delete {result.model.partition('@')[0]} {worklist}")
     elif worklist:
-        print("No image is new, so no worklist was made.")
+        print("No image is new, so no worklist was made. For the dataset's own, see dcbm audit and dcbm concept add.")
 
 
 def _manner(worklist: "WorklistSummary") -> str:
     if worklist.created is None:
         return "unfinished; it keeps some images"
+    if worklist.asks:
+        return worklist.asks + " Blind." * worklist.blind
     return ("everyone reads all" if worklist.everyone_reads_all else "shared out") + ", blind" * worklist.blind

@@ -1,5 +1,6 @@
 """`dcbm feedback`."""
 
+from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -13,7 +14,7 @@ from dcbm.options.base import WorkspaceOptions
 from dcbm.options.reviews import ExportReviewsOptions, ListReviewsOptions, MergeOptions, SettleOptions
 
 if TYPE_CHECKING:
-    from dcbm.api.reviews import Exported, ListedReview, Merged
+    from dcbm.api.reviews import Exported, ListedReview, Merged, Outcome
     from dcbm.messages import Review
 
 commands = typer.Typer()
@@ -113,11 +114,19 @@ def merge(model: Reviewed, options: MergeOptions, as_json: Json = False) -> None
     emit(result, as_json, lambda merged: _show_merge(merged, model))
 
 
+def _show_outcomes(noun: str, outcomes: "list[Outcome]", by_fate: dict[str, int]) -> None:
+    if rows := [(each.id, each.outcome.replace("_", " "), each.reason) for each in outcomes if each.reason]:
+        print_table((noun.capitalize(), "Outcome", "Why"), rows)
+    counts = ", ".join(f"{count:,} {fate.replace('_', ' ')}" for fate, count in by_fate.items() if count)
+    print(counted(len(outcomes), noun) + (f": {counts}." if counts else "."))
+
+
 def _show_merge(result: "Merged", model: str) -> None:
-    if rows := [(each.id, each.outcome.replace("_", " "), each.reason) for each in result.reviews if each.reason]:
-        print_table(("Review", "Outcome", "Why"), rows)
-    counts = ", ".join(f"{count:,} {fate.replace('_', ' ')}" for fate, count in result.counts.items() if count)
-    print(counted(len(result.reviews), "review") + (f": {counts}." if counts else "."))
+    _show_outcomes("review", result.reviews, result.counts)
+    if result.answers:
+        _show_outcomes("answer", result.answers, Counter(each.outcome for each in result.answers))
+    if result.added_concepts:
+        print(f"Added to the import's concepts: {', '.join(result.added_concepts)}.")
     sizes = f"{result.base} with reviews, {result.splits['train']:,} training rows"
     if result.dataset is None:
         print(f"Nothing was stored. The result would be {sizes}.")

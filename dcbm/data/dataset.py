@@ -44,6 +44,8 @@ class Dataset:
     ordered: bool = False  # the classes are grades, from lowest to highest
     readings: Readings | None = None  # a row that has some holds their consensus
     copies: dict[str, int] = field(default_factory=dict)  # by checksum, a number that the files of one picture share
+    answered: dict[str, list[str]] = field(default_factory=dict)  # by checksum: the merged answers, each as MODEL/ID
+    corrected: dict[str, list[str]] = field(default_factory=dict)  # by checksum: the columns whose value they changed
     shortcut: Shortcut | None = None  # as its import measured it
     inputs: InputColumns = field(default_factory=dict)
     is_local: bool = False  # its val rows are a new site's. They alone judge a model, even a cross-fitted one
@@ -108,9 +110,10 @@ class Dataset:
         return {split: len(self.rows_of(split)) for split in SPLITS}
 
     def merged_reviews(self) -> set[str]:
-        """Each as MODEL/ID. An import has none."""
+        """Each as MODEL/ID, with the answers. An import has none."""
+        answers = {source for sources in self.answered.values() for source in sources}
         reviewed = (path for path in self.paths if path.startswith(REVIEW_SCHEME))
-        return {source.removeprefix(REVIEW_SCHEME) for path in reviewed for source in path.split()}
+        return answers | {source.removeprefix(REVIEW_SCHEME) for path in reviewed for source in path.split()}
 
     def with_concepts(self, concepts: list[Concept]) -> "Dataset":
         """The same rows with exactly these concepts, matched by name. One that the dataset lacks is unknown."""
@@ -205,6 +208,8 @@ def _rows_file(store: Store, name: str, version: int) -> pq.ParquetFile:
 
 
 def _holds_reviews(file: pq.ParquetFile) -> bool:
+    if "answered" in file.schema_arrow.names:
+        return True
     return bool(pc.any(pc.starts_with(file.read(["path"])["path"], REVIEW_SCHEME)).as_py())
 
 
@@ -292,6 +297,10 @@ def _load_whole(store: Store, reference: str) -> Dataset:
     def of_readings(name: str) -> pa.ChunkedArray:
         return pc.list_flatten(column(f"readings:{name}"))
 
+    def by_image(name: str) -> dict[str, list[str]]:
+        cells = column(name).to_pylist() if name in names else []
+        return {image: own for image, own in zip(images, cells, strict=False) if own}
+
     readings = None
     if "readings:reader" in names:
         rows = np.arange(file.metadata.num_rows).repeat(pc.list_value_length(column("readings:reader")).to_numpy())
@@ -315,6 +324,8 @@ def _load_whole(store: Store, reference: str) -> Dataset:
         ordered=manifest.ordered,
         readings=readings,
         copies={image: group for image, group in zip(images, groups, strict=False) if group is not None},
+        answered=by_image("answered"),
+        corrected=by_image("corrected"),
         shortcut=manifest.shortcut,
         is_local=manifest.is_local,
         inputs={own: column(f"input:{own.name}").to_pylist() for own in manifest.inputs},
@@ -359,6 +370,9 @@ def _to_table(dataset: Dataset) -> pa.Table:
     columns = {name: pa.array(values, pa.string()) for name, values in text.items()}
     if dataset.copies:
         columns["copies"] = pa.array(list(map(dataset.copies.get, dataset.images)), pa.int64())
+    if dataset.answered:
+        for name, by_image in (("answered", dataset.answered), ("corrected", dataset.corrected)):
+            columns[name] = pa.array(list(map(by_image.get, dataset.images)), pa.list_(pa.string()))
     columns |= _concept_columns(dataset.concepts, dataset.concept_values)
     for given, cells in dataset.inputs.items():
         columns[f"input:{given.name}"] = pa.array(cells, pa.string() if given.values else pa.float64())

@@ -54,6 +54,7 @@ def with_site(name: str, home: Dataset, site: Dataset) -> Dataset:
         readings=_joined_readings(parts),
         copies=home.copies | {image: group + shift for image, group in site.copies.items()},
         inputs={key: cells(column, site.inputs[key]) for key, column in home.inputs.items()},
+        answered={},  # it is no merge of an earlier version of its own
         is_local=True,
         waiting=None,
     )

@@ -1,8 +1,13 @@
 """What a reader who sees only the top of an evaluation should know. The terminal, report and card all list it."""
 
-from collections.abc import Iterator
+import shlex
+from collections.abc import Iterator, Sequence
 
 from dcbm.common.words import about_unseen, counted, joined, percent_range
+from dcbm.data.concepts import UNKNOWN
+from dcbm.data.dataset import Dataset
+from dcbm.data.holdout import pooled_rows
+from dcbm.data.readings import attribute_codes
 from dcbm.data.slices import slice_name
 from dcbm.evaluation.corrections import MISTAKEN_SHARE, InterventionScores
 from dcbm.evaluation.scores import Evaluation
@@ -15,6 +20,7 @@ _MIN_RECALL = 0.5
 _MAX_LOST_TO_MISTAKES = 0.05
 _MAX_WIDTH = 0.15  # of the label accuracy's interval
 _SLICE_MARGIN = 0.05
+_MAX_UNCHECKED = 0.1  # of the explained answers
 
 
 def cautions(manifest: ModelManifest, scores: Evaluation) -> Iterator[str]:
@@ -38,6 +44,56 @@ def cautions(manifest: ModelManifest, scores: Evaluation) -> Iterator[str]:
             else f"`dcbm evaluate {scores.model} --folds 5` scores every row."
         )
         yield f"So few rows say little: its accuracy may be anywhere from {percent_range((low, high))}. {advice}"
+
+
+def about_answers(dataset: Dataset, positions: Sequence[int]) -> Iterator[str]:
+    """What experts have changed in the rows that are scored. A merge lets only blind answers into test rows."""
+    test, others = (
+        [dataset.images[row] for row in positions if (dataset.splits[row] == "test") == is_test]
+        for is_test in (True, False)
+    )
+    if read := sum(image in dataset.answered for image in test):
+        corrected = [dataset.corrected[image] for image in test if image in dataset.corrected]
+        columns = joined(sorted({column for own in corrected for column in own}))
+        yield (
+            f"Experts read {read:,} of the {len(test):,} test rows again, blind: the model did not pick them, and "
+            "neither its answers nor the table's were shown. "
+            + (
+                f"That corrected {counted(len(corrected), 'row')} ({columns}), so scores on versions of the dataset "
+                "from before are not comparable."
+                if corrected
+                else "That changed no value that the table had."
+            )
+        )
+    if audited := sum(image in dataset.corrected for image in others):
+        yield (
+            f"{audited:,} of these rows were corrected where a model had doubted them, which flatters the scores. "
+            "Test rows are never corrected so."
+        )
+
+
+def about_unknown_concepts(manifest: ModelManifest, scores: Evaluation, trained_on: Dataset) -> Iterator[str]:
+    """Those that few rows taught, and the explanations that cannot be checked for want of a value."""
+    values = trained_on.with_concepts(manifest.concepts).concept_values[pooled_rows(trained_on)]
+    described = int((values != UNKNOWN).any(1).sum())
+    known = {name: int((codes != UNKNOWN).sum()) for name, codes in attribute_codes(values, manifest.concepts).items()}
+    if few := [
+        f"{name} ({count:,})" for name, count in known.items() if 2 * count < described and not manifest.imported
+    ]:
+        yield f"Only some of its {len(values):,} train and val rows have a value for {joined(few)}."
+    unscored = [one.name for one in scores.attributes if one.accuracy is None]
+    advice = ""
+    if unscored and scores.split == "test" and scores.dataset == manifest.dataset:
+        command = ["dcbm", "audit", scores.model, "--test-rows", "--column", unscored[0]]
+        advice = f" `{shlex.join(command)}` asks experts for it, blind."
+    if unscored and len(unscored) < len(scores.attributes):
+        yield f"None of these rows has a value for {joined(unscored, 'or')}, so no score covers that.{advice}"
+    explained = round((scores.explained_share or 0) * scores.rows)
+    if scores.confirmed_share is not None and scores.unchecked_explanations > _MAX_UNCHECKED * explained:
+        yield (
+            f"{scores.unchecked_explanations:,} of the {explained:,} explained answers hang on a value that their row "
+            "lacks. The confirmed share is of the others, and says nothing of these."
+        )
 
 
 def _against_guessing(manifest: ModelManifest, scores: Evaluation) -> Iterator[str]:

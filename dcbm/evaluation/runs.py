@@ -11,7 +11,7 @@ from dcbm.common.progress import progress
 from dcbm.data.dataset import Dataset, load_dataset
 from dcbm.data.holdout import fold_splits, judging_rows, together
 from dcbm.errors import DCBMError
-from dcbm.evaluation.cautions import cautions
+from dcbm.evaluation.cautions import about_answers, about_unknown_concepts, cautions
 from dcbm.evaluation.corrections import Judged
 from dcbm.evaluation.outcomes import Guess, Outcomes
 from dcbm.evaluation.regions import RegionScorer, region_cautions
@@ -68,9 +68,11 @@ def evaluate_bundle(
     unbacked = [] if manifest.imported else shortfalls(config, trained_on, judging)
     shortcuts = dict.fromkeys(str(one.shortcut) for one in (trained_on, source) if one.shortcut)
     notes = [
+        *about_answers(source, outcomes.positions.tolist()),
         *provenance,
         *shortcuts,
         *cautions(manifest, scores),
+        *about_unknown_concepts(manifest, scores, trained_on),
         *unbacked,
         *region_cautions(regions := scorer.scores()),
     ]

@@ -1,11 +1,11 @@
-"""The options of the commands around experts' reviews: `queue`, `feedback` and `worklist`."""
+"""The options of the commands around experts' reviews: `queue`, `feedback`, `worklist`, `concept` and `audit`."""
 
 from typing import Annotated, Self
 
 from pydantic import model_validator
 
 from dcbm.errors import DCBMError
-from dcbm.options.base import Flag, PathLike, WorkspaceOptions
+from dcbm.options.base import Flag, Names, PathLike, WorkspaceOptions
 from dcbm.options.models import CaseOptions
 
 
@@ -31,6 +31,34 @@ class QueueOptions(CaseOptions):
         if self.worklist is None and (self.everyone_reads_all or self.blind):
             raise DCBMError("--everyone-reads-all and --blind are options of a worklist. Add --worklist NAME.")
         return self
+
+
+class AddConceptOptions(WorkspaceOptions):
+    values: Annotated[Names | None, Flag("Its values, with commas between.", shown_default="yes or no")] = None
+    ordered: Annotated[bool, Flag("The values are a scale, from lowest to highest.")] = False
+    gap: Annotated[int | None, Flag("Bring forward the images of this gap, as dcbm gaps numbers them.")] = None
+    worklist: Annotated[str | None, Flag("The worklist's name.", shown_default="the concept's")] = None
+
+
+class AuditOptions(WorkspaceOptions):
+    column: Annotated[Names | None, Flag("Only the label, or this concept. Repeatable.", kind=list[str])] = None
+    top: Annotated[int | None, Flag("Keep only this many.", shown_default="all")] = None
+    output: Annotated[PathLike | None, Flag("Write the ranking to a .csv, .parquet or .xlsx file.")] = None
+    worklist: Annotated[str | None, Flag("The worklist's name.", shown_default="audit, or test-rows")] = None
+    test_rows: Annotated[bool, Flag("Rank nothing, and ask blind about the test rows' label or --column.")] = False
+    dry_run: Annotated[bool, Flag("Make no worklist.")] = False
+
+    @model_validator(mode="after")
+    def _fit_together(self) -> Self:
+        if self.top is not None and self.top < 1:
+            raise DCBMError(f"--top must be at least 1, not {self.top}.")
+        if self.test_rows and (self.output is not None or self.dry_run):
+            raise DCBMError("--test-rows only makes a worklist, and ranks nothing. Leave out --output and --dry-run.")
+        return self
+
+
+class AnswersOptions(WorkspaceOptions):
+    output: Annotated[PathLike | None, Flag("Write them to a .csv, .parquet or .xlsx file.")] = None
 
 
 class ListReviewsOptions(WorkspaceOptions):

@@ -1,4 +1,4 @@
-"""The last imported version of a dataset, with reviews added to its training rows.
+"""The last imported version of a dataset, with reviews added to its training rows, and experts' answers written in.
 
 A merge always starts from the import, never from an earlier merge, so a review that was deleted or has since been
 contradicted leaves the next version.
@@ -13,14 +13,16 @@ import numpy as np
 from dcbm.common.progress import progress
 from dcbm.common.words import counted
 from dcbm.data.concepts import TRUE, UNKNOWN, attributes
-from dcbm.data.dataset import Dataset, OvertakenError, load_dataset, save_dataset
+from dcbm.data.dataset import REVIEW_SCHEME, Dataset, OvertakenError, load_dataset, save_dataset
 from dcbm.data.erasures import Erased, read_erased
 from dcbm.data.holdout import case_key
 from dcbm.data.images import put_image
 from dcbm.data.inputs import that_fit
 from dcbm.data.marks import Mark, Marks
 from dcbm.data.spelling import listing
+from dcbm.reviews.cells import added_concepts, read_answers
 from dcbm.reviews.conflicts import ReviewReader, by_image
+from dcbm.reviews.merge_answers import AnsweredCell, with_added_concepts, with_answers
 from dcbm.reviews.placing import ReviewedImage, find_training_rows, leave_out_held, source_of
 from dcbm.reviews.records import StoredReview, inputs_in, read_picture, read_reviews
 from dcbm.reviews.waiting import place_waiting
@@ -35,11 +37,13 @@ class Merge:
     base: Dataset
     dataset: Dataset  # not stored yet
     images: list[ReviewedImage]
+    cells: list[AnsweredCell]
+    added: list[str]  # the concepts that it has beyond the import's
     warnings: list[str]
 
 
 def plan_merge(store: Store, name: str, model: str | None, only: Collection[str] = ()) -> Merge:
-    """Takes the reviews of `model`, and of any other model whose reviews are in the dataset. Writes nothing.
+    """Takes the reviews and answers of `model`, and of any other whose are in the dataset. Writes nothing.
 
     With `only`, which names reviews as MODEL/ID, it takes just their images, with all that reviews now say of those.
     """
@@ -49,6 +53,7 @@ def plan_merge(store: Store, name: str, model: str | None, only: Collection[str]
     models |= {model} if model else _models_of(only)
     groups = by_image(store, [review for each in models for review in read_reviews(store, each)])
     images = [ReviewedImage(group) for group in groups]
+    base = with_added_concepts(base, [own for each in sorted(models) for own in added_concepts(store, each)])
     reader = ReviewReader(base.concepts)
     _leave_out_erased(read_erased(store), name, images)
     images = place_waiting(base, images)
@@ -60,8 +65,16 @@ def plan_merge(store: Store, name: str, model: str | None, only: Collection[str]
     for image in (image for image in images if image.merged):
         _judge(base, reader, image)
     merged = [image for image in images if image.merged]
-    dataset = _with_reviews(base, reader, merged).parted()
-    return Merge(newest.version, imported, dataset, images, _warnings(base, reader, merged))
+    answers = [own for each in sorted(models) for own in read_answers(store, each) if not only or own.source in only]
+    reviews = {base.images[own.rows[0]] if own.rows else own.reviews[0].image: own.reviews for own in merged}
+    added = [name for name in attributes(base.concepts) if name not in attributes(imported.concepts)]
+    dataset, cells = with_answers(_with_reviews(base, reader, merged).parted(), added, answers, reviews)
+    kept, warnings = attributes(dataset.concepts), _warnings(base, reader, merged)
+    if waiting := [name for name in added if name not in kept and not only]:
+        warnings.append(
+            f"{listing(waiting)} is left out until the answers about training images show two of its values."
+        )
+    return Merge(newest.version, imported, dataset, images, cells, [name for name in added if name in kept], warnings)
 
 
 def store_merge(store: Store, name: str, model: str | None, only: Collection[str] = ()) -> tuple[Merge, Dataset]:
@@ -79,10 +92,19 @@ def store_merge(store: Store, name: str, model: str | None, only: Collection[str
 def last_import(store: Store, newest: Dataset) -> tuple[Dataset, set[str]]:
     """With the models whose reviews were merged after it."""
     dataset, models, versions = newest, set(), VersionIndex(store, "dataset").versions(newest.name)
-    while sources := dataset.merged_reviews():
+    while (sources := dataset.merged_reviews()) and dataset.version != versions[0]:
         models |= _models_of(sources)
         dataset = load_dataset(store, f"{dataset.name}@{versions[versions.index(dataset.version) - 1]}")
     return dataset, models
+
+
+def table_paths(store: Store, dataset: Dataset) -> dict[str, str]:
+    """Each image's path, as the table had it before any review took its place."""
+    paths = dict(zip(dataset.images, dataset.paths, strict=True))
+    if any(path.startswith(REVIEW_SCHEME) for path in dataset.paths):
+        imported = last_import(store, dataset)[0]
+        paths.update(zip(imported.images, imported.paths, strict=True))
+    return paths
 
 
 def _models_of(sources: Collection[str]) -> set[str]:

@@ -9,6 +9,7 @@ from dcbm.answers import InputValue
 from dcbm.errors import DamagedError, NotFoundError
 from dcbm.messages import WorklistSummary
 from dcbm.reviews.index import index_of
+from dcbm.reviews.questions import question_summaries
 from dcbm.reviews.readings import Readings
 from dcbm.reviews.series import Series
 from dcbm.reviews.shelf import shelf_of
@@ -45,7 +46,7 @@ class Progress(WorklistSummary):
 
 
 def summaries(store: Store, model: str, reviewer: str | None = None) -> list[WorklistSummary]:
-    return [summary(worklist, reviewer) for worklist in worklists(store, model)]
+    return [summary(worklist, reviewer) for worklist in worklists(store, model)] + question_summaries(store, model)
 
 
 def summary(worklist: Worklist, reviewer: str | None = None) -> WorklistSummary:

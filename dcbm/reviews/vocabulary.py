@@ -13,6 +13,7 @@ from dcbm.data.scans import AS_STORED, Rendering
 from dcbm.errors import DamagedError, DCBMError, NotFoundError
 from dcbm.models.bundles import read_manifest
 from dcbm.models.untrained import NO_MODEL, find_untrained
+from dcbm.reviews.cells import added_concepts
 from dcbm.store.base import Store
 from dcbm.store.versions import VersionIndex, parse_reference
 
@@ -34,7 +35,8 @@ class Reviewed:
 
 
 def vocabulary(store: Store, model: str, version: int | None = None) -> Reviewed:
-    """The words of a version, by default the newest, and then those of its dataset and of every other version.
+    """The words of a version, by default the newest, and then those of its dataset and of every other version, and
+    the concepts that experts have added.
 
     An answer about an image stays true when a version with fewer concepts is promoted.
     """
@@ -98,6 +100,7 @@ def _all_words(store: Store, model: str, versions: list[int]) -> Iterator[_Words
             words, dataset, _ = _model_words(store, model, version)
             yield words
             yield _dataset_words(store, dataset)
+    yield (), [concept for own in added_concepts(store, model) for concept in own.concepts], ()
 
 
 def _rendering(store: Store, model: str, version: int) -> Rendering:

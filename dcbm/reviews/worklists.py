@@ -63,6 +63,14 @@ class Worklist:
     def places(self) -> str:
         return f"{self.folder}/places"
 
+    @property
+    def questions_key(self) -> str:
+        """A `QuestionList` has this in place of a manifest and images."""
+        return f"{self.folder}/questions.json"
+
+    def has_questions(self) -> bool:
+        return self.store.exists(self.questions_key)
+
     def is_complete(self) -> bool:
         return self.store.exists(self._manifest)
 
@@ -70,7 +78,7 @@ class Worklist:
         return self.is_complete() or bool(self.store.children(self._images))
 
     def check_free(self) -> None:
-        if self.is_complete():
+        if self.is_complete() or self.has_questions():
             raise self._taken()
 
     def add_picture(self, picture: Picture, filename: str, inputs: dict[str, InputValue] | None = None) -> WorklistItem:
@@ -137,7 +145,8 @@ class Worklist:
 
     def delete(self) -> bool:
         """With its images and all unsaved work on them. If cut short, it is listed as unfinished until repeated."""
-        existed = self.exists()
+        existed = self.exists() or self.has_questions()
+        self.store.delete(self.questions_key)
         self.store.delete(self._manifest)
         remove_work_in(self.store, self.model, self.name)
         for folder in (self.places, self._images):
@@ -148,7 +157,8 @@ class Worklist:
         return existed
 
     def unknown(self) -> NotFoundError:
-        names = [other.name for other in worklists(self.store, self.model) if other.is_complete()]
+        others = (Worklist(self.store, self.model, name) for name in self.store.children(_root(self.model)))
+        names = [other.name for other in others if other.is_complete() or other.has_questions()]
         return NotFoundError(unknown_name("worklist", self.name, names))
 
     @property

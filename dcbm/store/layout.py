@@ -36,6 +36,8 @@ _TELLING = [
     "reviews/<name>/changes/<n>.change",
     "worklists/<name>/<name>/images/<64>",
     "worklists/<name>/<name>/places/<32><revision>.json",
+    "answers/<name>/<16><revision>.json",
+    "answers/<name>/concepts/<16>.json",
     "unsaved/<name>/<32>/<64>",
     "unsaved/<name>/<32>/<64><revision>.json",
     ".claims/<16>.json",
@@ -56,7 +58,7 @@ _PLAIN = [
     "pushes/<name>/<n>/seed<name>.json",
     "importance/<name>/<n>/<n>.json",
     "reviews/<name>/<name>.json",
-    "worklists/<name>/<name>/list.json",
+    "worklists/<name>/<name>/<list|questions>.json",
     "erasures/<n>.json",
 ]
 

@@ -164,7 +164,7 @@ _STEPS: dict[str, list[Step]] = {
         _dataset_2,
         _unchanged,  # its table may have a column of marks
         _dataset_4,
-        _adding(waiting=0),  # a row may have no label
+        _adding(waiting=0),  # a row may have no label, and its table may note experts' answers
     ],
     "dcbm.model": [_model_2, _model_3, _model_4],
     "dcbm.plan": [

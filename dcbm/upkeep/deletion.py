@@ -8,6 +8,8 @@ from dcbm.data.dataset import load_dataset, read_dataset_manifest
 from dcbm.errors import DamagedError, DCBMError
 from dcbm.models.bundles import every_manifest
 from dcbm.models.registry import standing_versions
+from dcbm.reviews.cells import added_concepts, answer_ids
+from dcbm.reviews.questions import question_lists
 from dcbm.reviews.records import review_ids
 from dcbm.reviews.unsaved import unsaved_folders
 from dcbm.reviews.worklists import worklists
@@ -47,10 +49,11 @@ def check_models(store: Store, running: Sequence[Claim], name: str, versions: li
 
 
 def _check_no_work(store: Store, name: str) -> None:
-    if review_ids(store, name) or worklists(store, name) or any(f.images() for f in unsaved_folders(store, name)):
+    kinds = review_ids, worklists, question_lists, answer_ids, added_concepts
+    if any(found(store, name) for found in kinds) or any(f.images() for f in unsaved_folders(store, name)):
         raise DCBMError(
             f"Experts' work on {name} needs one of its versions. Keep one, or first remove that work with "
-            "`dcbm feedback delete` and `dcbm worklist delete`."
+            "`dcbm feedback delete`, `dcbm concept delete` and `dcbm worklist delete`."
         )
 
 

@@ -20,8 +20,10 @@ from dcbm.errors import DamagedError, NotFoundError
 from dcbm.importance.records import ImportanceRecord
 from dcbm.models.bundles import every_manifest
 from dcbm.reviews import records
+from dcbm.reviews.cells import delete_answer, read_answers
 from dcbm.reviews.conflicts import sketch_of
 from dcbm.reviews.pictures import Picture, sketch
+from dcbm.reviews.questions import question_lists
 from dcbm.reviews.unsaved import unsaved_folders
 from dcbm.reviews.worklists import Worklist, worklists
 from dcbm.store.base import Store
@@ -45,7 +47,7 @@ class Copy:
     case: str | None
     filename: str
     sketch: Callable[[], Sketch]
-    remove: Callable[[], None]
+    remove: Callable[[], object]
 
 
 @dataclass
@@ -227,6 +229,24 @@ def _copies(store: Store) -> Iterator[Copy]:
         for worklist in worklists(store, model):
             if store.is_own(f"{worklist.folder}/list.json"):
                 yield from _entries(worklist)
+    yield from _about_rows(store)
+
+
+def _about_rows(store: Store) -> Iterator[Copy]:
+    """Answers and questions name an image of a dataset, and keep no picture."""
+    for model in store.children("answers"):
+        for answer in read_answers(store, model):
+            remove = partial(delete_answer, store, model, answer.id)
+            yield Copy("review", model, answer.id, (answer.image,), None, "", _no_sketch, remove)
+    for model in store.children("worklists"):
+        for own in (own for own in question_lists(store, model) if store.is_own(own.questions_key)):
+            for image, path in {question.image: question.path for question in own.questions().questions}.items():
+                title, take_out = f"{own.name}: {path}", partial(own.remove_images, [image])
+                yield Copy("worklist", model, title, (image,), None, "", _no_sketch, take_out)
+
+
+def _no_sketch() -> Sketch:
+    raise NotFoundError("It keeps no picture.")
 
 
 def _entries(worklist: Worklist) -> Iterator[Copy]:

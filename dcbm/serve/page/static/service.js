@@ -21,7 +21,7 @@ export const at = (model, rest = "") => `v1/models/${encodeURIComponent(model)}$
 export const json = (method, body) => ({ method, body: JSON.stringify(body) });
 const DELETE = { method: "DELETE" };
 /** For a call that the expert waits on, and that needs neither the model nor an upload. */
-const brief = (options = {}) => (options.body?.has("image") ? options : { ...options, patience: BRIEF_PATIENCE_MS });
+const brief = (options = {}) => (options.body?.has?.("image") ? options : { ...options, patience: BRIEF_PATIENCE_MS });
 
 export const models = () => call("v1/models?untrained=true");
 export const identity = () => call("v1/reviewer");
@@ -64,7 +64,9 @@ export function workbench(model, reviewer) {
     addConcept: (body) => call(url("/concepts"), json("POST", body)),
     questions: (name, screen) => call(url(`/worklists/${encodeURIComponent(name)}/questions`, { screen })),
     questionPicture: (name, image) => call(list(name, `/questions/${image}/picture`), {}, "blob"),
-    answer: (name, image, body) => call(list(name, `/questions/${image}`), json("PUT", body)),
+    answer: (name, image, body) => call(list(name, `/questions/${image}`), brief(json("PUT", body))),
+    withdrawAnswer: (name, image, concept) =>
+      call(url(`/worklists/${encodeURIComponent(name)}/questions/${image}`, { concept }), brief(DELETE)),
     gain: (name) => call(list(name, "/gain")),
     disagreements: () => call(url("/disagreements")),
     settle: (checksum, body) => call(url(`/disagreements/${checksum}`), json("PUT", body)),
