@@ -61,6 +61,8 @@ def class_intervals(outcomes: Outcomes, label: int, name: str, subjects: NDArray
     wrong, weights = ~said & ~outcomes.abstains.numpy(), outcomes.weights.numpy()
     for score, hits in {"case_recall": said, "corrected_case_recall": corrected, "wrong_answers": wrong}.items():
         intervals[score] = share_interval(hits[own], subjects[own], weights[own])
+    wrong = ~corrected & ~outcomes.corrected_abstains.numpy()
+    intervals["corrected_wrong_answers"] = share_interval(wrong[own], subjects[own], weights[own])
     intervals["precision"] = share_interval(own[said], subjects[said], outcomes.commonness.numpy()[said])
     intervals["specificity"] = share_interval(~said[~own], subjects[~own])
     return {f"{score}:{name}": interval for score, interval in intervals.items() if interval}

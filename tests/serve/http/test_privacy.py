@@ -76,7 +76,7 @@ def test_no_route_names_a_training_file(service):
     stored = dcbm.concept_gaps("traits", workspace=service.path)[0].sides[0].images[0]
     assert stored.path in service.dataset.paths and stored.image in service.gap_images()
     values = {"name": "traits", "image": stored.image, "number": 0, "review_id": "none"}
-    values["worklist"] = dcbm.audit("traits", workspace=service.path).worklist.name
+    values["worklist"] = dcbm.add_concept("traits", "bar", workspace=service.path).name
     routes = service.http.get(f"{service.url}/openapi.json").json()["paths"]
     for route in (route for route, methods in routes.items() if "get" in methods):
         answer = service.http.get(service.url + route.format(**values), params={"reviewer": "A"})
