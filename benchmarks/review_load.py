@@ -16,6 +16,7 @@ import json
 import os
 import resource
 import shutil
+import socket
 import subprocess
 import sys
 import tempfile
@@ -23,17 +24,14 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from itertools import cycle
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
 
 import httpx
 import psutil
-from botocore.auth import S3SigV4Auth
-from botocore.awsrequest import AWSRequest
-from botocore.credentials import Credentials
+import tenacity
 from support.crowd import READERS, Reader, fill
 from support.s3 import BUCKET, s3_environment, seaweed
 from support.service import release, serving
@@ -50,6 +48,7 @@ from dcbm.store.workspace import open_workspace
 
 LIST = 2000
 MB = 2**20
+SMALL_FILE = 10_000  # bytes, which SeaweedFS may keep in its directory
 
 
 class NobodyLeads(Collector):
@@ -140,20 +139,21 @@ def filled(folder: Path, reviews: int) -> tuple[Path, int]:
     return path, json.loads(note.read_text())
 
 
-def upload(path: Path, endpoint: str) -> str:
-    """boto3 would take several times as long over 100,000 small files."""
-    keys = Credentials(os.environ["AWS_ACCESS_KEY_ID"], os.environ["AWS_SECRET_ACCESS_KEY"])
-    signer = S3SigV4Auth(keys, "s3", os.environ["AWS_DEFAULT_REGION"])
+def upload(path: Path, server: Path) -> str:
+    """Through SeaweedFS's own interface, which takes half as long as S3's over 100,000 small files."""
 
+    @tenacity.retry(stop=tenacity.stop_after_attempt(5), wait=tenacity.wait_fixed(3), reraise=True)  # it starts late
     def send(files: list[Path]) -> None:
-        connection = http.client.HTTPConnection(urlsplit(endpoint).netloc)
-        for file in files:
-            route, data = f"/{BUCKET}/{file.relative_to(path.parent)}", file.read_bytes()
-            signer.add_auth(request := AWSRequest("PUT", endpoint + route, data=data))
-            connection.request("PUT", route, data, dict(request.headers))
-            if (reply := connection.getresponse()).read() or reply.status != 200:
-                raise RuntimeError(f"The server answered {reply.status} for {route}.")
-        connection.close()
+        with closing(http.client.HTTPConnection("localhost")) as connection:
+            connection.sock = socket.socket(socket.AF_UNIX)
+            connection.sock.connect(str(server / "filer.sock"))
+            for file in files:
+                route, data = f"/buckets/{BUCKET}/{file.relative_to(path.parent)}", file.read_bytes()
+                connection.request("PUT", route + "?saveInside=true" * (len(data) < SMALL_FILE), data)
+                reply = connection.getresponse()
+                said = reply.read()
+                if reply.status != 201:
+                    raise RuntimeError(f"The server answered {said!r} for {route}.")
 
     files = [file for file in path.rglob("*") if file.is_file()]
     batches = [files[at : at + 500] for at in range(0, len(files), 500)]
@@ -183,13 +183,13 @@ def main(folder: Path, s3: bool, sizes: list[int], rounds: int) -> None:
         scratch, services = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=folder))), {}
         if s3:
             os.environ.pop("AWS_PROFILE", None)
-            os.environ.update(s3_environment(endpoint := stack.enter_context(seaweed(scratch))))
+            os.environ.update(s3_environment(stack.enter_context(seaweed(scratch))))
         workspaces = {}
         for size in sizes:
             path, reached = filled(folder, size)
             if not s3:
                 subprocess.run(["cp", "-al", path, scratch], check=True)
-            workspaces[size] = upload(path, endpoint) if s3 else str(scratch / path.name), reached
+            workspaces[size] = upload(path, scratch) if s3 else str(scratch / path.name), reached
         for size, (workspace, reached) in workspaces.items():
             service = services[size] = stack.enter_context(running(workspace, 2 if s3 else 1, reached))
             for own in service.replicas:

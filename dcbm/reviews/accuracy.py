@@ -3,7 +3,6 @@
 from bisect import bisect_left, insort
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from operator import attrgetter
 from typing import NamedTuple
 
 from torch import Tensor
@@ -25,7 +24,7 @@ from dcbm.reviews.gallery import Group, Packed, gallery_of, reviews_in
 from dcbm.reviews.index import index_of
 from dcbm.reviews.placing import source_of
 from dcbm.reviews.promises import PromiseCheck, Sampled, judge
-from dcbm.reviews.records import read_indexed, read_picture
+from dcbm.reviews.records import read_picture
 from dcbm.reviews.shelf import Shelved, shelf_of
 from dcbm.store.base import Store
 
@@ -169,10 +168,9 @@ class _Samples:
 
     def checks(self, judges: list[_Judge]) -> dict[int, PromiseCheck]:
         self._follow([own for own in shelf_of(self._store, self._model).all() if own.manifest.is_sample])
-        index, outdated = index_of(self._store, self._model), list(self._outdated)
+        outdated = gallery_of(self._store, self._model).without_copies(self._outdated) if self._outdated else {}
         for image in progress("Answering", outdated, unit="image") if self._shows_progress and outdated else outdated:
-            reviews = sorted(read_indexed(self._store, self._model, index.ids_of(image)), key=attrgetter("time", "id"))
-            self._images[image], self._checks = _read(reviews, judges, self._images[image]), None
+            self._images[image], self._checks = _read(reviews_in(outdated[image]), judges, self._images[image]), None
             self._outdated.remove(image)
         if self._checks is None:
             self._checks = {own.predictor.version: self._check(own.predictor) for own in judges if self._lists}

@@ -140,7 +140,7 @@ class ImageGroups(Generic[T]):
         members: dict[str, list[Entry[T]]] = {}
         for original, now in files.items():
             before, after = self._by_original.pop(original, []), sorted(now)
-            for image in {entry.image for entry in before[:1] + after[:1]} - members.keys():
+            for image in {entry.image for entry in before[:1] + after[:1] if entry.image not in members}:
                 known = self._pictures[image].entries if image in self._pictures else []
                 members[image] = [entry for entry in known if entry.original not in files]
             if after:

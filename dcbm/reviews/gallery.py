@@ -1,4 +1,4 @@
-"""All reviews of a model by image, kept up to date for a service. A review takes about 2 kB here."""
+"""All reviews of a model by image, kept up to date for a service."""
 
 import threading
 import zlib
@@ -63,9 +63,17 @@ class Gallery:
         """Empty if no review is of it."""
         with self._lock:
             self._update()
-            entries = (self._entries[name] for name in self._index.ids_of(image) if name in self._entries)
-            first = self._groups.first_for(entry) if (entry := min(entries, default=None)) else None
+            first = self._groups.first_for(own[0]) if (own := self._exactly(image)) else None
             return self._groups.group(first) if first else []
+
+    def without_copies(self, images: Iterable[str]) -> dict[str, Group]:
+        """The reviews of just these pictures."""
+        with self._lock:
+            self._update()
+            return {image: self._exactly(image) for image in images}
+
+    def _exactly(self, image: str) -> Group:
+        return sorted(self._entries[name] for name in self._index.ids_of(image) if name in self._entries)
 
     def _update(self) -> None:
         tick, ids = self._index.refresh().changed_ids.since(self._tick)

@@ -203,8 +203,10 @@ def delete_review(store: Store, model: str, review_id: str) -> bool:
 
 def forget_review(store: Store, model: str, review_id: str) -> None:
     """Remove every file of an id, its withdrawal too, since the id may itself name a patient."""
+    journal = journal_of(store, model)
+    journal.announce("review", review_id)  # if this is cut short, the next erasure then finds a journal to clear
     _remove_files(store, model, review_id, sys.maxsize)
-    journal_of(store, model).start_afresh()
+    journal.start_afresh()
 
 
 def read_head(

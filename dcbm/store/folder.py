@@ -51,6 +51,11 @@ class FolderStore(Store):
 
     def read(self, key: str) -> bytes:
         with self._reading(key) as path:
+            with suppress(FileNotFoundError):
+                return path.read_bytes()
+            # NFS remembers for up to a minute that a name was missing, unless its folder is opened.
+            with suppress(PermissionError):
+                os.close(os.open(path.parent, os.O_RDONLY))
             return path.read_bytes()
 
     def exists(self, key: str) -> bool:

@@ -1,5 +1,6 @@
 """Where reviewers disagree, how often, and settling it."""
 
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 from fastapi import APIRouter, Request
@@ -27,6 +28,9 @@ from dcbm.serve.http.routes import under_review
 
 router = APIRouter(prefix="/v1/models/{name}/disagreements", tags=["reviews"], responses=FAILURES)
 
+# The first question about images' reviews reads them all. Steps and saves must not run out of workers meanwhile.
+_gallery_worker = ThreadPoolExecutor(1, "gallery")
+
 
 class DisagreementReport(BaseModel):
     disagreements: list[Disagreement]
@@ -46,7 +50,7 @@ class SettlementRequest(BaseModel):
 @router.get("")
 async def list_disagreements(readings: OwnReadings) -> DisagreementReport:
     """Images whose reviews contradict each other, the open ones first, and agreement by attribute."""
-    return await in_store(_report, readings)
+    return await in_store(_report, readings, workers=_gallery_worker)
 
 
 @router.put("/{image}", openapi_extra=bodies.takes(SettlementRequest))
@@ -55,7 +59,7 @@ async def settle(request: Request, readings: OwnReadings, image: ImageChecksum) 
     store, model = readings.store, readings.model
     body = await bodies.read_json(request, SettlementRequest)
     about = await in_store(vocabulary, store, model, under_review(request, model).version)
-    reviews = await in_store(reviews_of_image, store, model, image)
+    reviews = await in_store(reviews_of_image, store, model, image, workers=_gallery_worker)
     draft = partial(draft_settlement, label=body.label, concepts=body.concepts, reviewer=readings.reviewer)
     settlement, picture = await off_loop(draft, store, about, reviews)
     if repeated := next((review for review in reviews if says_the_same(review, settlement)), None):
@@ -68,7 +72,7 @@ async def settle(request: Request, readings: OwnReadings, image: ImageChecksum) 
 @router.delete("/{image}")
 async def reopen(readings: OwnReadings, image: ImageChecksum) -> Deletion:
     """Delete the settlement of an image."""
-    reviews = await in_store(reviews_of_image, readings.store, readings.model, image)
+    reviews = await in_store(reviews_of_image, readings.store, readings.model, image, workers=_gallery_worker)
     settlements = [review for review in reviews if review.settles]
     for settlement in settlements:
         await in_store(delete_review, readings.store, readings.model, settlement.id)

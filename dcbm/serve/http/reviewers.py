@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor, ThreadPoolExecutor
 from typing import Annotated, Any, TypeVar
 
 from fastapi import APIRouter, Depends, Path, Query, Request, Response
@@ -81,14 +81,14 @@ OwnReadings = Annotated[Readings, Depends(_readings)]
 InWorklist = Annotated[str | None, Depends(_worklist_name)]
 
 
-async def off_loop(work: Callable[..., T], *arguments: Any) -> T:
-    return await asyncio.get_running_loop().run_in_executor(_workers, within_budget, work, *arguments)
+async def off_loop(work: Callable[..., T], *arguments: Any, workers: Executor = _workers) -> T:
+    return await asyncio.get_running_loop().run_in_executor(workers, within_budget, work, *arguments)
 
 
-async def in_store(work: Callable[..., T], *arguments: Any) -> T:
+async def in_store(work: Callable[..., T], *arguments: Any, workers: Executor = _workers) -> T:
     """For work whose input has been checked. An error of no particular kind is then the workspace's, and may pass."""
     try:
-        return await off_loop(work, *arguments)
+        return await off_loop(work, *arguments, workers=workers)
     except DCBMError as error:
         if type(error) is DCBMError:
             raise HTTPException(503, str(error)) from error
