@@ -11,19 +11,21 @@ from dcbm.api import models
 from dcbm.api.load import load
 from dcbm.api.train import TrainResult
 from dcbm.backbones.features import feature_source
-from dcbm.data.dataset import load_dataset, save_dataset
+from dcbm.data.dataset import Dataset, load_dataset, save_dataset
 from dcbm.data.joining import with_site
 from dcbm.errors import DCBMError, PromotionRefusedError
 from dcbm.evaluation.runs import evaluate_bundle
 from dcbm.evaluation.scores import Evaluation
-from dcbm.models.bundles import load_bundle, save_bundle
+from dcbm.models.bundles import Bundle, load_bundle, save_bundle
 from dcbm.models.gate import compare_on_judging_rows, objections
 from dcbm.models.image_files import features_of_files, find_images
+from dcbm.models.samples import unseen_by
 from dcbm.options.base import PathLike, WorkspaceOptions, as_list, takes_options
 from dcbm.options.training import AdaptOptions
 from dcbm.reviews.accuracy import ReviewScorer
 from dcbm.reviews.promises import PromiseCheck
 from dcbm.sequential.shift import FEWEST_IMAGES, first_alarms
+from dcbm.store.base import Store
 from dcbm.store.versions import VersionIndex, check_name
 from dcbm.store.workspace import open_workspace
 from dcbm.training.encoders import encoder_for
@@ -131,7 +133,8 @@ def adapt(model: str, dataset: str, *, options: AdaptOptions) -> Adaptation:
     config = replace(config, refit=False, cross_fit=manifest.choices.folds or _FOLDS)
     with training_on(store, manifest.dataset, "an adaptation"), training_on(store, site.reference, "an adaptation"):
         home = load_dataset(store, manifest.dataset).with_concepts(manifest.concepts)
-        joined = with_site(joined_name, home, load_dataset(store, site.reference))
+        joined = with_site(joined_name, home, load_dataset(store, site.reference), options.other_subjects)
+        _check_new_subjects(store, source, site, joined)
         check_trainable(joined, config)
         for shortfall in too_few_cases(joined, config):
             logger.warning("%s", shortfall)
@@ -148,6 +151,20 @@ def adapt(model: str, dataset: str, *, options: AdaptOptions) -> Adaptation:
         models.promote(adapted.reference, workspace=options.workspace)
     trained = TrainResult.of(adapted, options.promote)
     return Adaptation(trained, before, evaluate_bundle(store, adapted, "val"), gain, reasons)
+
+
+def _check_new_subjects(store: Store, source: Bundle, site: Dataset, joined: Dataset) -> None:
+    """The model that it starts from is scored only on subjects that it did not learn from."""
+    is_new = unseen_by(store, source.manifest, joined)[joined.rows_of("val")]
+    shared = (
+        f"{(~is_new).sum():,} of the {len(is_new):,} rows that {site.reference} adds share a subject's id with the "
+        f"rows that {source.reference} learnt from"
+    )
+    advice = "If the same ids name other subjects there, add --other-subjects."
+    if not is_new.any():
+        raise DCBMError(f"{shared}, so none is left to compare on. Nothing was stored. {advice}")
+    if not is_new.all():
+        logger.warning("%s. They count as the same subjects, and it is scored without them. %s", shared, advice)
 
 
 def _moves(names: Sequence[str], before: Sequence[float], now: NDArray[np.float64]) -> list[Move]:

@@ -13,16 +13,19 @@ from dcbm.data.spelling import listing
 from dcbm.errors import DCBMError
 
 
-def with_site(name: str, home: Dataset, site: Dataset) -> Dataset:
+def with_site(name: str, home: Dataset, site: Dataset, other_subjects: bool = False) -> Dataset:
     """Home's train and val rows are its training rows, and the site's are its validation rows.
 
     The site's test rows stay test rows, unless it has no others. Home's say nothing of the site, and are left out.
+    With `other_subjects`, home's ids get its name before them. The site's stay as its reviewers will type them.
     """
     if strangers := sorted(set(site.classes) - set(home.classes)):
         raise DCBMError(
             f"{site.reference} has classes that the model does not know: {listing(strangers)}. "
             "Import it with a --label-map that merges or drops them."
         )
+    if other_subjects and home.subjects:
+        home = replace(home, subjects=[_prefix(home) + subject for subject in home.subjects])
     site = _in_terms_of(home, site)
     theirs, known = pooled_rows(home), set(home.images)
     if not len(own := np.flatnonzero([image not in known for image in site.images])):
@@ -58,6 +61,15 @@ def with_site(name: str, home: Dataset, site: Dataset) -> Dataset:
         is_local=True,
         waiting=None,
     )
+
+
+def keeps_ids_apart(joined: Dataset, home: Dataset) -> bool:
+    """Whether it was joined from `home` with `other_subjects`, so that its plain ids name none of home's subjects."""
+    return joined.is_local and any(subject.startswith(_prefix(home)) for subject in joined.subjects or ())
+
+
+def _prefix(home: Dataset) -> str:
+    return f"{home.name}: "
 
 
 def _in_terms_of(home: Dataset, site: Dataset) -> Dataset:

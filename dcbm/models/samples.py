@@ -11,6 +11,7 @@ from dcbm.backbones.backbone import BackboneRecord
 from dcbm.backbones.features import feature_source, features_at
 from dcbm.data.dataset import Dataset, load_dataset
 from dcbm.data.holdout import unseen
+from dcbm.data.joining import keeps_ids_apart
 from dcbm.errors import DCBMError
 from dcbm.method.core.rows import NO_FOLD, Rows
 from dcbm.models.bundles import ModelManifest
@@ -68,7 +69,7 @@ def unseen_by(
     if manifest.imported:
         return np.ones(len(dataset.images), dtype=bool)
     trained_on = dataset if dataset.reference == manifest.dataset else load_dataset(store, manifest.dataset)
-    return unseen(dataset, trained_on, manifest.learnt_splits, other_subjects)
+    return unseen(dataset, trained_on, manifest.learnt_splits, other_subjects or keeps_ids_apart(dataset, trained_on))
 
 
 def class_positions(names: Sequence[str], classes: Sequence[str]) -> NDArray[np.int64]:

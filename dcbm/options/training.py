@@ -201,4 +201,5 @@ class ThresholdOptions(WorkspaceOptions):
 
 class AdaptOptions(WorkspaceOptions):
     name: Annotated[str | None, Flag("The new model's name.", shown_default="MODEL-DATASET")] = None
+    other_subjects: Annotated[bool, Flag("The site's ids name other subjects than the model's same ids.")] = False
     promote: Promote = False

@@ -13,6 +13,7 @@ from support.tiny import picture
 from support.waiting import eventually
 
 import dcbm
+from dcbm.data.dataset import load_dataset
 from dcbm.errors import DCBMError
 from dcbm.reviews.pictures import Picture
 from dcbm.reviews.readings import Readings
@@ -198,3 +199,28 @@ def test_blind_reviews_of_a_random_sample_show_a_broken_promise_and_no_other_rev
     with local_service(path) as url, httpx.Client(base_url=url, trust_env=False) as http:
         alarm = 'dcbm_promise_broken{kind="recall",model="moles",name="melanoma",version="2"} 1.0'
         eventually(lambda: alarm in http.get("/metrics").text, 60)
+
+
+def test_a_site_that_numbers_its_patients_as_home_does_is_refused_before_training_unless_they_are_others(clinics):
+    for name, seed in (("east", 7), ("west", 8)):
+        features, is_ill, sign = patients(200, seed=seed, dimmer=0.5 * (name == "west"))
+        ids = [f"p{row // 2}" for row in range(200)]
+        clinics.imported(name, features, is_ill, *["--test-only"] * (name == "west"), sign=sign, patient=ids)
+    dcbm.import_dataset(
+        clinics.folder / "east.csv",
+        features=clinics.folder / "east.npy",
+        name="all",
+        test_share=0,
+        workspace=clinics.path,
+    )
+    dcbm.train("all", promote=True, workspace=clinics.path, **SETTINGS)
+    refused = dcbm_command("adapt", "all", "west", "--workspace", clinics.path)
+    assert "--other-subjects" in refused.err
+    assert not [*clinics.path.glob("*/all-west")]
+
+    said = clinics.command("adapt", "all", "west", "--other-subjects", "--name", "all")
+    assert "On the site's 200 rows" in said
+    assert "every validation row" not in dcbm_command("promote", "all@2", "--workspace", clinics.path).err
+    joined = load_dataset(open_workspace(clinics.path), "all-west")
+    assert len(set(joined.subjects)) == 200
+    assert [joined.subjects[row] for row in joined.rows_of("val")] == ids
