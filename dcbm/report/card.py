@@ -14,7 +14,7 @@ from dcbm.evaluation.scores import Evaluation, headlines
 from dcbm.evaluation.sites import site_table
 from dcbm.models.bundles import Bundle
 from dcbm.report import formats
-from dcbm.report.decision_rule import decision_rule
+from dcbm.report.decision_rule import about_error_level, decision_rule
 from dcbm.store.base import Store
 
 _HUB_NAME = re.compile(r"\w[\w.-]*/[\w.-]+")
@@ -23,8 +23,9 @@ _HUB_METRICS = {"label_accuracy": "accuracy", "auroc": "roc_auc"}
 
 
 def _as_text(value: object) -> str:
-    """Every value that the template prints stays plain text, on one line."""
-    return _MARKUP.sub(r"\\\g<0>", " ".join(str(value).split()))
+    """Every value that the template prints stays plain text, on one line, apart from dcbm's commands."""
+    parts = formats.in_parts(" ".join(str(value).split()))
+    return "".join(f"`{part}`" if is_command else _MARKUP.sub(r"\\\g<0>", part) for part, is_command in parts)
 
 
 _CARDS = Environment(
@@ -50,7 +51,7 @@ def render_card(
         manifest=manifest,
         scores=evaluation,
         headlines=lines,
-        rule=decision_rule(manifest),
+        rule=decision_rule(manifest) + about_error_level(evaluation),
         intended_use=re.split(r"\n\s*\n", intended_use.strip()) if intended_use else [],
         splits={split: (len(rows), len(set(units[rows]))) for split in SPLITS if len(rows := dataset.rows_of(split))},
         has_subjects=bool(dataset.subjects),

@@ -1,8 +1,37 @@
-"""How a model turns probabilities into an answer, in words."""
+"""How a model turns probabilities into an answer, and whether it keeps its error level, in words."""
 
-from dcbm.common.words import joined
+from dcbm.common.words import counted, joined, percent_range
+from dcbm.evaluation.scores import Evaluation
 from dcbm.method.core.thresholds import or_more_name
 from dcbm.models.bundles import ModelManifest
+
+_MAX_TOLD = 5
+
+
+def about_error_level(scores: Evaluation) -> list[str]:
+    """A sentence for each class that errs more than the level on these rows, saying whether that may be chance."""
+    if not scores.abstention or not (level := scores.abstention.error_level):
+        return []
+    sentences, cases = [], {one.name: one.cases for one in scores.classes}
+    parts = (
+        ("From the image", "wrong_answers", scores.abstention.first),
+        ("With every concept corrected", "corrected_wrong_answers", scores.abstention.corrected),
+    )
+    for when, score, part in parts:
+        errors = part.errors_by_class if part else {}
+        over = {name: scores.intervals[f"{score}:{name}"] for name in errors if errors[name] > level + 1e-9}
+        for name in sorted(over, key=lambda name: -over[name][0])[:_MAX_TOLD]:
+            chance = "which is more than chance explains" if over[name][0] > level else "which may be chance"
+            sentences.append(
+                f"{when}, {errors[name]:.1%} of {counted(cases[name], 'case')} of {name} get a wrong answer "
+                f"({percent_range(over[name])}): above the level of {100 * level:g}%, {chance}."
+            )
+        if len(over) > _MAX_TOLD:
+            clearly = sum(low > level for low, _ in over.values())
+            sentences.append(
+                f"In all, {len(over):,} classes are above it, and {clearly:,} by more than chance explains."
+            )
+    return sentences or [f"On these rows, no class is above the level of {100 * level:g}%."]
 
 
 def decision_rule(manifest: ModelManifest) -> list[str]:

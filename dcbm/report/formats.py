@@ -1,5 +1,6 @@
 """The templates' filters. None is always a dash."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean, stdev
 from typing import Any
@@ -44,6 +45,11 @@ def setting(value: Any) -> str:
     if isinstance(value, bool):
         return "yes" if value else "no"
     return f"{value:.3g}" if isinstance(value, float) else str(value)
+
+
+def in_parts(sentence: str) -> list[tuple[str, bool]]:
+    """Each with whether it is a command, which sentences for the terminal put between backticks."""
+    return [(part, at % 2 == 1) for at, part in enumerate(re.split(r"`(dcbm [\w .@=-]+)`", sentence))]
 
 
 def lowest_first(rows: Iterable[Any], score: str) -> list[Any]:

@@ -79,11 +79,9 @@ def _trials(axes: Axes, sweep: SweepResult) -> None:
 def classes(scores: Evaluation) -> Figure:
     """For more classes than a confusion matrix can show."""
     figure = new_figure(10, 3.2)
-    weakest, every = figure.subplots(1, 2)
-    ranked = sorted((one.recall, one.name) for one in scores.classes if one.recall is not None)
-    _bars(weakest, [name for _, name in ranked[:_WEAKEST]], [recall for recall, _ in ranked[:_WEAKEST]])
-    weakest.set(title="The lowest recalls", xlim=(0, 1.12))
-    every.stairs([recall for recall, _ in ranked], fill=True, color=BLUE, alpha=0.85)
+    ranked = [(one.recall, one.name, BLUE) for one in scores.classes if one.recall is not None]
+    every = _beside_weakest(figure, ranked, "recalls")
+    every.stairs(sorted(recall for recall, *_ in ranked), fill=True, color=BLUE, alpha=0.85)
     every.set(title="Recall of every class", xlabel="Classes, the weakest first", xlim=(0, len(ranked)), ylim=(0, 1.02))
     in_percent(every.yaxis)
     return figure
@@ -142,11 +140,10 @@ def risk_and_coverage(scores: AbstentionScores) -> Figure:
 @drawn
 def concepts(scores: Evaluation) -> Figure:
     figure = new_figure(10, 3.4)
-    weakest, every = figure.subplots(1, 2)
-    ranked = sorted((one for one in scores.concepts if one.f1 is not None), key=lambda one: one.f1 or 0)[:_WEAKEST]
-    colours = [ORANGE if one.model_labelled else BLUE for one in ranked]
-    _bars(weakest, [one.name for one in ranked], [one.f1 or 0 for one in ranked], colours)
-    weakest.set(title="The lowest F1 scores", xlim=(0, 1.12))
+    scored = [
+        (one.f1, one.name, ORANGE if one.model_labelled else BLUE) for one in scores.concepts if one.f1 is not None
+    ]
+    every = _beside_weakest(figure, scored, "F1 scores")
     for labelled, colour, marker, label in ((False, BLUE, "o", "Concept"), (True, ORANGE, "^", "Model-labelled")):
         own = [one for one in scores.concepts if one.model_labelled == labelled and one.accuracy is not None]
         if own:
@@ -163,12 +160,10 @@ def concepts(scores: Evaluation) -> Figure:
 @drawn
 def calibration(scores: Evaluation) -> Figure:
     figure = new_figure(10, 3.4)
-    labels, concepts = figure.subplots(1, 2)
+    labels, *others = figure.subplots(1, 1 + bool(scores.concept_calibration.bins), squeeze=False)[0]
     _reliability(labels, scores.label_calibration, "Labels", "Confidence in the likeliest class", "Right")
-    if scores.concept_calibration.bins:
+    for concepts in others:
         _reliability(concepts, scores.concept_calibration, "Concepts", "Probability of the concept", "Present")
-    else:
-        concepts.set_axis_off()
     return figure
 
 
@@ -212,6 +207,18 @@ def intervention(scores: InterventionScores) -> Figure:
 
 def _curve(axes: Axes, curve: Sequence[CurvePoint], **style: Any) -> None:
     axes.plot([point.questions for point in curve], [point.label_accuracy for point in curve], marker="o", **style)
+
+
+def _beside_weakest(figure: Figure, scored: Sequence[tuple[float, str, str]], what: str) -> Axes:
+    """Draw the lowest of some scores with their names and colours, and give the other panel. Zeros draw no bar."""
+    if not (positive := sorted(one for one in scored if one[0] > 0)):
+        return figure.subplots()
+    weakest, other = figure.subplots(1, 2)
+    shares, names, colours = zip(*positive[:_WEAKEST], strict=True)
+    _bars(weakest, names, shares, colours)
+    zeros = len(scored) - len(positive)
+    weakest.set(title=f"The lowest {what}" + f", after {zeros:,} of 0%" * bool(zeros), xlim=(0, 1.12))
+    return other
 
 
 def _bars(axes: Axes, names: Sequence[str], shares: Sequence[float], colours: str | Sequence[str] = BLUE) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
 
 from dcbm.common.words import UNSEEN
 from dcbm.data.dataset import load_dataset
@@ -19,7 +20,7 @@ from dcbm.models.bundles import Bundle
 from dcbm.models.gaps import gap_picture
 from dcbm.models.registry import production_version
 from dcbm.report import formats, model_charts, research_charts
-from dcbm.report.decision_rule import decision_rule
+from dcbm.report.decision_rule import about_error_level, decision_rule
 from dcbm.report.importance import importance_chart, importance_section
 from dcbm.research.comparison.records import read_comparisons
 from dcbm.research.paper import records as arms
@@ -28,6 +29,13 @@ from dcbm.store.base import Store
 from dcbm.store.records import now
 from dcbm.tune.records import read_result
 
+
+def _with_commands(sentence: str) -> Markup:
+    return Markup("").join(
+        Markup("<code>%s</code>") % part if is_command else part for part, is_command in formats.in_parts(sentence)
+    )
+
+
 _PAGES = Environment(
     loader=PackageLoader("dcbm.report"),
     autoescape=True,
@@ -35,7 +43,7 @@ _PAGES = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_PAGES.filters |= formats.FILTERS
+_PAGES.filters |= formats.FILTERS | {"with_commands": _with_commands}
 _PAGES.globals |= {
     "arms": arms,
     "FAMILIES": FAMILIES,
@@ -70,6 +78,7 @@ def render_report(
         "splits": load_dataset(store, manifest.dataset).split_counts(),
         "headlines": headlines(evaluation),
         "rule": decision_rule(manifest),
+        "about_error_level": about_error_level(evaluation),
         "intended_use": intended_use,
         "sweep": sweep,
         "model": bundle.model,

@@ -15,6 +15,9 @@ from dcbm.errors import DCBMError
 from dcbm.evaluation import directions
 from dcbm.evaluation.cautions import cautions
 from dcbm.models.bundles import load_bundle
+from dcbm.report import model_charts
+from dcbm.report.card import render_card
+from dcbm.report.page import render_report
 
 SCRIPT = "</text><script>alert(1)</script>"
 IMAGE = '"><img src=x onerror=alert(1)>'
@@ -78,6 +81,49 @@ def test_a_baseline_without_concepts_gets_the_sections_that_apply(reported, tmp_
     assert result["model"] == "tiny-standard@1"
     assert result["sections"] == ["summary", "leaderboard", "classes", "decisions", "slices", "calibration", "settings"]
     assert "Confusion matrix" in Page(result["path"]).text["classes"]
+
+
+def test_a_command_is_set_as_code_and_no_backtick_shows(reported, awkward, page):
+    assert f"<code>dcbm evaluate {awkward.model} --folds 5</code>" in Path(awkward.path).read_text("utf-8")
+    assert not [text for text in page.text.values() if "`" in text]
+    bundle = load_bundle(reported.store, awkward.model)
+    card = render_card(reported.store, bundle, dcbm.evaluate(awkward.model, workspace=reported.path), None)[0]
+    assert f" `dcbm evaluate {awkward.model} --folds 5` " in card
+
+
+def test_it_says_whether_errors_above_the_level_are_chance_and_draws_no_curve_of_no_errors(reported, tmp_path):
+    model = reported.train_default(name="careful", error_level=0.1)
+    bundle, scores = load_bundle(reported.store, model), dcbm.evaluate(model, workspace=reported.path)
+
+    def decisions(errors, interval, risk):
+        first = replace(scores.abstention.first, errors_by_class={"green": errors})
+        curve = [replace(point, risk=risk) for point in scores.abstention.curve]
+        abstention = replace(scores.abstention, first=first, corrected=None, curve=curve)
+        changed = replace(scores, abstention=abstention, intervals=scores.intervals | {"wrong_answers:green": interval})
+        (file := tmp_path / "report.html").write_text(render_report(reported.store, bundle, changed, None)[0], "utf-8")
+        return Page(file)
+
+    page = decisions(0.2, (0.04, 0.48), 0.1)
+    assert "(4.0 to 48.0%): above the level of 10%, which may be chance" in page.text["decisions"]
+    assert page.row("decisions", "Answered wrongly, of green")[1:] == ["20.0%", "4.0 to 48.0"]
+    assert "Wrong answers" in page.chart_text["decisions"]
+    assert "more than chance explains" in decisions(0.2, (0.12, 0.3), 0.1).text["decisions"]
+    page = decisions(0.0, (0.0, 0.2), 0.0)
+    assert "no class is above the level" in page.text["decisions"]
+    assert "Wrong answers" not in page.chart_text.get("decisions", ())
+    assert all(f"corrected_wrong_answers:{name}" in scores.intervals for name in bundle.manifest.classes)
+
+
+def test_scores_of_zero_are_counted_and_take_no_bar(reported, awkward):
+    scores = dcbm.evaluate(awkward.model, workspace=reported.path)
+
+    def chart(*f1s):
+        concepts = [replace(one, f1=f1) for one, f1 in zip(scores.concepts, f1s, strict=True)]
+        return model_charts.concepts(replace(scores, concepts=concepts))
+
+    assert "The lowest F1 scores, after 3 of 0%" in (some := chart(0, 0, 0, 0.25, None))
+    assert "colour=red" not in some
+    assert "The lowest F1" not in chart(0, 0, 0, 0, 0)
 
 
 def test_other_seeds_are_trained_once(reported, awkward, monkeypatch):
