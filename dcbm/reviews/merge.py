@@ -102,7 +102,7 @@ def table_paths(store: Store, dataset: Dataset) -> dict[str, str]:
     """Each image's path, as the table had it before any review took its place."""
     paths = dict(zip(dataset.images, dataset.paths, strict=True))
     if any(path.startswith(REVIEW_SCHEME) for path in dataset.paths):
-        imported = last_import(store, dataset)[0]
+        imported = last_import(store, dataset)[0].whole()
         paths.update(zip(imported.images, imported.paths, strict=True))
     return paths
 

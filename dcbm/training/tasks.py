@@ -210,6 +210,11 @@ def _give_notice(dataset: Dataset, config: TrainConfig) -> None:
     lacking = [name for name in attributes(dataset.concepts) if name not in {*read, *config.error_rates}]
     if (read or config.error_rates) and lacking:
         logger.info("These have no error rate of their own, and get %g: %s", config.error_rate, ", ".join(lacking))
+    if dataset.waiting and len(
+        absent := np.setdiff1d(range(len(dataset.classes)), dataset.labels[pooled_rows(dataset)])
+    ):
+        names = joined([dataset.classes[label] for label in absent], "or")
+        logger.warning("No training row is labelled %s yet, so this model cannot learn to give that label.", names)
     if dataset.inputs and not family_of(config).takes_inputs:
         logger.warning("Only the default model takes inputs. This one gets the image alone.")
     for shortfall in too_few_cases(dataset, config):

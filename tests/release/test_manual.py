@@ -28,6 +28,7 @@ NOT_RUN = [
     (("--address", "labels.csv"), "needs a cluster or a bucket", None),
     (("birds", "blood"), "needs a published dataset", None),
     (("lungs", "lungs-north", "lungs-north@1", "north"), "needs several sites' cases", "tests/cli/test_sites.py"),
+    (("wounds",), "needs someone to label its images", "tests/serve/page/test_first_labels.py"),
     (("facebook/dinov2-small",), "extracts with several pretrained backbones", "tests/tune/test_encoders.py"),
     (("serve",), "serves until it is stopped", "tests/serve/test_live.py"),
     (("run", "demo"), "serves until it is stopped", "tests/cli/test_run.py"),

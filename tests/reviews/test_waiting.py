@@ -137,3 +137,12 @@ def test_an_erasure_reaches_waiting_rows_their_lists_and_their_reviews(tmp_path)
     assert [(sum(one.splits.values()), one.waiting) for one in listings] == [(0, 118), (1, 117)]
     with pytest.raises(DCBMError, match="erased"):
         pets.take_in()
+
+
+def test_training_names_a_class_that_has_no_label_yet(tmp_path, caplog):
+    pets = Pets(tmp_path, labelled=0)
+    for split, at, label in (("train", 0, "green"), ("train", 1, "blue"), ("val", 0, "green")):
+        pets.review(pets.first(split, at), label)
+    pets.merge()
+    dcbm.train("pets", backbone=pets.backbone, workspace=pets.workspace, **QUICK | {"epochs": 1})
+    assert "No training row is labelled red barred or red plain yet" in caplog.text
