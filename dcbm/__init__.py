@@ -49,6 +49,7 @@ _HOMES = {
     "set_thresholds": "dcbm.api.threshold",
     "settle_review": "dcbm.api.reviews",
     "shadow": "dcbm.api.models",
+    "similar_cases": "dcbm.api.similar",
     "start_service": "dcbm.api.serve",
     "sweep": "dcbm.api.sweep",
     "train": "dcbm.api.train",

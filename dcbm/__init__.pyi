@@ -6,7 +6,7 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from dcbm.answers import Gap
+from dcbm.answers import Gap, ImageLike
 from dcbm.api.backbones import add_backbone as add_backbone
 from dcbm.api.export import ExportedModel, ImportedModel
 from dcbm.api.import_dataset import ImportResult
@@ -41,7 +41,7 @@ from dcbm.errors import DCBMError as DCBMError
 from dcbm.evaluation.scores import Evaluation
 from dcbm.importance.evidence import Finding
 from dcbm.importance.inputs import Function
-from dcbm.messages import Review, WorklistSummary
+from dcbm.messages import Review, SimilarCases, WorklistSummary
 from dcbm.method.paper.network import DCBM as DCBM
 from dcbm.options.base import PathLike
 from dcbm.research.comparison.records import MethodScores
@@ -56,6 +56,7 @@ def adapt(
     *,
     workspace: str | os.PathLike[str] | None = None,
     name: str | None = None,
+    other_subjects: bool = False,
     promote: bool = False,
 ) -> Adaptation:
     """Train the model's settings on its own rows and a new site's. Only the site's set its calibration and thresholds.
@@ -480,6 +481,20 @@ def shadow(
     model: str, *, workspace: str | os.PathLike[str] | None = None, share: float = 0.25, stop: bool = False
 ) -> Shadowed:
     """Have services try NAME@N on that share of production's images, answering nobody, until the next release."""
+
+def similar_cases(
+    model: str,
+    image: ImageLike,
+    *,
+    workspace: str | os.PathLike[str] | None = None,
+    label: str | None = None,
+    concept: str | None = None,
+    count: int = 4,
+) -> SimilarCases:
+    """The training images that look most like `image`, with the dataset's labels and concepts.
+
+    Each list has one image of a subject, and never the file itself. Validation and test rows are not searched.
+    """
 
 def start_service(
     *names: str | Iterable[str],

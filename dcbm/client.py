@@ -36,6 +36,7 @@ from dcbm.messages import (
     ModelEntry,
     Problem,
     Review,
+    SimilarCases,
     WorklistSummary,
     check_review_id,
 )
@@ -227,6 +228,21 @@ class Client:
         """In a list that everyone reads in full, `done` counts the reviews of `reviewer`, if one is given."""
         response = self._call("GET", f"{self._path(model)}/worklists", params={"reviewer": reviewer})
         return [WorklistSummary.model_validate(entry) for entry in response.json()]
+
+    def similar_cases(
+        self,
+        image: ImageLike,
+        *,
+        reviewer: str = "",
+        label: str | None = None,
+        concept: str | None = None,
+        count: int = 4,
+        model: str | None = None,
+    ) -> SimilarCases:
+        """The nearest training images, apart from those that `reviewer` has still to read blind."""
+        path, form = f"{self._path(model)}/similar", {"label": label or "", "concept": concept or "", "count": count}
+        response = self._call("POST", path, params={"reviewer": reviewer}, data=form, files={"image": _file_of(image)})
+        return SimilarCases.model_validate_json(response.content)
 
     def models(self, *, untrained: bool = False) -> list[ModelEntry]:
         """`untrained` adds, as version 0, what takes reviews and has no model yet."""

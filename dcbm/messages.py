@@ -9,6 +9,7 @@ from dcbm.answers import UNSEEN_MEANING, Gap, InputValue, Place, Prediction, Uns
 from dcbm.errors import DCBMError
 
 MAX_BATCH_IMAGES = 64
+MAX_SIMILAR = 20
 MAX_REVIEWS = 500  # in one page of the list
 REVIEW_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}")  # no dot and no slash, so it cannot name a path
 MARKS = "A concept, group or pattern, to its x and y as fractions; or to null, if it is not in the picture."
@@ -194,6 +195,35 @@ def check_review_id(review_id: str) -> str:
 
 class Deletion(BaseModel):
     deleted: bool = Field(description="False if there was no such review, as when a request is repeated.")
+
+
+class SimilarCase(BaseModel):
+    image: str = Field(description="Its SHA-256 in the dataset.")
+    label: str = Field(description="According to the dataset.")
+    concepts: dict[str, bool | str] = Field(description="Those that the dataset gives.")
+    similarity: float = Field(description="The cosine between the two images' features: 1 for the same look.")
+    path: str | None = Field(description="As the dataset has it. The service always gives null.")
+
+
+class SimilarGroup(BaseModel):
+    value: bool | str
+    cases: list[SimilarCase]
+
+
+class SimilarCases(BaseModel):
+    """Each list has the nearest first, and one image of a subject."""
+
+    model: str = Field(description="NAME@N.")
+    dataset: str = Field(description="NAME@N, which the model was trained on.")
+    training_rows: int
+    searched: int = Field(description="Of the training rows. In a large dataset, only some are.")
+    nearest: list[SimilarCase]
+    with_label: list[SimilarCase] = Field(description="If a label was asked for.")
+    by_value: list[SimilarGroup] = Field(description="If a concept was asked for: each of its values.")
+    state: str | None = Field(None, description="From the service. Send it in place of the same image.")
+
+    def every_case(self) -> list[SimilarCase]:
+        return [*self.nearest, *self.with_label, *(case for group in self.by_value for case in group.cases)]
 
 
 class Sample(BaseModel):

@@ -18,6 +18,7 @@ from dcbm.cli import (
     reviews,
     run,
     serve,
+    similar,
     sites,
     sweep,
     train,
@@ -30,7 +31,7 @@ from dcbm.errors import DCBMError
 _SECTIONS = {
     "From a table and images to a running service": ("run", "demo"),
     "The same, step by step": ("import", "train", "sweep", "evaluate", "promote", "serve"),
-    "Ask a model": ("predict", "intervene", "rectify"),
+    "Ask a model": ("predict", "intervene", "rectify", "similar"),
     "Study a model": ("report", "gaps", "importance", "compare"),
     "Manage versions": ("models", "threshold", "shadow", "rollback", "export", "import-model"),
     "Move to another site": ("shift", "check", "adapt"),
@@ -58,7 +59,7 @@ app = typer.Typer(
 )
 
 _PARTS = run, import_dataset, train, sweep, evaluate, importance, predict, models, serve, sites, queue, reviews, upkeep
-for _part in (*_PARTS, questions):
+for _part in (*_PARTS, questions, similar):
     app.add_typer(_part.commands)
 
 

@@ -80,9 +80,11 @@ class Dataset:
         """The inverse of `whole`."""
         if not (is_waiting := self.labels == UNKNOWN).any():
             return self
-        return replace(self._take(np.flatnonzero(~is_waiting)), waiting=self._take(np.flatnonzero(is_waiting)))
+        return replace(self.take(np.flatnonzero(~is_waiting)), waiting=self.take(np.flatnonzero(is_waiting)))
 
-    def _take(self, rows: NDArray[np.intp]) -> "Dataset":
+    def take(self, rows: NDArray[np.intp]) -> "Dataset":
+        """With readings, `rows` must ascend."""
+
         def taken(cells: list[Any]) -> list[Any]:
             return [cells[row] for row in rows.tolist()]
 

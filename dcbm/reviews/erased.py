@@ -20,7 +20,7 @@ class ErasedError(DCBMError):
 
 def check_not_erased(store: Store, model: str, checksums: Collection[str], case_id: str | None = None) -> None:
     """An image is erased from the whole workspace, and a case id from the datasets that the model was trained on."""
-    erased = _currently_erased(store)
+    erased = currently_erased(store)
     if erased.has(*checksums):
         raise ErasedError(f"The image is of a subject who was erased, so it cannot be kept. {_WAY_BACK}")
     if erased.marks and case_id and any(erased.has_subject(name, case_id) for name in _datasets_of(store, model)):
@@ -30,7 +30,7 @@ def check_not_erased(store: Store, model: str, checksums: Collection[str], case_
 
 def check_filename(store: Store, model: str, filename: str) -> None:
     """For an image without a case id, which an erasure would have removed for the id in its file's name."""
-    erased, end = _currently_erased(store), filename[-_KEPT_OF_A_FILENAME:]
+    erased, end = currently_erased(store), filename[-_KEPT_OF_A_FILENAME:]
     if erased.marks and any(erased.is_named_in(name, end) for name in _datasets_of(store, model)):
         raise ErasedError("The file is named after a subject who was erased. If it is another's, rename it.")
 
@@ -49,7 +49,7 @@ def unless_erased(
         raise
 
 
-def _currently_erased(store: Store) -> erasures.Erased:
+def currently_erased(store: Store) -> erasures.Erased:
     """It costs one listing, unless an erasure was added or changed since the last call."""
     return _read_erased(store, frozenset(store.files(erasures.FOLDER)))
 

@@ -8,7 +8,7 @@ from fastapi.exceptions import RequestValidationError
 from fastapi_offline import FastAPIOffline
 from starlette.exceptions import HTTPException
 
-from dcbm.serve.http import disagreements, page, questions, readings, reviewers, reviews, routes, worklists
+from dcbm.serve.http import disagreements, page, questions, readings, reviewers, reviews, routes, similar, worklists
 from dcbm.serve.http.gateway import Gateway
 from dcbm.serve.replica.backend import Backend
 
@@ -29,7 +29,7 @@ def create_app(backend: Backend) -> FastAPI:
     app.state.backend = backend
     app.include_router(routes.models)
     app.include_router(routes.operations)
-    for part in (reviews, reviewers, readings, disagreements, worklists, questions, page):
+    for part in (reviews, reviewers, readings, disagreements, worklists, questions, similar, page):
         app.include_router(part.router)
     app.mount("/static", page.PageFiles())
     app.add_middleware(Gateway, settings=backend.settings, recorder=backend.recorder, log=backend.log)

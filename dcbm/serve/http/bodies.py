@@ -118,7 +118,7 @@ def takes_form(kind: type[BaseModel], *, needs_image: bool) -> dict[str, Any]:
     """The `openapi_extra` of a route that calls `read_fields`."""
     schema = kind.model_json_schema()
     schema["properties"]["image"] = _FILE
-    schema["required"] += ["image"] * needs_image
+    schema["required"] = schema.get("required", []) + ["image"] * needs_image
     return {"requestBody": {"required": True, "content": {"multipart/form-data": {"schema": schema}}}}
 
 

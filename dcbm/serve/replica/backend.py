@@ -29,6 +29,7 @@ from dcbm.serve.replica.catalog import Catalog
 from dcbm.serve.replica.chores import Chores
 from dcbm.serve.replica.samples import fold_of_sample
 from dcbm.serve.replica.shadowing import Shadowing
+from dcbm.serve.replica.similar import CaseIndexes
 from dcbm.serve.replica.upload import Upload
 from dcbm.store.workspace import open_workspace
 
@@ -56,6 +57,7 @@ class Backend:
         self._rectifiers = one_core_pool("rectify", 2)
         self._corrector, self._shadowing = Corrector(), Shadowing(self.recorder)
         self._chores = Chores(self.store, self.catalog, self.reporter.leads)
+        self.case_indexes, self.searchers = CaseIndexes(self.store), one_core_pool("similar", 4)
         self._admitted = 0
 
     @asynccontextmanager
@@ -112,6 +114,10 @@ class Backend:
         if fold == NO_FOLD and (candidate := self.catalog.candidates.get(predictor.name)):  # a sample is no fair test
             self._shadowing.offer(candidate, predictor, outcome, partial(self._answer, upload))
         return outcome.prediction
+
+    async def features(self, predictor: Predictor, upload: Upload) -> Tensor:
+        """Call it inside `admit`. It counts as no prediction."""
+        return (await self._answer(upload, predictor)).features
 
     async def fold_of(self, predictor: Predictor, sample: str) -> int:
         return await asyncio.to_thread(fold_of_sample, self.store, predictor.bundle.manifest, sample)

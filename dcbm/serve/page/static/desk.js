@@ -12,8 +12,9 @@ import { savingTask, showSaving } from "./save-view.js";
 import { otherTabs } from "./saving.js";
 import { defineScreen, go, guardLeaving } from "./screens.js";
 import { namedBench } from "./session.js";
+import { showSimilar } from "./similar-view.js";
 import { loadStart } from "./start-view.js";
-import { showWhere } from "./where-view.js";
+import { chosenConcept, showWhere } from "./where-view.js";
 import { showWhy } from "./why-view.js";
 import { plain, titled } from "./words.js";
 
@@ -104,6 +105,7 @@ function draw() {
   const row = document.activeElement?.closest("#rows li") ?? $("rows").querySelector("li:has([aria-expanded=true])");
   const top = row?.getBoundingClientRect().top;
   for (const show of [showAnswer, showInputs, showWhy, showConcepts, showLabels, showWhere]) show(work);
+  showSimilar(work, chosenConcept(work));
   showSaving(saving, progress && (() => moveTo({ after: progress.position })));
   showPlace(progress, saving, moveTo);
   // What is above may have grown or shrunk, and the row in hand should stay where it is.

@@ -20,7 +20,7 @@ function show(picture, blob) {
 }
 
 /** `load` resolves to a Blob. */
-function lazyPicture(load) {
+export function lazyPicture(load) {
   const picture = el("img", { alt: "" });
   loaders.set(picture, load);
   watcher.observe(picture);
