@@ -35,6 +35,7 @@ def doubts(
     """The cells of those rows for which another value is likelier, by the odds of the table's value.
 
     A row's label is taken to be wrong as often as one of all its concepts, which would otherwise crowd it out.
+    A wrong concept is as likely to have any of its other values.
     """
     manifest, found = bundle.manifest, list[Doubt]()
     rows = rows_for(store, manifest, dataset, positions)
@@ -54,7 +55,8 @@ def doubts(
         chances = chances if manifest.concepts[members[0]].group else torch.cat([1 - chances, chances], 1)
         if name not in manifest.summary.unseen:  # it would only point at rare values
             found += of_column(name, values_of(manifest.concepts, name), chances, torch.from_numpy(codes[name]))
-    found.sort(key=lambda own: own.probability / (1 - own.probability) * (len(codes) if own.question.concept else 1))
+    ways_to_err = {None: 1} | {name: len(codes) * (len(values_of(manifest.concepts, name)) - 1) for name in codes}
+    found.sort(key=lambda own: own.probability / (1 - own.probability) * ways_to_err[own.question.concept])
     firsts: dict[Cell, Doubt] = {}  # an image may have several rows
     for doubt in found:
         firsts.setdefault((doubt.question.image, doubt.question.concept), doubt)
