@@ -89,10 +89,10 @@ def about_unknown_concepts(manifest: ModelManifest, scores: Evaluation, trained_
     if unscored and len(unscored) < len(scores.attributes):
         yield f"None of these rows has a value for {joined(unscored, 'or')}, so no score covers that.{advice}"
     explained = round((scores.explained_share or 0) * scores.rows)
-    if scores.confirmed_share is not None and scores.unchecked_explanations > _MAX_UNCHECKED * explained:
+    if scores.unchecked_explanations > _MAX_UNCHECKED * explained:
         yield (
             f"{scores.unchecked_explanations:,} of the {explained:,} explained answers hang on a value that their row "
-            "lacks. The confirmed share is of the others, and says nothing of these."
+            "lacks, and cannot be checked." + " The confirmed share is of the others." * (scores.confirmed_share is not None)
         )
 
 

@@ -94,6 +94,7 @@ def test_a_concept_goes_from_the_command_to_a_model_that_explains_more(case, sto
     assert after.explained_share > before.explained_share + 0.25
     assert dcbm.concept_gaps(model) == []
     reds = int((case.truth.labels[case.truth.rows_of("test")] < 2).sum())
+    assert after.confirmed_share > 0.85
     assert reds / 2 < after.unchecked_explanations <= reds + 3
     for words in ("have a value for bar (50)", "--test-rows --column bar", "hang on a value that their row lacks"):
         assert words in " ".join(after.cautions)

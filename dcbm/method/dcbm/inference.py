@@ -130,11 +130,22 @@ class Inference:
         return confirm(posterior, self.support, self._expected_logits, self.draws, answer.labels, shown, adjust)
 
     def settles(self, sight: Sight, values: Tensor, labels: Tensor) -> Tensor:
-        if (values != UNKNOWN).all():
+        """A row with unknown values counts only if the explanation that is shown does not rest on them.
+
+        Counting each row whose verdict is certain would count mostly failures, which one known value can prove.
+        """
+        is_unknown = values == UNKNOWN
+        if not is_unknown.any():
             return settles(self.support_logits(sight, values), labels, self._expected_logits).to(torch.int8)
-        ways, are_all = fillings(values, self.attributes)
-        each = settles(self.support_logits(sight, ways), labels.expand(len(ways), -1), self._expected_logits)
-        return torch.where(are_all & (each == each[0]).all(0), each[0].to(torch.int8), UNKNOWN)
+
+        def settles_anyway(known: Tensor) -> Tensor:
+            ways, are_all = fillings(known, self.attributes)
+            logits = self.support_logits(sight, ways)
+            return are_all & settles(logits, labels.expand(len(ways), -1), self._expected_logits).all(0)
+
+        shown = self.answer(sight, None, None).verdicts.to(values.dtype).masked_fill(is_unknown, UNKNOWN)
+        counts = ~is_unknown.any(1) | settles_anyway(shown)
+        return torch.where(counts, settles_anyway(values).to(torch.int8), UNKNOWN)
 
     def rectify(self, sight: Sight, labels: Tensor, told: Tensor | None, error_rates: Tensor | None) -> Answer:
         usual = self.class_weight * self.attributes.logits(self.class_rates[labels])
