@@ -52,8 +52,8 @@ def per_row(model: FittedModel, rows: Rows) -> dict[str, Tensor]:
         "Explained": explained,
     }
     if (settled := model.settles(encoding, rows.concepts, answer.labels)) is not None:
-        shares["... of which confirmed"] = settled[explained & (rows.concepts != UNKNOWN).all(1)]
-        shares["Settled by the true concepts"] = model.settles(encoding, rows.concepts, rows.labels)
+        shares["... of which confirmed"] = settled[explained & (settled != UNKNOWN)] == 1
+        shares["Settled by the true concepts"] = model.settles(encoding, rows.concepts, rows.labels) == 1
     return shares
 
 

@@ -92,7 +92,9 @@ def about_unknown_concepts(manifest: ModelManifest, scores: Evaluation, trained_
     if scores.unchecked_explanations > _MAX_UNCHECKED * explained:
         yield (
             f"{scores.unchecked_explanations:,} of the {explained:,} explained answers hang on a value that their row "
-            "lacks, and cannot be checked." + " The confirmed share is of the others." * (scores.confirmed_share is not None)
+            "lacks, and cannot be checked."
+            + " The confirmed share is of the others."
+            * (scores.confirmed_share is not None)
         )
 
 
