@@ -149,12 +149,17 @@ def test_an_unsure_yes_is_shown_as_yes_and_never_counts_as_a_no(model, confidenc
 
 
 def test_unknown_concepts_do_no_harm(model):
-    with seeded(0):
-        blank = model.attributes.spread(torch.rand(len(PROBLEM.train), 3) < torch.tensor([0.5, 0.5, 1]))
-    sparse = fitted(pooled(replace(PROBLEM.train, concepts=PROBLEM.train.concepts.masked_fill(blank, -1))))
-    assert not any(value.isnan().any() for value in sparse.state_dict().values())
-    assert errors(sparse.predict(TEST.features)) < 1.2 * errors(model.predict(TEST.features))
-    assert errors(sparse.predict(TEST.features, TEST.concepts)) < 0.8 * errors(sparse.predict(TEST.features))
+    """Over three draws of the blanks, since one draw's errors vary by several percent."""
+    alone, corrected = [], []
+    for seed in range(3):
+        with seeded(seed):
+            blank = model.attributes.spread(torch.rand(len(PROBLEM.train), 3) < torch.tensor([0.5, 0.5, 1]))
+        sparse = fitted(pooled(replace(PROBLEM.train, concepts=PROBLEM.train.concepts.masked_fill(blank, -1))))
+        assert not any(value.isnan().any() for value in sparse.state_dict().values())
+        alone.append(errors(sparse.predict(TEST.features)))
+        corrected.append(errors(sparse.predict(TEST.features, TEST.concepts)))
+    assert sum(alone) / 3 < 1.2 * errors(model.predict(TEST.features))
+    assert sum(corrected) < 0.8 * sum(alone)
 
 
 def test_a_sampled_softmax_learns_many_classes(monkeypatch):
