@@ -149,7 +149,7 @@ def _training_rows(store: Store, reference: str, erased: Erased, most: int) -> t
     rows = np.random.default_rng(0).permutation(np.fromiter(distinct.values(), np.intp))
     rows = rows[np.argsort(dataset.labels[rows], kind="stable")]
     turns = np.arange(len(rows)) - np.searchsorted(dataset.labels[rows], dataset.labels[rows])
-    bare = replace(dataset, metadata={}, marks=None, readings=None, inputs={})
+    bare = replace(dataset, metadata={}, marks=None, readings=None, inputs={}, answered={}, corrected={})
     taken = bare.take(rows[np.argsort(turns, kind="stable")[:most]])
     copies = {image: dataset.copies[image] for image in taken.images if image in dataset.copies}
     return replace(taken, copies=copies), len(rows)

@@ -250,7 +250,7 @@ def test_the_verdict_and_save_are_in_sight_on_small_screens_among_suspects_and_b
     expect(wide.locator("#problems")).to_contain_text("notes.txt")
     assert wide.locator("#suspects li").count() > 1
     for size in ((1366, 650), (1280, 800), (1280, 560), (1024, 700), (768, 1024)):
-        in_sight(wide, size, "#picture", "#explained", "#save", "#saved")
+        in_sight(wide, size, "#zoom", "#explained", "#save", "#saved")
 
 
 def test_112_concepts_and_200_classes_on_a_tablet_with_names_as_text(browser, url, client):
