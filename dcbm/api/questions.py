@@ -33,6 +33,7 @@ from dcbm.reviews.cells import (
     values_of,
 )
 from dcbm.reviews.merge import table_paths
+from dcbm.reviews.merge_answers import with_added_concepts
 from dcbm.reviews.new_concepts import ConceptGain
 from dcbm.reviews.questions import Purpose, Question, QuestionList, Questions
 from dcbm.reviews.worklists import MAX_IMAGES
@@ -133,6 +134,8 @@ def audit(model: str, *, options: AuditOptions) -> Audit:
     if bundle.manifest.backbone.rendering.vector_width and (options.worklist or options.test_rows):
         raise DCBMError(f"{model} takes vectors, which the page cannot show. Use --output, and mend the table.")
     dataset, result = load_dataset(store, bundle.manifest.dataset), Audit()
+    if options.test_rows:  # the version that learns an added concept need not be in production yet
+        dataset = with_added_concepts(dataset, added_concepts(store, bundle.name))
     columns = _columns(options, dataset if options.test_rows else dataset.with_concepts(bundle.manifest.concepts))
     purpose: Purpose = "test rows" if options.test_rows else "audit"
     target = QuestionList(store, bundle.name, options.worklist or purpose.replace(" ", "-"))
@@ -150,6 +153,8 @@ def audit(model: str, *, options: AuditOptions) -> Audit:
         _write(table, _SUSPECTS, [asdict(suspect) for suspect in result])
     if keeps and questions:
         result.worklist = _replace(target, purpose, bundle, dataset, questions[:MAX_IMAGES])
+    elif keeps and target.has_questions():
+        target.delete()
     return result
 
 
@@ -163,7 +168,7 @@ def _columns(options: AuditOptions, dataset: Dataset) -> list[str | None]:
 
 
 def _unsettled(store: Store, bundle: Bundle, dataset: Dataset) -> list[Doubt]:
-    """Without the cells whose value an expert has confirmed."""
+    """Without the cells whose value an expert has confirmed, and the images that have become test rows since."""
     manifest, positions = bundle.manifest, judging_rows(dataset, bool(bundle.manifest.held_out))
     if manifest.config["refit"]:
         raise DCBMError(f"{bundle.reference} learnt from every row, with its mistakes. Audit a model without refit.")
@@ -173,8 +178,14 @@ def _unsettled(store: Store, bundle: Bundle, dataset: Dataset) -> list[Doubt]:
             "%s has held-out answers only for its val rows, so only those are audited.%s", bundle.reference, advice
         )
     said = {cell: agreed_value(answers) for cell, answers in by_cell(read_answers(store, bundle.name)).items()}
-    found = doubts(store, bundle, dataset, positions, table_paths(store, dataset))
-    return [own for own in found if said.get((own.question.image, own.question.concept)) != own.question.given]
+    newest = load_dataset(store, dataset.name).whole()
+    tested = {newest.images[row] for row in newest.rows_of("test")}
+    return [
+        own
+        for own in doubts(store, bundle, dataset, positions, table_paths(store, dataset))
+        if own.question.image not in tested
+        and said.get((own.question.image, own.question.concept)) != own.question.given
+    ]
 
 
 def _suspect(doubt: Doubt) -> Suspect:

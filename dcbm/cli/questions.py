@@ -95,13 +95,13 @@ def _show_audit(found: "Audit", model: str, options: AuditOptions) -> None:
     if shown:
         rows = [(s.image, s.column, s.given, s.suggested, percent(s.probability)) for s in shown]
         print_table(("Image", "Column", "Table says", "Model suggests", "Model's chance of the table's"), rows)
-        print(
-            f"The model doubts {counted(len(found), 'value')}. It errs too, so the further down, the fewer are wrong."
-        )
+        count = "at least " * (len(found) == options.top) + counted(len(found), "value")
+        print(f"The model doubts {count}. It errs too, so the further down, the fewer are wrong.")
         if len(found) > len(shown):
             print("--top, --output or --json gives more of the list.")
     elif not options.test_rows:
-        print("The model doubts no value that an expert has not confirmed.")
+        where = " in those columns" * bool(options.column)
+        print(f"The model doubts no value{where} that an expert has not confirmed.")
     if own := found.worklist:
         kind = "blind worklist" if own.blind else "worklist"
         print(f"The {kind} {own.name} is on the service's page, with {counted(own.total, 'question')}. Afterwards:")

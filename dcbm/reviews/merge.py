@@ -46,6 +46,7 @@ def plan_merge(store: Store, name: str, model: str | None, only: Collection[str]
     """Takes the reviews and answers of `model`, and of any other whose are in the dataset. Writes nothing.
 
     With `only`, which names reviews as MODEL/ID, it takes just their images, with all that reviews now say of those.
+    Of the answers that it names, it likewise takes the cells.
     """
     newest = load_dataset(store, name)
     imported, models = last_import(store, newest)
@@ -65,7 +66,9 @@ def plan_merge(store: Store, name: str, model: str | None, only: Collection[str]
     for image in (image for image in images if image.merged):
         _judge(base, reader, image)
     merged = [image for image in images if image.merged]
-    answers = [own for each in sorted(models) for own in read_answers(store, each) if not only or own.source in only]
+    answers = [own for each in sorted(models) for own in read_answers(store, each)]
+    wanted = {own.cell for own in answers if not only or own.source in only}
+    answers = [own for own in answers if own.cell in wanted]
     reviews = {base.images[own.rows[0]] if own.rows else own.reviews[0].image: own.reviews for own in merged}
     added = [name for name in attributes(base.concepts) if name not in attributes(imported.concepts)]
     dataset, cells = with_answers(_with_reviews(base, reader, merged).parted(), added, answers, reviews)

@@ -1,7 +1,7 @@
 """Worklists that ask about single cells of the dataset, several to a screen. They keep no images of their own."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -68,6 +68,8 @@ class Questions(Record):
 
 
 class ShownQuestion(BaseModel):
+    """`given` and `suggested` are null for an image that the reviewer has still to read in a blind list."""
+
     image: str = Field(description="Its SHA-256 in the dataset.")
     concept: str | None = Field(description="Null asks for the label.")
     values: list[str] = Field(description="The possible answers.")
@@ -108,8 +110,8 @@ class QuestionList(Worklist):
     def summary(self) -> WorklistSummary:
         return self._summary(self.questions(), by_cell(read_answers(self.store, self.model)))
 
-    def screen(self, reviewer: str, number: int | None = None) -> Screen:
-        """By default, the first with an open question."""
+    def screen(self, reviewer: str, number: int | None, is_blind: Callable[[str], bool]) -> Screen:
+        """Without a number, the first with an open question. `is_blind` tells the images that they must read blind."""
         listed, answers = self.questions(), by_cell(read_answers(self.store, self.model))
         screens, cells = math.ceil(len(listed.questions) / PER_SCREEN), cells_of(listed)
         waiting = sorted({at // PER_SCREEN for at, cell in enumerate(cells) if cell not in answers})
@@ -119,9 +121,13 @@ class QuestionList(Worklist):
         for question in listed.questions[number * PER_SCREEN : (number + 1) * PER_SCREEN]:
             said = answers.get((question.image, question.concept), [])
             own = next((answer for answer in said if person(answer.reviewer) == person(reviewer)), None)
+            is_withheld = is_blind(question.image)
             shown.append(
                 ShownQuestion(
-                    **question.model_dump(exclude={"path"}),  # the service names no training file
+                    image=question.image,
+                    concept=question.concept,
+                    given=None if is_withheld else question.given,
+                    suggested=None if is_withheld else question.suggested,
                     values=listed.values_for(question.concept),
                     answered=own is not None,
                     value=own.value if own else None,
@@ -159,6 +165,7 @@ class QuestionList(Worklist):
         save_answer(self.store, answer)
 
     def withdraw(self, reviewer: str, cell: Cell) -> None:
+        self._find(self.questions(), cell)
         delete_answer(self.store, self.model, answer_id(person(reviewer), cell))
 
     def check_shows(self, image: str) -> None:

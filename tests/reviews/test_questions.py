@@ -17,9 +17,12 @@ import dcbm
 from dcbm.data.dataset import load_dataset, save_dataset
 from dcbm.data.images import read_image
 from dcbm.data.readings import Readings
+from dcbm.data.scans import AS_STORED
 from dcbm.reviews.merge import store_merge
+from dcbm.reviews.pictures import Picture
 from dcbm.reviews.questions import QuestionList
 from dcbm.reviews.vocabulary import vocabulary
+from dcbm.reviews.worklists import Worklist
 from dcbm.store.workspace import open_workspace
 
 BAR, DOT = 3, 4  # among the tiny dataset's concepts
@@ -184,6 +187,7 @@ def test_an_answer_that_was_not_blind_leaves_a_row_that_has_become_a_test_row(ca
     splits = case.twins.splits.copy()
     splits[case.wrong[0]] = "test"
     save_dataset(store, replace(case.twins, splits=splits))
+    assert f"{case.wrong[0]}.png" not in [own.image for own in dcbm.audit("twins")]
     dcbm.audit(dcbm.train("twins", backbone=case.tiny.backbone, epochs=1, cross_fit=0).model, test_rows=True)
     QuestionList(store, "twins", "test-rows").answer("a", (case.truth.images[case.wrong[0]], None), "green")
     dataset, outcomes = merged(store)
@@ -213,6 +217,54 @@ def test_a_new_import_keeps_the_merged_answers_and_a_correction_replaces_the_rea
     save_dataset(store, replace(case.twins, readings=readings))
     dataset = store_merge(store, "twins", None, only=sources)[1]
     assert (dataset.merged_reviews(), dataset.readings.rows.tolist()) == (sources, [case.dotted])
+
+
+def test_a_new_import_leaves_out_an_answer_that_was_contradicted_after_its_merge(case, store):
+    dcbm.audit("twins", column="label", top=2)
+    answer(store, "twins", "audit", case.say)
+    sources = merged(store)[0].merged_reviews()
+    (disputed,) = answer(store, "twins", "audit", lambda _: "blue", 1, reviewer="B")
+    save_dataset(store, case.twins)
+    dataset = store_merge(store, "twins", None, only=sources)[1]
+    assert (len(dataset.merged_reviews()), CLASSES[dataset.labels[case.row(disputed)]]) == (1, "blue")
+
+
+def test_an_audit_that_finds_nothing_leaves_no_old_list(store):
+    assert "doubts at least 1 value." in dcbm_command("audit", "twins", "--column", "label", "--top", 1).out
+    dcbm.audit("twins", column="label")
+    answer(store, "twins", "audit", lambda question: question.given)
+    assert (dcbm.audit("twins", column="label"), dcbm.list_worklists("twins")) == ([], [])
+
+
+def test_test_rows_are_read_for_a_concept_that_production_lacks(store):
+    dcbm.add_concept("twins", "size", values="small,large")
+    dcbm.audit("twins", test_rows=True, column="size")
+    assert QuestionList(store, "twins", "test-rows").questions().values == {"size": ["small", "large"]}
+
+
+def test_an_audit_shows_no_value_in_a_blind_reading_and_nothing_on_a_service_that_is_open_to_all(store):
+    dcbm.audit("twins", column="label", top=2)
+    image = QuestionList(store, "twins", "audit").questions().questions[0].image
+    study = Worklist(store, "twins", "study")
+    item = study.add_picture(Picture.of(read_image(store, image), AS_STORED), "a.png")
+    study.complete([item], everyone_reads_all=True, blind=True)
+    audit = "/v1/models/twins/worklists/audit/questions"
+    with local_service(store.uri, access_log=False) as url, httpx.Client(base_url=url, trust_env=False) as http:
+        shown = http.get(audit, params={"reviewer": "A"}).json()["questions"]
+        assert [(own["given"], own["suggested"]) for own in shown] == [(None, None), ("blue", "green")]
+        http.put(f"{audit}/{image}?reviewer=A", json={"value": "green"}).raise_for_status()
+        assert http.delete(f"/v1/models/twins/worklists/other/questions/{image}?reviewer=A").status_code == 404
+        assert len(dcbm.list_answers("twins")) == 1
+    with (
+        local_service(store.uri, access_log=False, allow_unauthenticated=True) as url,
+        httpx.Client(base_url=url, trust_env=False) as http,
+    ):
+        for refusal in (
+            http.post("/v1/models/twins/concepts", json={"name": "bar"}),
+            http.get(audit, params={"reviewer": "A"}),
+            http.get(f"{audit}/{image}/picture"),
+        ):
+            assert (refusal.status_code, "open to all" in refusal.text) == (403, True)
 
 
 def test_an_erasure_takes_the_subjects_answers_and_questions(case, store):

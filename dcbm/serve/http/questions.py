@@ -4,6 +4,7 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Query, Request, Response
 from pydantic import BaseModel, ConfigDict, Field
+from starlette.exceptions import HTTPException
 
 from dcbm.data.images import read_image
 from dcbm.messages import WorklistSummary
@@ -17,6 +18,7 @@ from dcbm.serve.http.reviewers import (
     FAILURES,
     NOT_CACHED,
     ImageChecksum,
+    OwnReadings,
     TypedName,
     in_store,
     named_by_proxy,
@@ -26,7 +28,19 @@ from dcbm.serve.http.reviewers import (
 from dcbm.serve.http.routes import backend_of, served_model
 from dcbm.store.versions import check_name
 
-router = APIRouter(prefix="/v1/models/{name}", tags=["questions"], responses=FAILURES)
+
+async def _not_open_to_all(request: Request) -> None:
+    """Whoever may add a concept can have hundreds of the dataset's images listed."""
+    settings = backend_of(request).settings
+    if named_by_proxy(request) is None and settings.allow_unauthenticated and not settings.token:
+        raise HTTPException(
+            403, "A service that is open to all asks nothing about the dataset's images. Give it a DCBM_TOKEN."
+        )
+
+
+router = APIRouter(
+    prefix="/v1/models/{name}", tags=["questions"], responses=FAILURES, dependencies=[Depends(_not_open_to_all)]
+)
 
 _CONCEPT = "The question's `concept`. Leave it out for the label."
 _PNG: dict[int | str, Any] = {200: {"content": {"image/png": {}}}}
@@ -49,7 +63,6 @@ class AnswerRequest(BaseModel):
 
 
 async def _list(request: Request, response: Response, name: str, worklist: str) -> QuestionList:
-    named_by_proxy(request)
     response.headers.update(NOT_CACHED)
     return QuestionList(backend_of(request).store, served_model(request, name).name, check_name(worklist))
 
@@ -60,7 +73,6 @@ NamedList = Annotated[QuestionList, Depends(_list)]
 @router.post("/concepts", openapi_extra=bodies.takes(ConceptRequest))
 async def add_concept(request: Request, name: str) -> WorklistSummary:
     """Name a new concept, and get the worklist that asks about it. It is safe to send again."""
-    named_by_proxy(request)
     store, served = backend_of(request).store, served_model(request, name)
     body = await bodies.read_json(request, ConceptRequest)
     concept = AddedConcept(name=body.name, values=body.values, ordered=body.ordered)
@@ -70,13 +82,12 @@ async def add_concept(request: Request, name: str) -> WorklistSummary:
 
 @router.get("/worklists/{worklist}/questions")
 async def get_questions(
-    request: Request,
     worklist: NamedList,
-    reviewer: TypedName = "",
+    readings: OwnReadings,
     screen: Annotated[int | None, Query(ge=0, description="By default the first with an open question.")] = None,
 ) -> Screen:
     """One screen of questions, with the reviewer's own answers."""
-    return await in_store(worklist.screen, reviewer_of(request, reviewer), screen)
+    return await in_store(worklist.screen, readings.reviewer, screen, await in_store(readings.unread_blind))
 
 
 @router.get("/worklists/{worklist}/questions/{image}/picture", response_class=Response, responses=_PNG)
