@@ -14,7 +14,6 @@ import argparse
 import http.client
 import json
 import os
-import resource
 import shutil
 import socket
 import subprocess
@@ -23,7 +22,7 @@ import tempfile
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing, contextmanager
 from itertools import cycle
 from pathlib import Path
@@ -77,9 +76,9 @@ def replica(workspace: str) -> None:
 
     @app.get("/used")
     def used() -> dict[str, float]:
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
-        held = psutil.Process().memory_info().rss
-        return {"seconds": time.process_time(), "requests": len(requests), "held": held, "peak": peak}
+        memory = psutil.Process().memory_info()
+        held = memory.rss - memory.shared  # without the libraries' pages, which the system may take back
+        return {"seconds": time.process_time(), "requests": len(requests), "held": held}
 
     with serving(app) as url:
         print(url, flush=True)
@@ -87,12 +86,14 @@ def replica(workspace: str) -> None:
 
 
 class Service:
-    def __init__(self, urls: list[str], reached: int) -> None:
+    def __init__(self, processes: list[subprocess.Popen], reached: int) -> None:
+        urls = [process.stdout.readline().strip() for process in processes]
+        self._scoring = psutil.Process(processes[0].pid)
         self.replicas = [httpx.Client(base_url=url, timeout=None, trust_env=False) for url in urls]
         self._in_turn = cycle(self.replicas)
         self.readers = [Reader(self.call, name, reached) for name in READERS]
         self.costs: dict[str, Counter[str]] = {}
-        self.idle = self.used()[0]["held"]
+        self.idle = self.peak = self.used()[0]["held"]
 
     def call(self, method: str, route: str, **options: Any) -> httpx.Response:
         return next(self._in_turn).request(method, f"/v1/models/tiny/{route}", **options).raise_for_status()
@@ -107,7 +108,13 @@ class Service:
         self.replicas[0].get("/v1/models/tiny/disagreements?reviewer=someone").raise_for_status()
 
     def measure(self, name: str, work: Callable[[], Any]) -> Any:
-        before, result, after = self.used(), work(), self.used()
+        before = self.used()
+        with ThreadPoolExecutor(1) as pool:
+            running = pool.submit(work)
+            while not wait([running], timeout=0.05).done:
+                memory = self._scoring.memory_info()
+                self.peak = max(self.peak, memory.rss - memory.shared)
+        result, after = running.result(), self.used()
         cost = self.costs.setdefault(name, Counter())
         cost["times"] += 1
         for key in ("seconds", "requests"):
@@ -125,7 +132,7 @@ def running(workspace: str, replicas: int, reached: int) -> Iterator[Service]:
     with ExitStack() as stack:
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
         processes = [stack.enter_context(subprocess.Popen(command, **pipes)) for _ in range(replicas)]
-        yield Service([process.stdout.readline().strip() for process in processes], reached)
+        yield Service(processes, reached)
 
 
 def filled(folder: Path, reviews: int) -> tuple[Path, int]:
@@ -171,7 +178,7 @@ def show(services: dict[int, Service]) -> None:
             print(f"| {name}, {unit} | {small:,.0f} | {large:,.0f} | {large / small:.2f} |")
     print(f"| a move's reply, bytes | {few.move_bytes} | {many.move_bytes} | |")
     print(f"| images scored, and cases of the sample | {few.judged} | {many.judged} | |")
-    for name, key in (("after the saves", "worked"), ("at its peak, with the disagreements", "peak")):
+    for name, key in (("after the saves", "worked"), ("at its peak", "peak")):
         grown = (f"{(getattr(own, key) - own.idle) / MB:.0f}" for own in (few, many))
         print(f"| the scoring replica's growth {name}, MB | {' | '.join(grown)} | |")
     print(f"| when idle, MB | {few.idle / MB:.0f} | {many.idle / MB:.0f} | |")
@@ -204,7 +211,6 @@ def main(folder: Path, s3: bool, sizes: list[int], rounds: int) -> None:
             service.measure("scoring with nothing new", service.score)
             service.worked = service.used()[0]["held"]
             service.measure("the page of disagreements", service.disagreements)
-            service.peak = service.used()[0]["peak"]
         show(services)
 
 

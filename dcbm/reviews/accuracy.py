@@ -48,19 +48,20 @@ class ReviewScorer:
 
     def scores(self, predictors: Sequence[Predictor]) -> dict[int, Score]:
         """By version. All are judged on the same images: the latest that none of them learnt from."""
-        return self._latest.scores(self._judges_for(predictors), self._features)
+        self._use(predictors)
+        return self._latest.scores(self._judges, self._features)
 
     def checks(self, predictors: Sequence[Predictor]) -> dict[int, PromiseCheck]:
         """By version, on the worklists that are random samples; empty without any."""
-        return self._samples.checks(self._judges_for(predictors))
+        self._use(predictors)
+        return self._samples.checks(self._judges)
 
-    def _judges_for(self, predictors: Sequence[Predictor]) -> list["_Judge"]:
-        """An erasure gives a version another predictor."""
+    def _use(self, predictors: Sequence[Predictor]) -> None:
+        """Start afresh if they are others than before, as after a promotion or an erasure."""
         if [own.predictor for own in self._judges] != list(predictors):
             self._judges = [_Judge(self._store, predictor, self._features) for predictor in predictors]
             self._latest = _LatestImages(self._store, self._model)
             self._samples = _Samples(self._store, self._model, self._shows_progress)
-        return self._judges
 
 
 class _Judge:

@@ -49,7 +49,10 @@ class Journal:
             number = (number or max(self._numbers(), default=0)) + 1
             if not write_record(self._store, self._key(number), change):
                 continue
-            if self._store.exists(self._key(number - 1)) or [number] == self._numbers()[-1:]:
+            if self._store.exists(self._key(number - 1)):
+                break
+            self._remove_below(number)  # as in a journal that was restored: no reader may be left waiting below a gap
+            if [number] == self._numbers()[-1:]:
                 break
             self._store.delete(self._key(number))  # the number was free because it had been trimmed
             number = 0

@@ -51,15 +51,14 @@ def summaries(store: Store, model: str, reviewer: str | None = None) -> list[Wor
 
 def summary(worklist: Worklist, reviewer: str | None = None) -> WorklistSummary:
     try:
-        manifest = shelf_of(worklist.store, worklist.model).get(worklist.name).manifest
+        shelved = shelf_of(worklist.store, worklist.model).get(worklist.name)
     except (NotFoundError, DamagedError):  # listed all the same, so that its images can be deleted
         return WorklistSummary(name=worklist.name, total=0, done=0, everyone_reads_all=False, blind=False, created=None)
-    images = {item.image for item in manifest.items}
-    if reviewer and manifest.everyone_reads_all:
-        done = Readings(worklist.store, worklist.model, reviewer).reviewed(images)[0]
+    if reviewer and shelved.manifest.everyone_reads_all:
+        done = Readings(worklist.store, worklist.model, reviewer).reviewed_in(shelved)[0]
     else:
-        done = set(filter(index_of(worklist.store, worklist.model).ids_of, images))
-    return _summary(worklist, manifest, len(done))
+        done = set(filter(index_of(worklist.store, worklist.model).ids_of, shelved.positions))
+    return _summary(worklist, shelved.manifest, len(done))
 
 
 class Bookmark:
@@ -69,12 +68,12 @@ class Bookmark:
         self._worklist, self._key = Worklist(readings.store, readings.model, name), readings.key
         if not self._worklist.is_complete():  # a deletion is announced only once it has ended
             raise self._worklist.unknown()
-        self._manifest = shelf_of(readings.store, readings.model).get(name).manifest
+        shelved = shelf_of(readings.store, readings.model).get(name)
         self._places = Series(readings.store, self._worklist.places)
-        self._images = [item.image for item in self._manifest.items]
+        self._manifest, self._images = shelved.manifest, list(shelved.positions)
         # Places come first: a colleague saves and then moves on, so one of the two is seen.
         self._held = self._held_by_others()
-        self._saved, by_others = readings.reviewed(self._images)
+        self._saved, by_others = readings.reviewed_in(shelved)
         self._done_by_others = set() if self._manifest.everyone_reads_all else by_others
         self._done = self._saved | self._done_by_others
         self._unsaved = set(readings.unsaved.images())

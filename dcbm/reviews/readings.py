@@ -13,7 +13,7 @@ from dcbm.reviews.erased import ErasedError, check_filename, unless_erased
 from dcbm.reviews.index import index_of
 from dcbm.reviews.pictures import Picture
 from dcbm.reviews.records import OutdatedError, StoredReview
-from dcbm.reviews.shelf import shelf_of
+from dcbm.reviews.shelf import Shelved, shelf_of
 from dcbm.reviews.unsaved import Answers, UnsavedFolder, UnsavedWork, check_seen, reviewer_key, unsaved_stamp
 from dcbm.reviews.worklists import Worklist
 from dcbm.store.base import Store
@@ -21,6 +21,7 @@ from dcbm.store.blobs import sha256
 from dcbm.store.records import now
 
 _HASH_IN_ID = 16  # digits
+_REMEMBERED_READERS = 50  # of one list
 
 
 class Reading(BaseModel):
@@ -65,9 +66,19 @@ class Readings:
             if review.stamp not in listed
         ]
 
+    def reviewed_in(self, shelved: Shelved) -> tuple[set[str], set[str]]:
+        """As `reviewed`, for a list. Only the images whose reviews have changed since the last call are looked at."""
+        tick, mine, others = shelved.reviewed.get(self.key, (None, set(), set()))
+        tick, changed = self._index.refresh().changed_images.since(tick)
+        images = set(shelved.positions) if changed is None else set(filter(shelved.positions.__contains__, changed))
+        now_mine, now_others = self.reviewed(images)
+        if len(shelved.reviewed) > _REMEMBERED_READERS:
+            shelved.reviewed.clear()
+        shelved.reviewed[self.key] = tick, mine, others = tick, mine - images | now_mine, others - images | now_others
+        return mine, others
+
     def reviewed(self, images: Iterable[str]) -> tuple[set[str], set[str]]:
-        """Those of `images` that this reviewer has reviewed, and those that others have."""
-        self._index.refresh()
+        """Those of `images` that this reviewer has reviewed, and those that others have, as the index stands."""
         mine, others = set(), set()
         for image in images:
             if ids := self._index.ids_of(image):

@@ -13,6 +13,7 @@ class Shelved:
     def __init__(self, manifest: WorklistManifest) -> None:
         self.manifest = manifest
         self.positions = {item.image: position for position, item in enumerate(manifest.items)}
+        self.reviewed: dict[str, tuple[int, set[str], set[str]]] = {}  # `Readings.reviewed_in` keeps its answers here
 
     @cached_property
     def originals(self) -> dict[str, str]:

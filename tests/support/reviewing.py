@@ -30,7 +30,7 @@ def with_exif(data, kind="PNG", orientation=1, **options):
     return resaved(data, kind, exif=exif, **options)
 
 
-def files_in(folder):
-    """Without the journal of changes, which holds no answer and no image."""
-    files = (path for path in folder.rglob("*") if path.is_file() and path.name != MARKER and path.suffix != ".change")
-    return {path: path.read_bytes() for path in files}
+def files_in(folder, with_journal=False):
+    """The journal of changes holds no answer and no image."""
+    files = (path for path in folder.rglob("*") if path.is_file() and path.name != MARKER)
+    return {path: path.read_bytes() for path in files if with_journal or path.suffix != ".change"}

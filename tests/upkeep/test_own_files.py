@@ -69,11 +69,11 @@ def test_no_command_removes_a_file_that_dcbm_did_not_write(seed, store, trained,
         dcbm.train("tiny", name="tuned", backbone=trained.backbone, finetune=1, **QUICK | {"epochs": 2}, **where)
 
     def foreseen(command, *arguments, **options):
-        before = files_in(root)
+        before = files_in(root, with_journal=True)
         promised = listed(command(*arguments, dry_run=True, **options, **where))
-        assert files_in(root) == before
+        assert files_in(root, with_journal=True) == before
         assert listed(command(*arguments, **options, **where)) == promised
-        assert {root / key for key in promised} == before.keys() - files_in(root).keys()
+        assert {root / key for key in promised} == before.keys() - files_in(root, with_journal=True).keys()
 
     commands = [
         lambda: foreseen(dcbm.clean),

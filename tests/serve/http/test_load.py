@@ -160,6 +160,27 @@ def test_a_replica_that_follows_says_what_a_new_one_says(workspace, monkeypatch)
     assert len(other.children("reviews/tiny/changes")) <= 6
 
 
+def test_a_scorer_answers_for_other_versions_as_a_new_one_does_and_only_once(released, tmp_path):
+    store = open_workspace(path := copy_of(released, tmp_path))
+    fill(store, "tiny", 30, length=10)
+    first, second = (dcbm.load(f"tiny@{version}", workspace=path) for version in (1, 2))
+    scorer = ReviewScorer(store, "tiny")
+    for versions in ([first], [first, second], [second]):
+        scores, checks, new = scorer.scores(versions), scorer.checks(versions), ReviewScorer(store, "tiny")
+        assert (scores, checks) == (new.scores(versions), new.checks(versions))
+        assert list(scores) == list(checks) == [own.version for own in versions]
+        assert scorer.scores(versions) is scores
+
+
+def test_a_change_is_seen_after_the_journal_was_deleted(store):
+    for seed in range(4):
+        review(store, f"r{seed}", picture(seed=seed))
+    shutil.rmtree(store.root / "reviews/tiny/changes")
+    review(other := open_workspace(store.root), "new", picture(seed=4))
+    records.delete_review(store, "tiny", "r0")  # it announces this above a gap
+    assert not index_of(other, "tiny").refresh().head("r0")
+
+
 def test_a_replica_that_has_missed_more_than_the_journal_keeps_loses_nothing(store, monkeypatch):
     monkeypatch.setattr(journal, "KEPT", 2)
     monkeypatch.setattr(journal, "TRIMMED_AT_ONCE", 2)
