@@ -27,6 +27,15 @@ def share_interval(
     return _interval(mean, _variance((hits - mean) * shares, subjects), _count(subjects), len(hits))
 
 
+def clearly_above(share: float, interval: Interval, limit: float, among: int) -> bool:
+    """Whether a share exceeds the limit by more than chance would make any of `among` do, once in twenty times.
+
+    Its 95% interval is widened for their number, on the scale on which its spread does not depend on the share.
+    """
+    middle, low, bound = np.arcsin(np.sqrt(np.clip([share, interval[0], limit], 0, 1)))
+    return bool(middle - (middle - low) * ndtri(1 - 0.05 / max(among, 2)) / ndtri(0.975) > bound)
+
+
 def balanced_interval(right: Flags, labels: Integers, subjects: Integers, level: float = 0.95) -> Interval:
     """Of the mean of the classes' recalls."""
     labels = np.unique(labels, return_inverse=True)[1]

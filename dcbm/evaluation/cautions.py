@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Iterator, Sequence
 
+from dcbm.common.uncertainty import clearly_above
 from dcbm.common.words import about_unseen, counted, joined, percent_range
 from dcbm.data.concepts import UNKNOWN
 from dcbm.data.dataset import Dataset
@@ -160,7 +161,8 @@ def _about_sites(manifest: ModelManifest, scores: Evaluation) -> Iterator[str]:
 def _about_abstention(scores: Evaluation) -> Iterator[str]:
     if scores.abstention and (level := scores.abstention.error_level):
         errors = scores.abstention.first.errors_by_class
-        if clearly := [name for name in errors if scores.intervals[f"wrong_answers:{name}"][0] > level]:
+        intervals = {name: scores.intervals[f"wrong_answers:{name}"] for name in errors}
+        if clearly := [name for name in errors if clearly_above(errors[name], intervals[name], level, len(errors))]:
             worst = max(clearly, key=errors.__getitem__)
             yield (
                 f"It errs clearly more than its level of {100 * level:g}% on {joined(clearly)}: "

@@ -1,11 +1,13 @@
 """How a model turns probabilities into an answer, and whether it keeps its error level, in words."""
 
+from dcbm.common.uncertainty import clearly_above
 from dcbm.common.words import counted, joined, percent_range
 from dcbm.evaluation.scores import Evaluation
 from dcbm.method.core.thresholds import or_more_name
 from dcbm.models.bundles import ModelManifest
 
 _MAX_TOLD = 5
+_BEYOND_CHANCE = "more than chance in these rows explains"  # the cutoffs have chance of their own
 
 
 def about_error_level(scores: Evaluation) -> list[str]:
@@ -20,17 +22,17 @@ def about_error_level(scores: Evaluation) -> list[str]:
     for when, score, part in parts:
         errors = part.errors_by_class if part else {}
         over = {name: scores.intervals[f"{score}:{name}"] for name in errors if errors[name] > level + 1e-9}
-        for name in sorted(over, key=lambda name: -over[name][0])[:_MAX_TOLD]:
-            chance = "which is more than chance explains" if over[name][0] > level else "which may be chance"
+        clear = {name for name in over if clearly_above(errors[name], over[name], level, len(errors))}
+        for name in sorted(over, key=lambda name: (name not in clear, -over[name][0]))[:_MAX_TOLD]:
+            chance = f"which is {_BEYOND_CHANCE}" if name in clear else "which may be chance"
+            if name not in clear and over[name][0] > level:
+                chance += f" in one of {len(errors):,} classes"
             sentences.append(
                 f"{when}, {errors[name]:.1%} of {counted(cases[name], 'case')} of {name} get a wrong answer "
                 f"({percent_range(over[name])}): above the level of {100 * level:g}%, {chance}."
             )
         if len(over) > _MAX_TOLD:
-            clearly = sum(low > level for low, _ in over.values())
-            sentences.append(
-                f"In all, {len(over):,} classes are above it, and {clearly:,} by more than chance explains."
-            )
+            sentences.append(f"In all, {len(over):,} classes are above it, and {len(clear):,} by {_BEYOND_CHANCE}.")
     return sentences or [f"On these rows, no class is above the level of {100 * level:g}%."]
 
 

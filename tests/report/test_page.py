@@ -107,7 +107,7 @@ def test_it_says_whether_errors_above_the_level_are_chance_and_draws_no_curve_of
     assert "(4.0 to 48.0%): above the level of 10%, which may be chance" in page.text["decisions"]
     assert page.row("decisions", "Answered wrongly, of green")[1:] == ["20.0%", "4.0 to 48.0"]
     assert "Wrong answers" in page.chart_text["decisions"]
-    assert "more than chance explains" in decisions(0.2, (0.12, 0.3), 0.1).text["decisions"]
+    assert "more than chance in these rows explains" in decisions(0.2, (0.12, 0.3), 0.1).text["decisions"]
     page = decisions(0.0, (0.0, 0.2), 0.0)
     assert "no class is above the level" in page.text["decisions"]
     assert "Wrong answers" not in page.chart_text.get("decisions", ())
