@@ -154,6 +154,8 @@ def _queue_waiting(store: Store, model: str, predictor: Predictor | None, option
     target = None if options.worklist is None else Worklist(store, name, options.worklist)
     if target:
         _check_worklist(target, count)
+    if not predictor and count > MAX_IMAGES:
+        raise DCBMError(f"Varied images are chosen up to {MAX_IMAGES:,} at a time. Add --top {MAX_IMAGES}, or fewer.")
     scored: dict[int, QueuedImage] = {}
     if predictor:
         chosen = in_turns(dataset, rows, count, partial(_most_needed, store, predictor, dataset, scored))

@@ -113,6 +113,13 @@ def place_waiting(base: Dataset, images: list[ReviewedImage]) -> list[ReviewedIm
 def _unaided(reviews: list[StoredReview]) -> list[StoredReview]:
     """Each as it was before its reviewer saw a model, with the settlements that chose among those."""
     said = [review for review in reviews if review.version == NO_MODEL]
-    said += [own.model_copy(update=dict(own.blind)) for own in reviews if own.blind and own.version != NO_MODEL]
-    labels = {review.label for review in said}
-    return said + [own for own in reviews if own.settles and own.version != NO_MODEL and own.label in labels]
+    later = [review for review in reviews if review.version != NO_MODEL]
+    for review in later:
+        if review.blind:  # which does not say where the marks then were
+            said.append(review.model_copy(update=dict(review.blind, marks={} if review.revision > 1 else review.marks)))
+    labels, answers = {own.label for own in said}, {pair for own in said for pair in own.concepts.items()}
+    return said + [
+        review.model_copy(update={"concepts": dict(pair for pair in review.concepts.items() if pair in answers)})
+        for review in later
+        if review.settles and review.label in labels
+    ]

@@ -14,7 +14,7 @@ from dcbm.data.dataset import load_dataset
 from dcbm.data.images import holds_image
 from dcbm.errors import DCBMError
 from dcbm.messages import BlindAnswer
-from dcbm.reviews.records import draft_review, save_review
+from dcbm.reviews.records import draft_review, save_review, write_revision
 from dcbm.reviews.vocabulary import vocabulary
 from dcbm.reviews.waiting import varied
 from dcbm.reviews.worklists import Worklist
@@ -45,10 +45,13 @@ class Pets:
     def first(self, split, at=0):
         return self.waiting.paths[self.waiting.rows_of(split)[at]]
 
-    def review(self, name, label, reviewer="A", **changes):
+    def draft(self, name, label, reviewer="A"):
         about, image = replace(vocabulary(self.store, "pets"), version=0), (self.folder / name).read_bytes()
         said = {"label": label, "concepts": {}, "reviewer": reviewer}
-        review, picture = draft_review(about, f"{reviewer}{name.removesuffix('.png')}", image, **said)
+        return draft_review(about, f"{reviewer}{name.removesuffix('.png')}", image, **said)
+
+    def review(self, name, label, reviewer="A", **changes):
+        review, picture = self.draft(name, label, reviewer)
         return save_review(self.store, review.model_copy(update=changes), picture)[0].id
 
     def queue(self, *images, **options):
@@ -121,6 +124,24 @@ def test_with_a_model_waiting_rows_never_score_and_held_out_ones_take_only_blind
     dataset = pets.dataset()
     assert set(zip(dataset.splits[60:], labels_of(dataset)[60:], strict=True)) == {("train", "blue"), ("test", "green")}
     assert len(dataset.waiting.images) == 58
+
+
+def test_a_held_out_row_takes_no_mark_and_no_ruling_that_came_with_the_model_in_sight(tmp_path, monkeypatch):
+    pets = Pets(tmp_path, labelled=0)
+    name, blind = pets.first("test"), BlindAnswer(label="green", concepts={}, unsure=[])
+    row = pets.waiting.paths.index(name)
+    bar = bool(pets.waiting.concept_values[row, 0])
+    swayed = {"version": 1, "concepts": {"bar": not bar}}
+    review, picture = pets.draft(name, "green")
+    changed = review.model_copy(update=swayed | {"revision": 2, "blind": blind, "marks": {"bar": (0.5, 0.5)}})
+    write_revision(pets.store, changed, picture)
+    pets.review(name, "green", reviewer="S", settles=[changed.stamp], **swayed)
+    assert set(pets.merge().values()) == {"added"}
+    assert (pets.dataset().concept_values.tolist(), pets.dataset().marks) == ([[bar]], None)
+
+    monkeypatch.setattr("dcbm.api.queue.MAX_IMAGES", 100)
+    with pytest.raises(DCBMError, match="Add --top 100"):
+        pets.queue(backbone=pets.backbone)
 
 
 def test_an_erasure_reaches_waiting_rows_their_lists_and_their_reviews(tmp_path):

@@ -88,3 +88,9 @@ def test_what_may_be_a_mistake_is_refused(desk, columns, options, message):
     desk.images("0.png", "1.png", "2.png")
     with pytest.raises(DCBMError, match=message):
         desk.draft(desk.table(rows=4, **columns), **options)
+
+
+def test_folders_that_are_named_after_classes_are_not_passed_over_in_silence(desk):
+    desk.images(*(f"{folder}/{letter}.png" for folder in ("Cat", "new") for letter in "abc"))
+    result = dcbm.import_dataset(desk.folder, name="pets", classes="cat,dog", workspace=desk.workspace, dry_run=True)
+    assert any("the images in 'cat' wait" in warning for warning in result.warnings)

@@ -65,6 +65,7 @@ def with_declared(
     if not (options.label_column or any(map(table.has, plan.named("label"))) or _may_hold_labels(table, classes)):
         table = replace(table, columns=[*table.columns, Column.blank(_LABEL, len(table))])
         options = options.replace(label_column=_LABEL)
+        _warn_of_class_folders(table, classes, findings)
     return table, options, Declared(classes, ordered, concepts)
 
 
@@ -78,6 +79,16 @@ def _read_classes(given: list[str]) -> tuple[list[str], bool]:
         )
     check_limit("classes", len(classes), "--classes")
     return classes, ordered
+
+
+def _warn_of_class_folders(table: Table, classes: list[str], findings: Findings) -> None:
+    paths = table.find("image").values if table.has("image") else []
+    folders = {fold(folder) for path in paths for folder in path.split("/")[:-1]}
+    if named := [name for name in classes if fold(name) in folders]:
+        findings.warnings.append(
+            f"A folder's name is no label, so the images in {listing(named)} wait for one too. "
+            "To keep those labels, import a table with the columns image and label."
+        )
 
 
 def _has_answers(table: Table, name: str) -> bool:
