@@ -220,6 +220,7 @@ class SimilarCases(BaseModel):
     nearest: list[SimilarCase]
     with_label: list[SimilarCase] = Field(description="If a label was asked for.")
     by_value: list[SimilarGroup] = Field(description="If a concept was asked for: each of its values.")
+    model_labelled: list[str] = Field(description="The concepts whose values came from a model, not from people.")
     state: str | None = Field(None, description="From the service. Send it in place of the same image.")
 
     def every_case(self) -> list[SimilarCase]:

@@ -41,6 +41,8 @@ def _show(found: "SimilarCases", options: SimilarOptions) -> None:
         else:
             print(f"{title}: there is none.\n")
     print(f"Searched {found.searched:,} of the {found.training_rows:,} training images of {found.dataset}.")
+    if found.model_labelled:
+        print(f"These concepts are model-labelled: {joined(found.model_labelled)}.")
 
 
 def _cells(case: "SimilarCase") -> tuple[str | None, ...]:

@@ -100,6 +100,7 @@ class CaseIndex:
             nearest=nearest(np.ones(len(order), dtype=bool)),
             with_label=[] if label is None else nearest(dataset.labels == dataset.classes.index(label)),
             by_value=[SimilarGroup(value=value, cases=nearest(among)) for value, among in values],
+            model_labelled=sorted({concept.attribute for concept in dataset.concepts if concept.model_labelled}),
         )
 
     def _values_of(self, name: str) -> Sequence[tuple[bool | str, NDArray[np.bool_]]]:

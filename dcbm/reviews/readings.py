@@ -89,19 +89,22 @@ class Readings:
                     others.add(image)
         return mine, others
 
-    def unread_blind(self) -> Callable[[str], bool]:
+    def unread_blind(self, only_open: bool = False) -> Callable[[str], bool]:
         """A test of a picture's or a file's checksum: is it in a blind list, and has the reviewer never reviewed it?
 
         The page shows them nobody's answer to these. Anyone may yet start a list, so this holds for every reviewer.
+        With `only_open`, an image of a shared list no longer counts once a colleague has read it.
         """
         lists = [shelved for shelved in self._shelf.all() if shelved.manifest.blind]
 
-        def is_unread(checksum: str) -> bool:
-            images = {checksum if checksum in own.positions else own.originals.get(checksum) for own in lists}
+        def is_unread(checksum: str, shelved: Shelved) -> bool:
+            image = checksum if checksum in shelved.positions else shelved.originals.get(checksum)
+            if not image or (only_open and not shelved.manifest.everyone_reads_all and self._index.ids_of(image)):
+                return False
             # A deleted review keeps its id in the index.
-            return any(not (self._index.head(self.first_id(own)) or self._own_ids(own)) for own in images if own)
+            return not (self._index.head(self.first_id(image)) or self._own_ids(image))
 
-        return is_unread
+        return lambda checksum: any(is_unread(checksum, shelved) for shelved in lists)
 
     def first_id(self, image: str) -> str:
         return f"{sha256((self.key + image).encode())[:_HASH_IN_ID]}-{image[:8]}"

@@ -4,7 +4,6 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Query, Request, Response
 from pydantic import BaseModel, ConfigDict, Field
-from starlette.exceptions import HTTPException
 
 from dcbm.data.images import read_image
 from dcbm.messages import WorklistSummary
@@ -21,25 +20,15 @@ from dcbm.serve.http.reviewers import (
     OwnReadings,
     TypedName,
     in_store,
-    named_by_proxy,
+    not_open_to_all,
     off_loop,
     reviewer_of,
 )
 from dcbm.serve.http.routes import backend_of, served_model
 from dcbm.store.versions import check_name
 
-
-async def _not_open_to_all(request: Request) -> None:
-    """Whoever may add a concept can have hundreds of the dataset's images listed."""
-    settings = backend_of(request).settings
-    if named_by_proxy(request) is None and settings.allow_unauthenticated and not settings.token:
-        raise HTTPException(
-            403, "A service that is open to all asks nothing about the dataset's images. Give it a DCBM_TOKEN."
-        )
-
-
 router = APIRouter(
-    prefix="/v1/models/{name}", tags=["questions"], responses=FAILURES, dependencies=[Depends(_not_open_to_all)]
+    prefix="/v1/models/{name}", tags=["questions"], responses=FAILURES, dependencies=[Depends(not_open_to_all)]
 )
 
 _CONCEPT = "The question's `concept`. Leave it out for the label."

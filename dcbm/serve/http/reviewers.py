@@ -62,6 +62,15 @@ def named_by_proxy(request: Request) -> str | None:
         raise HTTPException(403, f"The header {header} is not UTF-8. Have the proxy send it so.") from None
 
 
+async def not_open_to_all(request: Request) -> None:
+    """For routes by which a caller could have hundreds of the dataset's images listed."""
+    settings = backend_of(request).settings
+    if named_by_proxy(request) is None and settings.allow_unauthenticated and not settings.token:
+        raise HTTPException(
+            403, "A service that is open to all has no similar cases and no questions. Give it a DCBM_TOKEN."
+        )
+
+
 def reviewer_of(request: Request, typed: str) -> str:
     return named_by_proxy(request) or check_reviewer(typed)
 

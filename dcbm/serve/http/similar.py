@@ -1,9 +1,10 @@
-"""Similar cases: training images with their labels, which no other route gives away."""
+"""Similar cases: training images with their labels."""
 
 import asyncio
+from functools import partial
 from typing import Any
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, Depends, Request, Response
 from pydantic import BaseModel, ConfigDict, Field
 from starlette.exceptions import HTTPException
 
@@ -20,7 +21,7 @@ from dcbm.serve.http.reviewers import (
     ImageChecksum,
     OwnReadings,
     in_store,
-    named_by_proxy,
+    not_open_to_all,
     off_loop,
 )
 from dcbm.serve.http.routes import backend_of, served_model
@@ -30,6 +31,7 @@ from dcbm.serve.replica.upload import Upload
 router = APIRouter(
     prefix="/v1/models/{name}/similar",
     tags=["reviews"],
+    dependencies=[Depends(not_open_to_all)],
     responses=FAILURES
     | {
         403: {"model": Problem, "description": "The image waits for a blind reading, or the service is open to all."},
@@ -53,7 +55,7 @@ class SimilarForm(BaseModel):
 @router.post("", openapi_extra=bodies.takes_form(SimilarForm, needs_image=False))
 async def find_similar(request: Request, readings: OwnReadings) -> SimilarCases:
     """The nearest training images, apart from any that the reviewer has still to read blind. The image is not kept."""
-    backend, predictor = backend_of(request), _guarded(request, readings.model)
+    backend, predictor = backend_of(request), served_model(request, readings.model)
     form, file = await bodies.read_fields(request, SimilarForm)
     if (file is None) == (form.state is None):
         raise DCBMError("Send either a file in 'image', or the state of an earlier search.")
@@ -73,8 +75,11 @@ async def find_similar(request: Request, readings: OwnReadings) -> SimilarCases:
             look = look_of(predictor, await backend.features(predictor, Upload(file)))[0]
         query = Query(picture.checksum, picture.original, look)
 
+    # A model's first training images all come from a blind list, of which each reviewer has read only a share.
+    is_to_read = await in_store(partial(readings.unread_blind, only_open=True))
+
     def is_withheld(image: str) -> bool:
-        return image in (query.image, query.original) or is_blind(image)
+        return image in (query.image, query.original) or is_to_read(image)
 
     search = (await _index(request, predictor)).search
     found = await off_loop(
@@ -88,19 +93,12 @@ async def find_similar(request: Request, readings: OwnReadings) -> SimilarCases:
 @router.get("/{image}", response_class=Response, responses=_JPEG)
 async def get_similar_picture(request: Request, name: str, image: ImageChecksum, small: bool = False) -> Response:
     """One of the images that a search may name, without its metadata. No other can be had this way."""
-    predictor = _guarded(request, name)
+    predictor = served_model(request, name)
     if predictor.rendering.vector_width or image not in (await _index(request, predictor)).dataset.images:
         raise NotFoundError("No such picture is among the model's similar cases.")
     about = backend_of(request).store, predictor.bundle.manifest.backbone, image
     picture = await off_loop(gap_picture, *about, _SMALL_SIDE if small else _LARGE_SIDE)
     return Response(picture, headers=NOT_CACHED, media_type="image/jpeg")
-
-
-def _guarded(request: Request, name: str) -> Predictor:
-    settings = backend_of(request).settings
-    if named_by_proxy(request) is None and settings.allow_unauthenticated and not settings.token:
-        raise HTTPException(403, "A service that is open to all shows no training images. Give it a DCBM_TOKEN.")
-    return served_model(request, name)
 
 
 async def _index(request: Request, predictor: Predictor) -> CaseIndex:

@@ -6,6 +6,7 @@ from dataclasses import replace
 import httpx
 import numpy as np
 import pytest
+import torch
 from support.command import dcbm_command
 from support.service import copy_of, local_service
 from support.tiny import picture
@@ -107,6 +108,13 @@ def test_the_service_shows_them_only_to_who_may_see_them_and_only_while_they_may
         study.delete()
         assert nearest("B")[0] == first
 
+        shared = Worklist(store, "tiny", "shared")
+        item = shared.add_picture(Picture.of(files[1], dataset.rendering), "")
+        shared.complete([item], everyone_reads_all=False, blind=True)
+        assert nearest("B")[0] != first
+        client.save_review(files[1], "green", reviewer="A", replace=True)
+        assert nearest("B")[0] == first
+
         dcbm.erase("tiny", subject=dataset.subjects[dataset.images.index(second)], workspace=path)
         assert second not in nearest()
         assert http.get(f"{route}/{second}").status_code == 404
@@ -119,6 +127,13 @@ def test_the_service_shows_them_only_to_who_may_see_them_and_only_while_they_may
         assert httpx.get(f"{url}/v1/models/tiny/similar/{first}").status_code == 403
         with pytest.raises(DCBMError, match="open to all"), dcbm.Client(url, "tiny") as client:
             client.similar_cases(GREEN, reviewer="A")
+
+
+def test_values_that_a_model_gave_are_marked(released):
+    concepts = [replace(own, model_labelled=own.name == "bar") for own in released.dataset.concepts]
+    looks = torch.ones(len(released.dataset.images), 1)
+    index = similar.CaseIndex(replace(released.dataset, concepts=concepts), looks, len(looks))
+    assert index.search("tiny@1", looks[0], lambda _: False).model_labelled == ["bar"]
 
 
 def test_an_exported_model_has_none(released, tmp_path):

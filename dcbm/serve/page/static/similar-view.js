@@ -111,7 +111,7 @@ async function fillDialog() {
     const lists = [
       list("Nearest of all", nearest, concept),
       nearest.some((each) => each.label !== label) && list(`Nearest labelled ${plain(label)}`, withLabel, concept),
-      ...byValue.map(({ value, cases }) => list(`${titled(concept).title}: ${answerWord(value)}`, cases, concept)),
+      ...byValue.map(({ value, cases }) => list(`${titleOf(concept)}: ${answerWord(value)}`, cases, concept)),
     ];
     $("similar-lists").replaceChildren(...lists.filter(Boolean));
     const among = searched < all ? `${searched.toLocaleString()} of the ${all.toLocaleString()}` : `the ${all.toLocaleString()}`;
@@ -120,6 +120,11 @@ async function fillDialog() {
     $("similar-lists").replaceChildren();
     say($("similar-note"), `They cannot be shown. ${error instanceof Error ? error.message : ""}`);
   }
+}
+
+/** @param {string | null} name */
+function titleOf(name) {
+  return `${titled(name).title}${work.original.get(name)?.modelLabelled ? " (model-labelled)" : ""}`;
 }
 
 /** @param {string} title @param {Case[]} cases @param {string | null} concept */
@@ -132,7 +137,7 @@ function list(title, cases, concept) {
 function card({ image, label, concepts }, concept) {
   const said = new Map(Object.entries(concepts));
   /** @param {string} name */
-  const line = (name) => el("small", {}, `${titled(name).title}: ${said.has(name) ? answerWord(said.get(name)) : "not known"}`);
+  const line = (name) => el("small", {}, `${titleOf(name)}: ${said.has(name) ? answerWord(said.get(name)) : "not known"}`);
   // Of very many, those that are absent say little.
   const others = [...said.keys()].filter((name) => name !== concept && (said.size <= MOST_CONCEPTS || said.get(name) !== false));
   return el(
