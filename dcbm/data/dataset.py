@@ -301,7 +301,7 @@ def _load_whole(store: Store, reference: str) -> Dataset:
 
     def by_image(name: str) -> dict[str, list[str]]:
         cells = column(name).to_pylist() if name in names else []
-        return {image: own for image, own in zip(images, cells, strict=False) if own}
+        return {image: own for image, own in zip(images, cells, strict=False) if own is not None}
 
     readings = None
     if "readings:reader" in names:

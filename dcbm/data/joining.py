@@ -57,7 +57,9 @@ def with_site(name: str, home: Dataset, site: Dataset, other_subjects: bool = Fa
         readings=_joined_readings(parts),
         copies=home.copies | {image: group + shift for image, group in site.copies.items()},
         inputs={key: cells(column, site.inputs[key]) for key, column in home.inputs.items()},
-        answered={},  # it is no merge of an earlier version of its own
+        # Which rows were read again, but not by which answers: it is no merge of an earlier version of its own.
+        answered={image: [] for image in home.answered | site.answered},
+        corrected=home.corrected | site.corrected,
         is_local=True,
         waiting=None,
     )

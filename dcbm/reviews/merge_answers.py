@@ -119,7 +119,7 @@ def _noted(dataset: Dataset, cells: Sequence[AnsweredCell], changed: Sequence[An
     untouched = np.setdiff1d(np.arange(len(dataset.images)), [row for cell in changed for row in cell.rows])
     return replace(
         dataset,
-        answered={image: sorted(sources) for image, sources in answered.items()},
-        corrected={image: sorted(columns) for image, columns in corrected.items()},
+        answered=dataset.answered | {image: sorted(sources) for image, sources in answered.items()},
+        corrected=dataset.corrected | {image: sorted(columns) for image, columns in corrected.items()},
         readings=dataset.readings and dataset.readings.of_rows(untouched),
     )

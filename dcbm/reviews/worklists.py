@@ -157,6 +157,8 @@ class Worklist:
         return existed
 
     def unknown(self) -> NotFoundError:
+        if self.has_questions():
+            return NotFoundError(f"The worklist {self.name!r} has questions, and no whole images to review.")
         others = (Worklist(self.store, self.model, name) for name in self.store.children(_root(self.model)))
         names = [other.name for other in others if other.is_complete() or other.has_questions()]
         return NotFoundError(unknown_name("worklist", self.name, names))

@@ -16,8 +16,10 @@ from support.tiny import CLASSES, CONCEPTS, TinyWorkspace, picture
 import dcbm
 from dcbm.data.dataset import load_dataset, save_dataset
 from dcbm.data.images import read_image
+from dcbm.data.joining import with_site
 from dcbm.data.readings import Readings
 from dcbm.data.scans import AS_STORED
+from dcbm.evaluation.cautions import about_answers
 from dcbm.reviews.merge import store_merge
 from dcbm.reviews.pictures import Picture
 from dcbm.reviews.questions import QuestionList
@@ -157,6 +159,8 @@ def test_an_audit_finds_the_mistakes_outside_the_test_rows_and_a_merge_mends_the
     assert [row["image"] for row in csv.DictReader((tmp_path / "audit.csv").open())] == [cell[0] for cell in cells]
 
     answer(store, "twins", "audit", case.say)
+    with pytest.raises(DCBMError, match="has questions, and no whole images"):
+        QuestionList(store, "twins", "audit").manifest()
     assert len(dcbm.audit("twins")) == 3  # what was confirmed is not asked again
     dataset, _ = merged(store)
     assert np.flatnonzero(dataset.labels != case.truth.labels).tolist() == [test]
@@ -179,6 +183,12 @@ def test_test_rows_are_all_asked_about_blind_and_the_evaluation_and_report_say_s
     for name in ("report.html", "card.md"):
         assert dcbm_command("report", model, "--output", tmp_path / name, *["--card"] * (name == "card.md")).code == 0
         assert said in (tmp_path / name).read_text()
+
+    site = load_dataset(store, "twins")
+    save_dataset(store, with_site("adapted", case.truth.take(case.truth.rows_of("train")), site))
+    adapted = load_dataset(store, "adapted")
+    assert list(about_answers(adapted, adapted.rows_of("test"))) == [caution]
+    assert not adapted.merged_reviews()
 
 
 def test_an_answer_that_was_not_blind_leaves_a_row_that_has_become_a_test_row(case, store):

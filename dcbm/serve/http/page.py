@@ -2,6 +2,7 @@
 
 import base64
 import random
+from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -17,6 +18,7 @@ from dcbm.models.bundles import ModelManifest
 from dcbm.models.gaps import gap_picture
 from dcbm.models.untrained import Untrained
 from dcbm.reviews.pictures import bare_picture, thumbnail
+from dcbm.reviews.readings import Readings
 from dcbm.serve.http import bodies
 from dcbm.serve.http.failures import documented
 from dcbm.serve.http.reviewers import NOT_CACHED, ImageChecksum, off_loop
@@ -59,11 +61,11 @@ async def page() -> FileResponse:
 
 @router.get("/v1/models/{name}/samples", responses=documented(401, 404, 422, 503))
 async def list_samples(request: Request, response: Response, name: str) -> list[Sample]:
-    """A few of the model's validation images, drawn at random."""
+    """A few of the model's validation images, drawn at random. None of them waits for a blind reading."""
     response.headers.update(NOT_CACHED)
     if isinstance(found := under_review(request, name), Untrained):
         return []
-    return await off_loop(_draw, backend_of(request).store, found.bundle.manifest)
+    return await off_loop(_draw, backend_of(request).store, found.name, found.bundle.manifest)
 
 
 @router.get(
@@ -102,9 +104,11 @@ async def preview(
     return Response(picture, headers=NOT_CACHED, media_type="image/png")
 
 
-def _draw(store: Store, manifest: ModelManifest) -> list[Sample]:
+def _draw(store: Store, name: str, manifest: ModelManifest) -> list[Sample]:
     rows, samples = samples_of(store, manifest), []
-    for number in random.sample(range(len(rows)), min(len(rows), _SAMPLES_AT_ONCE)):
+    is_to_read = Readings(store, name, "").unread_blind(only_open=True)
+    free = (number for number in random.sample(range(len(rows)), len(rows)) if not is_to_read(rows[number].image))
+    for number in islice(free, _SAMPLES_AT_ONCE):
         image, label, _ = rows[number]
         small = base64.b64encode(thumbnail(read_image(store, image), manifest.backbone.rendering)).decode()
         samples.append(Sample(number=number, image=image, label=label, thumbnail=f"data:image/jpeg;base64,{small}"))

@@ -10,6 +10,8 @@ import dcbm
 from dcbm.data.dataset import load_dataset
 from dcbm.data.images import read_image
 from dcbm.models.samples import out_of_fold, rows_for
+from dcbm.reviews.pictures import Picture
+from dcbm.reviews.worklists import Worklist
 
 URL = "/v1/models/traits"
 
@@ -67,6 +69,18 @@ def test_nobody_learns_whether_another_image_was_trained_on(http, released):
     checksum = released.dataset.images[released.dataset.rows_of("train")[0]]
     image = read_image(released.store, checksum)
     assert predict(http, image, sample=checksum) == predict(http, image)
+
+
+def test_an_image_that_waits_for_a_blind_reading_is_no_sample(http, released):
+    store, dataset = http.app.state.backend.store, load_dataset(released.store, "traits")
+    free, *waiting = (dataset.images[row] for row in dataset.rows_of("val"))
+    study = Worklist(store, "traits", "study")
+    items = [study.add_picture(Picture.of(read_image(store, image), dataset.rendering), "") for image in waiting]
+    study.complete(items, everyone_reads_all=True, blind=True)
+    offered = [sample["image"] for sample in http.get(f"{URL}/samples").json()]
+    study.delete()
+    assert offered == [free]
+    assert len(http.get(f"{URL}/samples").json()) == 6
 
 
 def test_a_refitted_model_offers_no_samples(http):
