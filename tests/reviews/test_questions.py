@@ -19,6 +19,7 @@ from dcbm.data.images import read_image
 from dcbm.data.joining import with_site
 from dcbm.data.readings import Readings
 from dcbm.data.scans import AS_STORED
+from dcbm.errors import DCBMError
 from dcbm.evaluation.cautions import about_answers
 from dcbm.reviews.merge import store_merge
 from dcbm.reviews.pictures import Picture
@@ -160,7 +161,7 @@ def test_an_audit_finds_the_mistakes_outside_the_test_rows_and_a_merge_mends_the
 
     answer(store, "twins", "audit", case.say)
     with pytest.raises(DCBMError, match="has questions, and no whole images"):
-        QuestionList(store, "twins", "audit").manifest()
+        QuestionList(store, "twins", "audit").read()
     assert len(dcbm.audit("twins")) == 3  # what was confirmed is not asked again
     dataset, _ = merged(store)
     assert np.flatnonzero(dataset.labels != case.truth.labels).tolist() == [test]

@@ -10,9 +10,11 @@ from unittest.mock import patch
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.csv
 import torch
 from PIL import Image
 from pydantic_core import to_jsonable_python
+from support import experts
 from torch import nn
 
 import dcbm
@@ -78,10 +80,14 @@ def answers():
     said["report"] = dcbm.write_report("flowers", seeds=2).sections
     readings = Readings(store, "flowers", "test")
     said["readings"] = readings.read_all()
-    bookmarks = [Bookmark(readings, listed.name) for listed in said["worklists"]]
+    bookmarks = [Bookmark(readings, listed.name) for listed in said["worklists"] if not listed.asks]
     said["places"] = [dict(own.resume()) | {"items": own.items()} for own in bookmarks]
     said["erasures"] = list(read_erasures(store).values())
     said["plan"] = last_plan(store, "flowers")
+    said["answers"], said["added"] = dcbm.list_answers("flowers"), dcbm.list_concepts("flowers")
+    newest = load_dataset(store, "flowers")
+    said["answered"] = [newest.answered, newest.corrected]
+    said["waiting"] = newest.waiting and dict(zip(newest.waiting.paths, newest.waiting.splits.tolist(), strict=True))
     return to_jsonable_python(said)
 
 
@@ -194,6 +200,7 @@ def _begin_a_worklist():
     first, second = (readings.picture(item.image, "monday") for item in bookmark.items())
     for label in ("sunburst", "corona"):
         said = {"label": label, "concepts": {"leaves": True}, "unsure": ["leaves"], "reviewer": "test"}
+        said |= {"filename": "violet.png", "worklist": "monday"}
         draft = reviews.draft_review(about, readings.first_id(first.checksum), first, **said)
         readings.save(*draft, readings.read(first.checksum).stamp, blind=True)
     unsaved = Answers(label="corona", marks={"leaves": None})
@@ -233,6 +240,22 @@ def _draw_a_sample():
     dcbm.review_queue("flowers", "pictures/waiting", worklist="spot-check", sample=2)
 
 
+def _ask_questions():
+    """Some rows wait for labels; then a concept is added, and an audit is answered."""
+    table = pa.csv.read_csv("pictures/flowers.csv")
+    labels = pa.array([None if row % 9 == 8 else label for row, label in enumerate(table["label"].to_pylist())])
+    pa.csv.write_csv(table.drop_columns("label").append_column("label", labels), "pictures/partly.csv")
+    dcbm.import_dataset("pictures/partly.csv", name="flowers")
+    dcbm.promote(dcbm.train("flowers", backbone="backbone", **_SMALL).model, force=True)
+    store, values = open_workspace(None), ["none", "thin", "thick"]
+    dcbm.add_concept("flowers", "ring", values=values, ordered=True)
+    experts.answer(store, "flowers", "ring", lambda question: values[int(question.image, 16) % 3], count=12)
+    dcbm.audit("flowers", top=4)
+    experts.answer(store, "flowers", "audit", lambda question: question.suggested, count=2)
+    dcbm.merge_reviews("flowers")
+    dcbm.promote(dcbm.train("flowers", backbone="backbone", **_SMALL).model, force=True)
+
+
 def _delete_and_erase():
     dcbm.delete_model(dcbm.train("calls", seed=1, **_SMALL).model)
     dcbm.erase("calls", subject="row 0")
@@ -249,6 +272,7 @@ _STEPS = (
     _delete_and_erase,
     _leave_work_unfinished,
     _mark_regions_and_start_a_shadow,
+    _ask_questions,
     _begin_a_worklist,
     _draw_a_sample,
 )
