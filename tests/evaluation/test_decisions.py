@@ -156,7 +156,7 @@ def test_every_output_has_the_same_cautions(workspace, sensitive, scores, tmp_pa
     for name in ("report.html", "card.md"):
         assert dcbm_command("report", *shared, "--seeds", 1, "-o", tmp_path / name).code == 0
     for text in (Page(tmp_path / "report.html").text["summary"], (tmp_path / "card.md").read_text().replace("\\", "")):
-        assert all(caution in text for caution in scores.cautions)
+        assert all(caution.replace("`", "") in text.replace("`", "") for caution in scores.cautions)  # set as code
 
 
 def test_the_card_has_front_matter_and_keeps_users_text_as_text(workspace, sensitive, scores, tmp_path):
