@@ -31,7 +31,7 @@ from dcbm.serve.replica.description import describe, describe_untrained
 
 logger = logging.getLogger(__name__)
 
-models = APIRouter(prefix="/v1/models", tags=["models"], responses=documented(401))
+models = APIRouter(prefix="/v1/models", tags=["models"], responses=documented(401, 422))
 operations = APIRouter(tags=["operations"])
 
 _IMAGE_FAILURES = documented(404, 413, 415, 422, 503)

@@ -242,3 +242,8 @@ def test_a_request_is_logged_as_json_under_its_id(http, capsys):
     line = json.loads(capsys.readouterr().err.splitlines()[-1])
     assert line["request_id"] == response.json()["request_id"] == 'case "7"'
     assert (line["route"], line["model"], line["version"], line["status"]) == ("predict", "tiny", 1, 415)
+
+
+def test_no_route_documents_its_refusals_in_a_form_that_it_does_not_use(http):
+    assert "Problem" in (schemas := http.get("/openapi.json").json()["components"]["schemas"])
+    assert "HTTPValidationError" not in schemas
