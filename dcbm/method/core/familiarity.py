@@ -22,7 +22,7 @@ _MOST_STRAYS = 0.02
 _STRAY_DEVIATIONS, _FORGOTTEN_DEVIATIONS = 3.0, 2.0
 _SLACK = 1.05  # the strays that are left out include a few ordinary rows, which would have raised the limits
 _QUARTILES_APART = 1.349  # in standard deviations
-_ROWS_AT_ONCE = 4096
+_ROWS_AT_ONCE = 1024
 
 
 class Familiarity(nn.Module):

@@ -59,8 +59,8 @@ def _sparse(concepts: Tensor, attributes: Attributes) -> list[int]:
     """Rows that have no concepts at all do not count."""
     if (concepts != UNKNOWN).all():
         return []
-    known = attributes.allowed(concepts).sum(1) == 1
-    counts = known.sum(1)
+    known = attributes.allowed(concepts).sum(1, dtype=torch.int16) == 1  # a sum first copies all into its type
+    counts = known.sum(1, dtype=torch.int32)
     sparse = ((counts > 0) & (2 * counts < known.any(0).sum())).nonzero()[:, 0].tolist()
     return sparse if len(sparse) <= _MAX_SPARSE else []
 
