@@ -45,6 +45,8 @@ def main() -> None:
         with local_service(workspace, access_log=False) as url, chromium() as browser:  # noqa: SIM117
             with visit(browser, url, width=1360, height=860) as page:
                 make_worklist(page, flowers, "Flowers")
+                page.locator("#similar img").nth(3).wait_for()
+                page.wait_for_timeout(1000)  # for the pictures to arrive
                 page.screenshot(path=PICTURE)
 
 
