@@ -18,8 +18,10 @@ from typing import Any
 import torch
 from torch.nn import functional
 
-from dcbm.backbones.backbone import BackboneRecord, fetch_backbone, load_backbone
+from dcbm.backbones.backbone import load_backbone
 from dcbm.backbones.features import Extractor, features_of
+from dcbm.backbones.fetching import fetch_backbone
+from dcbm.backbones.record import BackboneRecord
 from dcbm.cluster import parallel_map, ray_session
 from dcbm.data.dataset import load_dataset
 from dcbm.data.decoding import decode_image

@@ -15,8 +15,8 @@ from sklearn.metrics import balanced_accuracy_score
 from sklearn.preprocessing import scale
 
 import dcbm
-from dcbm.backbones.backbone import backbone_for, offering_blocks
 from dcbm.backbones.features import features_of
+from dcbm.backbones.fetching import backbone_for, offering_blocks
 from dcbm.data.dataset import load_dataset
 from dcbm.data.erasures import read_erased
 from dcbm.models.similar import CaseIndex, look_of

@@ -15,8 +15,8 @@ from statistics import fmean
 import numpy as np
 import torch
 
-from dcbm.backbones.backbone import backbone_for
 from dcbm.backbones.features import feature_source
+from dcbm.backbones.fetching import backbone_for
 from dcbm.cli.common import percent, print_table
 from dcbm.data.dataset import Dataset, load_dataset
 from dcbm.data.marks import Mark

@@ -20,7 +20,7 @@ from typing import Any
 import numpy as np
 from support.sweeps import steps
 
-from dcbm.backbones.backbone import at_size, fetch_backbone
+from dcbm.backbones.fetching import at_size, fetch_backbone
 from dcbm.data.dataset import load_dataset
 from dcbm.store.base import Store
 from dcbm.store.workspace import open_workspace

@@ -13,8 +13,9 @@ import numpy as np
 import torch
 from PIL import Image
 
-from dcbm.backbones.backbone import backbone_for, load_backbone
+from dcbm.backbones.backbone import load_backbone
 from dcbm.backbones.features import features_of
+from dcbm.backbones.fetching import backbone_for
 from dcbm.cli.common import percent, print_table
 from dcbm.data.dataset import Dataset, load_dataset
 from dcbm.evaluation.runs import fold_tasks

@@ -16,8 +16,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from dcbm.backbones.backbone import Backbone, BackboneRecord, load_backbone
+from dcbm.backbones.backbone import Backbone, load_backbone
 from dcbm.backbones.feature_files import Cut, FeatureFiles
+from dcbm.backbones.record import BackboneRecord
 from dcbm.common.progress import progress
 from dcbm.data.images import read_image
 from dcbm.errors import DamagedError, DCBMError, NotFoundError

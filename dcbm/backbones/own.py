@@ -8,17 +8,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from dcbm.backbones.backbone import (
-    Backbone,
-    BackboneRecord,
-    check_size,
-    checked_weights,
-    name_key,
-    probe_pixels,
-    store_backbone,
-)
+from dcbm.backbones.backbone import Backbone, checked_weights, probe_pixels, store_backbone
+from dcbm.backbones.fetching import check_size, name_key
 from dcbm.backbones.from_module import ModuleNetwork
 from dcbm.backbones.networks import Preprocessing, UnfitBackboneError
+from dcbm.backbones.record import BackboneRecord
 from dcbm.errors import DCBMError
 from dcbm.method.core.devices import seeded
 from dcbm.store.base import Store

@@ -7,7 +7,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from dcbm.backbones.backbone import BackboneRecord, load_backbone, name_key
+from dcbm.backbones.backbone import load_backbone
 from dcbm.backbones.features import (
     Map,
     Shard,
@@ -18,8 +18,10 @@ from dcbm.backbones.features import (
     feature_source,
     uncached,
 )
+from dcbm.backbones.fetching import name_key
 from dcbm.backbones.located import LocatorRecord
 from dcbm.backbones.networks import UnfitBackboneError
+from dcbm.backbones.record import BackboneRecord
 from dcbm.data.dataset import Dataset
 from dcbm.data.images import read_image
 from dcbm.method.core.regions import TOKEN_WIDTH, Locator, Sighting, blocks, pooled

@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from dcbm.backbones.backbone import BackboneRecord, fetch_backbone
+from dcbm.backbones.fetching import fetch_backbone
 from dcbm.backbones.from_transformers import quiet_transformers
+from dcbm.backbones.record import BackboneRecord
 from dcbm.errors import DCBMError
 from dcbm.store.base import Store
 

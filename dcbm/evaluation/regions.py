@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from dcbm.backbones.backbone import BackboneRecord, LocatingBackbone, load_backbone
+from dcbm.backbones.backbone import LocatingBackbone, load_backbone
 from dcbm.backbones.patch_cache import sightings
+from dcbm.backbones.record import BackboneRecord
 from dcbm.common.progress import progress
 from dcbm.data.dataset import Dataset
 from dcbm.data.images import read_image

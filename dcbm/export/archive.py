@@ -8,7 +8,7 @@ from typing import IO
 
 from pydantic_core import from_json
 
-from dcbm.backbones.backbone import BackboneRecord
+from dcbm.backbones.record import BackboneRecord
 from dcbm.data.erasures import read_erased
 from dcbm.errors import DamagedError, DCBMError, NotFoundError
 from dcbm.export.checks import check_model

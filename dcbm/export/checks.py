@@ -4,8 +4,10 @@ from collections import Counter
 
 import safetensors.torch
 
-from dcbm.backbones.backbone import FAMILIES, BackboneRecord, build_backbone, check_size
+from dcbm.backbones.backbone import FAMILIES, build_backbone
+from dcbm.backbones.fetching import check_size
 from dcbm.backbones.located import DETAIL
+from dcbm.backbones.record import BackboneRecord
 from dcbm.errors import DamagedError, DCBMError, unknown_name
 from dcbm.method.core.thresholds import recall_names
 from dcbm.models.bundles import Bundle, ModelManifest, build_model

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from dcbm.backbones.backbone import BackboneRecord
 from dcbm.backbones.features import Map, features_of
+from dcbm.backbones.record import BackboneRecord
 from dcbm.backbones.vision_language import load_scorer
 from dcbm.data.concepts import UNKNOWN, Concept, read_yes_no
 from dcbm.data.dataset import Dataset

@@ -8,9 +8,10 @@ import numpy as np
 import torch
 from PIL import Image
 
-from dcbm.backbones.backbone import BackboneRecord, load_backbone
+from dcbm.backbones.backbone import load_backbone
 from dcbm.backbones.features import Map, features_of
 from dcbm.backbones.phrases import DEFAULT_PHRASE_MODEL
+from dcbm.backbones.record import BackboneRecord
 from dcbm.data.dataset import Dataset
 from dcbm.data.decoding import decode_input
 from dcbm.data.holdout import together, unseen

@@ -8,7 +8,7 @@ from typing import Any, Literal, Self, cast
 from safetensors import SafetensorError
 
 from dcbm.answers import Gap
-from dcbm.backbones.backbone import BackboneRecord
+from dcbm.backbones.record import BackboneRecord
 from dcbm.data.concepts import Concept
 from dcbm.data.holdout import judging_rows
 from dcbm.data.inputs import Input, categories_of

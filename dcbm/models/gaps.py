@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dcbm.answers import Gap, GapImage, GapSide
-from dcbm.backbones.backbone import BackboneRecord
+from dcbm.backbones.record import BackboneRecord
 from dcbm.common.words import counted, joined
 from dcbm.data.dataset import Dataset
 from dcbm.data.decoding import decode_image

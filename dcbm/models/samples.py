@@ -7,8 +7,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from dcbm.backbones.backbone import BackboneRecord
 from dcbm.backbones.features import feature_source, features_at
+from dcbm.backbones.record import BackboneRecord
 from dcbm.data.dataset import Dataset, load_dataset
 from dcbm.data.holdout import unseen
 from dcbm.data.joining import keeps_ids_apart

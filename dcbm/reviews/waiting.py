@@ -9,8 +9,8 @@ from collections.abc import Callable, Collection
 import numpy as np
 from numpy.typing import NDArray
 
-from dcbm.backbones.backbone import backbone_for
 from dcbm.backbones.features import features_of
+from dcbm.backbones.fetching import backbone_for
 from dcbm.data.concepts import UNKNOWN
 from dcbm.data.dataset import SPLITS, Dataset
 from dcbm.data.holdout import Seen

@@ -12,8 +12,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from dcbm.backbones.backbone import BackboneRecord, offering_blocks
 from dcbm.backbones.features import Map, ensure_cached, features_of
+from dcbm.backbones.fetching import offering_blocks
+from dcbm.backbones.record import BackboneRecord
 from dcbm.common.progress import progress
 from dcbm.data.dataset import Dataset
 from dcbm.data.holdout import fold_splits, pooled_rows, together

@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from dcbm.backbones.backbone import BackboneRecord
 from dcbm.backbones.features import Features, Map, ensure_cached, with_rows_from
 from dcbm.backbones.located import LocatorRecord, map_of
 from dcbm.backbones.patch_cache import cache_located, patch_backbone, tokens_of
+from dcbm.backbones.record import BackboneRecord
 from dcbm.common.words import joined
 from dcbm.data.concepts import Concept
 from dcbm.data.dataset import Dataset

@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 import safetensors.torch
 import torch
 
-from dcbm.backbones.backbone import BackboneRecord, store_backbone
+from dcbm.backbones.backbone import store_backbone
+from dcbm.backbones.record import BackboneRecord
 from dcbm.method.core.config import TrainConfig
 from dcbm.method.core.decisions import set_decisions
 from dcbm.method.core.devices import best_device

@@ -9,8 +9,9 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from dcbm.backbones.backbone import BackboneRecord, backbone_for
 from dcbm.backbones.features import Features, Map, feature_source, features_at
+from dcbm.backbones.fetching import backbone_for
+from dcbm.backbones.record import BackboneRecord
 from dcbm.common.words import joined
 from dcbm.data.concepts import Concept, attributes
 from dcbm.data.dataset import Dataset, load_dataset

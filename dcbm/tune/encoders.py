@@ -11,8 +11,10 @@ from statistics import median
 import torch
 from torch import Tensor
 
-from dcbm.backbones.backbone import BackboneRecord, at_size, backbone_for, load_backbone, probe_pixels
+from dcbm.backbones.backbone import load_backbone, probe_pixels
 from dcbm.backbones.features import Map
+from dcbm.backbones.fetching import at_size, backbone_for
+from dcbm.backbones.record import BackboneRecord
 from dcbm.common.words import counted
 from dcbm.data.dataset import Dataset
 from dcbm.data.scans import Rendering

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from dcbm.backbones.backbone import BackboneRecord
 from dcbm.backbones.features import prune_features
+from dcbm.backbones.record import BackboneRecord
 from dcbm.common.progress import progress
 from dcbm.data.dataset import every_dataset, read_dataset_manifest
 from dcbm.errors import NotFoundError

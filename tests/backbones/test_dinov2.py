@@ -4,8 +4,9 @@ import pytest
 import torch
 from transformers import BitImageProcessor, Dinov2Config, Dinov2Model
 
-from dcbm.backbones.backbone import fetch_backbone, load_backbone, offering_blocks, probe_pixels
+from dcbm.backbones.backbone import load_backbone, probe_pixels
 from dcbm.backbones.dinov2 import FrozenDinov2
+from dcbm.backbones.fetching import fetch_backbone, offering_blocks
 from dcbm.method.core.devices import seeded
 
 

@@ -13,8 +13,9 @@ from support.scans import tiff
 from support.tiny import TinyWorkspace, picture, write_backbone
 
 from dcbm.backbones import features
-from dcbm.backbones.backbone import Backbone, fetch_backbone, load_backbone
+from dcbm.backbones.backbone import Backbone, load_backbone
 from dcbm.backbones.features import FeatureShard, features_of
+from dcbm.backbones.fetching import fetch_backbone
 from dcbm.data.decoding import decode_image
 from dcbm.data.images import put_image
 from dcbm.data.scans import Rendering
@@ -115,7 +116,7 @@ def test_a_folder_without_a_model_is_named(store, tmp_path):
 )
 def test_a_pretrained_backbone_tells_pictures_apart_and_needs_its_hub_once(store, name, width, blocks, monkeypatch):
     record = fetch_backbone(store, name)
-    monkeypatch.delattr("dcbm.backbones.backbone._download")
+    monkeypatch.delattr("dcbm.backbones.fetching._download")
     assert fetch_backbone(store, name) == record
     files = [picture("red", bar=True), picture("red", bar=True, seed=1), picture("blue", dot=True)]
     first, alike, unlike = torch.from_numpy(features_of(store, record, [put_image(store, file) for file in files]))

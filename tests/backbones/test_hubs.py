@@ -10,7 +10,8 @@ import transformers as hf
 from PIL import Image
 from timm.models._hub import save_for_hf
 
-from dcbm.backbones.backbone import fetch_backbone, load_backbone, name_key, probe_pixels
+from dcbm.backbones.backbone import load_backbone, probe_pixels
+from dcbm.backbones.fetching import fetch_backbone, name_key
 from dcbm.backbones.from_timm import TimmNetwork
 from dcbm.errors import DCBMError
 from dcbm.store.records import write_record
@@ -174,7 +175,7 @@ def test_a_name_that_was_stored_with_the_wrong_colours_is_fetched_again(store, t
     save_with_processor(tmp_path / "model", mobilevit(), hf.MobileViTImageProcessor(**SIDES))
     right = fetch_backbone(store, str(tmp_path / "model"))
     write_record(store, name_key("apple/small"), right.model_copy(update={"config": right.config | {"dcbm": {}}}))
-    monkeypatch.setattr("dcbm.backbones.backbone._download", lambda *_: right)
+    monkeypatch.setattr("dcbm.backbones.fetching._download", lambda *_: right)
     assert fetch_backbone(store, "apple/small").id == right.id
 
 

@@ -6,7 +6,8 @@ from support.tiny import QUICK, picture, store_dataset
 from torch import nn
 
 import dcbm
-from dcbm.backbones.backbone import fetch_backbone, load_backbone, probe_pixels
+from dcbm.backbones.backbone import load_backbone, probe_pixels
+from dcbm.backbones.fetching import fetch_backbone
 from dcbm.backbones.from_module import ModuleNetwork
 from dcbm.errors import DCBMError
 

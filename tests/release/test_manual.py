@@ -97,7 +97,7 @@ def after_the_tutorial(shared_ray, tmp_path_factory):
         return folder
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("dcbm.backbones.backbone.DEFAULT_BACKBONE", backbone)
+        patch.setattr("dcbm.backbones.fetching.DEFAULT_BACKBONE", backbone)
         patch.setattr(ValueFamily, "defaults", {**ValueFamily.defaults, "epochs": 4, "hidden_dim": 0})
         for family in (family for family in FAMILIES.values() if not isinstance(family, ValueFamily)):
             patch.setattr(family, "defaults", {**family.defaults, "epochs": 2, "hidden_dim": 8})

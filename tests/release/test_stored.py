@@ -8,7 +8,7 @@ from support.command import dcbm_command
 from support.stored import FOLDER, answers, fine_tune, sweep_on_timm
 
 import dcbm
-from dcbm.backbones.backbone import offering_blocks
+from dcbm.backbones.fetching import offering_blocks
 from dcbm.data.dataset import load_dataset
 from dcbm.data.scans import Rendering
 from dcbm.errors import DCBMError

@@ -3,7 +3,8 @@ from PIL import Image
 from support.tiny import TinyWorkspace, picture
 
 import dcbm
-from dcbm.backbones.backbone import fetch_backbone, load_backbone
+from dcbm.backbones.backbone import load_backbone
+from dcbm.backbones.fetching import fetch_backbone
 from dcbm.evaluation.directions import directions, pushes
 from dcbm.training.finetuning import augment
 from dcbm.training.run import TrainingRun

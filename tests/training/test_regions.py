@@ -14,8 +14,9 @@ from support.spots import Spots, png, spot
 from support.tiny import write_backbone
 
 import dcbm
-from dcbm.backbones.backbone import LocatingBackbone, fetch_backbone, load_backbone, probe_pixels
+from dcbm.backbones.backbone import LocatingBackbone, load_backbone, probe_pixels
 from dcbm.backbones.features import features_of
+from dcbm.backbones.fetching import fetch_backbone
 from dcbm.data.dataset import load_dataset
 from dcbm.data.images import read_image
 from dcbm.errors import DCBMError

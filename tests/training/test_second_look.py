@@ -15,8 +15,9 @@ from support.service import application, force_release
 from support.spots import Spots, png, speck, write_csv, write_specks
 
 import dcbm
-from dcbm.backbones.backbone import LocatingBackbone, fetch_backbone, load_backbone
+from dcbm.backbones.backbone import LocatingBackbone, load_backbone
 from dcbm.backbones.features import FeatureShard, features_of
+from dcbm.backbones.fetching import fetch_backbone
 from dcbm.backbones.located import LocatorRecord
 from dcbm.backbones.reading import ReadNetwork
 from dcbm.data.dataset import load_dataset
