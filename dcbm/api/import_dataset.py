@@ -68,7 +68,7 @@ def import_dataset(tables: Tables, *, options: NewDatasetOptions) -> ImportResul
         draft.findings.warnings.append("There are no concepts. Name columns in --concepts, or give --phrases.")
     if options.dry_run:
         if not options.without_reviews and (merged := last_merge(store, name)):
-            reviews = counted(len(merged.merged_reviews()), "review")
+            reviews = _by_kind(merged.merged_reviews(), merged)
             draft.findings.notes.append(f"The import would keep the {reviews} of {merged.reference}, where they fit.")
         if wanted:
             draft.findings.notes.append(f"The import would add {len(wanted):,} model-labelled concepts from phrases.")
@@ -109,15 +109,22 @@ def _save_with_reviews(store: Store, imported: Dataset, merged: Dataset, finding
         findings.warnings += merge.warnings
     if kept := dataset.merged_reviews():
         findings.notes.append(
-            f"{dataset.reference} holds the imported rows and {counted(len(kept), 'merged review')}. "
-            "To leave reviews out, add --without-reviews."
+            f"{dataset.reference} holds the imported rows, merged with {_by_kind(kept, dataset)}. "
+            "To leave those out, add --without-reviews."
         )
     if lost := sorted(reviews - kept):
         findings.warnings.append(
-            f"{dataset.reference} lacks {counted(len(lost), 'review')} of {merged.reference}, since deleted, "
+            f"{dataset.reference} lacks {_by_kind(set(lost), merged)} of {merged.reference}, since deleted, "
             f"contradicted, held out or of a class that is gone: {listing(lost)}."
         )
     return dataset
+
+
+def _by_kind(sources: set[str], merged: Dataset) -> str:
+    """As in "2 reviews and 80 answers"."""
+    answers = sources & merged.merged_answers()
+    kinds = {"review": sources - answers, "answer": answers}
+    return " and ".join(counted(len(own), kind) for kind, own in kinds.items() if own)
 
 
 def _describe(draft: Draft, dataset: Dataset, created: bool) -> ImportResult:

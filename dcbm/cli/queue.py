@@ -64,7 +64,9 @@ def list_(model: Reviewed, options: ListWorklistsOptions, as_json: Json = False)
                 ("Worklist", "Done", "Images", "Reading"), [(w.name, w.done, w.total, _manner(w)) for w in worklists]
             )
         else:
-            print(f"There are no worklists. Make one with: dcbm queue {model} FOLDER --worklist NAME")
+            print("There are no worklists. To make one:")
+            print(f"  of the dataset's rows that have no label: dcbm queue {model} --worklist NAME")
+            print(f"  of new images, once a model is in production: dcbm queue {model} FOLDER --worklist NAME")
 
     emit(dcbm.list_worklists(model, **dict(options)), as_json, show)
 

@@ -113,9 +113,11 @@ class Dataset:
 
     def merged_reviews(self) -> set[str]:
         """Each as MODEL/ID, with the answers. An import has none."""
-        answers = {source for sources in self.answered.values() for source in sources}
-        reviewed = (path for path in self.paths if path.startswith(REVIEW_SCHEME))
-        return answers | {source.removeprefix(REVIEW_SCHEME) for path in reviewed for source in path.split()}
+        reviewed = (source for path in self.paths if path.startswith(REVIEW_SCHEME) for source in path.split())
+        return self.merged_answers() | {source.removeprefix(REVIEW_SCHEME) for source in reviewed}
+
+    def merged_answers(self) -> set[str]:
+        return {source for sources in self.answered.values() for source in sources}
 
     def with_concepts(self, concepts: list[Concept]) -> "Dataset":
         """The same rows with exactly these concepts, matched by name. One that the dataset lacks is unknown."""

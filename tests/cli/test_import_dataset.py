@@ -16,6 +16,7 @@ from dcbm.data.dataset import load_dataset
 from dcbm.data.importing.plan import Plan
 from dcbm.data.importing.plan_file import read_plan
 from dcbm.errors import DCBMError
+from dcbm.reviews.cells import StoredAnswer, delete_answer, save_answer
 from dcbm.reviews.merge import store_merge
 from dcbm.reviews.records import delete_review, draft_review, save_review
 from dcbm.reviews.vocabulary import Reviewed
@@ -162,6 +163,18 @@ def test_a_changed_table_gets_the_merged_reviews_again(merged):
     assert (labels_of(dataset)[0], dataset.paths[-1]) == ("dog", "review://pets/new")
     again = merged.save(pets(merged, 18))[0]
     assert (again.dataset, again.created) == (result.dataset, False)
+
+
+def test_an_import_counts_answers_apart_from_reviews(merged):
+    dataset = load_dataset(merged.store, "pets")
+    cell = {"image": dataset.images[1], "path": dataset.paths[1], "concept": "wet", "value": "yes"}
+    answer = StoredAnswer(id="a" * 16, model="pets", reviewer="A", blind=False, time="2026", **cell)
+    save_answer(merged.store, answer)
+    store_merge(merged.store, "pets", "pets")
+    for flags in (["--dry-run"], []):
+        assert "3 reviews and 1 answer" in run(merged, pets(merged, 18), "--name", "pets", *flags)
+    delete_answer(merged.store, "pets", answer.id)
+    assert any("lacks 1 answer of" in warning for warning in merged.save(pets(merged, 24))[0].warnings)
 
 
 def test_an_import_says_which_reviews_it_cannot_keep(merged):
