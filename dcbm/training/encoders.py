@@ -18,7 +18,7 @@ from dcbm.backbones.record import BackboneRecord
 from dcbm.common.progress import progress
 from dcbm.data.dataset import Dataset
 from dcbm.data.holdout import fold_splits, pooled_rows, together
-from dcbm.method.core.choosing import choose_blocks, first_near_best, kernel_of
+from dcbm.method.core.choosing import choose_blocks, kernel_of
 from dcbm.method.core.config import TrainConfig
 from dcbm.store.base import Store
 from dcbm.training.regions import MAX_SECOND_LOOKS, cache_regions, out_of_fold_features, with_regions
@@ -125,7 +125,6 @@ class _Chooser:
 
 
 def _takes_second_look(located: BackboneRecord, config: TrainConfig, chooser: _Chooser) -> bool:
-    """It costs a pass for each region, so it has to do better by more than chance would."""
     assert located.locator
     if config.second_look != "auto":
         return config.second_look
@@ -133,9 +132,9 @@ def _takes_second_look(located: BackboneRecord, config: TrainConfig, chooser: _C
         logger.info("With more than %d regions, it takes no second look at them.", MAX_SECOND_LOOKS)
         return False
     logger.info("Trying a second look at each region.")
-    errors = torch.stack([chooser.errors(located), chooser.errors(located.with_second_look())])
-    wins, change = first_near_best(errors) == 1, float(errors[1].mean() / errors[0].mean().clamp(min=1e-12) - 1)
-    verdict = "so it is used" if wins else "which is no clear gain, so it is left out"
+    once, twice = (chooser.errors(each).mean() for each in (located, located.with_second_look()))
+    wins, change = bool(twice < once), float(twice / once.clamp(min=1e-12) - 1)
+    verdict = "so it is used" if wins else "so it is left out"
     logger.info("A second look changes the error on held-out rows by %+.1f%%, %s.", 100 * change, verdict)
     return wins
 

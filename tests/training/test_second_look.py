@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 import shutil
 from collections import Counter
 
@@ -77,18 +78,20 @@ def test_a_second_look_that_wins_is_taken_and_said(specks, model):
     assert dcbm.evaluate("without@1", workspace=specks.path).label_accuracy < 0.9
 
 
-def test_one_that_gains_nothing_is_seldom_taken_unless_on_demand(specks):
+def test_one_that_loses_is_left_out_unless_on_demand(specks, caplog):
     def looks(setting):
         return prepare_task(store, "coins", specks.backbone, config=TrainConfig(second_look=setting)).backbone.looks
 
     store, (header, *rows), taken = open_workspace(specks.path), csv.reader(specks.table.read_text().splitlines()), []
+    caplog.set_level("INFO", "dcbm")
     for coins in np.random.default_rng(0).integers(2, size=(6, len(rows) // 2, 2)).repeat(2, 1):
         for row, (label, concept) in zip(rows, coins, strict=True):
             row[2], row[4] = ["plain", "rough"][label], ["no", "yes"][concept]
         table = write_csv(specks.folder / "coins.csv", [header, *rows])
         specks.import_marks(specks.marks, "coins", table, subject_column="patient")
         taken.append(looks("auto") == 2)
-    assert sum(taken) <= 2
+    assert taken == [sign == "-" for sign in re.findall("error on held-out rows by (.)", caplog.text)]
+    assert not taken[-1]
     assert looks(True) == 2
 
 
