@@ -129,5 +129,5 @@ def test_every_file_of_an_earlier_release_is_known_as_dcbms(archive, tmp_path):
         frozen.extractall(tmp_path, filter="data")
     store = open_workspace(tmp_path / "dcbm-workspace")
     own = {store.root / file.key for file in store.files() if store.is_own(file.key) and file.key != MARKER}
-    assert own == files_in(store.root).keys()
+    assert own == files_in(store.root, with_journal=True).keys()
     assert dcbm.workspace_space(workspace=store.uri)
