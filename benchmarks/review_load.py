@@ -76,9 +76,7 @@ def replica(workspace: str) -> None:
 
     @app.get("/used")
     def used() -> dict[str, float]:
-        memory = psutil.Process().memory_info()
-        held = memory.rss - memory.shared  # without the libraries' pages, which the system may take back
-        return {"seconds": time.process_time(), "requests": len(requests), "held": held}
+        return {"seconds": time.process_time(), "requests": len(requests)}
 
     with serving(app) as url:
         print(url, flush=True)
@@ -93,13 +91,18 @@ class Service:
         self._in_turn = cycle(self.replicas)
         self.readers = [Reader(self.call, name, reached) for name in READERS]
         self.costs: dict[str, Counter[str]] = {}
-        self.idle = self.peak = self.used()[0]["held"]
+        self.idle = self.peak = self.held()
 
     def call(self, method: str, route: str, **options: Any) -> httpx.Response:
         return next(self._in_turn).request(method, f"/v1/models/tiny/{route}", **options).raise_for_status()
 
     def used(self) -> list[dict[str, float]]:
         return [own.get("/used").json() for own in self.replicas]
+
+    def held(self) -> int:
+        """The scoring replica's memory, without the libraries' pages, which the system may take back."""
+        memory = self._scoring.memory_info()
+        return memory.rss - memory.shared
 
     def score(self) -> list[int]:
         return self.replicas[0].post("/score").raise_for_status().json()
@@ -112,8 +115,7 @@ class Service:
         with ThreadPoolExecutor(1) as pool:
             running = pool.submit(work)
             while not wait([running], timeout=0.05).done:
-                memory = self._scoring.memory_info()
-                self.peak = max(self.peak, memory.rss - memory.shared)
+                self.peak = max(self.peak, self.held())
         result, after = running.result(), self.used()
         cost = self.costs.setdefault(name, Counter())
         cost["times"] += 1
@@ -209,7 +211,7 @@ def main(folder: Path, s3: bool, sizes: list[int], rounds: int) -> None:
                 service.turn(service.readers[turn % len(READERS)])
         for service in services.values():
             service.measure("scoring with nothing new", service.score)
-            service.worked = service.used()[0]["held"]
+            service.worked = service.held()
             service.measure("the page of disagreements", service.disagreements)
         show(services)
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from dcbm.backbones.phrases import DEFAULT_PHRASE_MODEL, label_with_phrases, read_phrases
-from dcbm.common.words import counted
+from dcbm.common.words import counted, joined
 from dcbm.data.dataset import Dataset, last_merge, load_dataset, same_contents, save_dataset
 from dcbm.data.erasures import read_erased
 from dcbm.data.importing.apply.pictures import store_pictures
@@ -124,7 +124,7 @@ def _by_kind(sources: set[str], merged: Dataset) -> str:
     """As in "2 reviews and 80 answers"."""
     answers = sources & merged.merged_answers()
     kinds = {"review": sources - answers, "answer": answers}
-    return " and ".join(counted(len(own), kind) for kind, own in kinds.items() if own)
+    return joined([counted(len(own), kind) for kind, own in kinds.items() if own])
 
 
 def _describe(draft: Draft, dataset: Dataset, created: bool) -> ImportResult:

@@ -72,9 +72,10 @@ class Readings:
         tick, changed = self._index.refresh().changed_images.since(tick)
         images = set(shelved.positions) if changed is None else set(filter(shelved.positions.__contains__, changed))
         now_mine, now_others = self.reviewed(images)
+        mine, others = (mine - images) | now_mine, (others - images) | now_others
         if len(shelved.reviewed) > _REMEMBERED_READERS:
             shelved.reviewed.clear()
-        shelved.reviewed[self.key] = tick, mine, others = tick, mine - images | now_mine, others - images | now_others
+        shelved.reviewed[self.key] = tick, mine, others
         return mine, others
 
     def reviewed(self, images: Iterable[str]) -> tuple[set[str], set[str]]:
