@@ -116,6 +116,7 @@ class Service:
             running = pool.submit(work)
             while not wait([running], timeout=0.05).done:
                 self.peak = max(self.peak, self.held())
+        self.peak = max(self.peak, self.held())  # quick work ends before the first reading
         result, after = running.result(), self.used()
         cost = self.costs.setdefault(name, Counter())
         cost["times"] += 1
